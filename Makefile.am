@@ -1,0 +1,27 @@
+# One make for the whole tree. Each folder's local.mk adds its files to the lists below.
+
+AM_CPPFLAGS = -I$(srcdir) -I$(builddir) -D_GNU_SOURCE \
+	$(ENGINE_CFLAGS) $(API_CFLAGS) $(SERVER_CFLAGS) $(CMOCKA_CFLAGS)
+# Contraction would let a * b + c round differently from tier to tier.
+AM_CFLAGS = -std=c11 -Wall -Wextra -pthread -ffp-contract=off -fno-math-errno
+ARFLAGS = cr
+
+bin_PROGRAMS =
+check_PROGRAMS =
+noinst_LIBRARIES =
+TESTS =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST =
+
+kernel_sources =
+vector_sources =
+kernel_check_sources =
+engine_sources =
+
+include base/local.mk
+include kernels/local.mk
+include engine/local.mk
+include api/local.mk
+include server/local.mk
+include tests/local.mk

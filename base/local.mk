@@ -1,0 +1,9 @@
+noinst_LIBRARIES += base/libbase.a
+base_libbase_a_SOURCES = \
+	base/buffer.c base/buffer.h \
+	base/clock.h \
+	base/error.c base/error.h \
+	base/file.c base/file.h \
+	base/half.h \
+	base/memory.c base/memory.h \
+	base/numeric.h

@@ -1,0 +1,98 @@
+#include "base/memory.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numeric.h"
+
+enum { FIRST_BLOCK_BYTES = 2048, LARGEST_SHARED_BLOCK_BYTES = 32768, SMALL_ALIGNMENT = 16 };
+
+/* The block's memory starts TD_ALIGNMENT bytes after this header. */
+struct td_pool_block {
+    struct td_pool_block *previous;
+};
+
+void *td_alloc_padded(size_t bytes) {
+    void *memory = NULL;
+    size_t padded;
+    if (!td_size_add(bytes, TD_SLACK, &padded) || padded > PTRDIFF_MAX ||
+        posix_memalign(&memory, TD_ALIGNMENT, padded) != 0)
+        return NULL;
+    return memory;
+}
+
+static char *add_block(td_pool *pool, size_t bytes) {
+    size_t total;
+    if (!td_size_add(bytes, TD_ALIGNMENT, &total))
+        return NULL;
+    struct td_pool_block *block = td_alloc_padded(total);
+    if (!block)
+        return NULL;
+    block->previous = pool->blocks;
+    pool->blocks = block;
+    pool->bytes += total;
+    return (char *)block + TD_ALIGNMENT;
+}
+
+static char *take(td_pool *pool, size_t count, size_t size) {
+    size_t bytes;
+    if (!td_size_mul(count, size, &bytes))
+        return NULL;
+    size_t block_bytes = TD_CLAMP(pool->bytes, FIRST_BLOCK_BYTES, LARGEST_SHARED_BLOCK_BYTES);
+    size_t alignment = bytes < TD_ALIGNMENT ? SMALL_ALIGNMENT : TD_ALIGNMENT;
+    size_t gap = -(uintptr_t)pool->next & (alignment - 1);
+    size_t room = (uintptr_t)pool->end - (uintptr_t)pool->next;
+    if (!pool->next || gap > room || bytes > room - gap) {
+        if (bytes > block_bytes / 2)
+            return add_block(pool, bytes);
+        char *block = add_block(pool, block_bytes);
+        if (!block)
+            return NULL;
+        pool->next = block;
+        pool->end = block + block_bytes;
+        gap = 0;
+    }
+    char *memory = pool->next + gap;
+    pool->next = memory + bytes;
+    return memory;
+}
+
+void *td_pool_alloc(td_pool *pool, size_t count, size_t size) {
+    char *memory = take(pool, count, size);
+    return memory ? memset(memory, 0, count * size) : NULL;
+}
+
+void *td_pool_copy(td_pool *pool, const void *source, size_t count, size_t size) {
+    char *memory = take(pool, count, size);
+    return memory && count ? memcpy(memory, source, count * size) : memory;
+}
+
+char *td_pool_string(td_pool *pool, const char *text, size_t length) {
+    char *copy = length < SIZE_MAX ? td_pool_alloc(pool, length + 1, 1) : NULL;
+    return copy && length ? memcpy(copy, text, length) : copy;
+}
+
+char *td_pool_format(td_pool *pool, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    char *text = length >= 0 ? take(pool, (size_t)length + 1, 1) : NULL;
+    if (text) {
+        va_start(arguments, format);
+        vsnprintf(text, (size_t)length + 1, format, arguments);
+        va_end(arguments);
+    }
+    return text;
+}
+
+void td_pool_clear(td_pool *pool) {
+    while (pool->blocks) {
+        struct td_pool_block *previous = pool->blocks->previous;
+        free(pool->blocks);
+        pool->blocks = previous;
+    }
+    *pool = (td_pool){0};
+}

@@ -1,0 +1,20 @@
+/* File to graph. Readers treat every offset, count and size as untrusted, and hand over constants
+ * that are dense, aligned and as long as their shapes say. Indices, order and operators are left
+ * to td_graph_check. Any thread. */
+#ifndef TD_ENGINE_FORMATS_FORMATS_H
+#define TD_ENGINE_FORMATS_FORMATS_H
+
+#include "engine/graph.h"
+
+typedef struct td_source {
+    /* In the graph's pool and followed by a NUL, so the graph may point into it. */
+    char *data;
+    size_t size;
+    const char *folder; /* Where files that it names are; NULL if it may name none. */
+    size_t limit;       /* The most that the graph's pool may grow to. */
+} td_source;
+
+/* Tells the format from the contents and fills `graph`. The caller frees it, on failure too. */
+td_status td_graph_read(td_graph *graph, const td_source *source, td_error *error);
+
+#endif
