@@ -15,10 +15,63 @@ PKG_PROG_PKG_CONFIG
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
 
+# Libraries.
+
 PKG_CHECK_MODULES([ENGINE], [libcjson libzip])
 PKG_CHECK_MODULES([API], [libturbojpeg spng zlib])
 PKG_CHECK_MODULES([SERVER], [libuv libmicrohttpd])
-PKG_CHECK_MODULES([CMOCKA], [cmocka])
+
+# Only `make check` needs CMocka.
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+
+# Dragonbox has no pkg-config file, and installs under a folder named for its version.
+AC_ARG_VAR([DRAGONBOX_CFLAGS], [compiler flags that find dragonbox/dragonbox.h])
+AS_IF([test -z "$DRAGONBOX_CFLAGS"],
+  [for folder in /usr/include/dragonbox-* /usr/local/include/dragonbox-*; do
+     test -d "$folder" && DRAGONBOX_CFLAGS="-isystem $folder"
+   done])
+AC_LANG_PUSH([C++])
+saved_CPPFLAGS=$CPPFLAGS
+CPPFLAGS="$CPPFLAGS -std=c++17 $DRAGONBOX_CFLAGS"
+AC_CHECK_HEADER([fast_float/fast_float.h], [], [AC_MSG_ERROR([fast_float is missing])], [ ])
+AC_CHECK_HEADER([dragonbox/dragonbox.h], [], [AC_MSG_ERROR([Dragonbox is missing])], [ ])
+CPPFLAGS=$saved_CPPFLAGS
+AC_LANG_POP([C++])
+
+# Flags.
+
+# TD_TRY_FLAGS(VARIABLE, FLAG...) appends each flag that the toolchain takes without a warning.
+AC_DEFUN([TD_TRY_FLAGS],
+  [for flag in $2; do
+     AC_MSG_CHECKING([whether $CC accepts $flag])
+     saved_CFLAGS=$CFLAGS
+     CFLAGS="$CFLAGS -Werror $flag"
+     AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include <string.h>]])],
+       [AC_MSG_RESULT([yes]); $1="$$1 $flag"], [AC_MSG_RESULT([no])])
+     CFLAGS=$saved_CFLAGS
+   done])
+
+AC_ARG_ENABLE([sanitizers],
+  [AS_HELP_STRING([--enable-sanitizers@<:@=LIST@:>@],
+    [build with sanitizers: address and undefined, or a list such as "thread"])],
+  [], [enable_sanitizers=no])
+AS_IF([test "$enable_sanitizers" = yes],
+  [enable_sanitizers=address,undefined,float-cast-overflow])
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
+
+AS_IF([test "$enable_sanitizers" = no],
+  [# These cost a few instructions per call, and none inside a loop.
+   TD_TRY_FLAGS([TD_CFLAGS], [-fstack-protector-strong -fstack-clash-protection \
+     -fcf-protection -mbranch-protection=standard -D_FORTIFY_SOURCE=2])],
+  [TD_CFLAGS="-fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+TD_TRY_FLAGS([TD_CFLAGS], [-fPIE -ffunction-sections -fdata-sections])
+TD_TRY_FLAGS([TD_LDFLAGS], [-pie -Wl,-z,relro -Wl,-z,now -Wl,-z,noexecstack \
+  -Wl,--as-needed -Wl,--gc-sections])
+AS_IF([test "$enable_werror" = yes], [TD_CFLAGS="$TD_CFLAGS -Werror"])
+AC_SUBST([TD_CFLAGS])
+AC_SUBST([TD_LDFLAGS])
+AC_SUBST([SANITIZERS], [$enable_sanitizers])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

@@ -2,6 +2,7 @@ noinst_LIBRARIES += base/libbase.a
 base_libbase_a_SOURCES = \
 	base/buffer.c base/buffer.h \
 	base/clock.h \
+	base/embed.h \
 	base/error.c base/error.h \
 	base/file.c base/file.h \
 	base/half.h \

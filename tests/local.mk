@@ -1,0 +1,3 @@
+if HAVE_CMOCKA
+check_PROGRAMS += $(unit_tests)
+endif
