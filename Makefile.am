@@ -3,7 +3,12 @@
 AM_CPPFLAGS = -I$(srcdir) -I$(builddir) -D_GNU_SOURCE \
 	$(ENGINE_CFLAGS) $(API_CFLAGS) $(SERVER_CFLAGS) $(CMOCKA_CFLAGS)
 # Contraction would let a * b + c round differently from tier to tier.
-AM_CFLAGS = -std=c11 -Wall -Wextra -pthread -ffp-contract=off -fno-math-errno
+common_flags = -Wall -Wextra -Wformat-security -Wvla -pthread -ffp-contract=off -fno-math-errno \
+	$(TD_CFLAGS)
+AM_CFLAGS = -std=c11 $(common_flags)
+# Without exceptions and RTTI, the one C++ file needs no C++ library at run time.
+AM_CXXFLAGS = -std=c++17 -fno-exceptions -fno-rtti $(common_flags) $(DRAGONBOX_CFLAGS)
+AM_LDFLAGS = $(TD_LDFLAGS)
 ARFLAGS = cr
 
 bin_PROGRAMS =
@@ -18,10 +23,13 @@ kernel_sources =
 vector_sources =
 kernel_check_sources =
 engine_sources =
+# CMocka programs.
+unit_tests =
 
 include base/local.mk
 include kernels/local.mk
 include engine/local.mk
 include api/local.mk
+include server/demo/local.mk
 include server/local.mk
 include tests/local.mk
