@@ -1,0 +1,127 @@
+/* Operators that give the same bytes another shape. All are views. */
+#include "engine/ops/tensor/operands.h"
+
+static td_status view_as(td_prep *prep, const td_shape *shape, bool keeps_first_axis) {
+    prep->action.is_view = true;
+    prep->action.rowwise = keeps_first_axis && shape->rank > 0 && prep->inputs[0]->shape.rank > 0 &&
+                           td_constant_from(prep, 1);
+    return td_output_from(prep, 0, prep->inputs[0], shape);
+}
+
+static td_status read_new_shape(td_prep *prep, td_shape *shape) {
+    const td_tensor *given = td_prep_input(prep, 1);
+    /* Old converters wrote a second input that is no shape, and meant the attribute. */
+    if (given && given->shape.rank == 1 && td_types[given->type].is_integer)
+        return td_read_shape(prep, given, shape);
+    shape->rank = (int)td_attr_ints(prep, "new_shape", shape->dims, TD_MAX_RANK);
+    /* They also wrote [0] for a scalar. */
+    if (shape->rank == 1 && shape->dims[0] == 0 && td_tensor_count(prep->inputs[0]) == 1)
+        shape->rank = 0;
+    return TD_OK;
+}
+
+static int64_t nonzero_product(const td_shape *shape) {
+    int64_t product = 1;
+    for (int axis = 0; axis < shape->rank; axis++)
+        product *= shape->dims[axis] ? shape->dims[axis] : 1;
+    return product;
+}
+
+/* Replaces a -1. Where both shapes have a 0, the other dimensions decide, as in TensorFlow. */
+static td_status infer_dimension(td_prep *prep, const td_shape *input, td_shape *shape) {
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (shape->dims[axis] != -1)
+            continue;
+        shape->dims[axis] = 1;
+        TD_TRY(td_shape_check(shape, prep->error));
+        int64_t count =
+            td_shape_count(shape) ? (int64_t)td_shape_count(input) : nonzero_product(input);
+        shape->dims[axis] = count / nonzero_product(shape);
+    }
+    return td_shape_check(shape, prep->error);
+}
+
+static td_status prepare_reshape(td_prep *prep) {
+    const td_shape *input = &prep->inputs[0]->shape;
+    td_shape asked = {0};
+    TD_TRY(read_new_shape(prep, &asked));
+    bool zero_copies = td_attr_flag(prep, "zero_copies_dimension", false);
+    td_shape shape = asked;
+    int unknowns = 0;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        int64_t *size = &shape.dims[axis];
+        unknowns += *size == -1;
+        if (*size == 0 && zero_copies && axis < input->rank)
+            *size = input->dims[axis];
+        else if (axis == 0 && *size > 0 && *size <= TD_MAX_ELEMENTS)
+            *size *= prep->merged_rows;
+    }
+    TD_REQUIRE(prep, unknowns <= 1, "shape %s has %d dimensions of -1; expected at most one",
+               td_shape_text(&asked).text, unknowns);
+    TD_TRY(infer_dimension(prep, input, &shape));
+    TD_REQUIRE(prep, td_shape_count(&shape) == td_shape_count(input),
+               "the %zu elements of shape %s do not make shape %s", td_shape_count(input),
+               td_shape_text(input).text, td_shape_text(&asked).text);
+    return view_as(prep, &shape, shape.dims[0] % prep->merged_rows == 0);
+}
+
+static td_status prepare_squeeze(td_prep *prep) {
+    const td_shape *input = &prep->inputs[0]->shape;
+    int64_t axes[TD_MAX_RANK];
+    int count = (int)td_attr_ints(prep, "squeeze_dims", axes, TD_MAX_RANK);
+    if (td_prep_input(prep, 1))
+        TD_TRY(td_read_ints(prep, prep->inputs[1], axes, TD_MAX_RANK, &count));
+    unsigned dropped = 0;
+    for (int axis = 0; count == 0 && axis < input->rank; axis++)
+        dropped |= (unsigned)(input->dims[axis] == 1) << axis;
+    for (int i = 0; i < count; i++) {
+        int axis;
+        TD_TRY(td_resolve_axis(prep, axes[i], input->rank, &axis));
+        TD_REQUIRE(prep, input->dims[axis] == 1, "axis %d of shape %s is not of size 1", axis,
+                   td_shape_text(input).text);
+        dropped |= 1u << axis;
+    }
+    td_shape shape = td_without_axes(input, dropped);
+    /* With no axes listed, a lone row would lose an axis that merged rows keep. */
+    return view_as(prep, &shape, count > 0 && !(dropped & 1));
+}
+
+static td_status prepare_expand_dims(td_prep *prep) {
+    const td_shape *input = &prep->inputs[0]->shape;
+    int64_t axes[TD_MAX_RANK];
+    int count;
+    TD_TRY(td_read_ints(prep, prep->inputs[1], axes, TD_MAX_RANK, &count));
+    unsigned added;
+    TD_TRY(td_axis_set(prep, axes, count, input->rank + count, &added));
+    td_shape shape = *input;
+    for (int axis = 0; axis < input->rank + count; axis++) {
+        td_shape narrower = shape;
+        if (added >> axis & 1)
+            TD_TRY(td_insert_axis(prep, &narrower, axis, 1, &shape));
+    }
+    return view_as(prep, &shape, !(added & 1));
+}
+
+static td_status prepare_identity(td_prep *prep) {
+    if (!prep->outputs[0]->quant.count)
+        prep->outputs[0]->quant = prep->inputs[0]->quant;
+    return view_as(prep, &prep->inputs[0]->shape, true);
+}
+
+const td_op td_reshape_ops[] = {
+    {"RESHAPE", prepare_reshape, TD_OPERANDS(1, 2), .types = TD_TYPES_ANY,
+     .value_inputs = TD_INPUT(1), .attributes = "new_shape zero_copies_dimension",
+     .operands = "x, shape? -> y",
+     .note = "With zero_copies_dimension, a 0 in the shape stands for the input's size there."},
+    {"SQUEEZE", prepare_squeeze, TD_OPERANDS(1, 2), .types = TD_TYPES_ANY,
+     .value_inputs = TD_INPUT(1), .attributes = "squeeze_dims", .operands = "x, axes? -> y",
+     .note = "With no axes, drops every axis of size 1."},
+    {"EXPAND_DIMS", prepare_expand_dims, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY,
+     .value_inputs = TD_INPUT(1), .attributes = "", .operands = "x, axes -> y",
+     .note = "The axes are positions in the output."},
+    {"IDENTITY", prepare_identity, TD_OPERANDS(1, 1), .types = TD_TYPES_ANY | TD_TYPE(RESOURCE),
+     .attributes = "", .operands = "x -> y"},
+    {"DENSIFY", prepare_identity, TD_OPERANDS(1, 1), .types = TD_TYPES_ANY, .attributes = "",
+     .operands = "x -> y", .note = "Sparse constants are made dense when the file is read."},
+    {0},
+};
