@@ -17,7 +17,8 @@ noinst_LIBRARIES =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST =
+EXTRA_DIST = README.md bootstrap.sh docs requirements.txt scripts \
+	.clang-format .clang-tidy mypy.ini ruff.toml
 
 kernel_sources =
 vector_sources =
@@ -33,3 +34,10 @@ include api/local.mk
 include server/demo/local.mk
 include server/local.mk
 include tests/local.mk
+include scripts/lint.mk
+
+AM_DISTCHECK_CONFIGURE_FLAGS = PYTHON=$(PYTHON)
+
+# Folders go into the tarball whole, but not what Python has left in them.
+dist-hook:
+	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +

@@ -3,7 +3,7 @@ AC_INIT([tensord], [0.1.0])
 AC_CONFIG_SRCDIR([engine/model.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CANONICAL_HOST
-AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_INIT_AUTOMAKE([foreign serial-tests subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
@@ -24,6 +24,9 @@ PKG_CHECK_MODULES([SERVER], [libuv libmicrohttpd])
 # Only `make check` needs CMocka.
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+
+AC_ARG_VAR([PYTHON], [Python with the packages of requirements.txt, for tests and linters])
+: ${PYTHON:='$(abs_srcdir)/.venv/bin/python'}
 
 # Dragonbox has no pkg-config file, and installs under a folder named for its version.
 AC_ARG_VAR([DRAGONBOX_CFLAGS], [compiler flags that find dragonbox/dragonbox.h])
@@ -71,7 +74,6 @@ TD_TRY_FLAGS([TD_LDFLAGS], [-pie -Wl,-z,relro -Wl,-z,now -Wl,-z,noexecstack \
 AS_IF([test "$enable_werror" = yes], [TD_CFLAGS="$TD_CFLAGS -Werror"])
 AC_SUBST([TD_CFLAGS])
 AC_SUBST([TD_LDFLAGS])
-AC_SUBST([SANITIZERS], [$enable_sanitizers])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
