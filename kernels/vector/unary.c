@@ -1,0 +1,148 @@
+#include "kernels/unary.h"
+
+#include "kernels/vector/math.h"
+
+#define DEFINE(name, expression)                                                                   \
+    TD_INLINE vf apply_##name(vf x, vf a, vf b) {                                                  \
+        (void)a, (void)b;                                                                          \
+        return (expression);                                                                       \
+    }                                                                                              \
+    static void map_##name(const float *x, float *y, size_t count, float a, float b) {             \
+        map(apply_##name, x, y, count, vf_splat(a), vf_splat(b));                                  \
+    }
+
+TD_INLINE void map(vf (*apply)(vf, vf, vf), const float *x, float *y, size_t count, vf a, vf b) {
+    const size_t step = TD_LANES;
+    size_t at = 0;
+    for (; at + 2 * step <= count; at += 2 * step) {
+        vf first = apply(vf_load(x + at), a, b), second = apply(vf_load(x + at + step), a, b);
+        vf_store(y + at, first);
+        vf_store(y + at + step, second);
+    }
+    for (; at < count; at += step)
+        vf_store_part(y + at, apply(vf_load(x + at), a, b), count - at < step ? count - at : step);
+}
+
+TD_INLINE vf unit_clamp(vf x) {
+    return vf_clamp(x, vf_splat(0), vf_splat(1));
+}
+
+TD_INLINE vf softplus(vf x) {
+    vf e = vf_exp(-vf_abs(x)), sum = 1.0f + e;
+    /* The last term gives back what the sum rounded off. */
+    return vf_max_keeping_nan(vf_splat(0), x) + (vf_log(sum) + (e - (sum - 1.0f)) / sum);
+}
+
+/* tanh(log(1 + e)) is n / (n + 2), where n = e (e + 2). */
+TD_INLINE vf mish(vf x) {
+    vf e = vf_exp(vf_min(x, vf_splat(20))), n = e * (e + 2.0f);
+    return x * (n / (n + 2.0f));
+}
+
+// clang-format off
+DEFINE(ABS, vf_abs(x))
+DEFINE(NEG, -x)
+DEFINE(SIGN, vf_from_int((x < 0.0f) - (x > 0.0f)))
+DEFINE(SQUARE, x * x)
+DEFINE(SQRT, vf_sqrt(x))
+DEFINE(RSQRT, 1.0f / vf_sqrt(x))
+DEFINE(RECIPROCAL, 1.0f / x)
+DEFINE(FLOOR, vf_floor(x))
+DEFINE(CEIL, vf_ceil(x))
+DEFINE(ROUND, vf_round(x))
+DEFINE(EXP, vf_exp(x))
+DEFINE(LOG, vf_log(x))
+DEFINE(TANH, vf_tanh(x))
+DEFINE(LOGISTIC, vf_sigmoid(x))
+DEFINE(ERF, vf_erf(x))
+DEFINE(GELU, 0.5f * x * (1.0f + vf_erf(x * (float)M_SQRT1_2)))
+/* (1 + tanh u) / 2 is the logistic of 2 u. */
+DEFINE(GELU_TANH, x / (1.0f + vf_exp(x * VF_POLYNOMIAL(x * x, -0.0713548163f, -1.59576912f))))
+DEFINE(HARD_SWISH, x * unit_clamp((x + 3.0f) * (1.0f / 6)))
+DEFINE(SOFTPLUS, softplus(x))
+DEFINE(SOFTSIGN, x / (1.0f + vf_abs(x)))
+DEFINE(MISH, mish(x))
+DEFINE(CLAMP, vf_clamp(x, a, b))
+DEFINE(LEAKY_RELU, vf_select(x < 0.0f, a * x, x))
+DEFINE(ELU, b * vf_select(x < 0.0f, a * vf_expm1_negative(x), x))
+DEFINE(CELU, vf_select(x < 0.0f, a * vf_expm1_negative(x / a), x))
+DEFINE(HARD_SIGMOID, unit_clamp(a * x + b))
+DEFINE(SWISH, x / (1.0f + vf_exp(-a * x)))
+// clang-format on
+
+#ifdef __aarch64__
+
+typedef struct lookup_table {
+    uint8x16x4_t quarters[4];
+} lookup_table;
+
+TD_INLINE void load_table(lookup_table *table, const uint8_t *entries) {
+    TD_UNROLL
+    for (size_t i = 0; i < 4; i++)
+        table->quarters[i] = vld1q_u8_x4(entries + 64 * i);
+}
+
+TD_INLINE vb look_up(const lookup_table *table, vb x) {
+    uint8x16_t y = vqtbl4q_u8(table->quarters[0], (uint8x16_t)x);
+    TD_UNROLL
+    for (size_t i = 1; i < 4; i++) {
+        x -= 64;
+        y = vqtbx4q_u8(y, table->quarters[i], (uint8x16_t)x);
+    }
+    return (vb)y;
+}
+
+#else
+
+/* A byte shuffle reads 16 entries, and gives 0 for a negative index. So each half of the table is
+ * kept as 8 rows, each XORed with the one before, and an index that falls by 16 a row gathers
+ * exactly the rows that cancel to its own. */
+typedef struct lookup_table {
+    vb rows[16];
+} lookup_table;
+
+#if TD_VECTOR_BYTES == 64
+#define REPEAT_ROW(row) ((vb)_mm512_broadcast_i32x4(row))
+#define SHUFFLE(row, index) ((vb)_mm512_shuffle_epi8((__m512i)(row), (__m512i)(index)))
+#else
+#define REPEAT_ROW(row) ((vb)_mm256_broadcastsi128_si256(row))
+#define SHUFFLE(row, index) ((vb)_mm256_shuffle_epi8((__m256i)(row), (__m256i)(index)))
+#endif
+
+TD_INLINE void load_table(lookup_table *table, const uint8_t *entries) {
+    vb previous = {0};
+    TD_UNROLL
+    for (size_t i = 0; i < 16; i++) {
+        vb row = REPEAT_ROW(_mm_loadu_si128((const void *)(entries + 16 * i)));
+        table->rows[i] = i % 8 ? row ^ previous : row;
+        previous = row;
+    }
+}
+
+TD_INLINE vb look_up(const lookup_table *table, vb x) {
+    vb index = x & 127, low = {0}, high = {0};
+    TD_UNROLL
+    for (size_t i = 0; i < 8; i++) {
+        low ^= SHUFFLE(table->rows[i], index);
+        high ^= SHUFFLE(table->rows[8 + i], index);
+        index -= 16;
+        /* Stops the compiler from keeping a constant for each row, for want of registers. */
+        __asm__("" : "+v"(index), "+v"(low), "+v"(high));
+    }
+    return (vb)vi_select((vi)(x > 127), (vi)high, (vi)low);
+}
+
+#endif
+
+static void lookup(const uint8_t *x, uint8_t *y, size_t count, const uint8_t entries[256]) {
+    lookup_table table;
+    load_table(&table, entries);
+    size_t at = 0;
+    for (; at + sizeof(vb) <= count; at += sizeof(vb))
+        vb_store(y + at, look_up(&table, vb_load(x + at)));
+    if (at < count)
+        vb_store_part(y + at, look_up(&table, vb_load(x + at)), count - at);
+}
+
+#define ENTRY(name) map_##name,
+TD_TIER_KERNELS(unary) = {{TD_UNARY_FUNCTIONS(ENTRY)}, lookup};
