@@ -34,6 +34,7 @@ include api/local.mk
 include server/demo/local.mk
 include server/local.mk
 include tests/local.mk
+include tests/cpus/local.mk
 include scripts/lint.mk
 
 AM_DISTCHECK_CONFIGURE_FLAGS = PYTHON=$(PYTHON)
