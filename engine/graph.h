@@ -50,7 +50,7 @@ typedef struct td_node {
     int *intermediates;     /* Values that only carry the scales of an operator's inner stages. */
     int input_count, output_count, intermediate_count;
     td_attr *attrs;
-    int attr_count;
+    int attr_count, attr_capacity;
 } td_node;
 
 /* Nodes stand in an order in which they can run. */

@@ -1,6 +1,36 @@
 noinst_LIBRARIES += engine/libengine.a
 engine_libengine_a_SOURCES = $(engine_sources) \
-	engine/tensor.c engine/tensor.h
+	engine/arena.c \
+	engine/batch.c \
+	engine/chain.c engine/chain.h \
+	engine/execute.c engine/execute.h \
+	engine/graph.c engine/graph.h \
+	engine/graph_check.c \
+	engine/loaded.h \
+	engine/metadata.h \
+	engine/model.c engine/model.h \
+	engine/plan.c engine/plan.h \
+	engine/plan_cache.c \
+	engine/ports.c engine/ports.h \
+	engine/prep.c \
+	engine/program.c engine/program.h \
+	engine/runtime.c \
+	engine/state.c engine/state.h \
+	engine/step.c engine/step.h \
+	engine/survey.c \
+	engine/team.h \
+	engine/tensor.c engine/tensor.h \
+	engine/widen.c \
+	engine/workspace.c engine/workspace.h \
+	engine/ops/common.c engine/ops/common.h \
+	engine/ops/families.def \
+	engine/ops/op.h \
+	engine/ops/registry.c \
+	engine/ops/runtime.h \
+	engine/passes/absorb.c \
+	engine/passes/constants.c \
+	engine/passes/passes.c engine/passes/passes.h \
+	engine/passes/rewrite.c engine/passes/rewrite.h
 
 # What a program that uses the engine puts in its LDADD.
 engine_libraries = engine/libengine.a $(kernel_libraries) $(ENGINE_LIBS) -lm

@@ -77,6 +77,14 @@ typedef struct td_window {
     td_window_axis y, x;
 } td_window;
 
+typedef enum td_padding { TD_PADDING_SAME, TD_PADDING_VALID, TD_PADDING_SAME_LOWER } td_padding;
+
+/* The attribute "padding". */
+td_padding td_attr_padding(td_prep *prep);
+
+/* Given the rest of one axis, sets its output size and adds to its pads what `padding` needs. */
+td_status td_lay_window(td_prep *prep, td_padding padding, td_window_axis *axis);
+
 #define TD_WINDOW_ATTRIBUTES "padding pads stride_h stride_w dilation_h_factor dilation_w_factor"
 
 /* Lays a window of `height` by `width` over an NHWC shape, following TD_WINDOW_ATTRIBUTES.

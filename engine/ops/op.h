@@ -68,6 +68,19 @@ const td_op *td_op_find(const char *name);
 /* Every operator in turn, from 0, then NULL. */
 const td_op *td_op_at(size_t index);
 
+static inline bool td_op_reads_value(const td_op *op, int input) {
+    return (op->value_inputs >> TD_MIN(input, 63)) & 1;
+}
+
+/* Whether FP16 operands have to be converted around the operator. */
+static inline bool td_op_widens_half(const td_op *op) {
+    return td_type_in(TD_FP32, op->types) && !td_type_in(TD_FP16, op->types);
+}
+
+static inline bool td_op_takes(const td_op *op, td_type type) {
+    return td_type_in(type, op->types) || (type == TD_FP16 && td_op_widens_half(op));
+}
+
 /* ---- Computing ---- */
 
 /* The general form: called once per run on the running thread, and may fail. */
@@ -184,7 +197,7 @@ void *td_prep_alloc(td_prep *prep, size_t count, size_t size);
 #define TD_PARAMS(prep, type, name)                                                                \
     type *name = td_prep_alloc(prep, 1, sizeof(type)); /* NOLINT(bugprone-macro-parentheses) */    \
     if (!(name))                                                                                   \
-        return TD_NO_MEMORY;                                                                       \
+        return (prep)->error->status;                                                              \
     (prep)->action.params = (name)
 
 /* Memory for packed weights and tables, which all plans and threads share. The first call for this

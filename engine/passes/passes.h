@@ -1,0 +1,25 @@
+/* Rewrites of a checked graph, and the switches for them and for the planner's own optimisations.
+ * None changes an integer result. For the loading thread. */
+#ifndef TD_ENGINE_PASSES_PASSES_H
+#define TD_ENGINE_PASSES_PASSES_H
+
+#include "engine/program.h"
+
+typedef enum td_pass {
+    TD_PASS_CONSTANTS = 1 << 0,
+    TD_PASS_PADS = 1 << 1,
+    TD_PASS_ACTIVATIONS = 1 << 2,
+    TD_PASS_REQUANTISATION = 1 << 3,
+    TD_PASS_RESIDUALS = 1 << 4,
+    TD_PASS_DEAD_CODE = 1 << 5,
+    TD_PASS_VIEWS = 1 << 6,
+    TD_PASS_IN_PLACE = 1 << 7,
+    TD_PASS_CHAINS = 1 << 8,
+} td_pass;
+
+/* The td_pass bits that td_model_options.disabled_passes leaves on. */
+td_status td_passes_enabled(const char *disabled, unsigned *passes, td_error *error);
+
+td_status td_passes_run(td_program *program, td_error *error);
+
+#endif

@@ -1,0 +1,46 @@
+/* A checked graph with all that its plans share: the options and the packed weights.
+ * Private to the engine. After loading, any thread may use it; only the packed weights still
+ * change, under their lock. */
+#ifndef TD_ENGINE_PROGRAM_H
+#define TD_ENGINE_PROGRAM_H
+
+#include <pthread.h>
+
+#include "engine/graph.h"
+#include "engine/model.h"
+#include "kernels/tier.h"
+
+typedef struct td_shared_block {
+    struct td_shared_block *next;
+    int slot;
+    size_t bytes;
+    void *memory;
+} td_shared_block;
+
+/* One node's blocks. They are only ever added, so readers need no lock. */
+typedef _Atomic(td_shared_block *) td_shared_list;
+
+typedef struct td_program {
+    td_graph graph;
+    td_tier tier;
+    bool exact;
+    unsigned passes; /* The td_pass bits that are on. */
+    td_limits limits;
+
+    td_shared_list **shared; /* By subgraph and node. */
+    td_pool shared_pool;
+    pthread_mutex_t shared_lock;
+} td_program;
+
+/* Once the nodes have stopped moving. */
+td_status td_program_start_sharing(td_program *program, td_error *error);
+
+/* The block for `slot`, made and filled if this is the first call for it. */
+const void *td_program_share(td_program *program, td_shared_list *list, int slot, size_t bytes,
+                             void (*fill)(void *memory, const void *context), const void *context,
+                             td_error *error);
+
+/* Fails if `bytes` more would pass the model's limit. While loading, or under the lock. */
+td_status td_program_afford(const td_program *program, size_t bytes, td_error *error);
+
+#endif

@@ -1,0 +1,152 @@
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/team.h"
+
+enum {
+    /* Waking a thread takes tens of microseconds, so each must bring several times that. */
+    MACS_PER_THREAD = 4000000,
+    SPINS_BEFORE_YIELDING = 2000,
+};
+
+struct td_workspace {
+    void *arena;
+    size_t capacity;
+    int threads;
+    td_borrow_fn *borrow;
+    void *lender;
+    td_observer_fn *observer;
+    void *observer_context;
+
+    /* The step on offer. The owner changes it only while no share is unclaimed or unfinished. */
+    struct {
+        td_part_fn *compute;
+        const void *params;
+        td_part whole;
+        size_t scratch_stride;
+        int shares;
+    } offer;
+    _Alignas(TD_ALIGNMENT) atomic_int unclaimed;
+    atomic_int unfinished, assistants;
+    atomic_bool is_open;
+};
+
+td_workspace *td_workspace_new(void) {
+    td_workspace *workspace = td_alloc_padded(sizeof *workspace);
+    return workspace ? memset(workspace, 0, sizeof *workspace) : NULL;
+}
+
+void td_workspace_free(td_workspace *workspace) {
+    if (workspace)
+        free(workspace->arena);
+    free(workspace);
+}
+
+void td_workspace_trim(td_workspace *workspace) {
+    free(workspace->arena);
+    workspace->arena = NULL;
+    workspace->capacity = 0;
+}
+
+void *td_workspace_arena(td_workspace *workspace, size_t bytes) {
+    if (!workspace->arena || bytes > workspace->capacity) {
+        td_workspace_trim(workspace);
+        workspace->arena = td_alloc_padded(bytes);
+        workspace->capacity = bytes;
+    }
+    return workspace->arena;
+}
+
+void td_workspace_set_lender(td_workspace *workspace, int threads, td_borrow_fn *borrow,
+                             void *context) {
+    workspace->threads = threads;
+    workspace->borrow = borrow;
+    workspace->lender = context;
+}
+
+void td_workspace_observe(td_workspace *workspace, td_observer_fn *observer, void *context) {
+    workspace->observer = observer;
+    workspace->observer_context = context;
+}
+
+bool td_workspace_is_observed(const td_workspace *workspace) {
+    return workspace->observer != NULL;
+}
+
+void td_workspace_report(const td_workspace *workspace, const td_step_report *report) {
+    workspace->observer(workspace->observer_context, report);
+}
+
+/* Yields now and then, in case the thread that is awaited needs this very core. */
+static void wait_a_moment(unsigned *spins) {
+    if (++*spins % SPINS_BEFORE_YIELDING == 0)
+        sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static void compute_share(const td_workspace *owner, int share) {
+    td_part part = owner->offer.whole;
+    size_t units = part.end, shares = (size_t)owner->offer.shares;
+    part.begin = td_divide_up(units * (size_t)share, shares);
+    part.end = td_divide_up(units * (size_t)(share + 1), shares);
+    part.scratch = (char *)part.scratch + (size_t)share * owner->offer.scratch_stride;
+    owner->offer.compute(owner->offer.params, &part);
+}
+
+static bool take_share(td_workspace *owner) {
+    int share = atomic_load(&owner->unclaimed);
+    if (share == 0 || !atomic_compare_exchange_weak(&owner->unclaimed, &share, share - 1))
+        return false;
+    compute_share(owner, share);
+    atomic_fetch_sub(&owner->unfinished, 1);
+    return true;
+}
+
+void td_workspace_assist(td_workspace *own, td_workspace *owner, const atomic_int *recalled) {
+    (void)own;
+    atomic_fetch_add(&owner->assistants, 1);
+    for (unsigned spins = 0; atomic_load(&owner->is_open) && !atomic_load(recalled);)
+        if (!take_share(owner))
+            wait_a_moment(&spins);
+    atomic_fetch_sub(&owner->assistants, 1);
+}
+
+int td_team_open(td_workspace *workspace, uint64_t macs) {
+    int threads = (int)TD_MIN((uint64_t)workspace->threads, macs / MACS_PER_THREAD);
+    if (threads < 2)
+        return 1;
+    if (!atomic_exchange(&workspace->is_open, true))
+        workspace->borrow(workspace->lender, workspace, threads - 1);
+    return threads;
+}
+
+void td_team_close(td_workspace *workspace) {
+    atomic_store_explicit(&workspace->is_open, false, memory_order_release);
+}
+
+void td_team_compute(td_workspace *workspace, int threads, td_part_fn *compute, const void *params,
+                     const td_part *whole, size_t scratch_stride) {
+    int present = 1 + atomic_load(&workspace->assistants);
+    int shares = (int)TD_MIN((size_t)TD_MIN(threads, present), whole->end);
+    if (shares < 2) {
+        compute(params, whole);
+        return;
+    }
+    workspace->offer.compute = compute;
+    workspace->offer.params = params;
+    workspace->offer.whole = *whole;
+    workspace->offer.scratch_stride = scratch_stride;
+    workspace->offer.shares = shares;
+    atomic_store(&workspace->unfinished, shares - 1);
+    atomic_store(&workspace->unclaimed, shares - 1);
+    /* Always the first share, so that from step to step a thread tends to keep the same rows. */
+    compute_share(workspace, 0);
+    for (unsigned spins = 0; atomic_load(&workspace->unfinished);)
+        if (!take_share(workspace))
+            wait_a_moment(&spins);
+}
