@@ -17,6 +17,11 @@ void td_json_integer(td_buffer *out, int64_t value);
 void td_json_float(td_buffer *out, float value);
 void td_json_shape(td_buffer *out, const td_shape *shape);
 
+/* Nanoseconds as milliseconds, to four decimals. The first needs 32 bytes of room at `at`, and
+ * returns the end of its text. */
+char *td_put_milliseconds(char *at, uint64_t ns);
+void td_json_milliseconds(td_buffer *out, uint64_t ns);
+
 /* Elements `first` up to `first + count` of an aligned tensor, separated by commas. */
 void td_json_elements(td_buffer *out, const td_tensor *tensor, size_t first, size_t count);
 

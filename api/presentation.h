@@ -27,6 +27,7 @@ typedef struct td_presentation_settings {
 typedef struct td_labels {
     const td_string *names;
     size_t count;
+    const char *warning; /* Why they may not belong to the output, or NULL. */
 } td_labels;
 
 typedef struct td_presentation {
@@ -38,6 +39,7 @@ typedef struct td_presentation {
     size_t mean_count, std_count;
     const td_labels *const *labels; /* By signature, then by output. */
     td_string identity;             /* "model_name":"…","model_version":"…" */
+    const char *warning;            /* For the log, or NULL. */
     td_pool pool;
 } td_presentation;
 

@@ -16,7 +16,9 @@ typedef struct td_segment {
     size_t size;
 } td_segment;
 
-enum { TD_MAX_REPLY_HEADERS = 6 };
+#define TD_JSON_TYPE "application/json"
+
+enum { TD_MAX_REPLY_HEADERS = 8 };
 
 typedef struct td_reply {
     int status;

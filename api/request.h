@@ -12,7 +12,7 @@
 
 typedef struct td_api_limits {
     size_t body_bytes;     /* After inflating. Also bounds the tensors that one body may become. */
-    size_t envelope_bytes; /* Of a request's JSON, without tensor data and white space. */
+    size_t envelope_bytes; /* Of a request's JSON, without its tensor data. */
     size_t json_depth;
     size_t image_pixels; /* Of one image, as it is stored. */
     size_t rows;         /* Of one request, and the items of one stream. */
