@@ -163,15 +163,11 @@ static td_status check_pieces(td_prep *prep, int free_axis) {
     return TD_OK;
 }
 
-static td_status attr_axis(td_prep *prep, int rank, int *axis) {
-    return td_resolve_axis(prep, td_attr_int(prep, "axis", 0, INT32_MIN, INT32_MAX), rank, axis);
-}
-
 static td_status prepare_pack(td_prep *prep) {
     const td_shape *input = &prep->inputs[0]->shape;
     int axis;
     td_shape shape;
-    TD_TRY(attr_axis(prep, input->rank + 1, &axis));
+    TD_TRY(td_attr_axis(prep, "axis", 0, input->rank + 1, &axis));
     TD_TRY(check_pieces(prep, -1));
     TD_TRY(td_insert_axis(prep, input, axis, prep->input_count, &shape));
     return plan_join(prep, &shape, axis);
@@ -184,7 +180,7 @@ static td_status prepare_concatenation(td_prep *prep) {
     if (shape.rank == 0) /* TFLite joins scalars into a vector. */
         return prepare_pack(prep);
     int axis;
-    TD_TRY(attr_axis(prep, shape.rank, &axis));
+    TD_TRY(td_attr_axis(prep, "axis", 0, shape.rank, &axis));
     TD_TRY(check_pieces(prep, axis));
     for (int i = 1; i < prep->input_count; i++)
         shape.dims[axis] += prep->inputs[i]->shape.dims[axis];
@@ -245,7 +241,7 @@ static td_status read_axis(td_prep *prep, const td_tensor *given, int rank, int 
 static td_status prepare_unpack(td_prep *prep) {
     const td_tensor *input = prep->inputs[0];
     int axis;
-    TD_TRY(attr_axis(prep, input->shape.rank, &axis));
+    TD_TRY(td_attr_axis(prep, "axis", 0, input->shape.rank, &axis));
     TD_REQUIRE(prep, input->shape.dims[axis] == prep->output_count,
                "axis %d of shape %s is not of size %d, the number of outputs", axis,
                td_shape_text(&input->shape).text, prep->output_count);

@@ -9,6 +9,16 @@ td_status td_output_from(td_prep *prep, int index, const td_tensor *source, cons
     return td_prep_output(prep, index, source->type, shape);
 }
 
+td_status td_index_output(td_prep *prep, int index, td_type fallback, const td_shape *shape) {
+    TD_TRY(td_prep_output(prep, index, td_declared_type(prep, index, fallback), shape));
+    return td_expect_type(prep, prep->outputs[index], TD_TYPES_INDEX);
+}
+
+td_status td_attr_axis(td_prep *prep, const char *name, int fallback, int rank, int *axis) {
+    int64_t given = td_attr_int(prep, name, fallback, INT32_MIN, INT32_MAX);
+    return td_resolve_axis(prep, given, rank, axis);
+}
+
 td_status td_read_shape(td_prep *prep, const td_tensor *tensor, td_shape *shape) {
     *shape = (td_shape){0};
     return td_read_ints(prep, tensor, shape->dims, TD_MAX_RANK, &shape->rank);

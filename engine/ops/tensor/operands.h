@@ -17,6 +17,18 @@ static inline size_t td_element_size(const td_tensor *tensor) {
  * the source's scale. */
 td_status td_output_from(td_prep *prep, int index, const td_tensor *source, const td_shape *shape);
 
+/* Sets an output of indices: INT32 or INT64 as declared, or else of type `fallback`. */
+td_status td_index_output(td_prep *prep, int index, td_type fallback, const td_shape *shape);
+
+static inline void td_store_index(const td_tensor *tensor, size_t at, int64_t value) {
+    if (tensor->type == TD_INT32)
+        ((int32_t *)tensor->data)[at] = (int32_t)value;
+    else
+        ((int64_t *)tensor->data)[at] = value;
+}
+
+/* An attribute that names one of `rank` axes, perhaps from the end. */
+td_status td_attr_axis(td_prep *prep, const char *name, int fallback, int rank, int *axis);
 /* Reads a value input as the dimensions of a shape, which it does not check. */
 td_status td_read_shape(td_prep *prep, const td_tensor *tensor, td_shape *shape);
 /* Reads a value input of exactly `count` integers. */

@@ -1,0 +1,158 @@
+/* Picking slices by index. An index out of range fails the run. */
+#include "engine/ops/tensor/indices.h"
+#include "engine/ops/tensor/walk.h"
+
+/* The input is [batches, outer, cells, slice] and the output [batches, outer, picks, slice]. */
+typedef struct gather_params {
+    const td_move_kernels *kernels;
+    td_index_space space;
+    size_t batches, outer, cells, picks, slice_bytes;
+    int table_input;
+} gather_params;
+
+static td_status gather(td_run *run) {
+    const gather_params *params = run->params;
+    TD_TRY(td_locate_indices(run, &params->space, run->inputs[!params->table_input]));
+    const uint32_t *positions = run->scratch;
+    const char *from = run->inputs[params->table_input]->data;
+    char *to = run->outputs[0]->data;
+    for (size_t batch = 0; batch < params->batches; batch++, positions += params->picks) {
+        for (size_t i = 0; i < params->outer; i++) {
+            params->kernels->gather(to, from, positions, params->picks, params->slice_bytes);
+            to += params->picks * params->slice_bytes;
+            from += params->cells * params->slice_bytes;
+        }
+    }
+    return TD_OK;
+}
+
+/* The indices select along `depth` axes from `axis`; their own first `index_rank` axes take the
+ * place of those, except that both operands share the first `batch_rank`. */
+typedef struct gather_form {
+    int batch_rank, axis, depth, index_rank;
+} gather_form;
+
+static td_status plan_gather(td_prep *prep, gather_form form, td_shape *shape) {
+    int table_input = prep->op->typed_input, end = form.axis + form.depth;
+    const td_tensor *table = prep->inputs[table_input], *indices = prep->inputs[!table_input];
+    for (int axis = 0; axis < form.batch_rank; axis++)
+        TD_REQUIRE(prep, table->shape.dims[axis] == indices->shape.dims[axis],
+                   "shapes %s and %s differ in their first %d axes, the batch",
+                   td_shape_text(&table->shape).text, td_shape_text(&indices->shape).text,
+                   form.batch_rank);
+    *shape = table->shape;
+    shape->rank = form.axis;
+    TD_TRY(td_append_dims(prep, shape, &indices->shape, form.batch_rank, form.index_rank));
+    TD_TRY(td_append_dims(prep, shape, &table->shape, end, table->shape.rank));
+
+    TD_PARAMS(prep, gather_params, params);
+    *params = (gather_params){
+        .kernels = td_move_for(prep->tier),
+        .batches = td_shape_span(&table->shape, 0, form.batch_rank),
+        .outer = td_shape_span(&table->shape, form.batch_rank, form.axis),
+        .cells = td_shape_span(&table->shape, form.axis, end),
+        .picks = td_shape_span(&indices->shape, form.batch_rank, form.index_rank),
+        .slice_bytes = (size_t)td_byte_stride(table, end - 1),
+        .table_input = table_input,
+    };
+    prep->action.run = gather;
+    prep->action.kernel = "gather";
+    if (td_prep_is_constant(prep, table_input))
+        prep->action.rowwise = form.axis == 0 && form.index_rank > 0;
+    else if (td_prep_is_constant(prep, !table_input))
+        prep->action.rowwise = form.axis > 0 && form.batch_rank == 0;
+    else
+        prep->action.rowwise = form.batch_rank > 0;
+    return td_prepare_indices(prep, indices, params->batches * params->picks, &table->shape,
+                              form.axis, form.depth, &params->space);
+}
+
+static td_status prepare_gather(td_prep *prep) {
+    const td_tensor *table = prep->inputs[0];
+    gather_form form = {.depth = 1, .index_rank = prep->inputs[1]->shape.rank};
+    TD_TRY(td_attr_axis(prep, "axis", 0, table->shape.rank, &form.axis));
+    form.batch_rank = (int)td_attr_int(prep, "batch_dims", 0, -form.index_rank, form.index_rank);
+    form.batch_rank += form.batch_rank < 0 ? form.index_rank : 0;
+    TD_REQUIRE(prep, form.batch_rank <= form.axis, "batch_dims is %d; expected at most axis, %d",
+               form.batch_rank, form.axis);
+    td_shape shape;
+    TD_TRY(plan_gather(prep, form, &shape));
+    return td_output_from(prep, 0, table, &shape);
+}
+
+static td_status prepare_gather_nd(td_prep *prep) {
+    const td_tensor *table = prep->inputs[0], *indices = prep->inputs[1];
+    TD_TRY(td_expect_rank(prep, indices, 1, TD_MAX_RANK));
+    int index_rank = indices->shape.rank - 1;
+    int batch_rank = (int)td_attr_int(prep, "batch_dims", 0, 0, index_rank);
+    int64_t depth = indices->shape.dims[index_rank];
+    TD_REQUIRE(prep, batch_rank + depth <= table->shape.rank,
+               "'%s' has indices for %" PRId64 " axes; shape %s has only %d", indices->name,
+               batch_rank + depth, td_shape_text(&table->shape).text, table->shape.rank);
+    td_shape shape;
+    TD_TRY(
+        plan_gather(prep, (gather_form){batch_rank, batch_rank, (int)depth, index_rank}, &shape));
+    return td_output_from(prep, 0, table, &shape);
+}
+
+/* ---- EMBEDDING_LOOKUP ---- */
+
+static td_status gather_dequantised(td_run *run) {
+    const gather_params *params = run->params;
+    TD_TRY(td_locate_indices(run, &params->space, run->inputs[0]));
+    const td_tensor *table = run->inputs[1];
+    const td_quant *quant = &table->quant;
+    const uint32_t *rows = run->scratch;
+    size_t width = params->slice_bytes, block = quant->block ? quant->block : width;
+    float *to = run->outputs[0]->data;
+    for (size_t i = 0; i < params->picks; i++) {
+        for (size_t at = rows[i] * width, end = at + width; at < end; at += block, to += block) {
+            size_t group = quant->count == 1 ? 0 : at / block;
+            float scale = quant->scales[group];
+            int32_t zero = quant->zero_points[group];
+            /* Old converters stored symmetric weights as signed bytes, and called them UINT8. */
+            uint8_t sign = table->type == TD_INT8 || zero == 0 ? 0x80 : 0;
+            const uint8_t *from = (const uint8_t *)table->data + at;
+            for (size_t k = 0; k < block; k++)
+                to[k] = (float)((from[k] ^ sign) - sign - zero) * scale;
+        }
+    }
+    return TD_OK;
+}
+
+static td_status check_table_scales(td_prep *prep, const td_tensor *table) {
+    const td_quant *quant = &table->quant;
+    size_t width = td_shape_span(&table->shape, 1, table->shape.rank);
+    bool fits =
+        quant->block
+            ? width % quant->block == 0 && quant->count == td_tensor_count(table) / quant->block
+            : quant->count == 1 ||
+                  (quant->axis == 0 && quant->count == (size_t)table->shape.dims[0]);
+    TD_REQUIRE(prep, fits, "'%s' has %zu scales; expected one, or one for each row or block",
+               table->name, quant->count);
+    return TD_OK;
+}
+
+static td_status prepare_embedding_lookup(td_prep *prep) {
+    const td_tensor *ids = prep->inputs[0], *table = prep->inputs[1];
+    TD_TRY(td_expect_rank(prep, table, 2, TD_MAX_RANK));
+    td_shape shape;
+    TD_TRY(plan_gather(prep, (gather_form){.depth = 1, .index_rank = ids->shape.rank}, &shape));
+    if (!td_type_in(table->type, TD_TYPES_8BIT) || prep->outputs[0]->type != TD_FP32)
+        return td_output_from(prep, 0, table, &shape);
+    TD_TRY(check_table_scales(prep, table));
+    prep->action.run = gather_dequantised;
+    return td_prep_output(prep, 0, TD_FP32, &shape);
+}
+
+const td_op td_gather_ops[] = {
+    {"GATHER", prepare_gather, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY,
+     .attributes = "axis batch_dims negative_indices", .operands = "x, indices -> y",
+     .note = "With negative_indices, those count from the end; otherwise they are out of range."},
+    {"GATHER_ND", prepare_gather_nd, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY,
+     .attributes = "batch_dims negative_indices", .operands = "x, indices -> y"},
+    {"EMBEDDING_LOOKUP", prepare_embedding_lookup, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY,
+     .typed_input = 1, .attributes = "negative_indices", .operands = "ids, table -> y",
+     .note = "An integer table is dequantised if the output is declared FP32."},
+    {0},
+};
