@@ -14,7 +14,7 @@ static bool must_defer(const td_step *step) {
     return op->flags & TD_OP_SHAPES_AT_RUN;
 }
 
-static void set_storage(const td_step *step, td_storage storage) {
+static void set_storage(const td_step *step, td_home storage) {
     for (int i = 0; i < step->node->output_count; i++)
         td_slot_of(step->outputs[i])->storage = storage;
 }

@@ -6,20 +6,20 @@
 #include "engine/ops/op.h"
 #include "engine/program.h"
 
-typedef enum td_storage {
+typedef enum td_home {
     TD_UNSET,
     TD_CONSTANT, /* Of the graph. */
     TD_FOLDED,   /* Computed from shapes when the plan was made. */
     TD_ARENA,
     TD_BANDED,  /* In the middle of a chain, where only a band of its rows exists at a time. */
     TD_DYNAMIC, /* Made by a deferred step; allocated in each run and freed after its last use. */
-} td_storage;
+} td_home;
 
 /* A value of the graph in one plan. The tensor comes first, so a step's operands lead here. */
 typedef struct td_slot {
     td_tensor tensor;
     const td_value *value;
-    td_storage storage;
+    td_home storage;
     struct td_slot
         *root;       /* The slot whose memory this one is: itself, unless a view or in place. */
     int first, last; /* The steps from which and up to which it lives. */

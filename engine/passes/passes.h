@@ -10,7 +10,6 @@ typedef enum td_pass {
     TD_PASS_PADS = 1 << 1,
     TD_PASS_ACTIVATIONS = 1 << 2,
     TD_PASS_REQUANTISATION = 1 << 3,
-    TD_PASS_RESIDUALS = 1 << 4,
     TD_PASS_DEAD_CODE = 1 << 5,
     TD_PASS_VIEWS = 1 << 6,
     TD_PASS_IN_PLACE = 1 << 7,
