@@ -17,4 +17,9 @@ typedef struct td_source {
 /* Tells the format from the contents and fills `graph`. The caller frees it, on failure too. */
 td_status td_graph_read(td_graph *graph, const td_source *source, td_error *error);
 
+/* For readers: td_pool_alloc from the graph's pool, within the source's limit. NULL with the error
+ * set. */
+void *td_source_alloc(const td_source *source, td_graph *graph, size_t count, size_t size,
+                      td_error *error);
+
 #endif

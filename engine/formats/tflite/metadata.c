@@ -1,0 +1,117 @@
+/* TFLite Metadata: a second FlatBuffer that describes the inputs and outputs, and names files in a
+ * zip archive that is appended to the model. */
+#include <string.h>
+#include <zip.h>
+
+#include "engine/formats/tflite/reader.h"
+
+enum { ENTRY_NAME, ENTRY_BUFFER };
+enum { ROOT_SUBGRAPHS = 3 };
+enum { SUBGRAPH_INPUTS = 2, SUBGRAPH_OUTPUTS };
+enum { TENSOR_PROCESS_UNITS = 4, TENSOR_FILES = 6 };
+enum { UNIT_TAG, UNIT_OPTIONS };
+enum { NORMALISATION_MEAN, NORMALISATION_STD };
+enum { FILE_NAME, FILE_TYPE = 2 };
+
+enum { UNIT_NORMALISATION = 1, FILE_AXIS_LABELS = 2, FILE_VALUE_LABELS = 3 };
+enum { MOST_LABEL_BYTES = 64 << 20 };
+
+static td_status read_floats(td_tflite *reader, td_fb_vector list, const float **values,
+                             size_t *count) {
+    TD_TFLITE_NEW(reader, float, copy, list.count);
+    for (size_t i = 0; i < list.count; i++)
+        copy[i] = (float)td_fb_float_item(list, i);
+    *values = list.count ? copy : NULL;
+    *count = list.count;
+    return TD_OK;
+}
+
+static td_status read_normalisation(td_tflite *reader, td_fb_table tensor, td_port_metadata *port) {
+    td_fb_vector units = td_fb_tables(tensor, TENSOR_PROCESS_UNITS);
+    for (size_t i = 0; i < units.count; i++) {
+        td_fb_table unit = td_fb_table_item(units, i);
+        if (td_fb_uint(unit, UNIT_TAG, 1) != UNIT_NORMALISATION)
+            continue;
+        td_fb_table options = td_fb_child(unit, UNIT_OPTIONS);
+        TD_TRY(read_floats(reader, td_fb_list(options, NORMALISATION_MEAN, 4), &port->mean,
+                           &port->mean_count));
+        return read_floats(reader, td_fb_list(options, NORMALISATION_STD, 4), &port->std,
+                           &port->std_count);
+    }
+    return TD_OK;
+}
+
+static td_status read_member(td_tflite *reader, zip_t *archive, const char *name, td_string *text) {
+    zip_stat_t member;
+    if (zip_stat(archive, name, 0, &member) != 0 || member.size > MOST_LABEL_BYTES)
+        return TD_OK;
+    TD_TFLITE_NEW(reader, char, data, member.size + 1);
+    zip_file_t *file = zip_fopen_index(archive, member.index, 0);
+    if (!file)
+        return TD_OK;
+    /* Asking for more than there is makes libzip verify the checksum. */
+    if (zip_fread(file, data, member.size) == (zip_int64_t)member.size &&
+        zip_fread(file, &(char){0}, 1) == 0)
+        *text = (td_string){data, member.size};
+    zip_fclose(file);
+    return TD_OK;
+}
+
+/* Where there are several languages, the first is the default. */
+static td_status read_labels(td_tflite *reader, td_fb_table tensor, zip_t *archive,
+                             td_port_metadata *port) {
+    td_fb_vector files = td_fb_tables(tensor, TENSOR_FILES);
+    for (size_t i = 0; i < files.count; i++) {
+        td_fb_table file = td_fb_table_item(files, i);
+        uint64_t type = td_fb_uint(file, FILE_TYPE, 1);
+        const char *name = td_fb_string(file, FILE_NAME);
+        if (name && (type == FILE_AXIS_LABELS || type == FILE_VALUE_LABELS))
+            return read_member(reader, archive, name, &port->labels);
+    }
+    return TD_OK;
+}
+
+static zip_t *open_archive(const td_source *source) {
+    zip_source_t *bytes = zip_source_buffer_create(source->data, source->size, 0, NULL);
+    zip_t *archive = bytes ? zip_open_from_source(bytes, ZIP_RDONLY, NULL) : NULL;
+    if (!archive)
+        zip_source_free(bytes);
+    return archive;
+}
+
+static td_status read_ports(td_tflite *reader, td_string bytes) {
+    const td_subgraph *subgraph = &reader->graph->subgraphs[0];
+    size_t input_count = (size_t)subgraph->input_count;
+    size_t output_count = (size_t)subgraph->output_count;
+    td_fb buffer = td_fb_open(bytes.data, bytes.size);
+    td_fb_table entry = td_fb_table_item(td_fb_tables(td_fb_root(&buffer), ROOT_SUBGRAPHS), 0);
+    td_fb_vector inputs = td_fb_tables(entry, SUBGRAPH_INPUTS);
+    td_fb_vector outputs = td_fb_tables(entry, SUBGRAPH_OUTPUTS);
+    TD_TFLITE_NEW(reader, td_port_metadata, ports, input_count + output_count);
+    for (size_t i = 0; i < TD_MIN(inputs.count, input_count); i++)
+        TD_TRY(read_normalisation(reader, td_fb_table_item(inputs, i), &ports[i]));
+
+    td_status status = TD_OK;
+    zip_t *archive = open_archive(reader->source);
+    for (size_t i = 0; archive && status == TD_OK && i < TD_MIN(outputs.count, output_count); i++)
+        status =
+            read_labels(reader, td_fb_table_item(outputs, i), archive, &ports[input_count + i]);
+    zip_discard(archive);
+    if (!buffer.is_damaged)
+        reader->graph->metadata = (td_metadata){.inputs = ports, .outputs = ports + input_count};
+    return status;
+}
+
+td_status td_tflite_metadata(td_tflite *reader, td_fb_vector entries) {
+    for (size_t i = 0; i < entries.count; i++) {
+        td_fb_table entry = td_fb_table_item(entries, i);
+        const char *name = td_fb_string(entry, ENTRY_NAME);
+        size_t index = td_fb_uint(entry, ENTRY_BUFFER, 4);
+        if (!name || strcmp(name, "TFLITE_METADATA") != 0 || index >= reader->buffers.count)
+            continue;
+        td_string bytes;
+        TD_TRY(td_tflite_buffer(reader, index, &bytes));
+        return read_ports(reader, bytes);
+    }
+    return TD_OK;
+}
