@@ -125,26 +125,35 @@ double td_tensor_real(const td_tensor *tensor, size_t index) {
     }
 }
 
-td_status td_tensor_clone(const td_tensor *source, td_tensor *copy, td_error *error) {
-    size_t bytes = td_tensor_bytes(source), total = bytes;
-    size_t strings = source->type == TD_STRING ? td_tensor_count(source) : 0;
-    const td_string *from = source->data;
-    for (size_t i = 0; i < strings; i++)
-        if (!td_size_add(total, from[i].size, &total))
-            return td_fail_memory(error);
-    void *block = td_alloc_padded(total);
-    if (!block)
-        return td_fail_memory(error);
-    if (bytes)
-        memcpy(block, source->data, bytes);
-    char *text = (char *)block + bytes;
-    for (size_t i = 0; i < strings; i++) {
-        if (from[i].size)
-            memcpy(text, from[i].data, from[i].size);
-        ((td_string *)block)[i].data = text;
-        text += from[i].size;
+/* Far more than any memory, and small enough for callers to add a few sizes to it. */
+#define MAX_TEXT_BYTES (SIZE_MAX / 8)
+
+size_t td_tensor_text_bytes(const td_tensor *tensor) {
+    size_t total = 0, count = tensor->type == TD_STRING ? td_tensor_count(tensor) : 0;
+    for (size_t i = 0; i < count && total < MAX_TEXT_BYTES; i++)
+        total += ((const td_string *)tensor->data)[i].size;
+    return total;
+}
+
+void td_tensor_fill(td_tensor *tensor, const void *elements, char *text) {
+    size_t count = td_tensor_count(tensor);
+    if (count)
+        memcpy(tensor->data, elements, td_tensor_bytes(tensor));
+    for (size_t i = 0; tensor->type == TD_STRING && i < count; i++) {
+        td_string *string = (td_string *)tensor->data + i;
+        if (string->size)
+            memcpy(text, string->data, string->size);
+        string->data = text;
+        text += string->size;
     }
-    *copy = *source;
-    copy->data = block;
+}
+
+td_status td_tensor_clone(const td_tensor *source, td_tensor *copy, td_error *error) {
+    size_t bytes = td_tensor_bytes(source);
+    td_tensor result = *source;
+    if (!(result.data = td_alloc_padded(bytes + td_tensor_text_bytes(source))))
+        return td_fail_memory(error);
+    td_tensor_fill(&result, source->data, (char *)result.data + bytes);
+    *copy = result;
     return TD_OK;
 }

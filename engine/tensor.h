@@ -137,6 +137,11 @@ static inline int32_t td_tensor_zero_point(const td_tensor *tensor) {
 int64_t td_tensor_int(const td_tensor *tensor, size_t index);
 double td_tensor_real(const td_tensor *tensor, size_t index);
 
+/* The bytes that a tensor's strings view, in all; 0 for other types. */
+size_t td_tensor_text_bytes(const td_tensor *tensor);
+/* Copies `elements` into the tensor's data, and the bytes of any strings to `text`. */
+void td_tensor_fill(td_tensor *tensor, const void *elements, char *text);
+
 /* Copies `source` with the bytes of its strings into one block: free(copy->data) releases it. */
 td_status td_tensor_clone(const td_tensor *source, td_tensor *copy, td_error *error);
 
