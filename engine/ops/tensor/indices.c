@@ -19,7 +19,7 @@ static inline int64_t index_at(const td_tensor *indices, size_t at) {
 
 td_status td_locate_indices(td_run *run, const td_index_space *space, const td_tensor *indices) {
     uint32_t *positions = run->scratch;
-    for (size_t i = 0, at = 0, count = space->count; i < count; i++) {
+    for (size_t i = 0, at = 0, count = space->count; i < count; i++, at += space->skipped) {
         int64_t position = 0;
         for (int axis = 0; axis < space->depth; axis++, at++) {
             int64_t index = index_at(indices, at), size = space->sizes[axis];

@@ -7,6 +7,7 @@
 /* Each run of `depth` indices names one cell in a grid of `sizes`. */
 typedef struct td_index_space {
     int depth;
+    size_t skipped; /* Indices after each run that name nothing. */
     int64_t sizes[TD_MAX_RANK];
     bool from_end; /* Negative indices count back from the end. */
     size_t count;  /* Of runs. */

@@ -9,6 +9,9 @@
 
 #define TD_OPERANDS(least, most) .min_inputs = (least), .max_inputs = (most)
 
+/* Types whose elements are their own bytes. */
+#define TD_TYPES_PLAIN (TD_TYPES_ANY & ~TD_TYPE(STRING))
+
 static inline size_t td_element_size(const td_tensor *tensor) {
     return td_types[tensor->type].size;
 }
