@@ -3,7 +3,7 @@
 import contextlib
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,17 @@ import numpy as np
 import pytest
 
 from tests import support
+from tests.support import coverage
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """Holds a test to its `covers` marks."""
+    coverage.compared.clear()
+    yield
+    unproven = {claim[:2] for claim in coverage.claims(item)} - coverage.compared
+    if coverage.compared and unproven:
+        pytest.fail(f"marked as covered, but no case has: {sorted(unproven)}", pytrace=False)
 
 
 @pytest.fixture

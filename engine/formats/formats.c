@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numeric.h"
+#include "engine/formats/json/graph_file.h"
 #include "engine/formats/tflite/tflite.h"
 
 /* Files that people take for models, by how they begin. */
@@ -13,6 +14,8 @@ static const struct {
     {"\x89HDF", "an HDF5 file; convert the Keras model to TFLite or ONNX"},
     {"PK\x03\x04", "a zip archive; unpack it, or convert a Keras or PyTorch model"},
     {"\x1f\x8b", "compressed with gzip; unpack it"},
+    {"\xff\xfe", "text in UTF-16; save a graph file as UTF-8"},
+    {"\xfe\xff", "text in UTF-16; save a graph file as UTF-8"},
     {"GGUF", "a GGUF file"},
     {"\x93NUMPY", "a NumPy array"},
     {"<", "HTML or XML, perhaps a page that was saved in place of a download"},
@@ -45,6 +48,8 @@ td_status td_graph_read(td_graph *graph, const td_source *source, td_error *erro
         return td_tflite_read(graph, source, TD_DIALECT_TFLITE, error);
     if (has_at(source, 4, "CIR0"))
         return td_tflite_read(graph, source, TD_DIALECT_CIRCLE, error);
+    if (td_graph_file_matches(source))
+        return td_graph_file_read(graph, source, error);
     for (size_t i = 0; i < TD_COUNT_OF(lookalikes); i++)
         if (has_at(source, 0, lookalikes[i].magic))
             return td_fail(error, TD_INVALID, "not a TFLite, Circle, ONNX or graph file: it is %s",

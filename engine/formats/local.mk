@@ -1,5 +1,9 @@
 engine_sources += \
 	engine/formats/formats.c engine/formats/formats.h \
+	engine/formats/json/graph_file.c engine/formats/json/graph_file.h \
+	engine/formats/json/members.c \
+	engine/formats/json/reader.h \
+	engine/formats/json/tensors.c \
 	engine/formats/npy.c engine/formats/npy.h \
 	engine/formats/tflite/builtins.c \
 	engine/formats/tflite/custom.c \

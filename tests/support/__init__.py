@@ -24,12 +24,12 @@ objects. $TENSORD names the binary.
 """
 
 from tests.support.coverage import covers
+from tests.support.dtypes import Array, numpy_type, strings, type_name
 from tests.support.litert import LiteRTError, run_litert
 from tests.support.model import Model, Quant, Sparsity, Subgraph, Tensor
 from tests.support.oracle import Case, check
 from tests.support.randomness import quantise, random_quant, random_shape, random_tensor
 from tests.support.server import BINARY, RequestError, Server, refusal, request_error, serve
-from tests.support.dtypes import Array, numpy_type, strings, type_name
 
 __all__ = [
     "BINARY",

@@ -210,8 +210,10 @@ class Signature:
 class Model(Subgraph):
     """Subgraph 0, and the owner of the others."""
 
-    def __init__(self) -> None:
+    def __init__(self, suffix: str | None = None) -> None:
+        """With ".json", it is served as a graph file, for attributes that TFLite lacks."""
         super().__init__(0)
+        self._suffix = suffix
         self.subgraphs: list[Subgraph] = [self]
         self.signatures: list[Signature] = []
         self.metadata: dict[str, bytes] = {}
@@ -237,9 +239,11 @@ class Model(Subgraph):
 
     @property
     def suffix(self) -> str:
-        """Of the FlatBuffer format that has the model's operators."""
+        """As given, or else that of the FlatBuffer format that has the model's operators."""
         from tests.support.tflite import CIRCLE_OPERATORS
 
+        if self._suffix:
+            return self._suffix
         nodes = (node for subgraph in self.subgraphs for node in subgraph.nodes)
         return ".circle" if any(node.op in CIRCLE_OPERATORS for node in nodes) else ".tflite"
 
@@ -255,8 +259,13 @@ class Model(Subgraph):
 
     def save(self, path: Path) -> Path:
         """Writes the format that the suffix names."""
+        from tests.support import graph_file
+
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(self.circle() if path.suffix == ".circle" else self.tflite())
+        if path.suffix == ".json":
+            graph_file.write(self, path)
+        else:
+            path.write_bytes(self.circle() if path.suffix == ".circle" else self.tflite())
         return path
 
     def __str__(self) -> str:

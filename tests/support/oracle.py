@@ -1,5 +1,6 @@
 """Serves many small models at once, and compares each answer with an oracle's in every mode."""
 
+import platform
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-from tests.support import litert
+from tests.support import coverage, litert
 from tests.support.dtypes import Array, as_array, type_name
 from tests.support.model import Model
 from tests.support.server import RequestError, StartError, serve
@@ -52,12 +53,15 @@ class Mode:
         return "--exact" in self.arguments
 
 
+_IS_X86 = platform.machine() == "x86_64"
 MODES = (
     Mode("default"),
     Mode("portable C", tier="c"),
+    *([Mode("AVX2", tier="avx2")] if _IS_X86 else []),
     Mode("no passes", ("--disable-passes", "all")),
     Mode("exact", ("--exact",)),
     Mode("exact, portable C", ("--exact",), "c"),
+    *([Mode("exact, AVX2", ("--exact",), "avx2")] if _IS_X86 else []),
 )
 
 
@@ -155,6 +159,7 @@ def _prepare(cases: Sequence[Case], folder: Path) -> list[_Trial]:
         model, suffix = case.model, case.suffix or case.model.suffix
         if (model, suffix) not in paths:
             paths[model, suffix] = model.save(folder / f"case{index}{suffix}")
+            coverage.record(model)
         given = litert.examples(model, case.signature) if case.inputs is None else case.inputs
         trial = _Trial(case, paths[model, suffix], [as_array(value) for value in given])
         trials.append(trial)

@@ -119,7 +119,7 @@ class _CircleOptions:
     def __init__(self, node: Node) -> None:
         self.fields, self.attributes = CIRCLE_OPERATORS[node.op][1], node.attributes
 
-    def Pack(self, builder: Any) -> Any:  # noqa: N802 (The generated classes call it.)
+    def Pack(self, builder: Any) -> Any:
         builder.StartObject(len(self.fields))
         for field, value in self.attributes.items():
             prepend = getattr(builder, f"Prepend{self.fields[field]}Slot")
