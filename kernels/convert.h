@@ -11,10 +11,16 @@
 #include "kernels/tier.h"
 
 /* How a quantised value is stored. */
-typedef enum td_storage { TD_STORED_U8, TD_STORED_I8, TD_STORED_I16, TD_STORAGE_COUNT } td_storage;
+typedef enum td_storage {
+    TD_STORED_U8,
+    TD_STORED_I8,
+    TD_STORED_I16,
+    TD_STORAGE_COUNT,
+    TD_STORED_F32 = TD_STORAGE_COUNT, /* Only for the kernels that use kernels/elements.h. */
+} td_storage;
 
 static inline size_t td_stored_size(td_storage storage) {
-    return storage == TD_STORED_I16 ? 2 : 1;
+    return storage == TD_STORED_F32 ? 4 : storage == TD_STORED_I16 ? 2 : 1;
 }
 
 static inline int32_t td_stored_min(td_storage storage) {

@@ -1,2 +1,23 @@
 engine_sources += \
-	engine/ops/reduce/families.def
+	engine/ops/reduce/families.def \
+	engine/ops/reduce/folding.c \
+	engine/ops/reduce/folding.h \
+	engine/ops/reduce/pool.c \
+	engine/ops/reduce/reduce.c \
+	engine/ops/reduce/softmax.c \
+	engine/ops/reduce/totals.c \
+	engine/ops/reduce/totals.h
+
+kernel_sources += \
+	kernels/elements.h \
+	kernels/fixed_math.c \
+	kernels/fixed_math.h \
+	kernels/fold.c \
+	kernels/fold.h \
+	kernels/softmax.c \
+	kernels/softmax.h \
+	kernels/vector/elements.h
+
+vector_sources += \
+	kernels/vector/fold.c \
+	kernels/vector/softmax.c

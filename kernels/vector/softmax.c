@@ -1,0 +1,194 @@
+#include "kernels/softmax.h"
+
+#include "kernels/vector/elements.h"
+#include "kernels/vector/math.h"
+
+enum {
+    SHORT_LINE = TD_LANES * 3 / 4, /* Up to here, lanes are better spent on separate lines. */
+    BATCH = 8,                     /* Lines whose passes are interleaved, to hide their latency. */
+    RUN = 256 * TD_LANES,          /* Sums restart this often: they stay accurate, or in range. */
+};
+
+TD_INLINE float largest_of(td_storage storage, const void *x, size_t length) {
+    vf even = vf_splat(-INFINITY), odd = even;
+    size_t at = 0;
+    for (; at + 2 * TD_LANES <= length; at += 2 * TD_LANES) {
+        even = vf_max(vf_load_elements(storage, x, at), even);
+        odd = vf_max(vf_load_elements(storage, x, at + TD_LANES), odd);
+    }
+    for (; at < length; at += TD_LANES)
+        even = vf_max(vf_until(at, length, vf_load_elements(storage, x, at), -INFINITY), even);
+    return vf_largest(vf_max(even, odd));
+}
+
+/* ---- Floats ---- */
+
+TD_INLINE vf correction_for(bool logarithm, vf sum) {
+    return logarithm ? vf_log(sum) : 1.0f / sum;
+}
+
+TD_INLINE vf corrected(bool logarithm, vf value, vf correction) {
+    return logarithm ? value - correction : value * correction;
+}
+
+/* Stores each exponent or its exponential, and gives the sum of the exponentials. */
+TD_INLINE float exponentiate(bool logarithm, const float *x, size_t length, float largest,
+                             float beta, float *y) {
+    vf total = {0};
+    for (size_t at = 0; at < length;) {
+        vf sum = {0};
+        for (size_t end = TD_MIN(at + RUN, length); at < end; at += TD_LANES) {
+            /* Stray lanes are cleared first, in case they would be slow to compute. */
+            vf below = (vf_until(at, length, vf_load(x + at), largest) - largest) * beta;
+            vf exp = vf_exp(below);
+            vf_store_until(TD_STORED_F32, y, at, length, logarithm ? below : exp);
+            sum += vf_until(at, length, exp, 0);
+        }
+        total += sum;
+    }
+    return vf_sum(total);
+}
+
+TD_INLINE void real_along(bool logarithm, size_t count, size_t length, float beta, const float *x,
+                          float *y) {
+    float found[BATCH];
+    for (size_t line = 0; line < count; line++)
+        found[line] = largest_of(TD_STORED_F32, x + line * length, length);
+    for (size_t line = 0; line < count; line++)
+        found[line] = exponentiate(logarithm, x + line * length, length, found[line], beta,
+                                   y + line * length);
+    /* Each vector is loaded before the store that may overlap it, which would stall the load. */
+    vf next = vf_load(y);
+    for (size_t line = 0; line < count; line++, y += length) {
+        vf correction = correction_for(logarithm, vf_splat(found[line]));
+        for (size_t at = 0; at < length; at += TD_LANES) {
+            vf value = next;
+            next = vf_load(y + TD_MIN(at + TD_LANES, length));
+            vf_store_until(TD_STORED_F32, y, at, length, corrected(logarithm, value, correction));
+        }
+    }
+}
+
+/* The `lanes` lines that start side by side at x. */
+TD_INLINE void real_across(bool logarithm, size_t lanes, size_t length, size_t step, float beta,
+                           const float *x, float *y) {
+    size_t end = length * step;
+    vf largest = vf_splat(-INFINITY), total = {0};
+    for (size_t at = 0; at < end; at += step)
+        largest = vf_max(vf_load(x + at), largest);
+    for (size_t at = 0; at < end;) {
+        vf sum = {0};
+        for (size_t stop = TD_MIN(at + RUN / TD_LANES * step, end); at < stop; at += step) {
+            vf below = (vf_load(x + at) - largest) * beta, exp = vf_exp(below);
+            vf_store_until(TD_STORED_F32, y + at, 0, lanes, logarithm ? below : exp);
+            sum += exp;
+        }
+        total += sum;
+    }
+    vf correction = correction_for(logarithm, total);
+    for (size_t at = 0; at < end; at += step)
+        vf_store_until(TD_STORED_F32, y + at, 0, lanes,
+                       corrected(logarithm, vf_load(y + at), correction));
+}
+
+/* TD_LANES short lines, turned to lie side by side. */
+TD_INLINE void real_turned(bool logarithm, size_t length, float beta, const float *x, float *y) {
+    float tile[SHORT_LINE * TD_LANES];
+    for (size_t i = 0; i < length; i++) {
+        TD_UNROLL for (size_t lane = 0; lane < TD_LANES; lane++) {
+            tile[i * TD_LANES + lane] = x[lane * length + i];
+        }
+    }
+    real_across(logarithm, TD_LANES, length, TD_LANES, beta, tile, tile);
+    for (size_t i = 0; i < length; i++) {
+        TD_UNROLL for (size_t lane = 0; lane < TD_LANES; lane++) {
+            y[lane * length + i] = tile[i * TD_LANES + lane];
+        }
+    }
+}
+
+TD_INLINE void real_lines(bool logarithm, td_lines lines, float beta, const float *x, float *y) {
+    size_t block = lines.length * lines.inner, count;
+    for (size_t left = lines.outer; left; left -= count, x += count * block, y += count * block) {
+        if (lines.inner > 1) {
+            count = 1;
+            for (size_t i = 0; i < lines.inner; i += TD_LANES)
+                real_across(logarithm, lines.inner - i, lines.length, lines.inner, beta, x + i,
+                            y + i);
+        } else if (lines.length <= SHORT_LINE && left >= TD_LANES) {
+            count = TD_LANES;
+            real_turned(logarithm, lines.length, beta, x, y);
+        } else {
+            count = lines.length > 512 ? 1 : TD_MIN(left, BATCH);
+            real_along(logarithm, count, lines.length, beta, x, y);
+        }
+    }
+}
+
+static void real(td_lines lines, float beta, bool logarithm, const float *x, float *y) {
+    if (logarithm)
+        real_lines(true, lines, beta, x, y);
+    else
+        real_lines(false, lines, beta, x, y);
+}
+
+/* ---- Quantised values ----
+ *
+ * Tables are read an element at a time: microcode makes gathers slower than that on many cores. */
+
+TD_INLINE int64_t sum_of_exps(td_storage from, const int32_t *exps, size_t length) {
+    const int shift = from == TD_STORED_I16 ? 0 : TD_SOFTMAX_SUM_SHIFT;
+    int64_t total = 0;
+    for (size_t at = 0; at < length;) {
+        vi sum = {0};
+        for (size_t end = TD_MIN(at + RUN / 2, length); at < end; at += TD_LANES) {
+            vu exp = (vu)vf_until(at, length, vf_load(exps + at), 0);
+            sum += (vi)((exp + (1u << shift >> 1)) >> shift);
+        }
+        total += vi_sum(sum);
+    }
+    return total;
+}
+
+TD_INLINE vi output_of(td_storage from, const td_softmax *softmax, td_softmax_share share, vi exp) {
+    int32_t min = td_stored_min(softmax->to), max = td_stored_max(softmax->to);
+    if (from != TD_STORED_I16 && !softmax->exact)
+        return vi_round_clamped(vf_from_int(exp) * share.factor, vi_splat(softmax->zero_point),
+                                vf_splat((float)(min - softmax->zero_point)),
+                                vf_splat((float)(max - softmax->zero_point)));
+    vu product = from == TD_STORED_I16 ? (vu)exp * (uint32_t)share.mantissa
+                                       : (vu)vi_mul_high_round(exp, vi_splat(share.mantissa));
+    vi value = (vi)((product + (1u << share.right >> 1)) >> share.right);
+    return vi_min(value + (from == TD_STORED_I16 ? 0 : min), vi_splat(max));
+}
+
+TD_INLINE void quantised_along(td_storage from, td_softmax softmax, td_lines lines, const void *x,
+                               void *y, int32_t *exps) {
+    size_t length = lines.length;
+    softmax.from = from;
+    for (size_t first = 0; first < lines.outer * length; first += length) {
+        const void *line = td_element_in(from, x, first);
+        int32_t largest = (int32_t)largest_of(from, line, length);
+        _Pragma("GCC unroll 4") for (size_t i = 0; i < length; i++) {
+            exps[i] = td_softmax_exp(&softmax, from, largest - td_stored_get(line, i, from));
+        }
+        td_softmax_share share = td_softmax_share_of(&softmax, sum_of_exps(from, exps, length));
+        for (size_t at = 0; at < length; at += TD_LANES) {
+            vi value = output_of(from, &softmax, share, vi_load(exps + at));
+            if (softmax.to == TD_STORED_I16)
+                vi_store_until(TD_STORED_I16, y, first + at, first + length, value);
+            else
+                vi_store_until(TD_STORED_U8, y, first + at, first + length, value);
+        }
+    }
+}
+
+static void quantised(const td_softmax *softmax, td_lines lines, const void *x, void *y,
+                      int32_t *exps) {
+    if (lines.inner > 1 || lines.length < 8)
+        td_softmax_c.quantised(softmax, lines, x, y, exps);
+    else
+        TD_WITH_QUANTISED_STORAGE(softmax->from, quantised_along, *softmax, lines, x, y, exps);
+}
+
+TD_TIER_KERNELS(softmax) = {real, quantised};
