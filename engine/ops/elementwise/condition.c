@@ -1,0 +1,123 @@
+/* Comparisons, and choosing between tensors by their results. */
+#include <string.h>
+
+#include "engine/ops/elementwise/map.h"
+#include "engine/ops/elementwise/wide.h"
+#include "kernels/binary.h"
+
+typedef struct comparison {
+    const td_binary_kernels *kernels;
+    unsigned orders;
+    td_type type;
+    bool rescales;
+    int32_t zero_points[2];
+    td_multiplier scales[2];
+} comparison;
+
+static void real_span(const void *params, const void *const *x, void *y, size_t count) {
+    const comparison *self = params;
+    self->kernels->compare(x[0], x[1], y, count, self->orders);
+}
+
+static void string_span(const void *params, const void *const *x, void *y, size_t count) {
+    const comparison *self = params;
+    const td_string *a = x[0], *b = x[1];
+    for (size_t i = 0; i < count; i++) {
+        bool is_same =
+            a[i].size == b[i].size && (!a[i].size || !memcmp(a[i].data, b[i].data, a[i].size));
+        ((uint8_t *)y)[i] = ((is_same ? TD_EQUAL : TD_UNORDERED) & self->orders) != 0;
+    }
+}
+
+static void wide_span(const void *params, const void *const *x, void *y, size_t count) {
+    const comparison *self = params;
+    td_wide values[2][TD_SHORT_SPAN];
+    for (int side = 0; side < 2; side++) {
+        td_wide_load(self->type, x[side], values[side], count);
+        for (size_t i = 0; self->rescales && i < count; i++) {
+            int32_t steps = (int32_t)values[side][i].i - self->zero_points[side];
+            values[side][i].i = td_scale_exact(steps * 256, self->scales[side]);
+        }
+    }
+    td_domain domain = self->rescales ? TD_SIGNED : td_domain_of(self->type);
+    for (size_t i = 0; i < count; i++) {
+        td_wide a = values[0][i], b = values[1][i];
+        unsigned order = domain == TD_REAL     ? TD_ORDER_OF(a.r, b.r)
+                         : domain == TD_SIGNED ? TD_ORDER_OF(a.i, b.i)
+                                               : TD_ORDER_OF(a.u, b.u);
+        ((uint8_t *)y)[i] = (order & self->orders) != 0;
+    }
+}
+
+static td_status prepare_comparison(td_prep *prep) {
+    TD_TRY(td_expect_one_type(prep, 0));
+    TD_PARAMS(prep, comparison, self);
+    self->kernels = td_binary_for(prep->tier);
+    self->orders = (unsigned)prep->op->variant;
+    self->type = prep->inputs[0]->type;
+    if (self->type == TD_FP32)
+        return TD_MAP(prep, real_span, "compare fp32", TD_BOOL);
+    if (self->type == TD_STRING)
+        return TD_MAP(prep, string_span, "compare strings", TD_BOOL);
+    self->rescales = td_type_in(self->type, TD_TYPES_8BIT) &&
+                     (td_is_quantised(prep->inputs[0]) || td_is_quantised(prep->inputs[1]));
+    for (int side = 0; self->rescales && side < 2; side++) {
+        TD_TRY(td_expect_quantised(prep, prep->inputs[side]));
+        self->zero_points[side] = td_tensor_zero_point(prep->inputs[side]);
+        self->scales[side] = td_multiplier_of(td_tensor_scale(prep->inputs[side]));
+    }
+    return TD_MAP(prep, wide_span, "compare scalar", TD_BOOL, .is_short = true);
+}
+
+typedef struct selection {
+    const td_binary_kernels *kernels;
+    size_t size;
+} selection;
+
+static void select_span(const void *params, const void *const *x, void *y, size_t count) {
+    const selection *self = params;
+    self->kernels->select(x[0], x[1], x[2], y, count, self->size);
+}
+
+enum { BROADCASTS, PICKS_ROWS };
+
+static td_status prepare_select(td_prep *prep) {
+    const td_tensor *condition = prep->inputs[0], *a = prep->inputs[1];
+    TD_TRY(td_expect_type(prep, condition, TD_TYPE(BOOL)));
+    TD_TRY(td_expect_one_type(prep, 1));
+    td_inherit_quant(prep, a);
+    TD_PARAMS(prep, selection, self);
+    *self = (selection){td_binary_for(prep->tier), td_types[a->type].size};
+    if (prep->op->variant == BROADCASTS || condition->shape.rank != 1 || a->shape.rank < 2)
+        return TD_MAP(prep, select_span, "select", a->type);
+    TD_TRY(td_expect_shape(prep, condition, &TD_SHAPE(a->shape.dims[0])));
+    td_shape rows = a->shape;
+    for (int axis = 1; axis < rows.rank; axis++)
+        rows.dims[axis] = 1;
+    return TD_MAP(prep, select_span, "select", a->type, .first_shape = &rows);
+}
+
+#define COMPARISON(name, orders, more_types)                                                       \
+    {                                                                                              \
+#name, prepare_comparison, orders, TD_BINARY_OPERANDS,                                     \
+            .types = TD_TYPES_NUMBER | (more_types), .attributes = "",                             \
+            .note = "As in LiteRT, quantised 8-bit values are rounded to 1/256 first, and wider "  \
+                    "ones are compared as stored."                                                 \
+    }
+#define UNORDERED_TYPES (TD_TYPE(BOOL) | TD_TYPE(STRING))
+#define SELECT_OPERANDS                                                                            \
+    .min_inputs = 3, .max_inputs = 3, .types = TD_TYPES_ANY, .typed_input = 1, .attributes = "",   \
+    .operands = "condition, a, b -> y"
+
+const td_op td_condition_ops[] = {
+    COMPARISON(EQUAL, TD_EQUAL, UNORDERED_TYPES),
+    COMPARISON(NOT_EQUAL, TD_LESS | TD_GREATER | TD_UNORDERED, UNORDERED_TYPES),
+    COMPARISON(LESS, TD_LESS, 0),
+    COMPARISON(LESS_EQUAL, TD_LESS | TD_EQUAL, 0),
+    COMPARISON(GREATER, TD_GREATER, 0),
+    COMPARISON(GREATER_EQUAL, TD_GREATER | TD_EQUAL, 0),
+    {"SELECT", prepare_select, PICKS_ROWS, SELECT_OPERANDS,
+     .note = "A condition of rank 1 chooses along the first axis."},
+    {"SELECT_V2", prepare_select, BROADCASTS, SELECT_OPERANDS},
+    {0},
+};
