@@ -44,6 +44,12 @@ td_status td_prep_output_like_input(td_prep *prep, const td_shape *shape);
 /* For operators whose output has one possible quantisation. */
 td_status td_expect_output_scale(td_prep *prep, float scale, int32_t zero_point);
 
+/* `reduced` has a bit for each axis that is dropped, or kept with size 1. */
+td_shape td_reduced_shape(const td_shape *input, unsigned reduced, bool keep_dims);
+
+/* Whether every input that is given, after the first, is a constant. */
+bool td_other_inputs_are_constant(const td_prep *prep);
+
 static inline td_lines td_lines_along(const td_shape *shape, int axis) {
     return (td_lines){td_shape_span(shape, 0, axis), (size_t)shape->dims[axis],
                       td_shape_span(shape, axis + 1, shape->rank)};

@@ -120,17 +120,6 @@ static td_status read_axes(td_prep *prep, unsigned *reduced) {
     return TD_OK;
 }
 
-static td_shape reduced_shape(const td_shape *input, unsigned reduced, bool keep_dims) {
-    td_shape shape = {0};
-    for (int axis = 0; axis < input->rank; axis++) {
-        if (!(reduced >> axis & 1))
-            shape.dims[shape.rank++] = input->dims[axis];
-        else if (keep_dims)
-            shape.dims[shape.rank++] = 1;
-    }
-    return shape;
-}
-
 /* Returns how many groups are used. */
 static unsigned merge_axes(reduce_params *reduce, const td_shape *shape, unsigned reduced) {
     for (int group = 0; group < GROUPS; group++)
@@ -197,7 +186,8 @@ static td_status prepare_reduce(td_prep *prep) {
     const td_tensor *input = prep->inputs[0];
     unsigned reduced;
     TD_TRY(read_axes(prep, &reduced));
-    td_shape shape = reduced_shape(&input->shape, reduced, td_attr_flag(prep, "keep_dims", false));
+    td_shape shape =
+        td_reduced_shape(&input->shape, reduced, td_attr_flag(prep, "keep_dims", false));
     TD_TRY(td_prep_output_like_input(prep, &shape));
 
     TD_PARAMS(prep, reduce_params, reduce);
@@ -220,8 +210,8 @@ static td_status prepare_reduce(td_prep *prep) {
         prep->action.scratch_bytes = reduce->outputs * sizeof(td_total);
         prep->action.kernel = "reduce_totals";
     }
-    prep->action.rowwise = input->shape.rank && !(reduced & 1) &&
-                           (!td_prep_input(prep, 1) || td_prep_is_constant(prep, 1));
+    prep->action.rowwise =
+        input->shape.rank && !(reduced & 1) && td_other_inputs_are_constant(prep);
     prep->action.macs = td_tensor_count(input);
     return TD_OK;
 }

@@ -1,0 +1,36 @@
+/* The passes of resizing an image, one axis at a time, through rows of floats. Those rows have
+ * TD_SLACK after them that may be written too. Nothing is fused, so every tier gives the same bits.
+ */
+#ifndef TD_KERNELS_RESIZE_H
+#define TD_KERNELS_RESIZE_H
+
+#include "kernels/elements.h"
+
+/* An output pixel that is first + (second - first) * weight. */
+typedef struct td_blend {
+    uint32_t first, second;
+    float weight;
+} td_blend;
+
+/* An output pixel that is a weighted sum of `count` neighbours, at least one. */
+typedef struct td_taps {
+    uint32_t first, count;
+    const float *weights;
+} td_taps;
+
+/* `storage` is that of the image. Integer results are rounded with ties to even, and saturated. */
+typedef struct td_resize_kernels {
+    void (*blend_columns)(td_storage storage, const void *row, const td_blend *columns,
+                          size_t width, size_t channels, float *blended);
+    void (*blend_rows)(td_storage storage, const float *first, const float *second, float weight,
+                       size_t count, void *row);
+    /* Rows have `count` elements. */
+    void (*filter_rows)(td_storage storage, const void *image, td_taps rows, size_t count,
+                        float *filtered);
+    void (*filter_columns)(td_storage storage, const float *filtered, const td_taps *columns,
+                           size_t width, size_t channels, void *row);
+} td_resize_kernels;
+
+TD_DECLARE_KERNELS(resize);
+
+#endif

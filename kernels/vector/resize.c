@@ -1,0 +1,121 @@
+/* Along a row, lanes are channels. A whole vector is stored for the last of a pixel's channels
+ * wherever the next pixel will overwrite the excess. */
+#include "kernels/resize.h"
+
+#include "kernels/vector/elements.h"
+
+enum { TILE = 4 };
+
+TD_INLINE vf blend(vf first, vf second, float weight) {
+    return first + (second - first) * weight;
+}
+
+TD_INLINE void blend_stored_columns(td_storage storage, const void *row, const td_blend *columns,
+                                    size_t width, size_t channels, float *blended) {
+    for (size_t x = 0; x < width; x++, blended += channels) {
+        td_blend column = columns[x];
+        const void *first = td_element_in(storage, row, column.first * channels);
+        const void *second = td_element_in(storage, row, column.second * channels);
+        size_t c = 0;
+        do {
+            vf_store(blended + c, blend(vf_load_elements(storage, first, c),
+                                        vf_load_elements(storage, second, c), column.weight));
+        } while ((c += TD_LANES) < channels);
+    }
+}
+
+static void blend_columns(td_storage storage, const void *row, const td_blend *columns,
+                          size_t width, size_t channels, float *blended) {
+    TD_WITH_STORAGE(storage, blend_stored_columns, row, columns, width, channels, blended);
+}
+
+typedef struct row_pair {
+    const float *first, *second;
+    float weight;
+} row_pair;
+
+TD_INLINE vf blend_at(const row_pair *rows, size_t at) {
+    return blend(vf_load(rows->first + at), vf_load(rows->second + at), rows->weight);
+}
+
+TD_INLINE vi rounded_blend_at(const void *rows, size_t at) {
+    return vf_to_int(blend_at(rows, at));
+}
+
+TD_INLINE void blend_quantised_rows(td_storage storage, const row_pair *rows, size_t count,
+                                    void *row) {
+    td_store_results(rounded_blend_at, rows, row, count, storage, 0, td_stored_min(storage),
+                     td_stored_max(storage));
+}
+
+static void blend_rows(td_storage storage, const float *first, const float *second, float weight,
+                       size_t count, void *row) {
+    row_pair rows = {first, second, weight};
+    if (storage != TD_STORED_F32) {
+        TD_WITH_QUANTISED_STORAGE(storage, blend_quantised_rows, &rows, count, row);
+        return;
+    }
+    /* Enlarging is bound by its stores, so those after the first are aligned. */
+    vf_store_until(TD_STORED_F32, row, 0, count, blend_at(&rows, 0));
+    size_t at = TD_LANES - (uintptr_t)row / sizeof(float) % TD_LANES;
+    for (; at + TD_LANES <= count; at += TD_LANES)
+        vf_store((float *)row + at, blend_at(&rows, at));
+    if (at < count)
+        vf_store_part((float *)row + at, blend_at(&rows, at), count - at);
+}
+
+TD_INLINE void filter(td_storage storage, int vectors, const void *data, size_t at, size_t step,
+                      td_taps taps, vf *sums) {
+    TD_UNROLL for (int v = 0; v < vectors; v++) {
+        sums[v] = (vf){0};
+    }
+    at += taps.first * step;
+    for (size_t k = 0; k < taps.count; k++, at += step) {
+        TD_UNROLL for (int v = 0; v < vectors; v++) {
+            sums[v] += vf_load_elements(storage, data, at + (size_t)v * TD_LANES) * taps.weights[k];
+        }
+    }
+}
+
+TD_INLINE void filter_stored_rows(td_storage storage, const void *image, td_taps rows, size_t count,
+                                  float *filtered) {
+    vf sums[TILE];
+    size_t at = 0;
+    for (; at + TILE * TD_LANES <= count; at += TILE * TD_LANES) {
+        filter(storage, TILE, image, at, count, rows, sums);
+        TD_UNROLL for (size_t v = 0; v < TILE; v++) {
+            vf_store(filtered + at + v * TD_LANES, sums[v]);
+        }
+    }
+    for (; at < count; at += TD_LANES) {
+        filter(storage, 1, image, at, count, rows, sums);
+        vf_store(filtered + at, sums[0]);
+    }
+}
+
+static void filter_rows(td_storage storage, const void *image, td_taps rows, size_t count,
+                        float *filtered) {
+    TD_WITH_STORAGE(storage, filter_stored_rows, image, rows, count, filtered);
+}
+
+TD_INLINE void filter_stored_columns(td_storage storage, const float *filtered,
+                                     const td_taps *columns, size_t width, size_t channels,
+                                     void *row) {
+    for (size_t x = 0; x < width; x++) {
+        for (size_t c = 0; c < channels; c += TD_LANES) {
+            vf sum;
+            filter(TD_STORED_F32, 1, filtered, c, channels, columns[x], &sum);
+            if (storage != TD_STORED_F32)
+                sum = vf_min(vf_max(sum, vf_splat((float)td_stored_min(storage))),
+                             vf_splat((float)td_stored_max(storage)));
+            vf_store_until(storage, row, x * channels + c, width * channels, sum);
+        }
+    }
+}
+
+static void filter_columns(td_storage storage, const float *filtered, const td_taps *columns,
+                           size_t width, size_t channels, void *row) {
+    TD_WITH_STORAGE(storage, filter_stored_columns, filtered, columns, width, channels, row);
+}
+
+TD_TIER_KERNELS(resize) = {blend_columns, blend_rows, filter_rows, filter_columns};
