@@ -28,6 +28,7 @@ engine_libengine_a_SOURCES = $(engine_sources) \
 	engine/ops/registry.c \
 	engine/ops/runtime.h \
 	engine/passes/absorb.c \
+	engine/passes/composites.c \
 	engine/passes/constants.c \
 	engine/passes/passes.c engine/passes/passes.h \
 	engine/passes/rewrite.c engine/passes/rewrite.h

@@ -13,6 +13,7 @@ static const struct {
     td_pass bit;
     td_pass_fn *run;
 } passes[] = {
+    {"composites", TD_PASS_COMPOSITES, td_inline_composites},
     {"constants", TD_PASS_CONSTANTS, td_fold_constants},
     {"pads", TD_PASS_PADS, td_absorb_pads},
     {"activations", TD_PASS_ACTIVATIONS, td_absorb_activations},

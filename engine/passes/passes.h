@@ -14,6 +14,7 @@ typedef enum td_pass {
     TD_PASS_VIEWS = 1 << 6,
     TD_PASS_IN_PLACE = 1 << 7,
     TD_PASS_CHAINS = 1 << 8,
+    TD_PASS_COMPOSITES = 1 << 9,
 } td_pass;
 
 /* The td_pass bits that td_model_options.disabled_passes leaves on. */

@@ -18,7 +18,7 @@ typedef struct td_rewrite {
 typedef td_status td_pass_fn(td_rewrite *rewrite);
 
 td_pass_fn td_fold_constants, td_absorb_pads, td_absorb_activations, td_absorb_requantisation,
-    td_remove_dead_code;
+    td_remove_dead_code, td_inline_composites;
 
 /* Whether the node's operator is among `names`, which are separated by spaces. False for NULL and
  * for a node that was removed. */
