@@ -3,28 +3,20 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool must_defer(const td_step *step) {
+static bool can_prepare_now(const td_step *step) {
     const td_op *op = step->node->op;
     for (int i = 0; i < step->node->input_count; i++) {
         const td_slot *slot = td_slot_of(step->inputs[i]);
         if (slot &&
             (slot->storage == TD_DYNAMIC || (td_op_reads_value(op, i) && !td_slot_is_known(slot))))
-            return true;
+            return false;
     }
-    return op->flags & TD_OP_SHAPES_AT_RUN;
+    return true;
 }
 
 static void set_storage(const td_step *step, td_home storage) {
     for (int i = 0; i < step->node->output_count; i++)
         td_slot_of(step->outputs[i])->storage = storage;
-}
-
-/* An operator that finds its shapes by running can still refuse its operands now. */
-static bool can_check_early(const td_step *step) {
-    for (int i = 0; i < step->node->input_count; i++)
-        if (step->inputs[i] && td_slot_of(step->inputs[i])->storage == TD_DYNAMIC)
-            return false;
-    return !step->node->op->value_inputs;
 }
 
 static void count_work(td_plan *plan, const td_step *step) {
@@ -41,16 +33,18 @@ static td_status plan_node(td_plan *plan, int index, td_error *error) {
     TD_TRY(
         td_step_bind(step, &plan->scope.subgraph->nodes[index], plan->slots, &plan->pool, error));
     step->shared = &program->shared[plan->subgraph_index][index];
-    if (must_defer(step)) {
-        if (can_check_early(step))
-            TD_TRY(td_step_prepare(step, &plan->scope, error));
+    /* An operator that finds its shapes by running can still refuse its operands now. */
+    bool is_prepared = can_prepare_now(step);
+    if (is_prepared)
+        TD_TRY(td_step_prepare(step, &plan->scope, error));
+    if (!is_prepared ||
+        ((step->node->op->flags & TD_OP_SHAPES_AT_RUN) && !step->action.outputs_are_set)) {
         step->action = (td_action){0};
         step->is_deferred = plan->has_deferred = true;
         set_storage(step, TD_DYNAMIC);
         plan->step_count++;
         return TD_OK;
     }
-    TD_TRY(td_step_prepare(step, &plan->scope, error));
     if (td_step_can_fold(step)) {
         set_storage(step, TD_FOLDED);
         return td_step_fold(step, program, &plan->pool, program->limits.run_bytes, error);

@@ -27,6 +27,11 @@ const td_tensor *td_prep_intermediate(const td_prep *prep, int index) {
     return &prep->context->scope->subgraph->values[prep->node->intermediates[index]].tensor;
 }
 
+const td_shape *td_prep_declared_shape(const td_prep *prep, int index) {
+    const td_value *value = td_slot_of(prep->context->step->outputs[index])->value;
+    return value->tensor.shape.rank > 0 && !value->free_axes ? &value->tensor.shape : NULL;
+}
+
 const td_subgraph *td_prep_subgraph(const td_prep *prep, int64_t index) {
     const td_graph *graph = &prep->context->scope->program->graph;
     return index >= 0 && index < graph->subgraph_count ? &graph->subgraphs[index] : NULL;

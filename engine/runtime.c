@@ -5,8 +5,13 @@
 #include "engine/state.h"
 
 td_status td_run_output(td_run *run, int index, td_type type, const td_shape *shape) {
-    TD_TRY(td_tensor_define(run->outputs[index], type, shape, run->error));
-    return td_frame_allocate(run->frame, run->outputs[index], run->error);
+    td_tensor *output = run->outputs[index];
+    bool is_placed = td_slot_of(output)->storage != TD_DYNAMIC;
+    if (is_placed && !td_shape_equal(&output->shape, shape))
+        return td_run_fail(run, "the value has shape %s; expected %s, as declared",
+                           td_shape_text(shape).text, td_shape_text(&output->shape).text);
+    TD_TRY(td_tensor_define(output, type, shape, run->error));
+    return is_placed ? TD_OK : td_frame_allocate(run->frame, output, run->error);
 }
 
 void *td_run_alloc(td_run *run, size_t count, size_t size) {

@@ -138,6 +138,9 @@ typedef struct td_action {
      * each block of output depends only on the same block of input, in the same way for each.
      * Rows are merged only if every step says so. */
     bool rowwise;
+    /* For TD_OP_SHAPES_AT_RUN: prepare has set the outputs after all, so the steps that read them
+     * need not be deferred. td_run_output then fails for any other shape. */
+    bool outputs_are_set;
 
     const char *kernel; /* For profiles; static. */
     uint64_t macs;

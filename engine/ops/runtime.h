@@ -9,6 +9,10 @@
  * owns. Once for each output. */
 td_status td_run_output(td_run *run, int index, td_type type, const td_shape *shape);
 
+/* In prepare: the shape that the file declares for an output, or NULL if it leaves any of it open,
+ * which is all that it can mean by rank 0. */
+const td_shape *td_prep_declared_shape(const td_prep *prep, int index);
+
 /* Zeroed memory that lasts until the whole run ends, as for the bytes of new strings. */
 void *td_run_alloc(td_run *run, size_t count, size_t size);
 

@@ -112,6 +112,11 @@ static td_status read_variable(td_run *run) {
 }
 
 static td_status prepare_read_variable(td_prep *prep) {
+    const td_shape *shape = td_prep_declared_shape(prep, 0);
+    td_type type = prep->outputs[0]->type;
+    prep->action.outputs_are_set = shape && type != TD_UNTYPED;
+    if (prep->action.outputs_are_set)
+        TD_TRY(td_prep_output(prep, 0, type, shape));
     return plan_access(prep, read_variable);
 }
 
