@@ -35,6 +35,7 @@ include server/demo/local.mk
 include server/local.mk
 include tests/local.mk
 include tests/cpus/local.mk
+include tests/tools/local.mk
 include scripts/lint.mk
 
 AM_DISTCHECK_CONFIGURE_FLAGS = PYTHON=$(PYTHON)

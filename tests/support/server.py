@@ -25,6 +25,13 @@ BINARY = Path(os.environ.get("TENSORD", ROOT / "build" / "tensord")).absolute()
 PATIENCE_SECONDS = 120
 
 
+def tool(name: str) -> Path:
+    """A program of tests/tools, from the same build as the binary."""
+    path = BINARY.parent / "tests" / "tools" / name
+    assert path.exists(), f"{path} is missing; `make check` builds it"
+    return path
+
+
 class RequestError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"{status}: {message}")

@@ -1,0 +1,25 @@
+# Programs that the integration tests run.
+check_PROGRAMS += tests/tools/damage_model tests/tools/list_operators
+tests_tools_damage_model_LDADD = $(engine_libraries)
+tests_tools_list_operators_LDADD = $(engine_libraries)
+
+.PHONY: operator-manual check-keras
+operator-manual: tests/tools/list_operators
+	$(run_python) -m tests.tools.operator_manual
+
+# TensorFlow is large and pins other versions, so it gets an environment of its own. That and the
+# converted models stay in the build folder for the next run.
+KERAS_ENV = $(abs_builddir)/keras/env
+KERAS_MODELS = $(abs_builddir)/keras/models
+$(KERAS_ENV)/bin/tflite_convert:
+	python3 -m venv $(KERAS_ENV)
+	$(KERAS_ENV)/bin/pip install --quiet tensorflow-cpu==2.22.0 keras==3.16.0
+	touch $@
+
+check-keras: all check-tools $(KERAS_ENV)/bin/tflite_convert
+	TF_CPP_MIN_LOG_LEVEL=2 $(KERAS_ENV)/bin/python $(srcdir)/tests/tools/convert_keras.py \
+		$(KERAS_MODELS)
+	$(run_python) -m tests.tools.compare_models $(KERAS_MODELS)/*.tflite
+
+EXTRA_DIST += tests/tools/compare_models.py tests/tools/convert_keras.py \
+	tests/tools/operator_manual.py
