@@ -29,7 +29,7 @@ from tests.support.litert import LiteRTError, run_litert
 from tests.support.model import Model, Quant, Sparsity, Subgraph, Tensor
 from tests.support.oracle import Case, check
 from tests.support.randomness import quantise, random_quant, random_shape, random_tensor
-from tests.support.server import BINARY, RequestError, Server, refusal, request_error, serve
+from tests.support.server import BINARY, RequestError, Serve, Server, refusal, request_error, serve
 
 __all__ = [
     "BINARY",
@@ -39,6 +39,7 @@ __all__ = [
     "Model",
     "Quant",
     "RequestError",
+    "Serve",
     "Server",
     "Sparsity",
     "Subgraph",

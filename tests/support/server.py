@@ -9,7 +9,7 @@ import struct
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -154,6 +154,9 @@ class Server:
             assert time.monotonic() < deadline, f"{path} never answered 200:\n{self.log}"
             time.sleep(0.005)
         raise StartError(self.process.returncode, self.log)
+
+
+Serve = Callable[..., Server]  # The `serve` fixture.
 
 
 @contextlib.contextmanager

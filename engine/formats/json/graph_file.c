@@ -8,7 +8,7 @@
 #include "engine/ops/op.h"
 
 /* Parsed JSON takes some forty times the room of its text. */
-enum { VERSION = 1, MOST_FILE_BYTES = 16 << 20 };
+enum { FORMAT_VERSION = 1, MOST_FILE_BYTES = 16 << 20 };
 
 #define SUBGRAPH_MEMBERS "description inputs constants variables nodes outputs"
 
@@ -236,11 +236,12 @@ static td_status read_root(td_graph_file *reader, const cJSON *root) {
     const cJSON *version = td_graph_file_member(root, "tensord_graph"), *others, *item;
     if (!cJSON_IsNumber(version))
         return td_graph_file_fail(
-            reader, "it is JSON, but not a graph file: it lacks \"tensord_graph\": %d", VERSION);
-    if (version->valuedouble != VERSION)
+            reader, "it is JSON, but not a graph file: it lacks \"tensord_graph\": %d",
+            FORMAT_VERSION);
+    if (version->valuedouble != FORMAT_VERSION)
         return td_fail(reader->error, TD_UNSUPPORTED,
                        "the graph file has version %g; this tensord reads version %d",
-                       version->valuedouble, VERSION);
+                       version->valuedouble, FORMAT_VERSION);
     td_graph *graph = reader->graph;
     TD_TRY(td_graph_file_list(reader, root, "subgraphs", &others));
     graph->subgraphs =

@@ -3,11 +3,24 @@
 import json
 import re
 import subprocess
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
 
-from tests.support import Case, Model, Quant, check, random_quant, random_tensor, refusal, strings
+from tests.support import (
+    Array,
+    Case,
+    Model,
+    Quant,
+    Serve,
+    check,
+    random_quant,
+    random_tensor,
+    refusal,
+    strings,
+)
 from tests.support.dtypes import NUMPY_TYPES, type_name
 from tests.support.oracle import difference
 from tests.support.server import ROOT, tool
@@ -15,7 +28,7 @@ from tests.support.server import ROOT, tool
 EXAMPLES = re.findall(r"```json\n(.*?)```", (ROOT / "docs/graph-files.md").read_text(), re.DOTALL)
 
 
-def graph(**members):
+def graph(**members: Any) -> dict[str, Any]:
     return {
         "tensord_graph": 1,
         "inputs": [{"name": "x", "datatype": "FP32", "shape": [-1]}],
@@ -24,24 +37,24 @@ def graph(**members):
     } | members
 
 
-def showing(*constants):
+def showing(*constants: Any) -> dict[str, Any]:
     """A graph that answers with its constants."""
     names = [f"c{index}" for index in range(len(constants))]
     named = [constant | {"name": name} for constant, name in zip(constants, names, strict=True)]
     return graph(constants=named, outputs=names)
 
 
-def save(path, document):
+def save(path: Path, document: Any) -> Path:
     path.write_text(document if isinstance(document, str) else json.dumps(document))
     return path
 
 
-def constants_of(serve, folder, *constants):
+def constants_of(serve: Serve, folder: Path, *constants: Any) -> list[Array]:
     server = serve(save(folder / "m.json", showing(*constants)))
     return server.infer("m", [np.zeros(1, np.float32)])
 
 
-def test_the_manuals_examples(serve, tmp_path):
+def test_the_manuals_examples(serve: Serve, tmp_path: Path) -> None:
     normalise, loop = EXAMPLES
     server = serve(save(tmp_path / "a.json", normalise), save(tmp_path / "b.json", loop))
     pixels = np.arange(24, dtype=np.uint8).reshape(2, 2, 2, 3) * 10
@@ -50,7 +63,7 @@ def test_the_manuals_examples(serve, tmp_path):
     assert server.infer("b", [np.array([3], np.int32)])[0].tolist() == [192]
 
 
-def test_text_as_people_save_it(serve, tmp_path):
+def test_text_as_people_save_it(serve: Serve, tmp_path: Path) -> None:
     clean = json.dumps(graph(description="größe"), indent=2, ensure_ascii=False)
     texts = {
         "bom": "\ufeff" + clean,
@@ -66,7 +79,7 @@ def test_text_as_people_save_it(serve, tmp_path):
         assert server.infer(name, [np.array([1, -2], np.float32)])[0].tolist() == [-1, 2], name
 
 
-def test_a_quantised_network_equals_its_tflite_twin(rng):
+def test_a_quantised_network_equals_its_tflite_twin(rng: np.random.Generator) -> None:
     m = Model(".json")
     x = m.input(random_tensor(rng, [1, 6, 6, 3], "INT8"), random_quant(rng, "INT8"))
     scales = random_quant(rng, "INT8", 0.3, channels=4)
@@ -77,7 +90,7 @@ def test_a_quantised_network_equals_its_tflite_twin(rng):
     check(Case(m))
 
 
-def test_inline_constants(serve, tmp_path):
+def test_inline_constants(serve: Serve, tmp_path: Path) -> None:
     wanted = [
         ({"data": [[1, 2], [3, 4]]}, np.array([[1, 2], [3, 4]], np.uint8)),
         ({"data": [1, 2, 3, -4], "shape": [2, 2]}, np.array([[1, 2], [3, -4]], np.int16)),
@@ -95,7 +108,9 @@ def test_inline_constants(serve, tmp_path):
         assert difference(answer, value) is None
 
 
-def test_npy_files_as_numpy_writes_them(serve, tmp_path, rng):
+def test_npy_files_as_numpy_writes_them(
+    serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
     arrays = [
         np.asarray(random_tensor(rng, shape, name), dtype.newbyteorder(byte_order), order)
         for name, dtype in NUMPY_TYPES.items()
@@ -119,8 +134,8 @@ def test_npy_files_as_numpy_writes_them(serve, tmp_path, rng):
         assert difference(answer, value) is None
 
 
-def test_bad_npy_files_are_refused(tmp_path):
-    def saved(array):
+def test_bad_npy_files_are_refused(tmp_path: Path) -> None:
+    def saved(array: Array) -> bytes:
         np.save(tmp_path / "w.npy", array)
         return (tmp_path / "w.npy").read_bytes()
 
@@ -142,7 +157,7 @@ def test_bad_npy_files_are_refused(tmp_path):
         assert message in refusal(path)
 
 
-def test_constants_stay_inside_the_folder(tmp_path):
+def test_constants_stay_inside_the_folder(tmp_path: Path) -> None:
     np.save(tmp_path / "outside.npy", np.zeros(1))
     folder = tmp_path / "model"
     folder.mkdir()
@@ -153,7 +168,7 @@ def test_constants_stay_inside_the_folder(tmp_path):
         )
 
 
-def node(**members):
+def node(**members: Any) -> dict[str, Any]:
     return graph(nodes=[{"op": "LEAKY_RELU", "inputs": ["x"], "outputs": ["y"]} | members])
 
 
@@ -189,11 +204,11 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("message", REFUSALS)
-def test_a_bad_graph_is_refused_with_the_cause(message, tmp_path):
+def test_a_bad_graph_is_refused_with_the_cause(message: str, tmp_path: Path) -> None:
     assert message in refusal(save(tmp_path / "m.json", REFUSALS[message]))
 
 
-def test_any_cut_or_changed_byte_is_survived(tmp_path):
+def test_any_cut_or_changed_byte_is_survived(tmp_path: Path) -> None:
     for example in EXAMPLES:
         path = save(tmp_path / "m.json", example.strip())
         report = subprocess.check_output([tool("damage_model"), path])

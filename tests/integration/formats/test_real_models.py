@@ -1,14 +1,18 @@
 """Published models, from the folder that TENSORD_TEST_MODELS names."""
 
+from pathlib import Path
+
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from tests.support import numpy_type, random_tensor, refusal, run_litert
+from tests.support import Serve, numpy_type, random_tensor, refusal, run_litert
 from tests.support.tflite import serialise
 from tests.support.whole_models import Reference
 
 
-def test_models_agree_with_litert_and_across_modes(real_models, serve, rng):
+def test_models_agree_with_litert_and_across_modes(
+    real_models: Path, serve: Serve, rng: np.random.Generator
+) -> None:
     paths = sorted(real_models.glob("*.tflite"))
     assert paths
     default, exact = serve(*paths), serve(*paths, "--exact")
@@ -25,7 +29,9 @@ def test_models_agree_with_litert_and_across_modes(real_models, serve, rng):
     assert not {name: fault for name, fault in faults.items() if fault}
 
 
-def test_a_circle_model_equals_its_tflite_twin(real_models, serve, rng):
+def test_a_circle_model_equals_its_tflite_twin(
+    real_models: Path, serve: Serve, rng: np.random.Generator
+) -> None:
     name = "speech_recognition_fp32"
     twin = real_models / f"{name}.tflite"
     x = [random_tensor(rng, [1, 1960])]
@@ -34,7 +40,9 @@ def test_a_circle_model_equals_its_tflite_twin(real_models, serve, rng):
     np.testing.assert_allclose(answer, run_litert(twin, x)[0], rtol=1e-4, atol=1e-6)
 
 
-def test_circle_samples_give_what_litert_gives(real_models, serve, rng, tmp_path):
+def test_circle_samples_give_what_litert_gives(
+    real_models: Path, serve: Serve, rng: np.random.Generator, tmp_path: Path
+) -> None:
     """They use only what the two schemas share, so LiteRT runs them once they are relabelled."""
     names = ["sample_circle_plus", "sample_model_explorer", "sample_test_onnx"]
     server = serve(*(real_models / "circle" / f"{name}.circle" for name in names))
@@ -53,5 +61,5 @@ def test_circle_samples_give_what_litert_gives(real_models, serve, rng, tmp_path
             np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-4)
 
 
-def test_a_circle_model_is_refused_with_its_custom_operator(real_models):
+def test_a_circle_model_is_refused_with_its_custom_operator(real_models: Path) -> None:
     assert "BatchMatMulV2" in refusal(real_models / "circle" / "sample_while.circle")

@@ -5,15 +5,20 @@ import re
 import struct
 import subprocess
 import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.support import (
+    Array,
     Case,
     Model,
     Quant,
+    Serve,
     Sparsity,
     Tensor,
     check,
@@ -29,48 +34,48 @@ X = np.arange(6, dtype=np.int64).reshape(2, 3)
 ADDEND = np.array([1 << 40, -7, 3])
 
 
-def adder():
+def adder() -> Model:
     m = Model()
     m.output(m.op("ADD", m.input(X, name="x"), m.constant(ADDEND, name="addend")))
     return m
 
 
-def bent(change):
+def bent(change: Callable[[Any], object]) -> bytes:
     file = to_schema(adder())
     change(file)
     return serialise(file)
 
 
-def assign(target, **fields):
+def assign(target: Any, **fields: Any) -> None:
     for name, value in fields.items():
         assert hasattr(target, name)
         setattr(target, name, value)
 
 
-def addend(file):
+def addend(file: Any) -> Any:
     return file.subgraphs[0].tensors[1]
 
 
-def with_data_after_the_flatbuffer(offset):
+def with_data_after_the_flatbuffer(offset: int) -> bytes:
     """As the converter stores large models."""
     content = bent(lambda file: assign(file.buffers[1], data=None, offset=offset, size=24))
     return content.ljust(offset, b"\0") + ADDEND.tobytes()
 
 
-def with_zip():
+def with_zip() -> bytes:
     stream = io.BytesIO(adder().tflite())
     with zipfile.ZipFile(stream, "a") as archive:
         archive.writestr("labels.txt", "cat\n")
     return stream.getvalue()
 
 
-def unused_codes(file):
+def unused_codes(file: Any) -> None:
     for number, name in (9999, None), (BUILTINS["CUSTOM"], "Nothing"):
         file.operatorCodes.append(schema.OperatorCodeT())
         assign(file.operatorCodes[-1], builtinCode=number, customCode=name)
 
 
-def subtractor(**code):
+def subtractor(**code: Any) -> bytes:
     m = Model()
     m.output(m.op("SUB", m.input(X), -ADDEND))
     file = to_schema(m)
@@ -78,7 +83,7 @@ def subtractor(**code):
     return serialise(file)
 
 
-def test_quirks_of_real_files_change_nothing(serve, tmp_path):
+def test_quirks_of_real_files_change_nothing(serve: Serve, tmp_path: Path) -> None:
     damaged_metadata = adder()
     damaged_metadata.metadata["TFLITE_METADATA"] = b"\xff" * 40
     files = {
@@ -104,7 +109,7 @@ def test_quirks_of_real_files_change_nothing(serve, tmp_path):
         np.testing.assert_array_equal(server.infer(name, [X])[0], X + ADDEND, name)
 
 
-def test_signatures_name_the_ports_in_the_graphs_order(serve, tmp_path):
+def test_signatures_name_the_ports_in_the_graphs_order(serve: Serve, tmp_path: Path) -> None:
     m = Model()
     a, b = m.input(X, free_axes=[1]), m.input(X, free_axes=[1])
     m.output(m.op("SUB", a, b), m.op("ADD", a, b))
@@ -124,7 +129,7 @@ def test_signatures_name_the_ports_in_the_graphs_order(serve, tmp_path):
     np.testing.assert_array_equal(server.infer("m", {"n": X}, signature="negate")[0], -X)
 
 
-def picking(values, **storage):
+def picking(values: Array, **storage: Any) -> Model:
     """A model that answers with rows of a constant, and so shows how it was read."""
     m = Model()
     rows = m.input(np.arange(len(values), dtype=np.int32))
@@ -135,7 +140,7 @@ def picking(values, **storage):
     return m
 
 
-def test_packed_sparse_and_string_constants(rng):
+def test_packed_sparse_and_string_constants(rng: np.random.Generator) -> None:
     layouts = [
         Sparsity("ds"),
         Sparsity("ss", index_type=np.uint8),
@@ -160,7 +165,9 @@ def test_packed_sparse_and_string_constants(rng):
     check(cases, MODES[:1])
 
 
-def test_circle_reads_a_negative_code_from_the_old_field_alone(serve, tmp_path, rng):
+def test_circle_reads_a_negative_code_from_the_old_field_alone(
+    serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
     x = random_tensor(rng, [1, 3, 3, 2])
     m = Model()
     m.output(m.op("INSTANCE_NORM", m.input(x), [2.0, 3.0], [0.5, 0.0], epsilon=0.25))
@@ -171,7 +178,7 @@ def test_circle_reads_a_negative_code_from_the_old_field_alone(serve, tmp_path, 
     np.testing.assert_allclose(serve(tmp_path).infer("m", [x])[0], expected, atol=1e-5)
 
 
-def test_a_circle_loop():
+def test_a_circle_loop() -> None:
     m = Model(".circle")
     condition, body = m.subgraph(), m.subgraph()
     condition.output(condition.op("LESS", condition.input(np.int32(0)), 100, dtype="BOOL"))
@@ -181,7 +188,7 @@ def test_a_circle_loop():
     check(Case(m, expected=[np.int32(162)]), MODES[:1])
 
 
-def test_one_refusal_lists_all_that_is_missing():
+def test_one_refusal_lists_all_that_is_missing() -> None:
     m = Model()
     x = m.input(np.zeros(2, np.float32))
     for op in "STABLEHLO_CBRT", "FlexErf", "Sin", "FlexErf":
@@ -192,32 +199,32 @@ def test_one_refusal_lists_all_that_is_missing():
         assert message.count(part) == 1, message
 
 
-def test_builtins_have_the_schemas_names_and_codes():
+def test_builtins_have_the_schemas_names_and_codes() -> None:
     source = (ROOT / "engine/formats/tflite/builtins.c").read_text()
     names = re.findall(r'"(\w+)"', source.split("builtins[] = {")[1].split("}")[0])
     assert names == sorted(BUILTINS, key=BUILTINS.get)
 
 
-def quantisation(**fields):
+def quantisation(**fields: Any) -> Any:
     parameters = schema.QuantizationParametersT()
     assign(parameters, **fields)
     return parameters
 
 
-def custom(options):
+def custom(options: bytes) -> bytes:
     m = Model()
     x = m.input(np.zeros((1, 1, 4), np.float32))
     m.output(*m.node("TFLite_Detection_PostProcess", x, x, x, outputs=4, raw_options=options))
     return m.tflite()
 
 
-def stray_sparse_index():
+def stray_sparse_index() -> bytes:
     file = to_schema(picking(np.eye(2, dtype=np.float32), sparsity=Sparsity("ds")))
     file.subgraphs[0].tensors[1].sparsity.dimMetadata[1].arrayIndices.values = [0, 2]
     return serialise(file)
 
 
-def stray_string():
+def stray_string() -> bytes:
     file = to_schema(picking(strings(["ab"])))
     file.buffers[1].data = list(struct.pack("<3i", 1, 12, 99) + b"ab")
     return serialise(file)
@@ -254,17 +261,17 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("message", REFUSALS)
-def test_a_bad_file_is_refused_with_the_cause(message):
+def test_a_bad_file_is_refused_with_the_cause(message: str) -> None:
     assert message in refusal(REFUSALS[message]())
 
 
-def test_a_small_file_cannot_ask_for_much_memory():
+def test_a_small_file_cannot_ask_for_much_memory() -> None:
     file = to_schema(picking(np.eye(2), sparsity=Sparsity("ss")))
     file.subgraphs[0].tensors[1].shape = [46000, 46000]
     assert "limit" in refusal(serialise(file))
 
 
-def every_feature():
+def every_feature() -> Model:
     m = Model()
     x = m.input(np.zeros((1, 4), np.float32), free_axes=[0])
     sparse = m.constant(np.eye(4, dtype=np.float32), sparsity=Sparsity("dsdd", {0: 2, 1: 2}))
@@ -283,7 +290,7 @@ def every_feature():
 
 
 @pytest.mark.parametrize("suffix", [".tflite", ".circle"])
-def test_any_cut_or_changed_byte_is_survived(suffix, tmp_path):
+def test_any_cut_or_changed_byte_is_survived(suffix: str, tmp_path: Path) -> None:
     path = every_feature().save(tmp_path / f"m{suffix}")
     report = subprocess.check_output([tool("damage_model"), path])
     cuts_accepted, _, changes_refused = map(int, report.split())
