@@ -12,17 +12,25 @@ void td_json_string(td_buffer *out, td_string text);
 void td_json_text(td_buffer *out, const char *text);
 bool td_is_utf8(td_string text);
 
+/* As {"b64": string}. */
+void td_json_base64(td_buffer *out, td_string bytes);
+
 void td_json_integer(td_buffer *out, int64_t value);
 /* The shortest text that reads back as `value`. */
 void td_json_float(td_buffer *out, float value);
 void td_json_shape(td_buffer *out, const td_shape *shape);
 
-/* Nanoseconds as milliseconds, to four decimals. The first needs 32 bytes of room at `at`, and
- * returns the end of its text. */
-char *td_put_milliseconds(char *at, uint64_t ns);
+/* The members "name", "datatype" and "shape". */
+void td_json_tensor_members(td_buffer *out, const char *name, td_type type, const td_shape *shape);
+/* Nanoseconds as milliseconds, to four decimals. */
 void td_json_milliseconds(td_buffer *out, uint64_t ns);
 
-/* Elements `first` up to `first + count` of an aligned tensor, separated by commas. */
+/* Each needs 32 bytes of room at `at`, and returns the end of its text. */
+char *td_put_milliseconds(char *at, uint64_t ns);
+char *td_put_unsigned(char *at, uint64_t value);
+
+/* Elements `first` up to `first + count` of an aligned tensor, separated by commas. A BYTES
+ * element that is not UTF-8 is written in base64, so that nothing is lost. */
 void td_json_elements(td_buffer *out, const td_tensor *tensor, size_t first, size_t count);
 
 /* Ends an array or object whose every member was followed by a comma. */

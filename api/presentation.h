@@ -30,6 +30,9 @@ typedef struct td_labels {
     const char *warning; /* Why they may not belong to the output, or NULL. */
 } td_labels;
 
+/* Empty for a class that has none. */
+td_string td_label(const td_labels *labels, size_t index);
+
 typedef struct td_presentation {
     const td_model_info *info;
     const char *name;

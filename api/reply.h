@@ -32,7 +32,7 @@ typedef struct td_reply {
     /* The storage behind the above. */
     td_buffer text;
     td_segment only_segment;
-    char timing_text[192], length_text[24];
+    char timing_text[192], length_text[32];
 } td_reply;
 
 /* 400, 404, 413, 501, 503 (memory) or 500. */
@@ -45,7 +45,8 @@ void td_reply_failure(td_reply *reply, const td_error *error);
 
 /* Makes `text` the body, or the reply an error if it ran out of memory. */
 void td_reply_finish(td_reply *reply, int status, const char *content_type);
-/* Makes a body of bytes that outlive the reply. */
+/* Makes a body of bytes that outlive the reply. The first sets no status or header. */
+void td_reply_body(td_reply *reply, const void *data, size_t size);
 void td_reply_static(td_reply *reply, const char *content_type, const void *data, size_t size);
 /* Both strings must outlive the reply. */
 void td_reply_header(td_reply *reply, const char *name, const char *value);

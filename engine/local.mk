@@ -2,10 +2,12 @@ noinst_LIBRARIES += engine/libengine.a
 engine_libengine_a_SOURCES = $(engine_sources) \
 	engine/arena.c \
 	engine/batch.c \
+	engine/cast.c engine/cast.h \
 	engine/chain.c engine/chain.h \
 	engine/execute.c engine/execute.h \
 	engine/graph.c engine/graph.h \
 	engine/graph_check.c \
+	engine/image.c engine/image.h \
 	engine/loaded.h \
 	engine/metadata.h \
 	engine/model.c engine/model.h \
@@ -20,6 +22,7 @@ engine_libengine_a_SOURCES = $(engine_sources) \
 	engine/survey.c \
 	engine/team.h \
 	engine/tensor.c engine/tensor.h \
+	engine/tier.h \
 	engine/widen.c \
 	engine/workspace.c engine/workspace.h \
 	engine/ops/common.c engine/ops/common.h \

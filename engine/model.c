@@ -9,6 +9,7 @@
 #include "engine/loaded.h"
 #include "engine/passes/passes.h"
 #include "engine/team.h"
+#include "engine/tier.h"
 
 const td_model_options td_model_defaults = {
     .limits = {.model_bytes = (size_t)8 << 30,
@@ -19,7 +20,7 @@ const td_model_options td_model_defaults = {
 
 static td_tier tier_cap = TD_TIER_COUNT - 1;
 
-static td_tier tier_in_use(void) {
+td_tier td_tier_in_use(void) {
     td_tier best = td_tier_best();
     return TD_MIN(best, tier_cap);
 }
@@ -33,7 +34,7 @@ td_status td_engine_select_tier(const char *name, td_error *error) {
 }
 
 const char *td_engine_tier(void) {
-    return td_tier_name(tier_in_use());
+    return td_tier_name(td_tier_in_use());
 }
 
 const char *td_engine_tiers(void) {
@@ -136,7 +137,7 @@ static td_status begin_load(const td_model_options *options, td_model **model, t
         return td_fail_memory(error);
     pthread_mutex_init(&self->session_lock, NULL);
     pthread_mutex_init(&self->program.shared_lock, NULL);
-    self->program.tier = tier_in_use();
+    self->program.tier = td_tier_in_use();
     self->program.exact = options->exact;
     self->program.limits = options->limits;
     self->rows_vouched = options->independent_rows;
