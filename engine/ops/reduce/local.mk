@@ -35,3 +35,10 @@ vector_sources += \
 	kernels/vector/normalise.c \
 	kernels/vector/resize.c \
 	kernels/vector/softmax.c
+
+kernel_check_sources += \
+	tests/kernels/check_fold.c \
+	tests/kernels/check_normalise.c \
+	tests/kernels/check_resize.c \
+	tests/kernels/check_softmax.c \
+	tests/kernels/elements.h
