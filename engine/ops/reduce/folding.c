@@ -41,7 +41,7 @@ bool td_other_inputs_are_constant(const td_prep *prep) {
     return true;
 }
 
-td_status td_attr_axis(td_prep *prep, int *axis) {
+td_status td_attr_fold_axis(td_prep *prep, int *axis) {
     return td_resolve_axis(prep, td_attr_int(prep, "axis", -1, INT32_MIN, INT32_MAX),
                            prep->inputs[0]->shape.rank, axis);
 }

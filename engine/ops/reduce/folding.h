@@ -56,7 +56,7 @@ static inline td_lines td_lines_along(const td_shape *shape, int axis) {
 }
 
 /* The attribute "axis" of input 0, by default its last. */
-td_status td_attr_axis(td_prep *prep, int *axis);
+td_status td_attr_fold_axis(td_prep *prep, int *axis);
 /* The axis of input 0 that input 1 names. */
 td_status td_input_axis(td_prep *prep, int *axis);
 

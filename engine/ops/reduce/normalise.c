@@ -78,7 +78,7 @@ static td_norm standardising(td_prep *prep, size_t length) {
 static td_status prepare_layer_norm(td_prep *prep) {
     const td_shape *shape = &prep->inputs[0]->shape;
     int axis;
-    TD_TRY(td_attr_axis(prep, &axis));
+    TD_TRY(td_attr_fold_axis(prep, &axis));
     TD_PARAMS(prep, norm_params, params);
     size_t length = td_shape_span(shape, axis, shape->rank);
     params->lines = (td_lines){td_shape_span(shape, 0, axis), length, 1};
@@ -138,7 +138,7 @@ static void quantised_l2_units(const void *context, const td_part *part) {
 static td_status prepare_l2(td_prep *prep) {
     const td_tensor *input = prep->inputs[0];
     int axis;
-    TD_TRY(td_attr_axis(prep, &axis));
+    TD_TRY(td_attr_fold_axis(prep, &axis));
     TD_PARAMS(prep, norm_params, params);
     params->lines = td_lines_along(&input->shape, axis);
     params->norm = (td_norm){.weight = 1, .floor = (float)td_attr_real(prep, "epsilon", 1e-6)};
@@ -200,7 +200,7 @@ static void response_units(const void *params, const td_part *part) {
 static td_status prepare_response(td_prep *prep) {
     const td_tensor *input = prep->inputs[0];
     int axis;
-    TD_TRY(td_attr_axis(prep, &axis));
+    TD_TRY(td_attr_fold_axis(prep, &axis));
     int64_t radius = td_attr_int(prep, "radius", 5, 0, INT32_MAX);
     size_t size = (size_t)td_attr_int(prep, "size", 2 * radius + 1, 1, UINT32_MAX);
     TD_PARAMS(prep, response_params, response);

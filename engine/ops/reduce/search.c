@@ -178,7 +178,7 @@ static td_status prepare_top_k(td_prep *prep) {
     td_shape shape = prep->inputs[0]->shape;
     int axis;
     int64_t k;
-    TD_TRY(td_attr_axis(prep, &axis));
+    TD_TRY(td_attr_fold_axis(prep, &axis));
     TD_TRY(td_read_int(prep, prep->inputs[1], &k));
     TD_REQUIRE(prep, k >= 0 && k <= shape.dims[axis], "k is %lld; expected 0 to %lld", (long long)k,
                (long long)shape.dims[axis]);

@@ -141,7 +141,7 @@ static td_status prepare_softmax(td_prep *prep) {
     const td_tensor *input = prep->inputs[0];
     int axis;
     TD_TRY(td_expect_rank(prep, input, 1, TD_MAX_RANK));
-    TD_TRY(td_attr_axis(prep, &axis));
+    TD_TRY(td_attr_fold_axis(prep, &axis));
     TD_PARAMS(prep, softmax_params, softmax);
     softmax->kernels = td_softmax_for(prep->tier);
     softmax->lines = td_lines_along(&input->shape, axis);
