@@ -74,7 +74,7 @@ def temporal() -> Any:
     for rate in (1, 2, 4):
         wide = layers.Conv1D(32, 3, padding="causal", dilation_rate=rate)(x)
         x = x + keras.ops.tanh(wide) * layers.Conv1D(32, 1, groups=4, activation="sigmoid")(x)
-    x = layers.PReLU(shared_axes=[1], alpha_initializer="uniform")(layers.AveragePooling1D()(x))
+    x = layers.PReLU(shared_axes=[1], alpha_initializer="uniform")(layers.AveragePooling1D(2)(x))
     return keras.Model(sound, layers.Dense(10)(layers.GlobalMaxPooling1D()(x)))
 
 
@@ -140,7 +140,8 @@ def main() -> None:
         model = ARCHITECTURES[name]()
         settle(model)
         with tempfile.TemporaryDirectory() as saved:
-            model.export(saved, verbose=False)
+            port = tf.TensorSpec(model.inputs[0].shape, model.inputs[0].dtype)
+            model.export(saved, verbose=False, input_signature=[port])
             for form, path in paths.items():
                 if not path.exists():
                     path.write_bytes(convert(model, saved, form))
