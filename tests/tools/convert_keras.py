@@ -45,10 +45,10 @@ def unet() -> Any:
     return keras.Model(image, layers.Conv2D(3, 1, activation="sigmoid")(x))
 
 
-def lstm() -> Any:
+def lstm(unroll: bool) -> Any:
     steps = keras.Input((12, 24), batch_size=1)
-    x = layers.Bidirectional(layers.LSTM(32, return_sequences=True))(steps)
-    return keras.Model(steps, layers.Dense(10)(layers.LSTM(32)(x)))
+    x = layers.Bidirectional(layers.LSTM(32, return_sequences=True, unroll=unroll))(steps)
+    return keras.Model(steps, layers.Dense(10)(layers.LSTM(32, unroll=unroll)(x)))
 
 
 def gru() -> Any:
@@ -80,7 +80,8 @@ def temporal() -> Any:
 
 ARCHITECTURES: dict[str, Callable[[], Any]] = {
     "unet": unet,
-    "lstm": lstm,
+    "lstm": lambda: lstm(unroll=True),
+    "lstm_loop": lambda: lstm(unroll=False),
     "gru": gru,
     "transformer": transformer,
     "temporal": temporal,
@@ -134,6 +135,8 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name in sys.argv[2:] or ARCHITECTURES:
         paths = {form: folder / f"{name}_{form}.tflite" for form in FORMS}
+        if name == "lstm_loop":
+            del paths["int8"]  # The converter crashes as it calibrates a loop.
         if all(path.exists() for path in paths.values()):
             continue
         keras.utils.set_random_seed(0)
