@@ -311,15 +311,17 @@ TD_INLINE int32_t search_along(td_storage storage, const td_fold_search *search,
     for (; at < length; at += TD_LANES)
         largest =
             vf_max(vf_until(at, length, vf_load_elements(storage, input, at) * sign, NAN), largest);
-    float best = vf_largest(largest) * sign, direction = search->last ? 1.0f : -1.0f;
-    for (at = search->last ? at - TD_LANES : 0;;
-         at = search->last ? at - TD_LANES : at + TD_LANES) {
-        vi found = vf_until(at, length, vf_load_elements(storage, input, at), NAN) == best;
-        if (vi_any(found)) {
-            vf lanes = vf_from_int(vi_lane_numbers()) * direction;
-            float lane = vf_largest(vf_select(found, lanes, vf_splat(-INFINITY))) * direction;
-            return (int32_t)at + (int32_t)lane;
-        }
+    float best = vf_largest(largest) * sign;
+    /* Up to 64 elements are compared without a branch that depends on them. */
+    for (at = search->last ? (length - 1) / 64 * 64 : 0;; at = search->last ? at - 64 : at + 64) {
+        size_t count = TD_MIN(length - at, 64);
+        uint64_t found = 0;
+        for (size_t i = 0; i < count; i += TD_LANES)
+            found |= (uint64_t)vi_mask_bits(vf_load_elements(storage, input, at + i) == best) << i;
+        found &= UINT64_MAX >> (64 - count);
+        if (found)
+            return (int32_t)at +
+                   (search->last ? 63 - __builtin_clzll(found) : __builtin_ctzll(found));
     }
 }
 

@@ -16,6 +16,7 @@
  *   vf_sum, vf_largest, vi_sum  across the lanes
  *   vf_load_half, vf_to_half    binary16 in memory, and in the low bits of each lane
  *   vi_min, vi_max, vi_any      the last says whether a mask has a lane set
+ *   vi_mask_bits                a bit for each lane of a mask, from the lowest
  *   vi_load_u8, _i8, _i16       TD_LANES narrow values, widened
  *   vi_narrow_8, vi_narrow_16   the low bits of each lane, at the start of a `vb`
  *   vi_mul_high_round           td_mul_high_round, with b not negative

@@ -136,6 +136,28 @@ static void real(td_lines lines, float beta, bool logarithm, const float *x, flo
  *
  * Tables are read an element at a time: microcode makes gathers slower than that on many cores. */
 
+TD_INLINE void interpolate_exps(const td_softmax *softmax, const int16_t *x, size_t length,
+                                int32_t largest, int32_t *exps) {
+    vi_scaler to_table = vi_scaler_of(softmax->to_table);
+    for (size_t at = 0; at < length; at += TD_LANES) {
+        vi below = vi_scale(vi_min(vi_load_i16(x + at) - largest, (vi){0}), &to_table);
+        vi position = vi_max(below + UINT16_MAX, (vi){0}), cell = position >> 7;
+        vi first = {0}, next = {0};
+        TD_UNROLL for (int lane = 0; lane < TD_LANES; lane++) {
+            first[lane] = softmax->exps[cell[lane]];
+            next[lane] = softmax->exps[cell[lane] + 1];
+        }
+        vi_store(exps + at, first + (((next - first) * (position & 127) + 64) >> 7));
+    }
+}
+
+TD_INLINE void look_up_exps(td_storage from, const int32_t *table, const void *x, size_t length,
+                            int32_t largest, int32_t *exps) {
+    _Pragma("GCC unroll 4") for (size_t i = 0; i < length; i++) {
+        exps[i] = table[largest - td_stored_get(x, i, from)];
+    }
+}
+
 TD_INLINE int64_t sum_of_exps(td_storage from, const int32_t *exps, size_t length) {
     const int shift = from == TD_STORED_I16 ? 0 : TD_SOFTMAX_SUM_SHIFT;
     int64_t total = 0;
@@ -169,9 +191,10 @@ TD_INLINE void quantised_along(td_storage from, td_softmax softmax, td_lines lin
     for (size_t first = 0; first < lines.outer * length; first += length) {
         const void *line = td_element_in(from, x, first);
         int32_t largest = (int32_t)largest_of(from, line, length);
-        _Pragma("GCC unroll 4") for (size_t i = 0; i < length; i++) {
-            exps[i] = td_softmax_exp(&softmax, from, largest - td_stored_get(line, i, from));
-        }
+        if (from == TD_STORED_I16)
+            interpolate_exps(&softmax, line, length, largest, exps);
+        else
+            look_up_exps(from, softmax.exps, line, length, largest, exps);
         td_softmax_share share = td_softmax_share_of(&softmax, sum_of_exps(from, exps, length));
         for (size_t at = 0; at < length; at += TD_LANES) {
             vi value = output_of(from, &softmax, share, vi_load(exps + at));

@@ -147,6 +147,10 @@ TD_INLINE int32_t vi_sum(vi x) {
     return _mm_cvtsi128_si32(_mm_add_epi32(half, _mm_srli_epi64(half, 32)));
 }
 
+TD_INLINE uint32_t vi_mask_bits(vi mask) {
+    return (uint32_t)_mm256_movemask_ps((__m256)mask);
+}
+
 TD_INLINE bool vi_any(vi mask) {
     return _mm256_movemask_ps((__m256)mask) != 0;
 }

@@ -140,6 +140,10 @@ TD_INLINE int32_t vi_sum(vi x) {
     return _mm512_reduce_add_epi32((__m512i)x);
 }
 
+TD_INLINE uint32_t vi_mask_bits(vi mask) {
+    return _mm512_movepi32_mask((__m512i)mask);
+}
+
 TD_INLINE bool vi_any(vi mask) {
     return _mm512_movepi32_mask((__m512i)mask) != 0;
 }

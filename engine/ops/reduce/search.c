@@ -195,7 +195,9 @@ static td_status prepare_top_k(td_prep *prep) {
 #define ARG_EXTREME(op_name, smallest)                                                             \
     .name = (op_name), .prepare = prepare_arg_extreme, .variant = (smallest), .min_inputs = 2,     \
     .max_inputs = 2, .types = TD_TYPES_NUMBERS | TD_TYPE(BOOL), .value_inputs = TD_INPUT(1),       \
-    .attributes = "output_type keep_dims select_last_index", .operands = "x, axis -> positions"
+    .attributes = "output_type keep_dims select_last_index", .operands = "x, axis -> positions",   \
+    .note =                                                                                        \
+        "In FP32, NaN wins only as the first element, as in LiteRT. In FP64 it is the largest."
 
 const td_op td_search_ops[] = {
     {ARG_EXTREME("ARG_MAX", false)},
