@@ -119,13 +119,11 @@ def _ask(trials: Sequence[_Trial], mode: Mode) -> None:
     with serve(*paths, *mode.arguments, env=env) as server:
         for trial in trials:
             case, name = trial.case, trial.path.stem
+            names = (str(tensor.name) for tensor in case.model.entry(case.signature).inputs)
+            inputs = dict(zip(names, trial.inputs, strict=True))
+            parameters = {"signature": case.signature} if case.signature else {}
             try:
-                if case.signature:
-                    entry = next(s for s in case.model.signatures if s.name == case.signature)
-                    named = dict(zip(entry.inputs, trial.inputs, strict=True))
-                    answer = server.infer(name, named, signature=case.signature)
-                else:
-                    answer = server.infer(name, trial.inputs)
+                answer = server.infer(name, inputs, **parameters)
             except RequestError as error:
                 trial.fault = f"{mode.name}: {error}"
                 continue

@@ -8,6 +8,7 @@ import socket
 import struct
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -152,7 +153,7 @@ class Server:
                 if self.get(path).status == 200:
                     return
             assert time.monotonic() < deadline, f"{path} never answered 200:\n{self.log}"
-            time.sleep(0.005)
+            time.sleep(0.002)
         raise StartError(self.process.returncode, self.log)
 
 
@@ -166,6 +167,16 @@ def reserved_port() -> Iterator[int]:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
         yield holder.getsockname()[1]
+
+
+def _exit_status(process: "subprocess.Popen[bytes]") -> int:
+    """Popen.wait with a timeout polls, at intervals longer than a server takes to stop."""
+    timer = threading.Timer(PATIENCE_SECONDS, process.kill)
+    timer.start()
+    try:
+        return process.wait()
+    finally:
+        timer.cancel()
 
 
 @contextlib.contextmanager
@@ -190,7 +201,7 @@ def serve(
                 yield server
             finally:
                 process.terminate()
-                status = process.wait(PATIENCE_SECONDS)
+                status = _exit_status(process)
                 assert status == 0, f"tensord exited with {status}:\n{server.log[-6000:]}"
         finally:
             process.kill()
