@@ -44,7 +44,7 @@ static td_status inflate_all(z_stream *stream, td_string in, size_t limit, td_bu
         if (out->size > limit)
             return td_fail(error, TD_OVER_LIMIT,
                            "the body inflates to more than the limit of %zu bytes "
-                           "(--max-body-bytes)",
+                           "(--max-body)",
                            limit);
         if (result == Z_STREAM_END && in.size == 0)
             return TD_OK;

@@ -219,7 +219,7 @@ static td_status parse_optional(const td_message *message, const td_api_limits *
     *envelope = (td_envelope){0};
     if (message->body.size > limits->envelope_bytes)
         return td_fail(error, TD_OVER_LIMIT,
-                       "the body is over the limit of %zu bytes (--max-envelope-bytes)",
+                       "the body is over the limit of %zu bytes (--max-envelope)",
                        limits->envelope_bytes);
     if (td_text_trim(message->body).size == 0)
         return TD_OK;

@@ -72,7 +72,7 @@ td_status td_input_check_size(const td_request *request, const td_tensor *tensor
     if (bytes <= request->limits->body_bytes)
         return TD_OK;
     return td_fail(error, TD_OVER_LIMIT,
-                   "%s %s would take the request over the limit of %zu bytes (--max-body-bytes)",
+                   "%s %s would take the request over the limit of %zu bytes (--max-body)",
                    td_types[tensor->type].name, td_shape_text(&tensor->shape).text,
                    request->limits->body_bytes);
 }

@@ -149,7 +149,7 @@ static td_status copy_pending(lifter *scan, td_error *error) {
     if (scan->rest.size + size > scan->limits->envelope_bytes)
         return td_fail(error, TD_OVER_LIMIT,
                        "the JSON around the tensor data is over the limit of %zu bytes "
-                       "(--max-envelope-bytes)",
+                       "(--max-envelope)",
                        scan->limits->envelope_bytes);
     td_buffer_append(&scan->rest, scan->copied, size);
     scan->copied = scan->at;
