@@ -318,7 +318,7 @@ TD_INLINE int32_t search_along(td_storage storage, const td_fold_search *search,
         uint64_t found = 0;
         for (size_t i = 0; i < count; i += TD_LANES)
             found |= (uint64_t)vi_mask_bits(vf_load_elements(storage, input, at + i) == best) << i;
-        found &= UINT64_MAX >> (64 - count);
+        found &= count < 64 ? ((uint64_t)1 << count) - 1 : UINT64_MAX;
         if (found)
             return (int32_t)at +
                    (search->last ? 63 - __builtin_clzll(found) : __builtin_ctzll(found));

@@ -140,7 +140,7 @@ static unsigned merge_axes(reduce_params *reduce, const td_shape *shape, unsigne
 /* TFLite folds the division into the multiplier, truncating it. */
 static td_multiplier divided_multiplier(double factor, size_t divisor) {
     td_multiplier multiplier = td_multiplier_of(factor);
-    int bits = TD_MIN(63 - __builtin_clzll(divisor), 31 + multiplier.shift);
+    int bits = TD_MIN(63 - __builtin_clzll(divisor), TD_MIN(31 + multiplier.shift, 31));
     return (td_multiplier){(int32_t)(((int64_t)multiplier.mantissa << bits) / (int64_t)divisor),
                            multiplier.shift - bits};
 }
