@@ -1,2 +1,29 @@
 engine_sources += \
-	engine/ops/neural/families.def
+	engine/ops/neural/canvas.c engine/ops/neural/canvas.h \
+	engine/ops/neural/conv.c \
+	engine/ops/neural/convolution.c engine/ops/neural/convolution.h \
+	engine/ops/neural/dense.c engine/ops/neural/dense.h \
+	engine/ops/neural/depthwise.c engine/ops/neural/depthwise.h \
+	engine/ops/neural/depthwise_integer.c \
+	engine/ops/neural/families.def \
+	engine/ops/neural/fully_connected.c \
+	engine/ops/neural/layer.c engine/ops/neural/layer.h \
+	engine/ops/neural/linear.c engine/ops/neural/linear.h \
+	engine/ops/neural/product.h
+
+kernel_sources += \
+	kernels/arm/dot.h \
+	kernels/depthwise.c kernels/depthwise.h \
+	kernels/depthwise_real.c kernels/depthwise_real.h \
+	kernels/gemm.c kernels/gemm.h \
+	kernels/output_stage.c kernels/output_stage.h \
+	kernels/staging.c kernels/staging.h \
+	kernels/vector/dot.h \
+	kernels/x86/dot.h
+
+vector_sources += \
+	kernels/vector/depthwise.c \
+	kernels/vector/depthwise_real.c \
+	kernels/vector/gemm.c \
+	kernels/vector/output_stage.c \
+	kernels/vector/staging.c

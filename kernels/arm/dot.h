@@ -1,0 +1,50 @@
+/* The AArch64 words of kernels/vector/dot.h, which includes this. */
+#ifndef TD_KERNELS_ARM_DOT_H
+#define TD_KERNELS_ARM_DOT_H
+
+#ifdef TD_NEON_DOT
+#define TD_HAS_QUADS 1
+#define TD_THIS_DOT TD_DOT_SIGNED_QUADS
+
+TD_INLINE vi vi_dot_quads(vi sum, vi x, vi weights) {
+    return (vi)vdotq_s32((int32x4_t)sum, (int8x16_t)weights, (int8x16_t)x);
+}
+#else
+#define TD_HAS_QUADS 0
+#define TD_THIS_DOT TD_DOT_PAIRS
+#endif
+
+TD_INLINE vi vi_dot_pairs(vi sum, vi x, vi weights) {
+    int32x4_t low = vmull_s16(vget_low_s16((int16x8_t)x), vget_low_s16((int16x8_t)weights));
+    int32x4_t high = vmull_high_s16((int16x8_t)x, (int16x8_t)weights);
+    return (vi)((vu)sum + (vu)vpaddq_s32(low, high));
+}
+
+TD_INLINE vi vi_zip_bytes(vi a, vi b, bool high) {
+    return (vi)(high ? vzip2q_u8((uint8x16_t)a, (uint8x16_t)b)
+                     : vzip1q_u8((uint8x16_t)a, (uint8x16_t)b));
+}
+
+TD_INLINE vi vi_zip_words(vi a, vi b, bool high) {
+    return (vi)(high ? vzip2q_u16((uint16x8_t)a, (uint16x8_t)b)
+                     : vzip1q_u16((uint16x8_t)a, (uint16x8_t)b));
+}
+
+TD_INLINE vs vi_pack_blocks(vi a, vi b) {
+    return vi_pack_i16(a, b);
+}
+
+TD_INLINE vb vs_pack_blocks(vs a, vs b) {
+    return vs_pack_u8(a, b);
+}
+
+TD_INLINE vb vb_order_packed(vb x) {
+    return x;
+}
+
+TD_INLINE void vb_store_piece(void *to, vb x, size_t piece, size_t size, size_t count) {
+    vb order = (vb){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} + (uint8_t)(piece * size);
+    vb_store_part(to, piece ? (vb)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)order) : x, count);
+}
+
+#endif

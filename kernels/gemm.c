@@ -1,0 +1,80 @@
+#include "kernels/gemm.h"
+
+#include <string.h>
+
+enum { PANEL = 8 };
+
+typedef union sums {
+    float real[PANEL];
+    uint32_t integer[PANEL];
+} sums;
+
+static inline void add_word(sums *to, const uint8_t *x, const uint8_t *weights, bool is_real) {
+    if (is_real) {
+        float value, factors[PANEL];
+        memcpy(&value, x, sizeof value);
+        memcpy(factors, weights, sizeof factors);
+        for (size_t n = 0; n < PANEL; n++)
+            to->real[n] += value * factors[n];
+    } else {
+        int16_t pair[2], factors[PANEL][2];
+        memcpy(pair, x, sizeof pair);
+        memcpy(factors, weights, sizeof factors);
+        for (size_t n = 0; n < PANEL; n++)
+            to->integer[n] += (uint32_t)(pair[0] * factors[n][0] + pair[1] * factors[n][1]);
+    }
+}
+
+static inline sums sum_row(const td_gemm *gemm, size_t row, size_t column, bool is_real) {
+    size_t words = td_gemm_words(gemm);
+    size_t step = gemm->weight_stride ? gemm->weight_stride : sizeof(sums);
+    const uint8_t *weights = (const uint8_t *)gemm->weights +
+                             4 * column * (gemm->weight_stride ? 1 : words * gemm->segment_count);
+    sums total = {0};
+    if (gemm->bias)
+        memcpy(&total, (const uint32_t *)gemm->bias + column, sizeof total);
+    for (size_t n = 0; gemm->row_terms && n < PANEL; n++)
+        total.integer[n] +=
+            (uint32_t)gemm->row_terms[row] * (uint32_t)gemm->column_terms[column + n];
+    for (size_t segment = 0; segment < gemm->segment_count; segment++) {
+        const uint8_t *x = td_gemm_row(gemm, row) + gemm->segments[segment];
+        for (size_t word = 0; word < words; word++, weights += step)
+            add_word(&total, x + 4 * word, weights, is_real);
+    }
+    return total;
+}
+
+static inline void multiply(const td_gemm *gemm, bool is_real) {
+    for (size_t column = gemm->first; column < gemm->end; column += PANEL) {
+        for (size_t row = 0; row < gemm->rows; row++) {
+            sums total = sum_row(gemm, row, column, is_real);
+            void *y = (char *)gemm->y + row * gemm->y_stride;
+            for (size_t n = 0; n < TD_MIN(PANEL, gemm->end - column); n++) {
+                size_t at = column + n - gemm->first;
+                if (is_real)
+                    ((float *)y)[at] = td_clamp_real(total.real[n], gemm->min, gemm->max);
+                else if (gemm->requantiser)
+                    ((uint8_t *)y)[at] =
+                        td_requantise(gemm->requantiser, (int32_t)total.integer[n], column + n);
+                else
+                    ((uint32_t *)y)[at] = total.integer[n];
+            }
+        }
+    }
+}
+
+static void multiply_reals(const td_gemm *gemm) {
+    multiply(gemm, true);
+}
+
+static void multiply_integers(const td_gemm *gemm) {
+    multiply(gemm, false);
+}
+
+const td_gemm_kernels td_gemm_c = {
+    .lanes = PANEL,
+    .panel = PANEL,
+    .dot = TD_DOT_PAIRS,
+    .real = multiply_reals,
+    .integer = multiply_integers,
+};

@@ -1,0 +1,75 @@
+/* Matrix products on packed weights: the body of every convolution and dense layer.
+ *
+ * Depth is counted in words of four bytes: one float, two int16 or four 8-bit values. A kernel
+ * multiplies one word of a row of x with that word of every column, so the types share one layout
+ * and one loop. Integer sums wrap at 32 bits and never saturate.
+ *
+ * A row of x is a list of segments, which for a convolution are the rows of its window in a padded
+ * image: nothing is copied once per tap. */
+#ifndef TD_KERNELS_GEMM_H
+#define TD_KERNELS_GEMM_H
+
+#include "kernels/output_stage.h"
+
+typedef struct td_gemm {
+    const uint8_t *x;
+    size_t rows;
+    size_t x_stride;         /* Offsets and strides are in bytes. */
+    const size_t *x_offsets; /* If not NULL, where each row starts. */
+    const size_t *segments;  /* From the start of a row. */
+    size_t segment_count;
+    size_t segment_bytes; /* Is read up to a whole word; the weights of the excess are 0. */
+
+    const void *weights;
+    size_t weight_stride; /* 0 if packed. Floats may be a plain matrix of depth by columns. */
+    size_t first, end;    /* The columns to compute: whole panels, or up to the last column. */
+    const void *bias;     /* float or int32 by column; may be NULL. */
+    /* If not NULL, their outer product is added too, for weights that have a zero point. */
+    const int32_t *row_terms, *column_terms;
+
+    void *y; /* At column `first`. */
+    size_t y_stride;
+    float min, max;                    /* For floats. */
+    const td_requantiser *requantiser; /* For integers; NULL stores the sums. */
+} td_gemm;
+
+/* What a tier's integer dot product takes. */
+typedef enum td_dot {
+    TD_DOT_PAIRS,          /* int16 by int16 */
+    TD_DOT_UNSIGNED_QUADS, /* uint8 by int8 weights */
+    TD_DOT_SIGNED_QUADS,   /* int8 by int8 */
+} td_dot;
+
+typedef struct td_gemm_kernels {
+    size_t lanes; /* A panel's width is a multiple of this, */
+    size_t panel; /* and is this for all but the last. */
+    td_dot dot;
+    void (*real)(const td_gemm *gemm);
+    void (*integer)(const td_gemm *gemm);
+    /* For quads: the sum of each row of x. Pairs have room for the weights' zero point. */
+    void (*row_sums)(const td_gemm *gemm, int32_t *sums);
+} td_gemm_kernels;
+
+TD_DECLARE_KERNELS(gemm);
+
+static inline size_t td_gemm_words(const td_gemm *gemm) {
+    return td_divide_up(gemm->segment_bytes, 4);
+}
+
+/* Where a column lies in packed weights: its first word, and the step to each next, in words. */
+typedef struct td_packed_column {
+    size_t start, step;
+} td_packed_column;
+
+static inline td_packed_column td_gemm_column(const td_gemm_kernels *kernels, size_t column,
+                                              size_t columns, size_t words) {
+    size_t first = column - column % kernels->panel;
+    return (td_packed_column){first * words + column - first,
+                              TD_MIN(kernels->panel, td_round_up(columns - first, kernels->lanes))};
+}
+
+static inline const uint8_t *td_gemm_row(const td_gemm *gemm, size_t row) {
+    return gemm->x + (gemm->x_offsets ? gemm->x_offsets[row] : row * gemm->x_stride);
+}
+
+#endif

@@ -1,0 +1,67 @@
+/* Integer dot products, and requantisation in registers. A block is 16 bytes of a vector: shuffles
+ * are cheapest inside one. Each architecture's header gives TD_THIS_DOT, TD_HAS_QUADS and:
+ *
+ *   vi_dot_pairs(sum, x, weights)   adds each lane's two int16 products
+ *   vi_dot_quads(sum, x, weights)   the same for four bytes, if TD_HAS_QUADS
+ *   vi_zip_bytes, vi_zip_words      interleave the low or high half of each block
+ *   vi_pack_blocks, vs_pack_blocks  saturate to int16 and uint8, block by block, undoing the zips
+ *   vb_order_packed                 after both packs, puts the four sources one after another
+ *   vb_store_piece(to, x, piece, size, count)
+ *                                   `count` bytes, at least one, of that piece of `size` bytes */
+#ifndef TD_KERNELS_VECTOR_DOT_H
+#define TD_KERNELS_VECTOR_DOT_H
+
+#include "kernels/gemm.h"
+#include "kernels/vector/simd.h"
+
+#ifdef __aarch64__
+#include "kernels/arm/dot.h"
+#else
+#include "kernels/x86/dot.h"
+#endif
+
+/* `values` to a word: 1 for floats, 2 or 4. */
+TD_INLINE vi vi_dot(vi sum, vi x, vi weights, size_t values) {
+    if (values == 1)
+        return (vi)vf_fma((vf)x, (vf)weights, (vf)sum);
+#if TD_HAS_QUADS
+    if (values == 4)
+        return vi_dot_quads(sum, x, weights);
+#endif
+    return vi_dot_pairs(sum, x, weights);
+}
+
+/* The factors of TD_LANES columns, loaded once for all the rows of a tile. */
+typedef struct vi_factors {
+    vi scale, shift;
+} vi_factors;
+
+TD_INLINE vi_factors vi_load_factors(const td_requantiser *to, size_t index, bool exact) {
+    if (exact)
+        return (vi_factors){vi_load(to->mantissas + index), vi_load(to->shifts + index)};
+    return (vi_factors){.scale = vi_load(to->scales + index)};
+}
+
+TD_INLINE vi vi_apply_factors(vi sum, vi_factors factors, bool exact) {
+    return exact ? vi_scale_exact(sum, factors.scale, factors.shift)
+                 : vf_to_int(vf_from_int(sum) * (vf)factors.scale);
+}
+
+typedef struct vb_narrower {
+    vs zero_point;
+    vb min, max, flip;
+} vb_narrower;
+
+TD_INLINE vb_narrower vb_narrower_of(const td_requantiser *to) {
+    return (vb_narrower){vs_splat(to->zero_point), vb_splat(to->min), vb_splat(to->max),
+                         vb_splat(to->flip)};
+}
+
+/* Four vectors of scaled sums to output bytes, block by block. */
+TD_INLINE vb vb_narrow(const vb_narrower *to, vi a, vi b, vi c, vi d) {
+    vb bytes = vs_pack_blocks(vs_add_saturated(vi_pack_blocks(a, b), to->zero_point),
+                              vs_add_saturated(vi_pack_blocks(c, d), to->zero_point));
+    return vb_min(vb_max(bytes, to->min), to->max) ^ to->flip;
+}
+
+#endif

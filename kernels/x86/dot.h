@@ -1,0 +1,97 @@
+/* The x86 words of kernels/vector/dot.h, which includes this. */
+#ifndef TD_KERNELS_X86_DOT_H
+#define TD_KERNELS_X86_DOT_H
+
+#if TD_VECTOR_BYTES == 64
+
+#define TD_HAS_QUADS 1
+#define TD_THIS_DOT TD_DOT_UNSIGNED_QUADS
+#define X86(name, a, b) _mm512_##name((__m512i)(a), (__m512i)(b))
+
+/* With the intrinsics, GCC 12 copies every accumulator in every turn of a loop. */
+TD_INLINE vi vi_dot_quads(vi sum, vi x, vi weights) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
+    return sum;
+}
+
+TD_INLINE vi vi_dot_pairs(vi sum, vi x, vi weights) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
+    return sum;
+}
+
+TD_INLINE vb vb_order_packed(vb x) {
+    const vi order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    return (vb)X86(permutexvar_epi32, order, x);
+}
+
+TD_INLINE void vb_store_piece(void *to, vb x, size_t piece, size_t size, size_t count) {
+    __m512i all = (__m512i)x;
+    uint64_t mask = UINT64_MAX >> (64 - count);
+    if (size > 32) {
+        _mm512_mask_storeu_epi8(to, mask, all);
+    } else if (size == 32) {
+        _mm256_mask_storeu_epi8(to, (__mmask32)mask,
+                                piece ? _mm512_extracti64x4_epi64(all, 1)
+                                      : _mm512_castsi512_si256(all));
+    } else {
+        _mm_mask_storeu_epi8(to, (__mmask16)mask,
+                             piece == 0   ? _mm512_castsi512_si128(all)
+                             : piece == 1 ? _mm512_extracti32x4_epi32(all, 1)
+                             : piece == 2 ? _mm512_extracti32x4_epi32(all, 2)
+                                          : _mm512_extracti32x4_epi32(all, 3));
+    }
+}
+
+#else
+
+#define TD_HAS_QUADS 0
+#define TD_THIS_DOT TD_DOT_PAIRS
+#define X86(name, a, b) _mm256_##name((__m256i)(a), (__m256i)(b))
+
+/* Not vpmaddubsw on quads, which saturates. One statement, or GCC starts all the products of a tile
+ * at once and runs out of registers. */
+TD_INLINE vi vi_dot_pairs(vi sum, vi x, vi weights) {
+    vi products;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+            : "+x"(sum), "=&x"(products)
+            : "x"(x), "x"(weights));
+    return sum;
+}
+
+TD_INLINE vb vb_order_packed(vb x) {
+    return (vb)X86(permutevar8x32_epi32, x, ((vi){0, 4, 1, 5, 2, 6, 3, 7}));
+}
+
+TD_INLINE void vb_store_piece(void *to, vb x, size_t piece, size_t size, size_t count) {
+    size_t offset = piece * size;
+    __m128i half =
+        offset < 16 ? _mm256_castsi256_si128((__m256i)x) : _mm256_extracti128_si256((__m256i)x, 1);
+    if (offset % 16)
+        half = _mm_unpackhi_epi64(half, half);
+    if (count == size && size <= 16)
+        memcpy(to, &half, size);
+    else
+        vb_store_part(to, size <= 16 ? (vb)_mm256_castsi128_si256(half) : x, count);
+}
+
+#endif
+
+TD_INLINE vi vi_zip_bytes(vi a, vi b, bool high) {
+    return (vi)(high ? X86(unpackhi_epi8, a, b) : X86(unpacklo_epi8, a, b));
+}
+
+TD_INLINE vi vi_zip_words(vi a, vi b, bool high) {
+    return (vi)(high ? X86(unpackhi_epi16, a, b) : X86(unpacklo_epi16, a, b));
+}
+
+TD_INLINE vs vi_pack_blocks(vi a, vi b) {
+    return (vs)X86(packs_epi32, a, b);
+}
+
+TD_INLINE vb vs_pack_blocks(vs a, vs b) {
+    return (vb)X86(packus_epi16, a, b);
+}
+
+#undef X86
+
+#endif
