@@ -93,6 +93,40 @@ TD_INLINE vb look_up(const lookup_table *table, vb x) {
     return (vb)y;
 }
 
+#elif TD_VECTOR_BYTES == 64
+
+/* This tier permutes words but not bytes. So word k of each half of the table holds its entries k
+ * and k + 64, and the even and odd bytes of the input are looked up apart. */
+typedef struct lookup_table {
+    __m512i words[4];
+} lookup_table;
+
+TD_INLINE void load_table(lookup_table *table, const uint8_t *entries) {
+    TD_UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        const uint8_t *first = entries + i / 2 * 128 + i % 2 * 32;
+        table->words[i] = (__m512i)((vw)vs_load_u8(first) | (vw)vs_load_u8(first + 64) << 8);
+    }
+}
+
+TD_INLINE __mmask32 words_with(__m512i x, short bit) {
+    return _mm512_test_epi16_mask(x, _mm512_set1_epi16(bit));
+}
+
+TD_INLINE __m512i look_up_words(const lookup_table *table, __m512i x) {
+    return _mm512_mask_blend_epi16(words_with(x, 128),
+                                   _mm512_permutex2var_epi16(table->words[0], x, table->words[1]),
+                                   _mm512_permutex2var_epi16(table->words[2], x, table->words[3]));
+}
+
+TD_INLINE vb look_up(const lookup_table *table, vb x) {
+    __m512i even = look_up_words(table, (__m512i)x);
+    __m512i odd = look_up_words(table, (__m512i)((vw)x >> 8));
+    even = _mm512_mask_srli_epi16(even, words_with((__m512i)x, 64), even, 8);
+    odd = _mm512_mask_slli_epi16(odd, words_with((__m512i)~x, 64 << 8), odd, 8);
+    return (vb)_mm512_mask_blend_epi8(0xaaaaaaaaaaaaaaaa, even, odd);
+}
+
 #else
 
 /* A byte shuffle reads 16 entries, and gives 0 for a negative index. So each half of the table is
@@ -102,19 +136,11 @@ typedef struct lookup_table {
     vb rows[16];
 } lookup_table;
 
-#if TD_VECTOR_BYTES == 64
-#define REPEAT_ROW(row) ((vb)_mm512_broadcast_i32x4(row))
-#define SHUFFLE(row, index) ((vb)_mm512_shuffle_epi8((__m512i)(row), (__m512i)(index)))
-#else
-#define REPEAT_ROW(row) ((vb)_mm256_broadcastsi128_si256(row))
-#define SHUFFLE(row, index) ((vb)_mm256_shuffle_epi8((__m256i)(row), (__m256i)(index)))
-#endif
-
 TD_INLINE void load_table(lookup_table *table, const uint8_t *entries) {
     vb previous = {0};
     TD_UNROLL
     for (size_t i = 0; i < 16; i++) {
-        vb row = REPEAT_ROW(_mm_loadu_si128((const void *)(entries + 16 * i)));
+        vb row = (vb)_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(entries + 16 * i)));
         table->rows[i] = i % 8 ? row ^ previous : row;
         previous = row;
     }
@@ -124,8 +150,8 @@ TD_INLINE vb look_up(const lookup_table *table, vb x) {
     vb index = x & 127, low = {0}, high = {0};
     TD_UNROLL
     for (size_t i = 0; i < 8; i++) {
-        low ^= SHUFFLE(table->rows[i], index);
-        high ^= SHUFFLE(table->rows[8 + i], index);
+        low ^= (vb)_mm256_shuffle_epi8((__m256i)table->rows[i], (__m256i)index);
+        high ^= (vb)_mm256_shuffle_epi8((__m256i)table->rows[8 + i], (__m256i)index);
         index -= 16;
         /* Stops the compiler from keeping a constant for each row, for want of registers. */
         __asm__("" : "+v"(index), "+v"(low), "+v"(high));
