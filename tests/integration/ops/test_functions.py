@@ -221,7 +221,7 @@ def test_quantised_forms_follow_the_real_function(rng):
         ("TANH", "INT16", Quant(0.1), Quant(0.01), "'y' has scale 0.01; expected 1/32768"),
         ("TANH", "INT16", Quant(0.1, 3), Quant(2**-15), "'x' has zero point 3; expected 0"),
         ("EXP", "INT8", None, Quant(0.1), "'x' has 0 scales"),
-        ("SQRT", "INT32", None, None, "'x' is INT32"),
+        ("SQRT", "INT32", None, None, "SQRT on INT32"),
     ],
 )
 def test_refusals(op, dtype, quant, output, message):
