@@ -177,11 +177,11 @@ static td_status prepare_plain(td_prep *prep, td_activation activation) {
 static td_status prepare_arithmetic(td_prep *prep) {
     unsigned traits = ((const definition *)prep->op->detail)->traits;
     const td_tensor *a = prep->inputs[0];
-    TD_TRY(td_expect_one_type(prep, 0));
     td_activation activation = traits & FUSES ? td_attr_activation(prep) : TD_ACTIVATION_NONE;
     bool is_quantised = td_is_quantised(a) || td_is_quantised(prep->inputs[1]);
     if (is_quantised && (traits & RESCALES))
         return td_prepare_rescaling(prep, prep->op->variant, activation);
+    TD_TRY(td_expect_one_type(prep, 0));
     if (!td_is_quantised(a) || !td_is_quantised(prep->inputs[1]))
         return prepare_plain(prep, activation);
     td_inherit_quant(prep, a);
@@ -276,11 +276,13 @@ const td_op td_arithmetic_ops[] = {
     FUSING(SUB, TD_BINARY_SUB, TD_TYPES_NUMBER, " pot_scale_int16", WRAPS, 0, SHARED(sub)),
     FUSING(MUL, TD_BINARY_MUL, TD_TYPES_NUMBER | TD_TYPE(COMPLEX64), "", WRAPS, 0, SHARED(mul)),
     FUSING(DIV, TD_DIVIDE, TD_TYPES_NUMBER, "",
-           "Plain integers truncate, and a divisor of 0 fails the request; quantised ones saturate.",
+           "Plain integers truncate, and fail the request on a divisor of 0. Quantised ones "
+           "saturate, and stay right for quotients below a step, where LiteRT overflows a shift.",
            DIVIDES, EACH(div)),
     PLAIN(SQUARED_DIFFERENCE, TD_BINARY_SQUARED_DIFFERENCE, TD_TYPES_NUMBER,
           "Quantised tensors have 8 bits.", RESCALES, SHARED(squared_difference)),
-    PLAIN(PRELU, TD_BINARY_PRELU, TD_TYPES_NUMBER, "b is the slope below zero.", RESCALES,
+    PLAIN(PRELU, TD_BINARY_PRELU, TD_TYPES_NUMBER,
+          "b is the slope below zero, and may be INT8 where a is INT16.", RESCALES,
           prelu_signed, first_unsigned, prelu_real),
     PLAIN(MAXIMUM, TD_BINARY_MAXIMUM, TD_TYPES_NUMBER, STORED, 0, EACH(maximum)),
     PLAIN(MINIMUM, TD_BINARY_MINIMUM, TD_TYPES_NUMBER, STORED, 0, EACH(minimum)),

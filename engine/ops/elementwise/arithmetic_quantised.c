@@ -75,6 +75,18 @@ static void narrow_product_span(const void *params, const void *const *x, void *
     }
 }
 
+/* Models with 16-bit activations keep their slopes, like other weights, in 8 bits. */
+static void mixed_prelu_span(const void *params, const void *const *x, void *y, size_t count) {
+    const td_binary_quant *quant = &((const rescaling *)params)->quant;
+    for (size_t i = 0; i < count; i++) {
+        int32_t a = ((const int16_t *)x[0])[i] - quant->zero_a;
+        int32_t slope = ((const int8_t *)x[1])[i] - quant->zero_b;
+        store_result(params, y, i,
+                     a >= 0 ? td_scale_exact(a, quant->of_a)
+                            : td_scale_exact(a * slope, quant->result));
+    }
+}
+
 /* ---- Preparing ---- */
 
 typedef struct scales {
@@ -145,6 +157,8 @@ td_status td_prepare_rescaling(td_prep *prep, int function, td_activation activa
     bool narrows = function == TD_BINARY_MUL && first->type == TD_INT16 &&
                    td_type_in(output->type, TD_TYPES_8BIT);
     td_type type = narrows ? output->type : first->type;
+    if (function != TD_BINARY_PRELU || first->type != TD_INT16 || prep->inputs[1]->type != TD_INT8)
+        TD_TRY(td_expect_one_type(prep, 0));
     if (function == TD_BINARY_SQUARED_DIFFERENCE)
         TD_TRY(td_expect_type(prep, first, TD_TYPES_8BIT));
     TD_TRY(td_expect_all_quantised(prep, type));
@@ -160,6 +174,8 @@ td_status td_prepare_rescaling(td_prep *prep, int function, td_activation activa
     double bound = derive_factors(prep, function, quant, (scales){a.scale, b.scale, y.scale});
     if (function == TD_DIVIDE)
         return TD_MAP(prep, quotient_span, "quantised quotient", type);
+    if (a.storage != b.storage)
+        return TD_MAP(prep, mixed_prelu_span, "prelu int16", type);
     quant->in_float = !prep->exact && bound < 0x1p30;
     self->kernel = td_binary_for(prep->tier)->quantised[function];
     return TD_MAP(prep, kernel_span, quant->in_float ? "binary quantised" : "binary fixed point",

@@ -59,8 +59,9 @@ static td_status prepare_comparison(td_prep *prep) {
         return TD_MAP(prep, real_span, "compare fp32", TD_BOOL);
     if (self->type == TD_STRING)
         return TD_MAP(prep, string_span, "compare strings", TD_BOOL);
-    self->rescales = td_type_in(self->type, TD_TYPES_8BIT) &&
-                     (td_is_quantised(prep->inputs[0]) || td_is_quantised(prep->inputs[1]));
+    bool is_ordering = !(self->orders & TD_LESS) != !(self->orders & TD_GREATER);
+    self->rescales = (td_is_quantised(prep->inputs[0]) || td_is_quantised(prep->inputs[1])) &&
+                     !(is_ordering && self->type == TD_INT16);
     for (int side = 0; self->rescales && side < 2; side++) {
         TD_TRY(td_expect_quantised(prep, prep->inputs[side]));
         self->zero_points[side] = td_tensor_zero_point(prep->inputs[side]);
@@ -101,8 +102,8 @@ static td_status prepare_select(td_prep *prep) {
     {                                                                                              \
 #name, prepare_comparison, orders, TD_BINARY_OPERANDS,                                     \
             .types = TD_TYPES_NUMBER | (more_types), .attributes = "",                             \
-            .note = "As in LiteRT, quantised 8-bit values are rounded to 1/256 first, and wider "  \
-                    "ones are compared as stored."                                                 \
+            .note = "As in LiteRT, quantised values are first rounded to 1/256, but 16-bit ones "  \
+                    "are ordered as they are stored."                                              \
     }
 #define UNORDERED_TYPES (TD_TYPE(BOOL) | TD_TYPE(STRING))
 #define SELECT_OPERANDS                                                                            \

@@ -12,6 +12,7 @@ from tests.support import (
     check,
     covers,
     numpy_type,
+    quantise,
     random_quant,
     random_tensor,
     refusal,
@@ -58,14 +59,15 @@ PLAIN = {
     "PRELU": "FP32",
     "BITWISE_XOR RIGHT_SHIFT": "UINT8 INT8 UINT16 INT16 UINT32 INT32",
     "LOGICAL_AND LOGICAL_OR": "BOOL",
-    COMPARISONS: "INT16 INT32 INT64 FP16 FP32",
+    COMPARISONS: "INT32 INT64 FP16 FP32",
+    f"EQUAL {ORDERINGS}": "INT16",  # LiteRT's NOT_EQUAL misreads INT16.
     "EQUAL NOT_EQUAL": "BOOL BYTES",
 }
 
 
 def plain_operands(rng, op, dtype, shapes) -> tuple:
-    if dtype == "BYTES":
-        return tuple(strings(rng.choice(["", "a", "ab", "b"], shape)) for shape in shapes)
+    if dtype == "BYTES":  # LiteRT's Python binding garbles a string of rank 0.
+        return tuple(strings(rng.choice(["", "a", "ab", "b"], shape or [1])) for shape in shapes)
     reach = 3 if op in ("POW", *COMPARISONS.split()) else 100
     low = 0 if dtype.startswith("U") else -reach
     a, b = (random_tensor(rng, shape, dtype, low, reach) for shape in shapes)
@@ -96,8 +98,15 @@ def test_plain_types(rng):
 RESCALED = {
     "ADD SUB MUL DIV PRELU MAXIMUM MINIMUM": QUANTISED,
     "SQUARED_DIFFERENCE": "INT8",
-    COMPARISONS: QUANTISED,
+    f"EQUAL {ORDERINGS}": QUANTISED,
+    "NOT_EQUAL": "UINT8 INT8",
 }
+
+
+def away_from_zero(stored, quant) -> np.ndarray:
+    most = np.iinfo(stored.dtype).max
+    is_near = abs(stored.astype(int) - quant.zero_point) < most // 4
+    return np.where(is_near | (stored == 0), most, stored).astype(stored.dtype)
 
 
 @covers_table(RESCALED)
@@ -108,14 +117,14 @@ def test_quantised_types(rng):
         for shapes in operand_shapes(rng):
             if op == "PRELU" and np.broadcast_shapes(*shapes) != tuple(shapes[0]):
                 continue
-            quants = [random_quant(rng, dtype, rng.choice([1, 4, 12])) for _ in range(3)]
+            types = [dtype, "INT8" if (op, dtype) == ("PRELU", "INT16") else dtype, dtype]
+            quants = [random_quant(rng, kind, rng.choice([1, 4, 12])) for kind in types]
             if op in ("MAXIMUM", "MINIMUM"):
                 quants = quants[:1] * 3
-            a, b = (random_tensor(rng, shape, dtype) for shape in shapes)
-            if op == "DIV":  # LiteRT fails on a stored 0, and is undefined on a real one.
-                b = np.where((b == 0) | (b == quants[1].zero_point), 120, b).astype(b.dtype)
-                quants[1] = Quant(quants[1].scale, min(quants[1].zero_point, 119))
-                b[b == 119] = 120
+            a, b = (random_tensor(rng, shapes[i], types[i]) for i in range(2))
+            if op == "DIV":  # LiteRT is undefined on a divisor of 0 and on a tiny quotient.
+                quants = [random_quant(rng, dtype) for _ in range(3)]
+                a, b = (away_from_zero(x, q) for x, q in zip((a, b), quants[:2], strict=True))
             options = {"dtype": "BOOL"} if op in COMPARISONS.split() else {"quant": quants[2]}
             if op in FUSING:
                 options["fused_activation_function"] = str(rng.choice(ACTIVATIONS))
@@ -138,6 +147,18 @@ def test_16_bit_fractions(rng):
     x, y = m.input(a, fine), m.input(b, fine)
     m.output(m.op("MUL", x, y, dtype="UINT8", quant=Quant(2**-7, 128)))
     check(Case(m))
+
+
+def test_quantised_results_that_litert_gets_wrong(rng):
+    """Small quotients, and slopes of 16 bits."""
+    m, expected = Model(), []
+    for op, dtype in ("DIV", "INT8"), ("DIV", "INT16"), ("PRELU", "INT16"):
+        quants = [random_quant(rng, dtype, reach, symmetric=True) for reach in (1, 8, 8)]
+        stored = [random_tensor(rng, [2000], dtype), random_tensor(rng, [2000], dtype) | 1]
+        m.output(m.op(op, *map(m.input, stored, quants), quant=quants[2]))
+        real = REAL_FORMULAS[op](stored[0] * quants[0].scale, stored[1] * quants[1].scale)
+        expected.append(quantise(real, dtype, quants[2]))
+    check(Case(m, expected=expected, exact_steps=1))
 
 
 def test_quantised_results_saturate():

@@ -27,7 +27,9 @@ def test_between_real_and_quantised(rng):
             quant = random_quant(rng, dtype)
             real = m.input(random_tensor(rng, shape, "FP32", -7, 7))
             m.output(m.op("QUANTIZE", real, dtype=dtype, quant=quant))
-            m.output(m.op("DEQUANTIZE", m.input(random_tensor(rng, shape, dtype), quant), dtype="FP32"))
+            m.output(
+                m.op("DEQUANTIZE", m.input(random_tensor(rng, shape, dtype), quant), dtype="FP32")
+            )
         ties = m.input(np.arange(-40, 40, dtype="f4") / 4)
         m.output(m.op("QUANTIZE", ties, dtype=dtype, quant=Quant(0.5, 50 * (dtype != "INT16"))))
     for axis in range(3):
@@ -35,7 +37,9 @@ def test_between_real_and_quantised(rng):
         quant = random_quant(rng, "INT8", channels=shape[axis], axis=axis)
         real = m.input(random_tensor(rng, shape, "FP32", -7, 7))
         m.output(m.op("QUANTIZE", real, dtype="INT8", quant=quant))
-        m.output(m.op("DEQUANTIZE", m.input(random_tensor(rng, shape, "INT8"), quant), dtype="FP32"))
+        m.output(
+            m.op("DEQUANTIZE", m.input(random_tensor(rng, shape, "INT8"), quant), dtype="FP32")
+        )
     half = random_tensor(rng, [77], "FP16")
     narrow = m.constant(random_tensor(rng, [4, 6], "INT4"), Quant(0.3), dtype="INT4")
     m.output(*(m.op("DEQUANTIZE", x, dtype="FP32") for x in (m.input(half), half, narrow)))
@@ -72,9 +76,11 @@ def test_quantisation_that_litert_lacks(rng):
             stored = random_tensor(rng, [300], dtype, 600 * (dtype == "UINT16"), None)
             stored = (stored % 100 + zeros).astype(stored.dtype)
             real = ((stored - zeros) * scales).astype(numpy_type(real_type))
-            m.output(m.op("QUANTIZE", m.input(real), dtype=dtype, quant=quant))
-            m.output(m.op("DEQUANTIZE", m.input(stored, quant), dtype=real_type))
-            expected += [stored, real]
+            m.output(m.op("DEQUANTIZE", m.constant(stored, quant), dtype=real_type))
+            expected.append(real)
+            if not quant.block:  # Only constants have blocks.
+                m.output(m.op("QUANTIZE", m.input(real), dtype=dtype, quant=quant))
+                expected.append(stored)
     wild = m.input(np.array([np.nan, -np.inf, np.inf, 1e30], "f4"))
     for dtype in "INT8", "INT32":
         m.output(m.op("QUANTIZE", wild, dtype=dtype, quant=Quant(0.1)))
@@ -119,7 +125,9 @@ def test_cast_of_edge_values(rng):
         m, expected = Model(".json"), []
         values = edge_values(rng, source)
         if source in REALS.split():
-            values = np.append(values, np.array([300, -300, 2**31, 2**63, 1e30]).astype(values.dtype))
+            values = np.append(
+                values, np.array([300, -300, 2**31, 2**63, 1e30]).astype(values.dtype)
+            )
         x = m.input(values)
         for target in CAST_TYPES.split():
             m.output(m.op("CAST", x, dtype=target))

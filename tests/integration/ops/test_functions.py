@@ -204,6 +204,8 @@ def test_quantised_forms_follow_the_real_function(rng):
         for op in (op for op, kind in pairs(SAMPLED) if kind == dtype):
             low, high = DOMAINS.get(op, (-2, 2))
             quant, output = random_quant(rng, dtype, 2 * high), random_quant(rng, dtype, 16)
+            if dtype == "INT16":  # LiteRT's knots drift by an input step, and slopes reach e^2.
+                output = Quant(16 * quant.scale)
             x = quantise(rng.uniform(low, high, 200), dtype, quant)
             m.output(m.op(op, m.input(x, quant), quant=output, **ATTRIBUTES.get(op, {})))
             real = (x.astype("f8") - quant.zero_point) * quant.scale
