@@ -47,11 +47,12 @@ bool td_plan_keeps_rows_apart(const td_plan *merged, const td_plan *single);
 /* Decides which slots share memory, and gives the rest offsets in the arena. */
 td_status td_plan_place(td_plan *plan, td_error *error);
 
-/* The plans that one thread has made for a model, most recently used first. */
-enum { TD_CACHED_PLANS = 64 };
+/* The plans that one thread has made for a model, most recently used first. Those that run cannot
+ * be dropped, so there is room for one more at each level of subgraphs. */
+enum { TD_CACHED_PLANS = 64, TD_MOST_PLANS = TD_CACHED_PLANS + 256 };
 
 typedef struct td_plan_cache {
-    td_plan *plans[TD_CACHED_PLANS];
+    td_plan *plans[TD_MOST_PLANS];
     int count;
 } td_plan_cache;
 

@@ -49,9 +49,9 @@ td_status td_plan_cache_get(td_plan_cache *cache, td_program *program, int subgr
         *plan = cache->plans[at];
     } else {
         make_room(cache);
-        if (cache->count == TD_CACHED_PLANS)
+        if (cache->count == TD_MOST_PLANS)
             return td_fail(error, TD_OVER_LIMIT, "subgraphs nest more than %d deep",
-                           TD_CACHED_PLANS - 2);
+                           TD_MOST_PLANS - 2);
         TD_TRY(td_plan_new(program, subgraph, inputs, merged_rows, plan, error));
         at = cache->count++;
     }
