@@ -78,8 +78,10 @@ static td_status prepare_zeros_like(td_prep *prep) {
 #define COUNT_UP(type)                                                                             \
     do {                                                                                           \
         type *to = run->outputs[0]->data, value = *(const type *)run->inputs[0]->data;             \
-        for (size_t i = 0; i < count; i++, value += *(const type *)run->inputs[2]->data)           \
+        for (size_t i = 0; i < count; i++) {                                                       \
             to[i] = value;                                                                         \
+            value += *(const type *)run->inputs[2]->data;                                          \
+        }                                                                                          \
     } while (0)
 
 static td_status count_up(td_run *run) {
