@@ -132,10 +132,15 @@ static td_status draw_classes(td_run *run) {
     return TD_OK;
 }
 
+/* Files hold 64 bits, of which LiteRT reads 32. */
+static uint64_t attr_seed(td_prep *prep, const char *name) {
+    return (uint64_t)(int32_t)td_attr_int(prep, name, 0, INT64_MIN, INT64_MAX);
+}
+
 static td_status plan_draws(td_prep *prep, td_run_fn *run) {
     TD_PARAMS(prep, random_params, params);
-    params->start.key = (uint64_t)td_attr_int(prep, "seed", 0, INT64_MIN, INT64_MAX);
-    params->start.nonce = (uint64_t)td_attr_int(prep, "seed2", 0, INT64_MIN, INT64_MAX);
+    params->start.key = attr_seed(prep, "seed");
+    params->start.nonce = attr_seed(prep, "seed2");
     params->node = prep->node;
     prep->action.run = run;
     return TD_OK;
