@@ -34,3 +34,19 @@ EXTRA_DIST += $(api_pages)
 
 # What a program that uses the API puts in its LDADD, before $(engine_libraries).
 api_libraries = api/libapi.a $(API_LIBS)
+
+unit_tests += tests/unit/json_numbers tests/unit/requests
+tests_unit_json_numbers_LDADD = $(api_libraries) $(engine_libraries) $(CMOCKA_LIBS)
+tests_unit_requests_LDADD = $(tests_unit_json_numbers_LDADD)
+
+check_PROGRAMS += tests/bench/json_speed
+tests_bench_json_speed_LDADD = $(api_libraries) $(engine_libraries)
+
+.PHONY: bench-json check-console
+bench-json: tests/bench/json_speed
+	tests/bench/json_speed
+
+# Needs `scripts/install-packages console`. Leaves its screenshots in the build folder.
+check-console: all check-tools
+	$(run_pytest) tests/console
+EXTRA_DIST += tests/console

@@ -1,0 +1,108 @@
+"""The console in a real browser: `make check-console`."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.console.browser import Page, open_page
+from tests.support import BINARY, Model, Serve, Server
+
+MARKUP = "<img src=x onerror=\"document.title='run'\">&amp;"
+SCREENSHOTS = Path(os.environ.get("TENSORD_BUILD", BINARY.parent))
+
+
+@pytest.fixture
+def page() -> Iterator[Page]:
+    with open_page() as page:
+        yield page
+        assert not [e for e in page.events if e["method"] == "Runtime.exceptionThrown"]
+        sent = [e["params"] for e in page.events if e["method"] == "Network.requestWillBeSent"]
+        urls = [request["request"]["url"].removeprefix("blob:") for request in sent]
+        assert urls and all(url.startswith(("http://127.0.0.1:", "data:")) for url in urls)
+
+
+def visit(page: Page, server: Server) -> None:
+    page.call("Page.navigate", url=f"{server.url}/ui")
+
+
+def test_markup_stays_text_and_a_key_opens_the_page(page: Page, serve: Serve, tmp_path: Path) -> None:
+    m = Model()
+    pixels = m.input(np.zeros((1, 4, 4, 3), "f4"), name=MARKUP)
+    m.output(m.op("MEAN", pixels, np.array([1, 2], "i4"), output_name=MARKUP + "out"))
+    (tmp_path / "labels.txt").write_text(f"red\n{MARKUP}\nblue\n")
+    Image.new("RGB", (40, 30), (51, 255, 102)).save(tmp_path / "green.png")
+    server = serve(
+        m.save(tmp_path / f"{MARKUP}.tflite"),
+        *("--labels", tmp_path / "labels.txt", "--mean", 0, "--std", 255),
+        env={"TENSORD_API_KEYS": "the-right-key"},
+    )
+    visit(page, server)
+    page.wait_for("#login")
+    page.type("#key", "a-wrong-key")
+    page.click("#login button")
+    page.wait_for("#notice", "key")
+    assert not page.texts("#models button")
+    page.screenshot(SCREENSHOTS / "console-key.png", 1280, 400, "light")
+    page.type("#key", "the-right-key")
+    page.click("#login button")
+    page.wait_for("#name", MARKUP)
+    assert page.texts("#models button") == [MARKUP]
+
+    page.drop(tmp_path / "green.png")
+    page.wait_for(".score")
+    assert page.texts(".score span") == [MARKUP, "blue", "red"]
+    assert page.texts(".score b") == ["1", "0.4", "0.2"]
+    phases = [text.split()[0] for text in page.texts("#phases small")]
+    assert phases == ["decode", "queue", "infer", "encode", "other"]
+
+    edited = {"name": MARKUP, "datatype": "FP32", "shape": [2, 4, 4, 3], "data": [7, 5, 3]}
+    page.type("#request", json.dumps({"inputs": [edited]}))
+    page.click("#send")
+    page.wait_for(".score", "red7")
+    page.type("#request", json.dumps({"inputs": [edited | {"name": "<b>bold</b>"}]}))
+    page.click("#send")
+    page.wait_for("#outputs .error", "no input '<b>bold</b>'")
+    assert page.evaluate("[document.title, document.images.length]") == ["tensord", 1]
+    page.screenshot(SCREENSHOTS / "console-markup.png", 420, 900, "light")
+
+
+def test_the_example_runs_and_load_shows(page: Page, serve: Serve) -> None:
+    server = serve()
+    visit(page, server)
+    page.wait_for("#name", "digits")
+    page.click("#send")
+    page.wait_for(".score")
+    assert len(page.texts(".score")) == 5
+    page.click("#top")
+    page.click("#send")
+    page.wait_for("#outputs", "FP32 [1, 10]")
+    deadline = time.monotonic() + 30
+    while page.texts(".tile b")[2] != "3":
+        assert time.monotonic() < deadline, page.texts(".tile")
+        server.infer("digits", [np.zeros((3, 8, 8), "f4")])
+    throughput, latency, _ = (float(text.replace(",", "")) for text in page.texts(".tile b"))
+    assert throughput > 0 and latency > 0
+
+
+def test_a_photo_is_recognised(page: Page, serve: Serve, real_models: Path) -> None:
+    names = ["mobilenet_v2_224_int8", "mobilenet_v2_224_uint8", "tiny_anomaly_int8"]
+    labels = real_models / "labels/imagenet_labels.txt"
+    server = serve(*(real_models / f"{name}.tflite" for name in names), "--labels", labels)
+    visit(page, server)
+    page.wait_for("#name", names[0])
+    assert page.texts("#models button") == names
+    page.click("#models button:nth-child(2)")
+    page.wait_for("#name", names[1])
+    end = time.monotonic() + 4
+    while time.monotonic() < end:
+        server.infer(names[1], [np.zeros((1, 224, 224, 3), "u1")])
+    page.drop(real_models / "photos/hot_dog.jpg")
+    page.wait_for("small + .score", "hotdog")
+    for scheme in ("light", "dark"):
+        page.screenshot(SCREENSHOTS / f"console-{scheme}.png", 1280, 800, scheme)
