@@ -56,7 +56,8 @@ TD_SCANNER const char *td_scan_decimal(const char *at, td_decimal *decimal, bool
     }
     while (at - start > 20 && (*start == '0' || *start == '.'))
         start++;
-    *fits = at - start <= (*start == '.' || exponent < start - at ? 19 : 19 + (exponent < 0));
+    bool spans_point = (exponent < 0) & (at - start > -exponent);
+    *fits = at - start - spans_point <= 19;
     if ((*at | 0x20) == 'e') {
         const char *digits = at + 1 + (at[1] == '-' || at[1] == '+');
         uint64_t power = 0;

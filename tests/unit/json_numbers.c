@@ -97,7 +97,7 @@ static void floats_are_written_short_and_read_back(void **state) {
         td_json_float(&out, value);
         assert_true(strtof(out.data, NULL) == value);
         assert_non_null(strpbrk(out.data, ".e"));
-        char shorter[64];
+        char shorter[320];
         snprintf(shorter, sizeof shorter, "%.*g", significant_digits(out.data) - 1, value);
         assert_true(significant_digits(out.data) <= 1 || strtof(shorter, NULL) != value);
     }
