@@ -24,26 +24,17 @@ td_status td_expect_output_scale(td_prep *prep, float scale, int32_t zero_point)
 }
 
 td_shape td_reduced_shape(const td_shape *input, unsigned reduced, bool keep_dims) {
-    td_shape shape = {0};
-    for (int axis = 0; axis < input->rank; axis++) {
-        if (!(reduced >> axis & 1))
-            shape.dims[shape.rank++] = input->dims[axis];
-        else if (keep_dims)
-            shape.dims[shape.rank++] = 1;
-    }
+    if (!keep_dims)
+        return td_without_axes(input, reduced);
+    td_shape shape = *input;
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (reduced >> axis & 1)
+            shape.dims[axis] = 1;
     return shape;
 }
 
-bool td_other_inputs_are_constant(const td_prep *prep) {
-    for (int i = 1; i < prep->input_count; i++)
-        if (prep->inputs[i] && !td_prep_is_constant(prep, i))
-            return false;
-    return true;
-}
-
 td_status td_attr_fold_axis(td_prep *prep, int *axis) {
-    return td_resolve_axis(prep, td_attr_int(prep, "axis", -1, INT32_MIN, INT32_MAX),
-                           prep->inputs[0]->shape.rank, axis);
+    return td_attr_axis(prep, "axis", -1, prep->inputs[0]->shape.rank, axis);
 }
 
 td_status td_input_axis(td_prep *prep, int *axis) {

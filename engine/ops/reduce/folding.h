@@ -2,7 +2,7 @@
 #ifndef TD_ENGINE_OPS_REDUCE_FOLDING_H
 #define TD_ENGINE_OPS_REDUCE_FOLDING_H
 
-#include "engine/ops/common.h"
+#include "engine/ops/tensor/operands.h"
 #include "kernels/fold.h"
 
 /* The types that have a td_storage. */
@@ -46,9 +46,6 @@ td_status td_expect_output_scale(td_prep *prep, float scale, int32_t zero_point)
 
 /* `reduced` has a bit for each axis that is dropped, or kept with size 1. */
 td_shape td_reduced_shape(const td_shape *input, unsigned reduced, bool keep_dims);
-
-/* Whether every input that is given, after the first, is a constant. */
-bool td_other_inputs_are_constant(const td_prep *prep);
 
 static inline td_lines td_lines_along(const td_shape *shape, int axis) {
     return (td_lines){td_shape_span(shape, 0, axis), (size_t)shape->dims[axis],

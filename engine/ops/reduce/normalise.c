@@ -62,8 +62,8 @@ static td_status finish_norm(td_prep *prep, norm_params *params, size_t features
     params->norm.max = range.max;
     prep->action.part = normalise_units;
     prep->action.units = params->lines.outer;
-    prep->action.rowwise = rowwise && td_other_inputs_are_constant(prep);
-    prep->action.in_place = td_other_inputs_are_constant(prep);
+    prep->action.rowwise = rowwise && td_constant_from(prep, 1);
+    prep->action.in_place = td_constant_from(prep, 1);
     prep->action.kernel = "normalise";
     prep->action.macs = 8 * (uint64_t)td_tensor_count(input);
     return td_prep_output(prep, 0, input->type, &input->shape);
@@ -90,9 +90,7 @@ static td_status prepare_instance_norm(td_prep *prep) {
     const td_shape *shape = &prep->inputs[0]->shape;
     TD_TRY(td_expect_rank(prep, prep->inputs[0], 3, TD_MAX_RANK));
     int axis, last = shape->rank - 1;
-    TD_TRY(td_resolve_axis(prep,
-                           td_attr_int(prep, "axis", last == 2 ? 1 : last, INT32_MIN, INT32_MAX),
-                           shape->rank, &axis));
+    TD_TRY(td_attr_axis(prep, "axis", last == 2 ? 1 : last, shape->rank, &axis));
     TD_REQUIRE(prep, axis == 1 || axis == last, "the channel axis is %d; expected 1 or %d", axis,
                last);
     TD_PARAMS(prep, norm_params, params);
@@ -248,6 +246,7 @@ const td_op td_normalise_ops[] = {
      .types = TD_TYPE(FP32),
      .attributes = "radius size bias alpha beta axis",
      .operands = "x -> y",
-     .note = "`size` stands in for 2 * `radius` + 1, with any odd neighbour last."},
+     .note = "`size` stands in for 2 * `radius` + 1, with any odd neighbour last. Follows LiteRT's "
+             "usual kernel: its reference drops the last neighbour."},
     {0},
 };

@@ -210,8 +210,7 @@ static td_status prepare_reduce(td_prep *prep) {
         prep->action.scratch_bytes = reduce->outputs * sizeof(td_total);
         prep->action.kernel = "reduce_totals";
     }
-    prep->action.rowwise =
-        input->shape.rank && !(reduced & 1) && td_other_inputs_are_constant(prep);
+    prep->action.rowwise = input->shape.rank && !(reduced & 1) && td_constant_from(prep, 1);
     prep->action.macs = td_tensor_count(input);
     return TD_OK;
 }
@@ -225,7 +224,9 @@ static td_status prepare_reduce(td_prep *prep) {
 const td_op td_reduce_ops[] = {
     {REDUCTION("MEAN", TD_FOLD_MEAN, TD_TYPES_NUMBERS),
      .note = "With no `axes`, a reduction covers them all. Plain integers are truncated."},
-    {REDUCTION("SUM", TD_FOLD_SUM, TD_TYPES_NUMBERS), .note = "Plain integers wrap."},
+    {REDUCTION("SUM", TD_FOLD_SUM, TD_TYPES_NUMBERS),
+     .note = "Plain integers wrap. LiteRT's reference is wrong for INT8 and INT16, so `--exact` "
+             "treats them as it does UINT8."},
     {REDUCTION("REDUCE_PROD", TD_FOLD_PRODUCT, TD_TYPES_NUMBERS), .note = "Plain integers wrap."},
     {REDUCTION("REDUCE_MAX", TD_FOLD_MAX, TD_TYPES_NUMBERS | TD_TYPE(BOOL)),
      .note = "Passes over NaN."},

@@ -133,7 +133,7 @@ static td_status prepare_positions(td_prep *prep, search_params *search, int axi
     TD_REQUIRE(prep, search->lines.length <= td_types[positions->type].max + 1,
                "tensor '%s' is %s, which cannot number %zu elements", positions->name,
                td_types[positions->type].name, search->lines.length);
-    prep->action.rowwise = axis > 0 && td_other_inputs_are_constant(prep);
+    prep->action.rowwise = axis > 0 && td_constant_from(prep, 1);
     prep->action.macs = 4 * (uint64_t)td_tensor_count(input);
     return TD_OK;
 }
