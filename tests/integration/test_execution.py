@@ -28,7 +28,7 @@ def dense(m: Model, x: Tensor, rng: np.random.Generator, width: int = 4) -> Tens
 
 
 def shape_from_input(m: Model, x: Tensor, *rest: Any) -> Tensor:
-    rows = m.op("STRIDED_SLICE", m.op("SHAPE", x, dtype="INT32"), [0], [1], [1])
+    rows = m.op("STRIDED_SLICE", m.op("SHAPE", x, dtype="INT32", out_type="INT32"), [0], [1], [1])
     return m.op("CONCATENATION", rows, list(rest), axis=0)
 
 
@@ -83,7 +83,12 @@ def test_steps_after_a_shape_that_depends_on_data(rng: np.random.Generator) -> N
     x = m.input(shape=[6, 4], free_axes=[0])
     is_kept = m.op("GREATER", m.op("SUM", x, [1]), 0.0, dtype="BOOL")
     kept = m.op("GATHER_ND", x, m.op("WHERE", is_kept, dtype="INT64"))
-    m.output(m.op("RELU", dense(m, kept, rng)), m.op("SHAPE", kept, dtype="INT32"), kept, kept)
+    m.output(
+        m.op("RELU", dense(m, kept, rng)),
+        m.op("SHAPE", kept, dtype="INT32", out_type="INT32"),
+        kept,
+        kept,
+    )
     inputs = [random_tensor(rng, [rows, 4]) for rows in (6, 6, 1, 40, 6)]
     nothing = [np.zeros((0, 3), "f4"), [0, 4], *[np.zeros((0, 4), "f4")] * 2]
     inputs[2] = abs(inputs[2])

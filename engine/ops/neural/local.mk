@@ -1,6 +1,7 @@
 engine_sources += \
 	engine/ops/neural/canvas.c engine/ops/neural/canvas.h \
 	engine/ops/neural/conv.c \
+	engine/ops/neural/conv3d.c \
 	engine/ops/neural/convolution.c engine/ops/neural/convolution.h \
 	engine/ops/neural/dense.c engine/ops/neural/dense.h \
 	engine/ops/neural/depthwise.c engine/ops/neural/depthwise.h \
