@@ -9,7 +9,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from tests.support import litert
-from tests.support.dtypes import Array
+from tests.support.dtypes import Array, numpy_type
 from tests.support.oracle import difference
 from tests.support.server import Server
 
@@ -18,7 +18,7 @@ _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
 def _sample(rng: np.random.Generator, shape: Sequence[int], dtype: type) -> Array:
     """Noise at several scales, so that an image has shapes in it as well as grain."""
-    kind = np.dtype(dtype)
+    kind = numpy_type(dtype)
     if kind.kind == "i" and kind.itemsize >= 4:
         return rng.integers(0, 100, shape).astype(kind)  # Token ids.
     unit = rng.normal(0, 0.15, shape)

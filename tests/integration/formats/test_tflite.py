@@ -148,7 +148,7 @@ def test_packed_sparse_and_string_constants(rng: np.random.Generator) -> None:
         Sparsity("ds", order=[1, 0]),
         Sparsity("dsd", {1: 4}),
         Sparsity("dsdd", {0: 2, 1: 4}),
-        Sparsity("ssds", {0: 3, 1: 2}, order=[1, 0, 3, 2]),
+        Sparsity("ssdd", {0: 3, 1: 2}, order=[1, 0, 3, 2]),
     ]
     cases = []
     for layout in layouts:
