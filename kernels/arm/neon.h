@@ -99,6 +99,10 @@ TD_INLINE vs vs_add_saturated(vs a, vs b) {
     return (vs)vqaddq_s16((int16x8_t)a, (int16x8_t)b);
 }
 
+TD_INLINE vs vs_mul_high_round(vs a, vs b) {
+    return (vs)vqrdmulhq_s16((int16x8_t)a, (int16x8_t)b);
+}
+
 TD_INLINE uint32_t vi_mask_bits(vi mask) {
     return vaddvq_u32((uint32x4_t)(mask & (vi){1, 2, 4, 8}));
 }

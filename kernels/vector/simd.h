@@ -20,6 +20,7 @@
  *   vi_load_u8, _i8, _i16       TD_LANES narrow values, widened
  *   vi_narrow_8, vi_narrow_16   the low bits of each lane, at the start of a `vb`
  *   vi_mul_high_round           td_mul_high_round, with b not negative
+ *   vs_mul_high_round           a * b / 2^15 with ties up; not both -2^15
  *   vi_pack_i16(a, b)           saturated to int16, in order
  *   vs_pack_u8, vs_pack_i8      saturated to 8 bits, in order
  *   vs_load_u8, vs_load_i8      2 * TD_LANES bytes, widened

@@ -83,6 +83,10 @@ TD_INLINE vs vs_add_saturated(vs a, vs b) {
     return (vs)_mm256_adds_epi16((__m256i)a, (__m256i)b);
 }
 
+TD_INLINE vs vs_mul_high_round(vs a, vs b) {
+    return (vs)_mm256_mulhrs_epi16((__m256i)a, (__m256i)b);
+}
+
 TD_INLINE vi vi_load_u8(const void *from) {
     return (vi)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
 }

@@ -1,0 +1,28 @@
+/* What the files of TFLite's LSTM operators share. */
+#ifndef TD_ENGINE_OPS_RECURRENT_LSTM_H
+#define TD_ENGINE_OPS_RECURRENT_LSTM_H
+
+#include "engine/ops/recurrent/cells.h"
+
+/* One direction's inputs, by td_gate; NULL where left out. With no input gate, `first_gate` is the
+ * forget gate. */
+typedef struct td_lstm_operands {
+    td_gate first_gate;
+    const td_tensor *from_input[TD_MOST_GATES], *from_state[TD_MOST_GATES];
+    const td_tensor *from_aux[TD_MOST_GATES], *biases[TD_MOST_GATES];
+    const td_tensor *peepholes[TD_MOST_GATES], *norm_weights[TD_MOST_GATES];
+    const td_tensor *projection, *projection_bias;
+    const td_tensor *hidden, *memory;
+} td_lstm_operands;
+
+/* Gives a cell whose sizes and input and state layers are set the rest of an integer LSTM. */
+td_status td_prepare_integer_lstm(td_prep *prep, const td_lstm_operands *operands, int *slot,
+                                  td_cell *cell);
+
+/* The LSTM operator with the kernel type BASIC. */
+td_status td_prepare_basic_lstm(td_prep *prep);
+
+/* The attribute `name`, or infinity where that is not above zero. */
+float td_attr_clip(td_prep *prep, const char *name);
+
+#endif
