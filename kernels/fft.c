@@ -41,7 +41,8 @@ static void untangle(const td_fft_point *data, size_t points, const float *twidd
             float odd_real = a->imaginary[lane] + b->imaginary[lane];
             float odd_imaginary = b->real[lane] - a->real[lane];
             bins[k].real[lane] = (even_real + odd_real * cosine - odd_imaginary * sine) / 2;
-            bins[k].imaginary[lane] = (even_imaginary + odd_real * sine + odd_imaginary * cosine) / 2;
+            bins[k].imaginary[lane] =
+                (even_imaginary + odd_real * sine + odd_imaginary * cosine) / 2;
         }
     }
 }

@@ -75,8 +75,9 @@ int16_t td_gate_logistic(int16_t x) {
 
 int16_t td_gate_tanh(int16_t x, int integer_bits) {
     int bits = TD_CLAMP(integer_bits, 0, TD_GATE_MOST_TANH_BITS);
-    int32_t moved = integer_bits < bits ? x >> (bits - integer_bits)
-                                        : td_gate_saturate((int64_t)x * (1 << (integer_bits - bits)));
+    int32_t moved = integer_bits < bits
+                        ? x >> (bits - integer_bits)
+                        : td_gate_saturate((int64_t)x * (1 << (integer_bits - bits)));
     if (moved == 0)
         return 0;
     int32_t ratio = two_over_one_plus(exp_of_minus(moved < 0 ? -moved : moved, bits + 1));

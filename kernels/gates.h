@@ -56,7 +56,7 @@ static inline int16_t td_gate_saturate(int64_t x) {
 
 /* The constants of those functions. */
 enum {
-    TD_GATE_THIRD = 10923,           /* In Q0.15, */
+    TD_GATE_THIRD = 10923,            /* In Q0.15, */
     TD_GATE_EXP_MINUS_EIGHTH = 28918, /* and so is this. */
     TD_GATE_ONE_Q2 = 8192,
     TD_GATE_GUESS_OFFSET = 23130, /* 48/17 - 32/17 d, in Q2.13, is a first guess at 1/d. */

@@ -84,8 +84,10 @@ static void time_all(td_tier tier) {
     void *state = check_bytes(count * sizeof(int16_t));
     td_gate_factors factors = random_factors(count);
     td_gate_format format = {3, INT16_MIN, INT16_MAX, td_multiplier_of(0x1p-23), 0};
-    CHECK_TIME("add_fixed", count, kernels->add_fixed(sums, &factors, sums, &factors, state, count));
-    CHECK_TIME("update_fixed", count, kernels->update_fixed(sums, sums, sums, state, count, &format));
+    CHECK_TIME("add_fixed", count,
+               kernels->add_fixed(sums, &factors, sums, &factors, state, count));
+    CHECK_TIME("update_fixed", count,
+               kernels->update_fixed(sums, sums, sums, state, count, &format));
     CHECK_TIME("emit_fixed", count, kernels->emit_fixed(sums, sums, state, count, &format));
 }
 

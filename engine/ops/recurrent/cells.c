@@ -39,12 +39,13 @@ static void update_by_curves(const td_cell *cell, float *input, float *forget, f
                              float *memory) {
     const td_lstm *lstm = cell->detail;
     if (input)
-        td_curve_apply(&cell->gate_curve, input, input, cell->units, cell->gate_clip);
-    td_curve_apply(&cell->gate_curve, forget, forget, cell->units, cell->gate_clip);
-    td_curve_apply(&cell->candidate_curve, candidate, candidate, cell->units, cell->gate_clip);
+        td_transfer_apply(&cell->gate_curve, input, input, cell->units, cell->gate_clip);
+    td_transfer_apply(&cell->gate_curve, forget, forget, cell->units, cell->gate_clip);
+    td_transfer_apply(&cell->candidate_curve, candidate, candidate, cell->units, cell->gate_clip);
     for (size_t i = 0; i < cell->units; i++) {
         float taken = input ? input[i] : 1 - forget[i];
-        float value = (lstm->derives_forget ? 1 - taken : forget[i]) * memory[i] + taken * candidate[i];
+        float value =
+            (lstm->derives_forget ? 1 - taken : forget[i]) * memory[i] + taken * candidate[i];
         memory[i] = TD_CLAMP(value, -lstm->memory_clip, lstm->memory_clip);
     }
 }
@@ -59,7 +60,8 @@ void td_lstm_step(const td_cell *cell, const td_cell_row *row) {
     float *forget = finish_gate(cell, row, TD_GATE_FORGET);
     float *candidate = finish_gate(cell, row, TD_GATE_CANDIDATE);
     if (fused)
-        cell->kernels->update(input, forget, candidate, row->memory, cell->units, lstm->memory_clip);
+        cell->kernels->update(input, forget, candidate, row->memory, cell->units,
+                              lstm->memory_clip);
     else
         update_by_curves(cell, input, forget, candidate, row->memory);
 
@@ -68,8 +70,8 @@ void td_lstm_step(const td_cell *cell, const td_cell_row *row) {
     if (fused) {
         cell->kernels->emit(output, row->memory, hidden, cell->units);
     } else {
-        td_curve_apply(&cell->gate_curve, output, output, cell->units, cell->gate_clip);
-        td_curve_apply(&cell->memory_curve, row->memory, hidden, cell->units, 0);
+        td_transfer_apply(&cell->gate_curve, output, output, cell->units, cell->gate_clip);
+        td_transfer_apply(&cell->memory_curve, row->memory, hidden, cell->units, 0);
         for (size_t i = 0; i < cell->units; i++)
             hidden[i] *= output[i];
     }
@@ -91,19 +93,20 @@ void td_gru_step(const td_cell *cell, const td_cell_row *row) {
     float *kept = row->from_state, *reset = kept + units, *hidden = row->hidden;
     float *candidate = row->work;
     cell->kernels->add(from_input, kept, kept, 2 * units);
-    td_curve_apply(&cell->gate_curve, kept, kept, 2 * units, cell->gate_clip);
+    td_transfer_apply(&cell->gate_curve, kept, kept, 2 * units, cell->gate_clip);
     const float *to_reset = after_reset ? hidden : reset + units;
     for (size_t i = 0; i < units; i++)
         reset[i] *= to_reset[i];
     if (after_reset)
         td_linear_run(after_reset, reset, 1, candidate, row->scratch);
     cell->kernels->add(from_input + 2 * units, after_reset ? candidate : reset, candidate, units);
-    td_curve_apply(&cell->candidate_curve, candidate, candidate, units, cell->gate_clip);
+    td_transfer_apply(&cell->candidate_curve, candidate, candidate, units, cell->gate_clip);
     for (size_t i = 0; i < units; i++)
         hidden[i] = kept[i] * hidden[i] + (1 - kept[i]) * candidate[i];
 }
 
 void td_rnn_step(const td_cell *cell, const td_cell_row *row) {
     cell->kernels->add(row->from_input, row->from_state, row->hidden, cell->units);
-    td_curve_apply(&cell->candidate_curve, row->hidden, row->hidden, cell->units, cell->gate_clip);
+    td_transfer_apply(&cell->candidate_curve, row->hidden, row->hidden, cell->units,
+                      cell->gate_clip);
 }

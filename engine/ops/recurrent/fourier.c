@@ -30,7 +30,8 @@ static void transform_rows(const fourier *self, const td_part *part, size_t firs
         if (lane < count && y < self->input_height) {
             const float *x = part->inputs[0];
             taken = TD_MIN(self->input_width, self->width);
-            memcpy(row, x + (image * self->input_height + y) * self->input_width, taken * sizeof *x);
+            memcpy(row, x + (image * self->input_height + y) * self->input_width,
+                   taken * sizeof *x);
         }
         memset(row + taken, 0, (length - taken) * sizeof *row);
     }
@@ -93,7 +94,8 @@ static td_status prepare_rfft2d(td_prep *prep) {
     int count, last = x->shape.rank - 1;
     TD_TRY(td_read_ints(prep, prep->inputs[1], lengths, 2, &count));
     for (int i = 0; i < 2; i++)
-        TD_REQUIRE(prep, lengths[i] > 0 && lengths[i] <= LONGEST && !(lengths[i] & (lengths[i] - 1)),
+        TD_REQUIRE(prep,
+                   lengths[i] > 0 && lengths[i] <= LONGEST && !(lengths[i] & (lengths[i] - 1)),
                    "tensor '%s' holds %" PRId64 "; expected a power of two up to %d",
                    prep->inputs[1]->name, lengths[i], LONGEST);
     td_shape shape = x->shape;

@@ -1,7 +1,6 @@
 engine_sources += \
 	engine/ops/scratch.h \
 	engine/ops/recurrent/cells.c engine/ops/recurrent/cells.h \
-	engine/ops/recurrent/curve.c engine/ops/recurrent/curve.h \
 	engine/ops/recurrent/families.def \
 	engine/ops/recurrent/fourier.c \
 	engine/ops/recurrent/lstm.c engine/ops/recurrent/lstm.h \
@@ -12,7 +11,8 @@ engine_sources += \
 	engine/ops/recurrent/rope.c \
 	engine/ops/recurrent/sequence.c engine/ops/recurrent/sequence.h \
 	engine/ops/recurrent/stack.c \
-	engine/ops/recurrent/svdf.c
+	engine/ops/recurrent/svdf.c \
+	engine/ops/recurrent/transfer.c engine/ops/recurrent/transfer.h
 
 kernel_sources += \
 	kernels/fft.c kernels/fft.h \

@@ -66,11 +66,13 @@ static td_status prepare_layers(td_prep *prep, td_sequence *sequence,
     td_stack stack = {x, 0, cell->units, td_features(x), .rows = sequence->steps * sequence->rows};
     /* With layer normalisation, the biases follow it. */
     const td_tensor *const *biases = operands->norm_weights[first] ? NULL : operands->biases;
-    TD_TRY(stack_gates(prep, sequence, first, operands->from_input, biases, stack, &cell->from_input));
+    TD_TRY(
+        stack_gates(prep, sequence, first, operands->from_input, biases, stack, &cell->from_input));
     if (way->aux_input != TD_NO_OPERAND) {
         TD_REQUIRE(prep, operands->from_aux[first], "only one direction has auxiliary weights");
         stack.depth = td_features(prep->inputs[way->aux_input]);
-        TD_TRY(stack_gates(prep, sequence, first, operands->from_aux, NULL, stack, &cell->from_aux));
+        TD_TRY(
+            stack_gates(prep, sequence, first, operands->from_aux, NULL, stack, &cell->from_aux));
     }
     if (x->type == TD_FP32 && operands->from_state[first]->shape.rank == 1) {
         TD_REQUIRE(prep, cell->units == cell->outputs,
@@ -97,14 +99,21 @@ static td_status prepare_float(td_prep *prep, const td_lstm_operands *operands, 
             TD_TRY(td_copy_reals(prep, operands->from_state[gate], units, &lstm->diagonals[gate]));
     }
     if (operands->projection) {
-        td_stack stack = {operands->hidden, 1, cell->outputs, units, {operands->projection}, {operands->projection_bias}, 1};
+        td_stack stack = {operands->hidden,
+                          1,
+                          cell->outputs,
+                          units,
+                          {operands->projection},
+                          {operands->projection_bias},
+                          1};
         TD_TRY(td_stack_prepare(prep, slot, &stack, &lstm->projection));
     }
     lstm->derives_input = operands->first_gate != TD_GATE_INPUT;
     lstm->memory_clip = td_attr_clip(prep, "cell_clip");
     lstm->projection_clip = td_attr_clip(prep, "proj_clip");
-    cell->gate_curve = td_curve_of(prep->tier, TD_ACTIVATION_SIGMOID);
-    cell->candidate_curve = cell->memory_curve = td_curve_of(prep->tier, td_attr_activation(prep));
+    cell->gate_curve = td_transfer_of(prep->tier, TD_ACTIVATION_SIGMOID);
+    cell->candidate_curve = cell->memory_curve =
+        td_transfer_of(prep->tier, td_attr_activation(prep));
     cell->step = td_lstm_step;
     cell->detail = lstm;
     return TD_OK;
@@ -126,14 +135,17 @@ static td_status prepare_direction(td_prep *prep, td_sequence *sequence, const l
     cell->memory_size = td_types[memory_type].size;
 
     int finals = sequence->direction_count == 1 ? 1 : ABSENT;
-    TD_TRY(td_sequence_bind_state(prep, sequence, at->state, finals, type, cell->outputs, &way->hidden));
-    TD_TRY(td_sequence_bind_state(prep, sequence, at->state + 1, finals + 1, memory_type, cell->units, &way->memory));
+    TD_TRY(td_sequence_bind_state(prep, sequence, at->state, finals, type, cell->outputs,
+                                  &way->hidden));
+    TD_TRY(td_sequence_bind_state(prep, sequence, at->state + 1, finals + 1, memory_type,
+                                  cell->units, &way->memory));
     if (type != TD_FP32) {
         TD_TRY(td_expect_quantised(prep, prep->inputs[0]));
         TD_TRY(td_expect_quantised(prep, operands.hidden));
     }
     TD_TRY(prepare_layers(prep, sequence, &operands, way));
-    return (type == TD_FP32 ? prepare_float : td_prepare_integer_lstm)(prep, &operands, &sequence->next_slot, cell);
+    return (type == TD_FP32 ? prepare_float : td_prepare_integer_lstm)(prep, &operands,
+                                                                       &sequence->next_slot, cell);
 }
 
 /* The variant is the rank of the input. */
@@ -142,12 +154,14 @@ static td_status prepare_lstm(td_prep *prep) {
     if (rank == 2 && td_attr_choice(prep, "kernel_type", "FULL BASIC", 0) == 1)
         return td_prepare_basic_lstm(prep);
     TD_TRY(td_expect_type(prep, prep->inputs[0], TD_TYPE(FP32) | TD_TYPE(INT8)));
-    TD_REQUIRE(prep, prep->output_count <= 3, "it has %d outputs; expected 1 to 3", prep->output_count);
+    TD_REQUIRE(prep, prep->output_count <= 3, "it has %d outputs; expected 1 to 3",
+               prep->output_count);
     td_sequence *sequence;
     TD_TRY(td_sequence_start(prep, rank, td_attr_flag(prep, "time_major", false), 1, &sequence));
     TD_TRY(prepare_direction(prep, sequence, &single, &sequence->directions[0]));
     TD_TRY(td_sequence_bind_outputs(prep, sequence, false));
-    return td_sequence_finish(prep, sequence, prep->inputs[0]->type == TD_FP32 ? "lstm" : "lstm_int8");
+    return td_sequence_finish(prep, sequence,
+                              prep->inputs[0]->type == TD_FP32 ? "lstm" : "lstm_int8");
 }
 
 static td_status prepare_bidirectional(td_prep *prep) {
@@ -171,8 +185,9 @@ const td_op td_lstm_ops[] = {
     {"LSTM", prepare_lstm, 2, .min_inputs = 1, .max_inputs = 24, .min_outputs = 1, .max_outputs = 4,
      .types = TD_TYPE(FP32) | TD_TYPES_8BIT, .value_inputs = INPUTS(1, 17) | INPUTS(20, 23),
      .flags = TD_RECURRENT_FLAGS, .attributes = ATTRIBUTES " kernel_type", .operands = OPERANDS,
-     .note = "One step of UNIDIRECTIONAL_SEQUENCE_LSTM. With `kernel_type` BASIC (FP32 or UINT8) it "
-             "is x, hidden, weights, bias, cell -> hidden, cell, joined, gates."},
+     .note =
+         "One step of UNIDIRECTIONAL_SEQUENCE_LSTM. With `kernel_type` BASIC (FP32 or UINT8) it "
+         "is x, hidden, weights, bias, cell -> hidden, cell, joined, gates."},
     {"UNIDIRECTIONAL_SEQUENCE_LSTM", prepare_lstm, 3, .min_inputs = 1, .max_inputs = 24,
      .min_outputs = 1, .max_outputs = 3, .types = TD_TYPE(FP32) | TD_TYPE(INT8),
      .value_inputs = INPUTS(1, 17) | INPUTS(20, 23), .flags = TD_RECURRENT_FLAGS,

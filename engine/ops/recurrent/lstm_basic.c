@@ -24,7 +24,8 @@ static void step_floats(const basic_lstm *self, const td_run *run) {
     float *memory = run->outputs[NEW_MEMORY]->data, *hidden = run->outputs[NEW_HIDDEN]->data;
     td_linear_run(self->layer, run->outputs[JOINED]->data, self->rows, gates, run->scratch);
     for (size_t row = 0; row < self->rows; row++, gates += 4 * units) {
-        self->kernels->update(gates, gates + 2 * units, gates + units, memory + row * units, units, INFINITY);
+        self->kernels->update(gates, gates + 2 * units, gates + units, memory + row * units, units,
+                              INFINITY);
         self->kernels->emit(gates + 3 * units, memory + row * units, hidden + row * units, units);
     }
 }
@@ -63,7 +64,8 @@ static td_status run_basic(td_run *run) {
     char *joined = run->outputs[JOINED]->data;
     for (size_t row = 0; row < self->rows; row++, joined += x_bytes + hidden_bytes) {
         memcpy(joined, (const char *)run->inputs[X]->data + row * x_bytes, x_bytes);
-        memcpy(joined + x_bytes, (const char *)run->inputs[HIDDEN]->data + row * hidden_bytes, hidden_bytes);
+        memcpy(joined + x_bytes, (const char *)run->inputs[HIDDEN]->data + row * hidden_bytes,
+               hidden_bytes);
     }
     copy_tensor(run->outputs[NEW_MEMORY], run->inputs[MEMORY]);
     (run->inputs[X]->type == TD_FP32 ? step_floats : step_integers)(self, run);
@@ -79,7 +81,8 @@ static td_status check_integers(td_prep *prep) {
     TD_TRY(td_expect_quantised(prep, prep->inputs[WEIGHTS]));
     TD_TRY(td_expect_quantised(prep, prep->inputs[BIAS]));
     TD_REQUIRE(prep, fabsf(log2f(td_tensor_scale(memory)) + 15 - MEMORY_INTEGER_BITS) < 1e-3f,
-               "tensor '%s' has the scale %g; expected 2^-11", memory->name, td_tensor_scale(memory));
+               "tensor '%s' has the scale %g; expected 2^-11", memory->name,
+               td_tensor_scale(memory));
     return TD_OK;
 }
 
@@ -123,11 +126,14 @@ td_status td_prepare_basic_lstm(td_prep *prep) {
                          .updates_memory = td_prep_is_variable(prep, MEMORY),
                          .factor = td_multiplier_of(0x1p12 * td_tensor_scale(prep->inputs[BIAS]))};
     /* Activations have this quantisation by definition, whatever the file declares. */
-    td_tensor joined = {x->name, x->type, .quant = {!is_float, .scales = &(float){1.0f / 128}, .zero_points = &(int32_t){128}}};
+    td_tensor joined = {
+        x->name, x->type,
+        .quant = {!is_float, .scales = &(float){1.0f / 128}, .zero_points = &(int32_t){128}}};
     td_linear_spec spec = {&joined, prep->inputs[WEIGHTS], prep->inputs[BIAS],
                            &(td_tensor){.name = x->name, .type = sum_type}, .rows = self->rows};
     TD_TRY(td_linear_prepare(prep, 0, &spec, &self->layer));
-    self->sums_at = td_scratch_reserve(prep, td_tensor_count(prep->outputs[GATES]), sizeof(int32_t));
+    self->sums_at =
+        td_scratch_reserve(prep, td_tensor_count(prep->outputs[GATES]), sizeof(int32_t));
     prep->action.run = run_basic;
     prep->action.kernel = "lstm_basic";
     prep->action.macs = self->rows * td_tensor_count(prep->inputs[WEIGHTS]);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/ops/recurrent/lstm.h"
+#include "kernels/fixed_math.h"
 
 enum { HIDDEN_INTERMEDIATE = 4, INTERMEDIATES = 5 };
 
@@ -34,7 +35,7 @@ static void normalise(const integer_gate *gate, int16_t *x, size_t count) {
     }
     int64_t mean = sum * 1024 / n;
     int32_t variance = (int32_t)((squares * ((1 << 20) / n) - mean * mean) / (1 << 20));
-    td_multiplier inverse = td_inverse_sqrt(variance < 1 ? gate->least_variance : variance);
+    td_multiplier inverse = td_fixed_inverse_sqrt(variance < 1 ? gate->least_variance : variance);
     for (size_t i = 0; i < count; i++) {
         int64_t normal = td_scale_exact(1024 * x[i] - (int32_t)mean, inverse);
         int64_t value = normal * gate->norm_weights[i] + gate->norm_biases[i];
@@ -48,8 +49,8 @@ static const int16_t *finish_gate(const td_cell *cell, const td_cell_row *row, t
     const int16_t *memory = row->memory;
     int16_t *sums = (int16_t *)row->work + gate->at;
     for (size_t i = 0; gate->peephole && i < cell->units; i++)
-        sums[i] = td_gate_saturate(
-            (int64_t)sums[i] + td_scale_exact(gate->peephole[i] * memory[i], gate->peephole_factor));
+        sums[i] = td_gate_saturate((int64_t)sums[i] + td_scale_exact(gate->peephole[i] * memory[i],
+                                                                     gate->peephole_factor));
     if (gate->norm_weights)
         normalise(gate, sums, cell->units);
     return sums;
@@ -60,7 +61,8 @@ static void project(const td_cell *cell, const td_cell_row *row, const int8_t *h
     int32_t *sums = row->work;
     td_linear_run(lstm->projection, hidden, 1, sums, row->scratch);
     for (size_t i = 0; i < cell->outputs; i++) {
-        int64_t value = (int64_t)td_scale_exact(sums[i], lstm->projection_factor) + lstm->zero_point;
+        int64_t value =
+            (int64_t)td_scale_exact(sums[i], lstm->projection_factor) + lstm->zero_point;
         ((int8_t *)row->hidden)[i] = (int8_t)TD_CLAMP(value, lstm->min, lstm->max);
     }
 }
@@ -167,7 +169,9 @@ static td_status prepare_projection(td_prep *prep, const td_lstm_operands *opera
     td_tensor hidden = *td_prep_intermediate(prep, HIDDEN_INTERMEDIATE);
     hidden.type = TD_INT8;
     hidden.quant.zero_points = zero_point;
-    td_stack stack = {&hidden, 1, cell->outputs, cell->units, {operands->projection}, {operands->projection_bias}, 1};
+    td_stack stack = {
+        &hidden, 1, cell->outputs, cell->units, {operands->projection}, {operands->projection_bias},
+        1};
     TD_TRY(td_stack_prepare(prep, slot, &stack, &lstm->projection));
     lstm->projection_factor =
         td_multiplier_of(td_tensor_scale(operands->projection) * td_tensor_scale(&hidden) /
@@ -184,8 +188,9 @@ static td_status prepare_projection(td_prep *prep, const td_lstm_operands *opera
 td_status td_prepare_integer_lstm(td_prep *prep, const td_lstm_operands *operands, int *slot,
                                   td_cell *cell) {
     if (prep->node->intermediate_count != INTERMEDIATES)
-        return td_prep_unsupported(prep, "it has %d intermediates; expected the %d of an LSTM with 16-bit gates",
-                                   prep->node->intermediate_count, INTERMEDIATES);
+        return td_prep_unsupported(
+            prep, "it has %d intermediates; expected the %d of an LSTM with 16-bit gates",
+            prep->node->intermediate_count, INTERMEDIATES);
     integer_lstm *lstm = td_prep_alloc(prep, 1, sizeof *lstm);
     if (!lstm)
         return prep->error->status;
@@ -195,8 +200,10 @@ td_status td_prepare_integer_lstm(td_prep *prep, const td_lstm_operands *operand
     float scales[TD_MOST_GATES] = {0};
     for (td_gate gate = first; gate <= TD_GATE_OUTPUT; gate++)
         TD_TRY(prepare_gate(prep, operands, gate, cell->units, lstm, &scales[gate]));
-    TD_TRY(spread_factors(prep, cell, first, prep->inputs[0], operands->from_input, scales, &lstm->input_factors));
-    TD_TRY(spread_factors(prep, cell, first, operands->hidden, operands->from_state, scales, &lstm->state_factors));
+    TD_TRY(spread_factors(prep, cell, first, prep->inputs[0], operands->from_input, scales,
+                          &lstm->input_factors));
+    TD_TRY(spread_factors(prep, cell, first, operands->hidden, operands->from_state, scales,
+                          &lstm->state_factors));
     lstm->derives_input = first != TD_GATE_INPUT;
     cell->step = step;
     cell->detail = lstm;

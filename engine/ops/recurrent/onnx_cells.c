@@ -16,7 +16,8 @@ static const kind lstm_kind = {"lstm", td_lstm_step, 4, 3}, gru_kind = {"gru", t
                   rnn_kind = {"rnn", td_rnn_step, 1, 1};
 
 /* A view, from element `first` on, of an FP32 value input; NULL if there is none. */
-static const td_tensor *slice(const td_tensor *whole, size_t first, td_shape shape, td_tensor *view) {
+static const td_tensor *slice(const td_tensor *whole, size_t first, td_shape shape,
+                              td_tensor *view) {
     if (!whole)
         return NULL;
     *view = (td_tensor){whole->name, TD_FP32, shape, .data = (float *)whole->data + first};
@@ -41,7 +42,8 @@ static td_status prepare_layer(td_prep *prep, td_sequence *sequence, size_t dire
 }
 
 static td_status prepare_lstm_detail(td_prep *prep, size_t direction, td_cell *cell) {
-    static const td_gate order[] = {TD_GATE_INPUT, TD_GATE_OUTPUT, TD_GATE_FORGET, TD_GATE_CANDIDATE};
+    static const td_gate order[] = {TD_GATE_INPUT, TD_GATE_OUTPUT, TD_GATE_FORGET,
+                                    TD_GATE_CANDIDATE};
     td_lstm *lstm = td_prep_alloc(prep, 1, sizeof *lstm);
     if (!lstm)
         return prep->error->status;
@@ -51,8 +53,9 @@ static td_status prepare_lstm_detail(td_prep *prep, size_t direction, td_cell *c
         if (order[i] == TD_GATE_CANDIDATE)
             continue;
         td_tensor view;
-        const td_tensor *peephole = slice(td_prep_input(prep, PEEPHOLES), (3 * direction + i) * units,
-                                          TD_SHAPE((int64_t)units), &view);
+        const td_tensor *peephole =
+            slice(td_prep_input(prep, PEEPHOLES), (3 * direction + i) * units,
+                  TD_SHAPE((int64_t)units), &view);
         TD_TRY(td_copy_reals(prep, peephole, units, &lstm->peepholes[order[i]]));
     }
     lstm->derives_forget = td_attr_flag(prep, "input_forget", false);
@@ -63,7 +66,7 @@ static td_status prepare_lstm_detail(td_prep *prep, size_t direction, td_cell *c
 }
 
 static td_status prepare_cell(td_prep *prep, td_sequence *sequence, size_t direction,
-                              const td_curve *curves) {
+                              const td_transfer *curves) {
     const kind *what = prep->op->detail;
     td_cell *cell = &sequence->directions[direction].cell;
     bool resets_first = what == &gru_kind && !td_attr_flag(prep, "linear_before_reset", false);
@@ -93,7 +96,8 @@ static td_status check_and_set_outputs(td_prep *prep, const td_sequence *sequenc
     int64_t steps = (int64_t)sequence->steps;
     int64_t units = td_attr_int(prep, "hidden_size", prep->inputs[R]->shape.dims[2], 1, INT32_MAX);
     int64_t sums = (int64_t)what->gates * units;
-    td_shape state = sequence->time_major ? TD_SHAPE(ways, rows, units) : TD_SHAPE(rows, ways, units);
+    td_shape state =
+        sequence->time_major ? TD_SHAPE(ways, rows, units) : TD_SHAPE(rows, ways, units);
     const td_shape shapes[] = {
         [W] = TD_SHAPE(ways, sums, prep->inputs[X]->shape.dims[2]),
         [R] = TD_SHAPE(ways, sums, units),
@@ -106,10 +110,12 @@ static td_status check_and_set_outputs(td_prep *prep, const td_sequence *sequenc
     for (int i = W; i < prep->input_count; i++) {
         if (!prep->inputs[i])
             continue;
-        TD_TRY(td_expect_type(prep, prep->inputs[i], i == LENGTHS ? TD_TYPE(INT32) : TD_TYPE(FP32)));
+        TD_TRY(
+            td_expect_type(prep, prep->inputs[i], i == LENGTHS ? TD_TYPE(INT32) : TD_TYPE(FP32)));
         TD_TRY(td_expect_shape(prep, prep->inputs[i], &shapes[i]));
     }
-    td_shape y = sequence->time_major ? TD_SHAPE(steps, ways, rows, units) : TD_SHAPE(rows, steps, ways, units);
+    td_shape y = sequence->time_major ? TD_SHAPE(steps, ways, rows, units)
+                                      : TD_SHAPE(rows, steps, ways, units);
     for (int i = 0; i < prep->output_count; i++)
         TD_TRY(td_prep_output(prep, i, TD_FP32, i ? &state : &y));
     return TD_OK;
@@ -139,17 +145,19 @@ static td_status prepare_onnx(td_prep *prep) {
     int direction = td_attr_choice(prep, "direction", "forward reverse bidirectional", FORWARD);
     size_t ways = direction == BIDIRECTIONAL ? 2 : 1;
     td_sequence *sequence;
-    TD_TRY(td_sequence_start(prep, 3, td_attr_int(prep, "layout", 0, 0, 1) == 0, (int)ways, &sequence));
+    TD_TRY(td_sequence_start(prep, 3, td_attr_int(prep, "layout", 0, 0, 1) == 0, (int)ways,
+                             &sequence));
     TD_TRY(check_and_set_outputs(prep, sequence));
     sequence->directions[0].reverse = direction == REVERSE;
     sequence->lengths = given(prep, LENGTHS);
 
-    td_curve curves[6];
+    td_transfer curves[6];
     for (size_t i = 0; i < TD_COUNT_OF(curves); i++) {
         bool is_gate = what->curves > 1 && i % what->curves == 0;
-        curves[i] = td_curve_of(prep->tier, is_gate ? TD_ACTIVATION_SIGMOID : TD_ACTIVATION_TANH);
+        curves[i] =
+            td_transfer_of(prep->tier, is_gate ? TD_ACTIVATION_SIGMOID : TD_ACTIVATION_TANH);
     }
-    TD_TRY(td_curves_read_onnx(prep, curves, ways * what->curves));
+    TD_TRY(td_transfers_read_onnx(prep, curves, ways * what->curves));
     for (size_t i = 0; i < ways; i++) {
         TD_TRY(prepare_cell(prep, sequence, i, curves + i * what->curves));
         place_direction(prep, sequence, i);
@@ -158,8 +166,9 @@ static td_status prepare_onnx(td_prep *prep) {
 }
 
 #define ONNX_OP(name, kind, inputs, outputs)                                                       \
-    name, prepare_onnx, .detail = &(kind), .min_inputs = 3, .max_inputs = (inputs),                \
-        .min_outputs = 1, .max_outputs = (outputs), .types = TD_TYPE(FP32),                        \
+    name, prepare_onnx,                                                                            \
+        .detail = &(kind), .min_inputs = 3, .max_inputs = (inputs), .min_outputs = 1,              \
+        .max_outputs = (outputs), .types = TD_TYPE(FP32),                                          \
         .value_inputs = TD_INPUT(W) | TD_INPUT(R) | TD_INPUT(B) | TD_INPUT(PEEPHOLES),             \
         .note = "As in ONNX, with spaces between the names in `activations`."
 #define ATTRIBUTES "hidden_size direction layout clip activations activation_alpha activation_beta"
@@ -170,6 +179,7 @@ const td_op td_onnx_cells_ops[] = {
      .operands = INPUTS ", initial_c?, P? -> Y, Y_h?, Y_c?"},
     {ONNX_OP("ONNX_GRU", gru_kind, 6, 2), .attributes = ATTRIBUTES " linear_before_reset",
      .operands = INPUTS " -> Y, Y_h?"},
-    {ONNX_OP("ONNX_RNN", rnn_kind, 6, 2), .attributes = ATTRIBUTES, .operands = INPUTS " -> Y, Y_h?"},
+    {ONNX_OP("ONNX_RNN", rnn_kind, 6, 2), .attributes = ATTRIBUTES,
+     .operands = INPUTS " -> Y, Y_h?"},
     {0},
 };

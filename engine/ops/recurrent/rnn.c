@@ -13,10 +13,11 @@ static td_status prepare_direction(td_prep *prep, td_sequence *sequence, int ind
     TD_TRY(td_expect_rank(prep, operands[WEIGHTS], 2, 2));
     size_t units = (size_t)operands[WEIGHTS]->shape.dims[0];
     cell->units = cell->outputs = cell->input_sums = cell->state_sums = units;
-    cell->candidate_curve = td_curve_of(prep->tier, td_attr_activation(prep));
+    cell->candidate_curve = td_transfer_of(prep->tier, td_attr_activation(prep));
     cell->step = td_rnn_step;
     int final = sequence->direction_count == 1 ? 1 : prep->output_count;
-    TD_TRY(td_sequence_bind_state(prep, sequence, first + STATE, final, TD_FP32, units, &way->hidden));
+    TD_TRY(
+        td_sequence_bind_state(prep, sequence, first + STATE, final, TD_FP32, units, &way->hidden));
 
     const td_tensor *x = prep->inputs[way->input];
     size_t all_rows = sequence->steps * sequence->rows;
@@ -37,8 +38,10 @@ static td_status prepare_direction(td_prep *prep, td_sequence *sequence, int ind
 static td_status prepare_rnn(td_prep *prep) {
     int directions = TD_MAX(prep->op->variant, 1), rank = prep->op->variant ? 3 : 2;
     td_sequence *sequence;
-    TD_TRY(td_sequence_start(prep, rank, td_attr_flag(prep, "time_major", false), directions, &sequence));
-    TD_TRY(td_sequence_bind_aux(prep, sequence, AUX_INPUT, td_prep_input(prep, AUX_WEIGHTS) != NULL));
+    TD_TRY(td_sequence_start(prep, rank, td_attr_flag(prep, "time_major", false), directions,
+                             &sequence));
+    TD_TRY(
+        td_sequence_bind_aux(prep, sequence, AUX_INPUT, td_prep_input(prep, AUX_WEIGHTS) != NULL));
     for (int i = 0; i < directions; i++)
         TD_TRY(prepare_direction(prep, sequence, i));
     bool merge = directions == 2 && td_attr_flag(prep, "merge_outputs", false);
@@ -48,7 +51,8 @@ static td_status prepare_rnn(td_prep *prep) {
 
 static td_status prepare_gru(td_prep *prep) {
     bool has_biases = prep->input_count == 6;
-    TD_REQUIRE(prep, has_biases || prep->input_count == 4, "it has %d inputs; expected 4, or 6 with biases", prep->input_count);
+    TD_REQUIRE(prep, has_biases || prep->input_count == 4,
+               "it has %d inputs; expected 4, or 6 with biases", prep->input_count);
     int input_weights = has_biases ? 3 : 2, state = prep->input_count - 1;
     TD_TRY(td_expect_given(prep, input_weights));
     TD_TRY(td_expect_given(prep, state));
@@ -65,13 +69,15 @@ static td_status prepare_gru(td_prep *prep) {
     td_cell *cell = &way->cell;
     cell->units = cell->outputs = units;
     cell->input_sums = cell->state_sums = 3 * units;
-    cell->gate_curve = td_curve_of(prep->tier, TD_ACTIVATION_SIGMOID);
-    cell->candidate_curve = td_curve_of(prep->tier, TD_ACTIVATION_TANH);
+    cell->gate_curve = td_transfer_of(prep->tier, TD_ACTIVATION_SIGMOID);
+    cell->candidate_curve = td_transfer_of(prep->tier, TD_ACTIVATION_TANH);
     cell->step = td_gru_step;
-    TD_TRY(td_sequence_bind_state(prep, sequence, state, TD_NO_OPERAND, TD_FP32, units, &way->hidden));
+    TD_TRY(
+        td_sequence_bind_state(prep, sequence, state, TD_NO_OPERAND, TD_FP32, units, &way->hidden));
     way->hidden.is_variable = false;
 
-    td_stack stack = {x, 1, 3 * units, units, {inputs[1]}, {has_biases ? inputs[2] : NULL}, sequence->rows};
+    td_stack stack = {
+        x, 1, 3 * units, units, {inputs[1]}, {has_biases ? inputs[2] : NULL}, sequence->rows};
     TD_TRY(td_stack_prepare(prep, &sequence->next_slot, &stack, &cell->from_state));
     stack.depth = td_features(x);
     stack.weights[0] = inputs[input_weights];
@@ -93,8 +99,8 @@ static td_status prepare_gru(td_prep *prep) {
 #define ATTRIBUTES "fused_activation_function asymmetric_quantize_inputs"
 #define RNN_OP(name, variant, inputs, extra_inputs, values)                                        \
     name, prepare_rnn, variant, .min_inputs = (inputs), .max_inputs = (inputs) + (extra_inputs),   \
-        .min_outputs = 1, .max_outputs = 2, .types = TD_TYPE(FP32), .value_inputs = (values),      \
-        .flags = TD_RECURRENT_FLAGS
+                                .min_outputs = 1, .max_outputs = 2, .types = TD_TYPE(FP32),        \
+                                .value_inputs = (values), .flags = TD_RECURRENT_FLAGS
 #define FORWARD_WEIGHTS (TD_INPUT(1) | TD_INPUT(2) | TD_INPUT(3))
 #define OPERANDS "x, weights, recurrent_weights, bias, state -> y, state?"
 

@@ -34,7 +34,9 @@ static td_status check_table(td_prep *prep, const td_tensor *table, const td_sha
     TD_TRY(td_expect_rank(prep, table, 1, x->rank));
     td_shape both;
     TD_TRY(td_broadcast_shapes(prep, x, &table->shape, &both));
-    TD_REQUIRE(prep, td_shape_equal(&both, x) && table->shape.dims[table->shape.rank - 1] == x->dims[x->rank - 1],
+    TD_REQUIRE(prep,
+               td_shape_equal(&both, x) &&
+                   table->shape.dims[table->shape.rank - 1] == x->dims[x->rank - 1],
                "tensor '%s' has shape %s; expected whole rows that broadcast to %s", table->name,
                td_shape_text(&table->shape).text, td_shape_text(x).text);
     return TD_OK;
@@ -44,14 +46,16 @@ static td_status prepare_rope(td_prep *prep) {
     const td_tensor *x = prep->inputs[0];
     TD_TRY(td_expect_rank(prep, x, 1, TD_MAX_RANK));
     size_t width = (size_t)x->shape.dims[x->shape.rank - 1];
-    TD_REQUIRE(prep, width % 2 == 0, "tensor '%s' has rows of %zu; expected an even length", x->name, width);
+    TD_REQUIRE(prep, width % 2 == 0, "tensor '%s' has rows of %zu; expected an even length",
+               x->name, width);
     TD_TRY(check_table(prep, prep->inputs[1], &x->shape));
     TD_TRY(check_table(prep, prep->inputs[2], &x->shape));
     TD_TRY(td_prep_output(prep, 0, TD_FP32, &x->shape));
 
     TD_PARAMS(prep, rope, self);
     bool adjacent = td_attr_choice(prep, "mode", "GPT_NEOX GPT_J", 0) == 1;
-    *self = (rope){x->shape, .width = width, .step = adjacent ? 2 : 1, .partner = adjacent ? 1 : width / 2};
+    *self = (rope){x->shape, .width = width, .step = adjacent ? 2 : 1,
+                   .partner = adjacent ? 1 : width / 2};
     td_broadcast_strides(&prep->inputs[1]->shape, &x->shape, self->sine_strides);
     td_broadcast_strides(&prep->inputs[2]->shape, &x->shape, self->cosine_strides);
     prep->action.part = rotate_rows;

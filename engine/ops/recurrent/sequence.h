@@ -7,7 +7,7 @@
 #define TD_ENGINE_OPS_RECURRENT_SEQUENCE_H
 
 #include "engine/ops/neural/linear.h"
-#include "engine/ops/recurrent/curve.h"
+#include "engine/ops/recurrent/transfer.h"
 #include "kernels/gates.h"
 
 enum { TD_NO_OPERAND = -1, TD_MOST_GATES = 4 };
@@ -36,7 +36,7 @@ struct td_cell {
     const td_linear *from_input, *from_aux, *from_state; /* Only the first is always there. */
 
     /* For float cells: gates, the candidate and, in an LSTM, memory on its way out. */
-    td_curve gate_curve, candidate_curve, memory_curve;
+    td_transfer gate_curve, candidate_curve, memory_curve;
     float gate_clip; /* On what goes into the first two; 0 for none. */
 };
 
@@ -50,7 +50,7 @@ typedef struct td_state_place {
 typedef struct td_direction {
     td_cell cell;
     bool reverse;
-    int input, aux_input, output; /* The last two may be TD_NO_OPERAND. */
+    int input, aux_input, output;           /* The last two may be TD_NO_OPERAND. */
     size_t offset, step_stride, row_stride; /* In the output. */
     td_state_place hidden, memory;
 } td_direction;

@@ -15,7 +15,7 @@ typedef struct svdf {
     bool updates_state;
     size_t sums_at, state_at;
     const float *time_weights;
-    td_curve curve;
+    td_transfer curve;
     td_multiplier state_factor, output_factor;
 } svdf;
 
@@ -31,17 +31,19 @@ static void finish_floats(const svdf *self, const td_run *run, const float *sums
             sum += weights[k] * state[k];
         y[i] = sum;
     }
-    td_curve_apply(&self->curve, y, y, self->rows * self->units, 0);
+    td_transfer_apply(&self->curve, y, y, self->rows * self->units, 0);
 }
 
 /* As in TFLite, the output's range is the only activation. */
-static void finish_integers(const svdf *self, const td_run *run, const int32_t *sums, int16_t *state) {
+static void finish_integers(const svdf *self, const td_run *run, const int32_t *sums,
+                            int16_t *state) {
     const int32_t *bias = run->inputs[BIAS] ? run->inputs[BIAS]->data : NULL;
     const int16_t *time_weights = run->inputs[TIME_WEIGHTS]->data;
     int8_t *y = run->outputs[0]->data;
     int64_t zero_point = td_tensor_zero_point(run->outputs[0]);
     for (size_t i = 0; i < self->rows * self->filters; i++)
-        state[(i + 1) * self->memory - 1] = td_gate_saturate(td_scale_exact(sums[i], self->state_factor));
+        state[(i + 1) * self->memory - 1] =
+            td_gate_saturate(td_scale_exact(sums[i], self->state_factor));
     for (size_t i = 0; i < self->rows * self->units; i++, state += self->span) {
         const int16_t *weights = time_weights + i % self->units * self->span;
         uint32_t sum = bias ? (uint32_t)bias[i % self->units] : 0;
@@ -115,10 +117,11 @@ static td_status prepare_svdf(td_prep *prep) {
                    .units = (size_t)units,
                    .span = (size_t)(rank * memory),
                    .updates_state = td_prep_is_variable(prep, STATE),
-                   .curve = td_curve_of(prep->tier, td_attr_activation(prep))};
+                   .curve = td_transfer_of(prep->tier, td_attr_activation(prep))};
     TD_TRY(is_float ? td_copy_reals(prep, time, td_tensor_count(time), &self->time_weights)
                     : prepare_integers(prep, self));
-    td_stack stack = {x, 1, self->filters, td_features(x), {prep->inputs[FEATURE_WEIGHTS]}, .rows = self->rows};
+    td_stack stack = {
+        x, 1, self->filters, td_features(x), {prep->inputs[FEATURE_WEIGHTS]}, .rows = self->rows};
     TD_TRY(td_stack_prepare(prep, &(int){0}, &stack, &self->features));
     self->sums_at = td_scratch_reserve(prep, self->rows * self->filters, sizeof(float));
     self->state_at = td_scratch_reserve(prep, td_tensor_bytes(state), 1);
@@ -131,7 +134,8 @@ static td_status prepare_svdf(td_prep *prep) {
 const td_op td_svdf_ops[] = {
     {"SVDF", prepare_svdf, .min_inputs = 3, .max_inputs = 5, .min_outputs = 1, .max_outputs = 2,
      .types = TD_TYPE(FP32) | TD_TYPE(INT8),
-     .value_inputs = TD_INPUT(FEATURE_WEIGHTS) | TD_INPUT(TIME_WEIGHTS), .flags = TD_RECURRENT_FLAGS,
+     .value_inputs = TD_INPUT(FEATURE_WEIGHTS) | TD_INPUT(TIME_WEIGHTS),
+     .flags = TD_RECURRENT_FLAGS,
      .attributes = "rank fused_activation_function asymmetric_quantize_inputs",
      .operands = "x, feature_weights, time_weights, bias?, state -> y, state?",
      .note = "INT8 takes INT16 time weights and state."},

@@ -1,4 +1,4 @@
-#include "engine/ops/recurrent/curve.h"
+#include "engine/ops/recurrent/transfer.h"
 
 #include <math.h>
 #include <string.h>
@@ -24,22 +24,22 @@ static void scaled_tanh(const float *x, float *y, size_t count, float a, float b
         y[i] = a * tanhf(b * x[i]);
 }
 
-td_curve td_curve_of(td_tier tier, td_activation activation) {
+td_transfer td_transfer_of(td_tier tier, td_activation activation) {
     td_unary_fn *const *functions = td_unary_for(tier)->real;
     td_real_range range = td_activation_range(activation);
     if (activation == TD_ACTIVATION_SIGN_BIT)
-        return (td_curve){sign_bit, 1, 0, activation};
+        return (td_transfer){sign_bit, 1, 0, activation};
     td_unary function = activation == TD_ACTIVATION_TANH      ? TD_UNARY_TANH
                         : activation == TD_ACTIVATION_SIGMOID ? TD_UNARY_LOGISTIC
                                                               : TD_UNARY_CLAMP;
-    return (td_curve){functions[function], range.min, range.max, activation};
+    return (td_transfer){functions[function], range.min, range.max, activation};
 }
 
 static const struct onnx_curve {
     const char *name;
     int parameters; /* It takes an alpha, and perhaps a beta, from the lists. */
     td_unary kernel;
-    td_curve curve; /* Its function, if set, stands in for the kernel. */
+    td_transfer curve; /* Its function, if set, stands in for the kernel. */
 } onnx_curves[] = {
     {"Sigmoid", 0, TD_UNARY_LOGISTIC, {.kind = TD_ACTIVATION_SIGMOID}},
     {"Tanh", 0, TD_UNARY_TANH, {.kind = TD_ACTIVATION_TANH}},
@@ -61,7 +61,7 @@ static const struct onnx_curve *find_curve(const char *name, size_t length) {
     return NULL;
 }
 
-td_status td_curves_read_onnx(td_prep *prep, td_curve *curves, size_t count) {
+td_status td_transfers_read_onnx(td_prep *prep, td_transfer *curves, size_t count) {
     const char *names = td_attr_text(prep, "activations", "");
     double alphas[6], betas[6];
     size_t alpha_count = td_attr_reals(prep, "activation_alpha", alphas, TD_COUNT_OF(alphas));
@@ -87,7 +87,8 @@ td_status td_curves_read_onnx(td_prep *prep, td_curve *curves, size_t count) {
     return TD_OK;
 }
 
-void td_curve_apply(const td_curve *curve, const float *x, float *y, size_t count, float clip) {
+void td_transfer_apply(const td_transfer *curve, const float *x, float *y, size_t count,
+                       float clip) {
     if (clip > 0) {
         td_unary_c.real[TD_UNARY_CLAMP](x, y, count, -clip, clip);
         x = y;
