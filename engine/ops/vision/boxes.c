@@ -3,21 +3,21 @@
 #include <math.h>
 
 td_status td_expect_reals(td_prep *prep, const td_tensor *tensor, const td_shape *shape) {
-    TD_TRY(td_expect_type(prep, tensor, TD_TYPES_SCORES | TD_TYPE(UINT16)));
+    TD_TRY(td_expect_type(prep, tensor, TD_TYPES_BOTH_FLOATS | TD_TYPES_8BIT | TD_TYPE(UINT16)));
     TD_TRY(td_expect_rank(prep, tensor, shape->rank, shape->rank));
     td_shape expected = *shape;
     for (int axis = 0; axis < shape->rank; axis++)
         if (expected.dims[axis] == TD_ANY_SIZE)
             expected.dims[axis] = tensor->shape.dims[axis];
     TD_TRY(td_expect_shape(prep, tensor, &expected));
-    return tensor->type == TD_FP32 ? TD_OK : td_expect_quantised(prep, tensor);
+    return td_types[tensor->type].is_float ? TD_OK : td_expect_quantised(prep, tensor);
 }
 
 td_status td_prep_real_output(td_prep *prep, int index, const td_tensor *like,
                               const td_shape *shape) {
     td_tensor *output = prep->outputs[index];
     TD_TRY(td_prep_output(prep, index, like->type, shape));
-    if (like->type == TD_FP32)
+    if (td_types[like->type].is_float)
         return TD_OK;
     if (!output->quant.count)
         output->quant = like->quant;
@@ -27,6 +27,10 @@ td_status td_prep_real_output(td_prep *prep, int index, const td_tensor *like,
 void td_set_real(const td_tensor *tensor, size_t index, float value) {
     if (tensor->type == TD_FP32) {
         ((float *)tensor->data)[index] = value;
+        return;
+    }
+    if (tensor->type == TD_FP16) {
+        ((uint16_t *)tensor->data)[index] = td_float_to_half(value);
         return;
     }
     const td_type_traits *type = &td_types[tensor->type];

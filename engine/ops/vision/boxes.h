@@ -2,12 +2,16 @@
 #ifndef TD_ENGINE_OPS_VISION_BOXES_H
 #define TD_ENGINE_OPS_VISION_BOXES_H
 
+#include "base/half.h"
 #include "engine/ops/common.h"
 
 /* Of scores and features. Boxes may also be UINT16, which NNAPI gives the scale 1/8. */
 #define TD_TYPES_SCORES (TD_TYPE(FP32) | TD_TYPES_8BIT)
+/* Outputs whose shape is found by running cannot be converted around the operator. */
+#define TD_TYPES_BOTH_FLOATS (TD_TYPE(FP32) | TD_TYPE(FP16))
 
-/* Checks that a tensor is FP32 or quantised, and has `shape`, where TD_ANY_SIZE matches any size.
+/* Checks that a tensor is a float or quantised, and has `shape`, where TD_ANY_SIZE matches any
+ * size.
  */
 td_status td_expect_reals(td_prep *prep, const td_tensor *tensor, const td_shape *shape);
 /* Sets an output of the type of `like`, and gives it that quantisation unless it has its own. */
@@ -17,6 +21,8 @@ td_status td_prep_real_output(td_prep *prep, int index, const td_tensor *like,
 static inline float td_real_at(const td_tensor *tensor, size_t index) {
     if (tensor->type == TD_FP32)
         return ((const float *)tensor->data)[index];
+    if (tensor->type == TD_FP16)
+        return td_half_to_float(((const uint16_t *)tensor->data)[index]);
     int32_t stored = tensor->type == TD_UINT8  ? ((const uint8_t *)tensor->data)[index]
                      : tensor->type == TD_INT8 ? ((const int8_t *)tensor->data)[index]
                                                : ((const uint16_t *)tensor->data)[index];

@@ -40,7 +40,7 @@ static td_status check_scalars(td_prep *prep) {
         const td_tensor *scalar = prep->inputs[i];
         if (!scalar)
             continue;
-        TD_TRY(td_expect_type(prep, scalar, i == LIMIT ? TD_TYPES_INDEX : TD_TYPE(FP32)));
+        TD_TRY(td_expect_type(prep, scalar, i == LIMIT ? TD_TYPES_INDEX : TD_TYPES_BOTH_FLOATS));
         TD_REQUIRE(prep, td_tensor_count(scalar) == 1,
                    "tensor '%s' has shape %s; expected one value", scalar->name,
                    td_shape_text(&scalar->shape).text);
@@ -276,10 +276,10 @@ const td_op td_nms_ops[] = {
      .operands =
          "boxes, scores, limit, iou_threshold, score_threshold, sigma -> indices, scores, count"},
     {"ONNX_NON_MAX_SUPPRESSION", prepare_onnx, .min_inputs = 2, .max_inputs = 5,
-     .types = TD_TYPE(FP32), .flags = TD_OP_SHAPES_AT_RUN, .attributes = "center_point_box",
+     .types = TD_TYPES_BOTH_FLOATS, .flags = TD_OP_SHAPES_AT_RUN, .attributes = "center_point_box",
      .operands = "boxes, scores, limit_per_class?, iou_threshold?, score_threshold? -> indices"},
     {"BOX_WITH_NMS_LIMIT", prepare_limited, .min_inputs = 3, .max_inputs = 3, .min_outputs = 4,
-     .max_outputs = 4, .types = TD_TYPES_SCORES, .flags = TD_OP_SHAPES_AT_RUN,
+     .max_outputs = 4, .types = TD_TYPES_BOTH_FLOATS | TD_TYPES_8BIT, .flags = TD_OP_SHAPES_AT_RUN,
      .attributes =
          "score_threshold max_detections nms_kernel iou_threshold sigma nms_score_threshold",
      .operands = "scores, boxes, images -> scores, boxes, classes, images",

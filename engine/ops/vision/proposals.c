@@ -148,7 +148,7 @@ static td_status prepare_proposer(td_prep *prep) {
     TD_TRY(td_expect_reals(prep, scores, &TD_ANY_MAP));
     td_shape shape = scores->shape;
     int64_t *channels = &shape.dims[channels_first ? 1 : 3];
-    TD_TRY(td_expect_type(prep, anchors, TD_TYPE(FP32) | TD_TYPE(INT16)));
+    TD_TRY(td_expect_type(prep, anchors, TD_TYPES_BOTH_FLOATS | TD_TYPE(INT16)));
     TD_TRY(td_expect_shape(prep, anchors, &TD_SHAPE(*channels, 4)));
     *channels *= 4;
     TD_TRY(td_expect_reals(prep, prep->inputs[1], &shape));
@@ -182,7 +182,7 @@ const td_op td_proposals_ops[] = {
      .operands = "boxes, deltas, images, image_sizes -> boxes",
      .note = "NNAPI's. Boxes are x1, y1, x2, y2, and sizes are height, width."},
     {"GENERATE_PROPOSALS", prepare_proposer, .min_inputs = 4, .max_inputs = 4, .min_outputs = 3,
-     .max_outputs = 3, .types = TD_TYPES_SCORES, .flags = TD_OP_SHAPES_AT_RUN,
+     .max_outputs = 3, .types = TD_TYPES_BOTH_FLOATS | TD_TYPES_8BIT, .flags = TD_OP_SHAPES_AT_RUN,
      .attributes = "stride_h stride_w pre_nms_top_n post_nms_top_n iou_threshold min_size layout",
      .operands = "scores, deltas, anchors, image_sizes -> scores, boxes, images",
      .note = "NNAPI's. `layout` is NHWC or NCHW."},
