@@ -1,10 +1,13 @@
 """TFLite's detection and suppression operators, against LiteRT."""
 
 import itertools
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from tests.support import (
+    Array,
     Case,
     Model,
     Quant,
@@ -19,10 +22,10 @@ from tests.support import (
 )
 
 DETECTION = "TFLite_Detection_PostProcess"
+Operand = tuple[Array, Quant | None]
 
 
-def detector(operands, **attributes):
-    """Each operand is its values and their quantisation."""
+def detector(operands: Iterable[Operand], **attributes: object) -> Model:
     m = Model()
     boxes, scores, anchors = operands
     inputs = m.input(*boxes), m.input(*scores), m.constant(*anchors)
@@ -30,7 +33,9 @@ def detector(operands, **attributes):
     return m
 
 
-def random_detection(rng, dtype, regular, labels, images=1):
+def random_detection(
+    rng: np.random.Generator, dtype: str, regular: bool, labels: int, images: int = 1
+) -> tuple[list[Operand], dict[str, Any]]:
     count, classes, background = map(int, rng.integers([1, labels, 0], [150, 90, 2]))
     box_quant, score_quant, anchor_quant = (
         [None] * 3
@@ -58,7 +63,7 @@ def random_detection(rng, dtype, regular, labels, images=1):
     return operands, attributes
 
 
-def litert_detections(operands, attributes):
+def litert_detections(operands: list[Operand], attributes: dict[str, Any]) -> list[Array]:
     """With zeros where LiteRT leaves its outputs unwritten."""
     *lists, count = run_litert(detector(operands, **attributes))
     labels = 1 if attributes["use_regular_nms"] else attributes["max_classes_per_detection"]
@@ -67,13 +72,13 @@ def litert_detections(operands, attributes):
     return [*lists, count]
 
 
-def as_int8(operand):
+def as_int8(operand: Operand) -> Operand:
     values, quant = operand
     return (values ^ 128).view("i1"), Quant(quant.scale, quant.zero_point - 128)
 
 
 @covers(DETECTION, types="FP32 UINT8 INT8")
-def test_detection(rng):
+def test_detection(rng: np.random.Generator) -> None:
     cases = []
     for dtype, regular, labels in itertools.product(["FP32", "UINT8"], [False, True], [1, 1, 3]):
         operands, attributes = random_detection(rng, dtype, regular, labels)
@@ -84,7 +89,7 @@ def test_detection(rng):
     check(cases)
 
 
-def test_each_image_of_a_batch_has_its_own_detections(rng):
+def test_each_image_of_a_batch_has_its_own_detections(rng: np.random.Generator) -> None:
     (boxes, scores, anchors), attributes = random_detection(rng, "UINT8", False, 1, images=3)
     alone = [
         [(boxes[0][i : i + 1], boxes[1]), (scores[0][i : i + 1], scores[1]), anchors]
@@ -98,7 +103,7 @@ def test_each_image_of_a_batch_has_its_own_detections(rng):
     )
 
 
-def test_detection_refusals(rng):
+def test_detection_refusals(rng: np.random.Generator) -> None:
     operands, attributes = random_detection(rng, "FP32", False, 1)
     assert "background" in refusal(detector(operands, **attributes | {"num_classes": 500}))
     assert "h_scale" in refusal(detector(operands, **attributes | {"h_scale": 0.0}))
@@ -106,7 +111,9 @@ def test_detection_refusals(rng):
     assert "at least 4" in refusal(detector(operands, **attributes))
 
 
-def suppression(rng, limit, sigma=None, constant_limit=True):
+def suppression(
+    rng: np.random.Generator, limit: int, sigma: float | None = None, constant_limit: bool = True
+) -> Model:
     m = Model()
     count = int(rng.integers(1, 80))
     limit = np.int32(limit)
@@ -125,11 +132,11 @@ def suppression(rng, limit, sigma=None, constant_limit=True):
 
 
 @covers("NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5", types="FP32")
-def test_non_max_suppression(rng):
+def test_non_max_suppression(rng: np.random.Generator) -> None:
     choices = itertools.product([0, 1, 7, 100], [None, 0, 0.1, 0.5], [False, True])
     check(Case(suppression(rng, *choice)) for choice in choices)
 
 
-def test_suppression_refusals(rng):
+def test_suppression_refusals(rng: np.random.Generator) -> None:
     assert "0 or more" in refusal(suppression(rng, -1))
     assert "0 or more" in request_error(suppression(rng, 5, sigma=-1))

@@ -1,6 +1,8 @@
 """TFLite's LSTM operators, against LiteRT."""
 
 import itertools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -25,17 +27,19 @@ CHOICES = [
 ]
 
 
-def gates(options, make):
+def gates(options: set[str], make: Callable[[], Tensor | None]) -> list[Tensor | None]:
     return [None if gate == 0 and "no_input_gate" in options else make() for gate in range(4)]
 
 
-def peepholes(options, make):
+def peepholes(options: set[str], make: Callable[[], Tensor | None]) -> list[Tensor | None]:
     if "peepholes" not in options:
         return [None] * 3
     return gates(options, make)[:3]
 
 
-def float_weights(layers, options, features, units, outputs):
+def float_weights(
+    layers: Layers, options: set[str], features: int, units: int, outputs: int
+) -> list[Tensor | None]:
     """One direction's 17 operands."""
     projects = "projection" in options
     recurrent = (units,) if "diagonal" in options else (units, outputs)
@@ -50,7 +54,7 @@ def float_weights(layers, options, features, units, outputs):
     ]
 
 
-def float_attributes(layers):
+def float_attributes(layers: Layers) -> dict[str, Any]:
     rng = layers.rng
     return layers.attributes | {
         "fused_activation_function": "TANH" if rng.random() < 0.6 else rng.choice(ACTIVATIONS),
@@ -59,7 +63,7 @@ def float_attributes(layers):
     }
 
 
-def float_lstm(rng, operator, options, weights):
+def float_lstm(rng: np.random.Generator, operator: str, options: set[str], weights: str) -> Case:
     m = Model()
     layers = Layers(rng, m, weights)
     features, units, rows = map(int, rng.integers([1, 3, 1], [20, 40, 4]))
@@ -83,7 +87,7 @@ def float_lstm(rng, operator, options, weights):
 
 
 @covers("LSTM UNIDIRECTIONAL_SEQUENCE_LSTM", types="FP32 HYBRID")
-def test_float_and_dynamic_range_lstm(rng):
+def test_float_and_dynamic_range_lstm(rng: np.random.Generator) -> None:
     sequence = "UNIDIRECTIONAL_SEQUENCE_LSTM"
     cases = [
         float_lstm(rng, operator, options, weights)
@@ -95,7 +99,9 @@ def test_float_and_dynamic_range_lstm(rng):
     check([*cases, float_lstm(rng, sequence, set(), "UINT8")])
 
 
-def bidirectional_lstm(rng, weights, aux, merge):
+def bidirectional_lstm(
+    rng: np.random.Generator, weights: str, aux: str | None, merge: bool
+) -> Case:
     m = Model()
     layers = Layers(rng, m, weights)
     options = CHOICES[rng.integers(len(CHOICES))]
@@ -127,25 +133,31 @@ def bidirectional_lstm(rng, weights, aux, merge):
 
 
 @covers("BIDIRECTIONAL_SEQUENCE_LSTM", types="FP32 HYBRID")
-def test_bidirectional_lstm(rng):
+def test_bidirectional_lstm(rng: np.random.Generator) -> None:
     choices = itertools.product(["FP32", "INT8"], [None, "weighted", "backward"], [False, True])
     check(bidirectional_lstm(rng, *choice) for choice in choices)
 
 
-def integer_lstm(rng, operator, options, cell_power, intermediate_count=5):
+def integer_lstm(
+    rng: np.random.Generator,
+    operator: str,
+    options: set[str],
+    cell_power: float,
+    intermediate_count: int = 5,
+) -> Case:
     m = Model()
     features, units, rows = map(int, rng.integers([1, 4, 1], [30, 70, 4]))
     # LiteRT applies only as many peephole weights as there are outputs.
     narrows = "projection" in options and "peepholes" not in options
     outputs = int(rng.integers(1, 40)) if narrows else units
 
-    def constant(dtype, reach, *shape):
+    def constant(dtype: str, reach: float, *shape: int) -> Tensor:
         quant = random_quant(rng, dtype, reach, symmetric=True)
         return m.constant(
             random_tensor(rng, shape, dtype, -127 if dtype == "INT8" else None), quant
         )
 
-    def bias(size):
+    def bias(size: int) -> Tensor:
         return m.constant(random_tensor(rng, [size], "INT32", -9000, 9000), Quant(1e-4))
 
     hidden = random_quant(rng, "INT8", 1)
@@ -184,7 +196,7 @@ def integer_lstm(rng, operator, options, cell_power, intermediate_count=5):
 
 
 @covers("LSTM UNIDIRECTIONAL_SEQUENCE_LSTM", types="INT8")
-def test_integer_lstm_has_the_same_bits_in_both_modes(rng):
+def test_integer_lstm_has_the_same_bits_in_both_modes(rng: np.random.Generator) -> None:
     sequence = "UNIDIRECTIONAL_SEQUENCE_LSTM"
     cases = [integer_lstm(rng, sequence, set(), power) for power in range(-15, -8)]
     for options, operator in itertools.product(CHOICES, ["LSTM", sequence]):
@@ -192,7 +204,7 @@ def test_integer_lstm_has_the_same_bits_in_both_modes(rng):
     check(cases)
 
 
-def basic_lstm(rng, dtype):
+def basic_lstm(rng: np.random.Generator, dtype: str) -> Case:
     m = Model()
     features, units, rows = map(int, rng.integers(1, [20, 40, 4]))
     is_float = dtype == "FP32"
@@ -225,12 +237,12 @@ def basic_lstm(rng, dtype):
 
 
 @covers("LSTM", types="FP32 UINT8")
-def test_basic_lstm(rng):
+def test_basic_lstm(rng: np.random.Generator) -> None:
     check(basic_lstm(rng, dtype) for dtype in ["FP32", "UINT8"] * 3)
 
 
-def test_lstm_refusals(rng):
-    def spoiled(index, change):
+def test_lstm_refusals(rng: np.random.Generator) -> None:
+    def spoiled(index: int, change: Callable[[Model], Tensor | None]) -> str:
         m = float_lstm(rng, "UNIDIRECTIONAL_SEQUENCE_LSTM", set(), "FP32").model
         m.nodes[0].inputs[index] = change(m)
         return refusal(m)

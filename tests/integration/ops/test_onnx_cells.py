@@ -1,12 +1,23 @@
 """The operators that have ONNX's own operands, in graph files, against ONNX Runtime."""
 
 import itertools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx.helper
 import onnxruntime
 
-from tests.support import Case, Model, check, covers, random_tensor, refusal, request_error
+from tests.support import (
+    Array,
+    Case,
+    Model,
+    check,
+    covers,
+    random_tensor,
+    refusal,
+    request_error,
+)
 
 NAMES = {"ROI_ALIGN": "RoiAlign", "NON_MAX_SUPPRESSION": "NonMaxSuppression"}
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
@@ -17,7 +28,9 @@ CURVES = {
 }  # fmt: skip
 
 
-def run_onnxruntime(operator, operands, output_count, attributes):
+def run_onnxruntime(
+    operator: str, operands: Sequence[Array | None], output_count: int, attributes: dict[str, Any]
+) -> list[Array]:
     inputs = {f"x{i}": value for i, value in enumerate(operands) if value is not None}
     node = onnx.helper.make_node(
         NAMES.get(operator, operator),
@@ -41,7 +54,13 @@ def run_onnxruntime(operator, operands, output_count, attributes):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
 
 
-def graph_file(operator, operands, types, attributes, constants=()):
+def graph_file(
+    operator: str,
+    operands: Sequence[Array | None],
+    types: int | list[str],
+    attributes: dict[str, Any],
+    constants: Sequence[int] = (),
+) -> Model:
     m = Model(".json")
     given = [x if x is None or i in constants else m.input(x) for i, x in enumerate(operands)]
     if "activations" in attributes:
@@ -50,7 +69,7 @@ def graph_file(operator, operands, types, attributes, constants=()):
     return m
 
 
-def cell_operands(rng, operator, ways):
+def cell_operands(rng: np.random.Generator, operator: str, ways: int) -> list[Array | None]:
     steps, rows, features, units = map(int, rng.integers(1, [6, 4, 20, 35]))
     sums = GATES[operator] * units
     optional = [
@@ -65,7 +84,14 @@ def cell_operands(rng, operator, ways):
     return [x, *weights, *(value if rng.random() < 0.6 else None for value in optional)]
 
 
-def cell(rng, operator, direction, layout, curves=None, **attributes):
+def cell(
+    rng: np.random.Generator,
+    operator: str,
+    direction: str,
+    layout: int,
+    curves: list[str] | None = None,
+    **attributes: object,
+) -> Case:
     ways = 2 if direction == "bidirectional" else 1
     operands = cell_operands(rng, operator, ways)
     attributes |= {"direction": direction, "hidden_size": operands[2].shape[2]}
@@ -88,7 +114,7 @@ def cell(rng, operator, direction, layout, curves=None, **attributes):
 
 
 @covers("ONNX_LSTM ONNX_GRU ONNX_RNN", types="FP32", oracle="ONNX Runtime")
-def test_cells(rng):
+def test_cells(rng: np.random.Generator) -> None:
     cases = []
     for direction, layout in itertools.product(["forward", "reverse", "bidirectional"], [0, 1]):
         cases += [cell(rng, operator, direction, layout) for operator in GATES]
@@ -102,10 +128,10 @@ def test_cells(rng):
     check(cases)
 
 
-def test_cell_refusals(rng):
+def test_cell_refusals(rng: np.random.Generator) -> None:
     x, w, r = cell_operands(rng, "GRU", 1)[:3]
 
-    def gru(*more, **attributes):
+    def gru(*more: Array | None, **attributes: object) -> Model:
         return graph_file("GRU", [x, w, r, *more], 1, attributes, constants=(1, 2))
 
     assert "Cosine" in refusal(gru(activations=["Tanh", "Cosine"]))
@@ -115,7 +141,7 @@ def test_cell_refusals(rng):
 
 
 @covers("ONNX_NON_MAX_SUPPRESSION", types="FP32 FP16", oracle="ONNX Runtime")
-def test_non_max_suppression(rng):
+def test_non_max_suppression(rng: np.random.Generator) -> None:
     cases = []
     for centres, given, dtype in itertools.product([0, 1], range(4), ["f4", "f2"]):
         images, classes, count = map(int, rng.integers(1, [3, 4, 60]))
@@ -131,7 +157,7 @@ def test_non_max_suppression(rng):
 
 
 @covers("ONNX_ROI_ALIGN", types="FP32", oracle="ONNX Runtime")
-def test_roi_align(rng):
+def test_roi_align(rng: np.random.Generator) -> None:
     cases = []
     for mode, origin, ratio in itertools.product(
         ["avg", "max"], ["half_pixel", "output_half_pixel"], [0, 1, 3]

@@ -1,10 +1,14 @@
 """NNAPI's operations on boxes and regions, and PRIOR_BOX, against NumPy statements of them."""
 
 import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from tests.support import (
+    Array,
     Case,
     Model,
     Quant,
@@ -23,7 +27,7 @@ LAYOUTS = ["NHWC", "NCHW"]
 class Builder:
     """A graph file whose scores have one type, and whose boxes are UINT16 if that is quantised."""
 
-    def __init__(self, dtype, layout="NHWC"):
+    def __init__(self, dtype: str, layout: str = "NHWC") -> None:
         self.model, self.layout = Model(".json"), layout
         is_float = dtype.startswith("FP")
         self.scores = Tensor(
@@ -31,23 +35,25 @@ class Builder:
         )
         self.boxes = Tensor(dtype) if is_float else Tensor("UINT16", Quant(1 / 8))
 
-    def laid_out(self, values):
+    def laid_out(self, values: Array) -> Array:
         return (
             values.transpose(0, 3, 1, 2) if self.layout == "NCHW" and values.ndim == 4 else values
         )
 
-    def input(self, values, kind):
+    def input(self, values: npt.ArrayLike, kind: Tensor) -> Array:
         """Adds an input, and gives the real values that it holds."""
         stored = quantise(values, kind.dtype, kind.quant)
         self.model.input(self.laid_out(stored), kind.quant)
         real = stored.astype("f8")
         return (real - kind.quant.zero_point) * kind.quant.scales[0] if kind.quant else real
 
-    def indices(self, values):
+    def indices(self, values: npt.ArrayLike) -> Array:
         self.model.input(np.asarray(values, "i4"))
         return values
 
-    def case(self, operator, outputs, **attributes):
+    def case(
+        self, operator: str, outputs: Sequence[tuple[Any, Tensor]], **attributes: object
+    ) -> Case:
         """Each output is its real values and its kind."""
         m = self.model
         declared = [Tensor(kind.dtype, kind.quant) for _, kind in outputs]
@@ -61,17 +67,23 @@ class Builder:
 INDEX = Tensor("INT32")
 
 
-def random_boxes(rng, count, reach):
+def random_boxes(rng: np.random.Generator, count: int, reach: float) -> Array:
     low = rng.uniform(0, reach / 2, (count, 2))
     return np.hstack([low, low + rng.uniform(reach / 8, reach / 2, (count, 2))])
 
 
-def overlap(a, b):
+def overlap(a: Array, b: Array) -> float:
     shared = np.prod((np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(0))
     return shared / (np.prod(a[2:] - a[:2]) + np.prod(b[2:] - b[:2]) - shared)
 
 
-def suppress(boxes, scores, threshold, decay, floor=1e-9):
+def suppress(
+    boxes: Array,
+    scores: Array,
+    threshold: float,
+    decay: Callable[[float], float],
+    floor: float = 1e-09,
+) -> list[tuple[int, float]]:
     """The index and final score of each box that is kept, best first."""
     left, kept = {i: score for i, score in enumerate(scores) if score > threshold}, []
     while left:
@@ -82,7 +94,7 @@ def suppress(boxes, scores, threshold, decay, floor=1e-9):
     return kept
 
 
-def moved(boxes, deltas, image_size):
+def moved(boxes: Array, deltas: Array, image_size: Array) -> Array:
     size = boxes[..., 2:] - boxes[..., :2]
     centre = boxes[..., :2] + size / 2 + deltas[..., :2] * size
     half = np.exp(deltas[..., 2:]) * size / 2
@@ -92,7 +104,7 @@ def moved(boxes, deltas, image_size):
 
 
 @covers("AXIS_ALIGNED_BBOX_TRANSFORM", types="FP32 UINT16", oracle="NumPy")
-def test_bbox_transform(rng):
+def test_bbox_transform(rng: np.random.Generator) -> None:
     cases = []
     for dtype in [*TYPES, "FP16"]:
         b = Builder(dtype)
@@ -105,7 +117,7 @@ def test_bbox_transform(rng):
     check(cases)
 
 
-def box_with_nms_limit(rng, dtype, kernel, limit):
+def box_with_nms_limit(rng: np.random.Generator, dtype: str, kernel: str, limit: int) -> Case:
     b = Builder(dtype)
     scores = b.input((rng.permutation(100)[:96] + 1).reshape(24, 4) / 100, b.scores)
     boxes = b.input(random_boxes(rng, 96, 50).reshape(24, 16), b.boxes).reshape(24, 4, 4)
@@ -138,12 +150,14 @@ def box_with_nms_limit(rng, dtype, kernel, limit):
 
 
 @covers("BOX_WITH_NMS_LIMIT", types=[*TYPES, "FP16"], oracle="NumPy")
-def test_box_with_nms_limit(rng):
+def test_box_with_nms_limit(rng: np.random.Generator) -> None:
     choices = itertools.product([*TYPES, "FP16"], ["HARD", "LINEAR", "GAUSSIAN"], [-1, 4])
     check(box_with_nms_limit(rng, *choice) for choice in choices)
 
 
-def generate_proposals(rng, dtype, layout, before, after):
+def generate_proposals(
+    rng: np.random.Generator, dtype: str, layout: str, before: int, after: int
+) -> Case:
     b = Builder(dtype, layout)
     scores = b.input(rng.uniform(0.05, 1, (2, 4, 5, 3)), b.scores)
     deltas = b.input(rng.uniform(-0.5, 0.5, (2, 4, 5, 12)), b.scores)
@@ -173,12 +187,12 @@ def generate_proposals(rng, dtype, layout, before, after):
 
 
 @covers("GENERATE_PROPOSALS", types=[*TYPES, "FP16"], oracle="NumPy")
-def test_generate_proposals(rng):
+def test_generate_proposals(rng: np.random.Generator) -> None:
     choices = itertools.product([*TYPES, "FP16"], LAYOUTS, [(0, 0), (20, 6)])
     check(generate_proposals(rng, dtype, layout, *limits) for dtype, layout, limits in choices)
 
 
-def detection_postprocessing(rng, regular, background):
+def detection_postprocessing(rng: np.random.Generator, regular: bool, background: bool) -> Case:
     b = Builder("FP32")
     scores = b.input(rng.uniform(0, 1, (2, 30, 4)), b.scores)[..., 1:]
     codes = b.input(rng.uniform(-1, 1, (2, 30, 4)), b.scores) / [10, 8, 5, 4]
@@ -210,14 +224,14 @@ def detection_postprocessing(rng, regular, background):
 
 
 @covers("DETECTION_POSTPROCESSING", types="FP32", oracle="NumPy")
-def test_detection_postprocessing(rng):
+def test_detection_postprocessing(rng: np.random.Generator) -> None:
     check(
         detection_postprocessing(rng, *flags)
         for flags in itertools.product([False, True], repeat=2)
     )
 
 
-def bin_weights(low, high, bins, samples, size):
+def bin_weights(low: float, high: float, bins: int, samples: int, size: int) -> Array:
     """How much each cell of an axis adds to each bin."""
     step = max(high - low, 1) / bins
     samples = samples or int(np.ceil(step))
@@ -225,13 +239,19 @@ def bin_weights(low, high, bins, samples, size):
     return (1 - abs(points[:, None] - np.arange(size))).clip(0).reshape(bins, samples, size).mean(1)
 
 
-def bin_slices(low, high, bins):
+def bin_slices(low: float, high: float, bins: int) -> list[slice]:
     low, high = np.floor(low + 0.5), np.floor(high + 0.5)
     edges = low + np.arange(bins + 1) * (high - low + 1) / bins
     return [slice(int(first), int(np.ceil(end))) for first, end in itertools.pairwise(edges)]
 
 
-def region_case(rng, operator, dtype, layout, samples=(0, 0)):
+def region_case(
+    rng: np.random.Generator,
+    operator: str,
+    dtype: str,
+    layout: str,
+    samples: Sequence[int] = (0, 0),
+) -> Case:
     b = Builder(dtype, layout)
     x = b.input(rng.uniform(-1, 1, (2, 9, 11, 3)), b.scores)
     regions = b.input(random_boxes(rng, 5, 1) * [44, 18, 44, 18], b.boxes) / [4, 2, 4, 2]
@@ -259,7 +279,7 @@ def region_case(rng, operator, dtype, layout, samples=(0, 0)):
 
 
 @covers("ROI_ALIGN ROI_POOLING", types=TYPES, oracle="NumPy")
-def test_roi_align_and_pooling(rng):
+def test_roi_align_and_pooling(rng: np.random.Generator) -> None:
     cases = []
     for choice in itertools.product(TYPES, LAYOUTS):
         cases += [region_case(rng, "ROI_ALIGN", *choice, samples) for samples in [(0, 0), (3, 2)]]
@@ -267,7 +287,7 @@ def test_roi_align_and_pooling(rng):
     check(cases)
 
 
-def test_bad_regions_fail_the_request(rng):
+def test_bad_regions_fail_the_request(rng: np.random.Generator) -> None:
     m = region_case(rng, "ROI_ALIGN", "FP32", "NHWC").model
     x, regions, images = (tensor.example for tensor in m.inputs)
     assert "image's index" in request_error(m, [x, regions, images + 2])
@@ -275,7 +295,7 @@ def test_bad_regions_fail_the_request(rng):
         assert "finite sides" in request_error(m, [x, regions * np.float32(factor), images])
 
 
-def refined_peak(heat):
+def refined_peak(heat: Array) -> list[float]:
     row, column = np.unravel_index(heat.argmax(), heat.shape)
     g = np.pad(heat, 1, "reflect")[row : row + 3, column : column + 3]
     slope = np.array([g[1, 2] - g[1, 0], g[2, 1] - g[0, 1]]) / 2
@@ -289,7 +309,7 @@ def refined_peak(heat):
 
 
 @covers("HEATMAP_MAX_KEYPOINT", types=TYPES, oracle="NumPy")
-def test_heatmap_max_keypoint(rng):
+def test_heatmap_max_keypoint(rng: np.random.Generator) -> None:
     cases = []
     for dtype, layout, size in itertools.product(TYPES, LAYOUTS, [2, 5]):
         b = Builder(dtype, layout)
@@ -302,7 +322,7 @@ def test_heatmap_max_keypoint(rng):
     check(cases)
 
 
-def prior_box(dtype, layout, plain):
+def prior_box(dtype: str, layout: str, plain: bool) -> Case:
     b = Builder(dtype, layout)
     b.input(np.zeros((1, 3, 4, 2)), b.scores)
     if plain:
@@ -339,13 +359,13 @@ def prior_box(dtype, layout, plain):
 
 
 @covers("PRIOR_BOX", types=[*TYPES, "FP16"], oracle="NumPy")
-def test_prior_box():
+def test_prior_box() -> None:
     check(
         prior_box(*choice) for choice in itertools.product([*TYPES, "FP16"], LAYOUTS, [False, True])
     )
 
 
-def test_prior_box_refusals():
+def test_prior_box_refusals() -> None:
     for name, value in (
         ("max_sizes", [9]),
         ("variances", [1, 2]),

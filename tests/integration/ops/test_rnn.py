@@ -4,19 +4,29 @@ import itertools
 
 import numpy as np
 
-from tests.support import Case, Model, Quant, check, covers, random_quant, random_tensor, refusal
+from tests.support import (
+    Case,
+    Model,
+    Quant,
+    Tensor,
+    check,
+    covers,
+    random_quant,
+    random_tensor,
+    refusal,
+)
 from tests.support.recurrent import ACTIVATIONS, Layers, sequence_input
 
 WEIGHTS = ["FP32", "INT8"]
 
 
-def rnn_operands(layers, rows, features):
+def rnn_operands(layers: Layers, rows: int, features: int) -> list[Tensor]:
     units = int(layers.rng.integers(1, 40))
     weights = [layers.weights(units, features), layers.weights(units, units), layers.vector(units)]
     return [*weights, layers.model.variable([rows, units])]
 
 
-def rnn(rng, weights, activation, time_major):
+def rnn(rng: np.random.Generator, weights: str, activation: str, time_major: bool | None) -> Case:
     m = Model()
     layers = Layers(rng, m, weights)
     rows, features = map(int, rng.integers(1, [4, 30]))
@@ -35,12 +45,14 @@ def rnn(rng, weights, activation, time_major):
 
 
 @covers("RNN UNIDIRECTIONAL_SEQUENCE_RNN", types="FP32 HYBRID")
-def test_rnn(rng):
+def test_rnn(rng: np.random.Generator) -> None:
     cases = [rnn(rng, *c) for c in itertools.product(WEIGHTS, ACTIVATIONS, [None, False, True])]
     check([*cases, rnn(rng, "FP32", "SIGN_BIT", None)])
 
 
-def bidirectional_rnn(rng, weights, aux, merge, time_major):
+def bidirectional_rnn(
+    rng: np.random.Generator, weights: str, aux: str | None, merge: bool, time_major: bool
+) -> Case:
     m = Model()
     layers = Layers(rng, m, weights)
     rows, features = map(int, rng.integers(1, [4, 20]))
@@ -64,13 +76,13 @@ def bidirectional_rnn(rng, weights, aux, merge, time_major):
 
 
 @covers("BIDIRECTIONAL_SEQUENCE_RNN", types="FP32 HYBRID")
-def test_bidirectional_rnn(rng):
+def test_bidirectional_rnn(rng: np.random.Generator) -> None:
     flags = [False, True]
     choices = itertools.product(WEIGHTS, [None, "weighted", "backward"], flags, flags)
     check(bidirectional_rnn(rng, *choice) for choice in choices)
 
 
-def test_a_state_that_is_an_input_comes_back_as_an_output(rng):
+def test_a_state_that_is_an_input_comes_back_as_an_output(rng: np.random.Generator) -> None:
     x, state = random_tensor(rng, [2, 3]), random_tensor(rng, [2, 4])
     w, r, bias = (random_tensor(rng, shape) for shape in ([4, 3], [4, 4], [4]))
     m = Model(".json")
@@ -81,7 +93,7 @@ def test_a_state_that_is_an_input_comes_back_as_an_output(rng):
     check(Case(m, expected=[y, y, -state], atol=1e-5))
 
 
-def svdf(rng, dtype, weights, rank=None):
+def svdf(rng: np.random.Generator, dtype: str, weights: str, rank: int | None = None) -> Case:
     """Several nodes share the state, so that its memory fills and shifts."""
     m = Model()
     layers = Layers(rng, m, weights)
@@ -110,11 +122,13 @@ def svdf(rng, dtype, weights, rank=None):
 
 
 @covers("SVDF", types="FP32 HYBRID INT8")
-def test_svdf(rng):
+def test_svdf(rng: np.random.Generator) -> None:
     check(svdf(rng, *types) for types in [("FP32", "FP32"), ("FP32", "INT8"), ("INT8", "INT8")] * 4)
 
 
-def gru(rng, biased, sequences, time_major, rows):
+def gru(
+    rng: np.random.Generator, biased: bool, sequences: bool, time_major: bool | None, rows: int
+) -> Case:
     steps, features, units = map(int, rng.integers([2, 1, 1], [6, 20, 40]))
     x, hidden = random_tensor(rng, [steps, rows, features]), random_tensor(rng, [rows, units])
     w, r = (random_tensor(rng, [3 * units, depth]) / 4 for depth in (features, units))
@@ -138,7 +152,7 @@ def gru(rng, biased, sequences, time_major, rows):
 
 
 @covers("GRU", types="FP32", oracle="NumPy")
-def test_gru(rng):
+def test_gru(rng: np.random.Generator) -> None:
     cases = [
         gru(rng, *flags, rows) for *flags, rows in itertools.product(*[[False, True]] * 3, [1, 3])
     ]
@@ -146,7 +160,7 @@ def test_gru(rng):
     check([*cases, gru(rng, True, False, None, 1)])
 
 
-def test_refusals(rng):
+def test_refusals(rng: np.random.Generator) -> None:
     assert "multiple of the rank" in refusal(svdf(rng, "FP32", "FP32", rank=97).model)
     m = bidirectional_rnn(rng, "FP32", "weighted", False, False).model
     m.nodes[0].inputs[9] = None
