@@ -52,6 +52,27 @@ typedef struct td_gemm_kernels {
 
 TD_DECLARE_KERNELS(gemm);
 
+/* y = a b, for dense float matrices. */
+static inline td_gemm td_gemm_of_matrices(const void *a, const void *b, void *y, size_t rows,
+                                          size_t depth, size_t columns) {
+    static const size_t whole_row = 0;
+    return (td_gemm){
+        .x = a,
+        .rows = rows,
+        .x_stride = depth * sizeof(float),
+        .segments = &whole_row,
+        .segment_count = 1,
+        .segment_bytes = depth * sizeof(float),
+        .weights = b,
+        .weight_stride = columns * sizeof(float),
+        .end = columns,
+        .y = y,
+        .y_stride = columns * sizeof(float),
+        .min = -INFINITY,
+        .max = INFINITY,
+    };
+}
+
 static inline size_t td_gemm_words(const td_gemm *gemm) {
     return td_divide_up(gemm->segment_bytes, 4);
 }

@@ -144,7 +144,7 @@ td_padding td_attr_padding(td_prep *prep) {
     return td_attr_choice(prep, "padding", "SAME VALID SAME_LOWER", TD_PADDING_VALID);
 }
 
-td_status td_lay_window(td_prep *prep, td_padding padding, td_window_axis *axis) {
+static td_status check_axis(td_prep *prep, const td_window_axis *axis) {
     TD_REQUIRE(prep, axis->size >= 1 && axis->size <= INT32_MAX,
                "the window's size is %" PRId64 "; expected at least 1", axis->size);
     int64_t reach = (axis->size - 1) * axis->dilation + 1;
@@ -153,6 +153,12 @@ td_status td_lay_window(td_prep *prep, td_padding padding, td_window_axis *axis)
                axis->pad >= 0 && axis->pad_after >= 0 && axis->pad <= INT32_MAX / 2 &&
                    axis->pad_after <= INT32_MAX / 2,
                "pads of %" PRId64 " and %" PRId64 " are out of range", axis->pad, axis->pad_after);
+    return TD_OK;
+}
+
+td_status td_lay_window(td_prep *prep, td_padding padding, td_window_axis *axis) {
+    TD_TRY(check_axis(prep, axis));
+    int64_t reach = (axis->size - 1) * axis->dilation + 1;
     int64_t extent = axis->input + axis->pad + axis->pad_after;
     if (padding == TD_PADDING_VALID) {
         TD_REQUIRE(prep, extent + axis->stride > reach - axis->stride,
@@ -168,8 +174,8 @@ td_status td_lay_window(td_prep *prep, td_padding padding, td_window_axis *axis)
     return TD_OK;
 }
 
-td_status td_prepare_window(td_prep *prep, const td_shape *input, int64_t height, int64_t width,
-                            td_window *window) {
+td_status td_read_window(td_prep *prep, const td_shape *input, int64_t height, int64_t width,
+                         td_window *window) {
     TD_REQUIRE(prep, input->rank == 4, "the input has shape %s; expected [N,H,W,C]",
                td_shape_text(input).text);
     int64_t pads[4] = {0};
@@ -192,6 +198,13 @@ td_status td_prepare_window(td_prep *prep, const td_shape *input, int64_t height
         .pad = pads[1],
         .pad_after = pads[3],
     };
+    TD_TRY(check_axis(prep, &window->y));
+    return check_axis(prep, &window->x);
+}
+
+td_status td_prepare_window(td_prep *prep, const td_shape *input, int64_t height, int64_t width,
+                            td_window *window) {
+    TD_TRY(td_read_window(prep, input, height, width, window));
     td_padding padding = td_attr_padding(prep);
     TD_TRY(td_lay_window(prep, padding, &window->y));
     return td_lay_window(prep, padding, &window->x);

@@ -93,6 +93,10 @@ td_status td_lay_window(td_prep *prep, td_padding padding, td_window_axis *axis)
 td_status td_prepare_window(td_prep *prep, const td_shape *input, int64_t height, int64_t width,
                             td_window *window);
 
+/* The same without laying it: no output size, and only the explicit pads. */
+td_status td_read_window(td_prep *prep, const td_shape *input, int64_t height, int64_t width,
+                         td_window *window);
+
 static inline td_band td_window_band(const td_window *window) {
     const td_window_axis *y = &window->y;
     return (td_band){y->stride, y->pad, (y->size - 1) * y->dilation + 1};

@@ -93,7 +93,7 @@ static td_status prepare(td_prep *prep) {
     /* Dynamic range needs the whole image for its scale. */
     if (dense.layer.arithmetic != TD_ARITHMETIC_DYNAMIC)
         prep->action.band = td_window_band(&window);
-    prep->action.rowwise = td_layer_has_fixed_weights(prep);
+    prep->action.rowwise = td_layer_has_fixed_weights(prep, 0);
     prep->action.macs = (uint64_t)td_tensor_count(spec.output) * depth;
     if (groups == 1 && is_pointwise(&window.y) && is_pointwise(&window.x))
         return prepare_pointwise(prep, self, &dense);

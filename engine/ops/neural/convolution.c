@@ -109,7 +109,7 @@ void td_convolution_run(const td_convolution *self, const void *image, size_t fi
     }
 }
 
-static void compute_images(const void *params, const td_part *part) {
+void td_images_compute(const void *params, const td_part *part) {
     const td_images *self = params;
     for (size_t unit = part->begin; unit < part->end;) {
         size_t image = unit / self->height, first = unit % self->height;
@@ -125,6 +125,6 @@ void td_images_prepare(td_prep *prep, td_images *images, const td_tensor *input)
     images->height = (size_t)output->shape.dims[1];
     images->x_bytes = td_shape_span(&input->shape, 1, 4) * td_types[input->type].size;
     images->y_row_bytes = td_shape_span(&output->shape, 2, 4) * td_types[output->type].size;
-    prep->action.part = compute_images;
+    prep->action.part = td_images_compute;
     prep->action.units = td_shape_span(&output->shape, 0, 2);
 }

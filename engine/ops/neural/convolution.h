@@ -33,6 +33,8 @@ typedef struct td_images {
                  void *scratch);
 } td_images;
 
+td_part_fn td_images_compute;
+
 /* Sets the action to do that. `images` must be the first member of its parameters. */
 void td_images_prepare(td_prep *prep, td_images *images, const td_tensor *input);
 

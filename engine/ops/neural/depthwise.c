@@ -148,7 +148,7 @@ static td_status prepare(td_prep *prep) {
     size_t taps = td_shape_span(&weights->shape, 1, 3);
     if (layer.arithmetic != TD_ARITHMETIC_DYNAMIC)
         prep->action.band = td_window_band(&window);
-    prep->action.rowwise = td_layer_has_fixed_weights(prep);
+    prep->action.rowwise = td_layer_has_fixed_weights(prep, 0);
     prep->action.macs = (uint64_t)td_tensor_count(spec.output) * taps;
     /* The 16-bit kernel pads with 0, and sums products of up to 2^23 in 32 bits. */
     bool is_too_wide =

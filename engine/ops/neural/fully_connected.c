@@ -92,7 +92,7 @@ static td_status prepare(td_prep *prep) {
         .dynamic = self->per_tensor ? TD_DYNAMIC_PER_TENSOR
                    : asymmetric     ? TD_DYNAMIC_ASYMMETRIC
                                     : TD_DYNAMIC_SYMMETRIC,
-        .is_fully_connected = true,
+        .reference = TD_REFERENCE_FULLY_CONNECTED,
     };
     td_dense *dense = &self->linear.dense;
     TD_TRY(td_layer_output(prep, &shape, &spec));
@@ -107,7 +107,7 @@ static td_status prepare(td_prep *prep) {
     action->part = compute;
     action->units = self->rows < MANY_ROWS ? td_divide_up(columns, dense->kernels->panel)
                                            : td_divide_up(self->rows, ROWS_PER_UNIT);
-    action->rowwise = !self->per_tensor && td_layer_has_fixed_weights(prep) && shape.rank > 1 &&
+    action->rowwise = !self->per_tensor && td_layer_has_fixed_weights(prep, 0) && shape.rank > 1 &&
                       td_shape_span(&spec.input->shape, 1, spec.input->shape.rank) % depth == 0;
     action->kernel = td_dense_kernel_name(dense);
     action->macs = (uint64_t)self->rows * columns * depth;

@@ -41,7 +41,7 @@ float td_layer_real_weight(const td_layer *layer, size_t index, size_t channel) 
 static double multiplier(const td_layer *layer, size_t channel) {
     float input = td_tensor_scale(&layer->input), weights = weight_scale(layer, channel);
     /* TFLite's older, per-tensor kernels form this product in float. */
-    bool in_float = layer->weights.type == TD_UINT8;
+    bool in_float = layer->weights.type == TD_UINT8 || layer->reference == TD_REFERENCE_MATMUL;
     double product = in_float ? (double)(input * weights) : (double)input * weights;
     return TD_MIN(product / td_tensor_scale(&layer->output), 0x1p60);
 }
@@ -95,7 +95,7 @@ static td_rounding choose_rounding(const td_prep *prep, const td_layer_spec *spe
         return TD_ROUND_FLOAT;
     if (spec->input->type == TD_INT16 && (!spec->bias || spec->bias->type == TD_INT64))
         return TD_ROUND_FIXED_WIDE;
-    return spec->is_fully_connected ? TD_ROUND_DOUBLE : TD_ROUND_FIXED;
+    return spec->reference == TD_REFERENCE_FULLY_CONNECTED ? TD_ROUND_DOUBLE : TD_ROUND_FIXED;
 }
 
 static td_status prepare_integer_output(td_prep *prep, const td_layer_spec *spec, td_layer *layer) {
@@ -137,9 +137,9 @@ td_status td_layer_output(td_prep *prep, const td_shape *shape, td_layer_spec *s
     return td_prep_output(prep, 0, td_declared_type(prep, 0, spec->input->type), shape);
 }
 
-bool td_layer_has_fixed_weights(const td_prep *prep) {
-    for (int i = 1; i < prep->input_count; i++)
-        if (prep->inputs[i] && !td_prep_is_constant(prep, i))
+bool td_layer_has_fixed_weights(const td_prep *prep, int x) {
+    for (int i = 0; i < prep->input_count; i++)
+        if (i != x && prep->inputs[i] && !td_prep_is_constant(prep, i))
             return false;
     return true;
 }
@@ -148,6 +148,7 @@ td_status td_layer_prepare(td_prep *prep, const td_layer_spec *spec, td_layer *l
     *layer = (td_layer){
         .tier = prep->tier,
         .dynamic = spec->dynamic,
+        .reference = spec->reference,
         .input = *spec->input,
         .weights = *spec->weights,
         .output = *spec->output,

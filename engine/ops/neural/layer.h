@@ -16,13 +16,20 @@ typedef enum td_dynamic {
     TD_DYNAMIC_PER_TENSOR,
 } td_dynamic;
 
+/* Which of LiteRT's reference kernels the exact mode follows: each rounds in its own way. */
+typedef enum td_reference {
+    TD_REFERENCE_CONVOLUTION,
+    TD_REFERENCE_FULLY_CONNECTED,
+    TD_REFERENCE_MATMUL,
+} td_reference;
+
 typedef struct td_layer_spec {
     const td_tensor *input, *output; /* Only their types and quantisation are read. */
     const td_tensor *weights, *bias; /* The bias may be NULL. */
     int channel_axis;                /* Of the weights. */
     td_activation activation;
     td_dynamic dynamic;
-    bool is_fully_connected; /* LiteRT's reference rounds these its own way. */
+    td_reference reference;
 } td_layer_spec;
 
 typedef enum td_arithmetic {
@@ -36,6 +43,7 @@ typedef struct td_layer {
     td_tier tier;
     td_arithmetic arithmetic;
     td_dynamic dynamic;
+    td_reference reference;
     td_tensor input, weights, bias, output; /* `bias.data` may be NULL. */
     size_t channels;
     bool weights_have_zero; /* Some zero point is not that of int8's middle. */
@@ -48,8 +56,8 @@ typedef struct td_layer {
 /* Sets output 0, in the declared type or else the input's, and fills in a spec with it. */
 td_status td_layer_output(td_prep *prep, const td_shape *shape, td_layer_spec *spec);
 
-/* Whether input 0 is the only one that changes from run to run. */
-bool td_layer_has_fixed_weights(const td_prep *prep);
+/* Whether input `x` is the only one that changes from run to run. */
+bool td_layer_has_fixed_weights(const td_prep *prep, int x);
 
 /* Checks the operands against each other. */
 td_status td_layer_prepare(td_prep *prep, const td_layer_spec *spec, td_layer *layer);

@@ -1,4 +1,5 @@
 engine_sources += \
+	engine/ops/neural/attention.c \
 	engine/ops/neural/canvas.c engine/ops/neural/canvas.h \
 	engine/ops/neural/conv.c \
 	engine/ops/neural/conv3d.c \
@@ -10,7 +11,9 @@ engine_sources += \
 	engine/ops/neural/fully_connected.c \
 	engine/ops/neural/layer.c engine/ops/neural/layer.h \
 	engine/ops/neural/linear.c engine/ops/neural/linear.h \
-	engine/ops/neural/product.h
+	engine/ops/neural/matmul.c \
+	engine/ops/neural/product.h \
+	engine/ops/neural/transposed.c
 
 kernel_sources += \
 	kernels/arm/dot.h \
@@ -28,3 +31,11 @@ vector_sources += \
 	kernels/vector/gemm.c \
 	kernels/vector/output_stage.c \
 	kernels/vector/staging.c
+
+kernel_check_sources += \
+	tests/kernels/check_depthwise.c \
+	tests/kernels/check_depthwise_real.c \
+	tests/kernels/check_gemm.c \
+	tests/kernels/check_output_stage.c \
+	tests/kernels/check_staging.c \
+	tests/kernels/requantiser.h

@@ -1,0 +1,154 @@
+#include <string.h>
+
+#include "kernels/gemm.h"
+#include "tests/kernels/requantiser.h"
+
+/* A product in no tier's layout. Rows overlap, as the windows of a convolution do. */
+typedef struct problem {
+    size_t rows, columns, segments, length;
+    size_t row_step, segment_step; /* In values. */
+    bool is_real, has_offsets;
+    const void *x, *weights; /* float or int8; the weights by column. */
+    const void *bias;
+    int32_t weight_zero;
+    const td_requantiser *requantiser;
+} problem;
+
+static size_t x_count(const problem *p) {
+    return (p->rows - 1) * p->row_step + (p->segments - 1) * p->segment_step + p->length;
+}
+
+static void pack(const problem *p, const td_gemm_kernels *kernels, size_t size, td_gemm *gemm) {
+    size_t words = td_gemm_words(gemm), padded = td_round_up(p->columns, kernels->lanes);
+    size_t bytes = 4 * padded * words * p->segments;
+    uint8_t *packed = memset(check_bytes(bytes), 0, bytes);
+    int32_t *bias = memcpy(check_bytes(4 * padded), p->bias, 4 * p->columns);
+    for (size_t n = 0; n < p->columns; n++) {
+        td_packed_column at = td_gemm_column(kernels, n, p->columns, words * p->segments);
+        for (size_t k = 0; k < p->segments * p->length; k++) {
+            size_t from = n * p->segments * p->length + k, byte = k % p->length * size;
+            void *to =
+                packed + 4 * (at.start + (k / p->length * words + byte / 4) * at.step) + byte % 4;
+            if (p->is_real) {
+                *(float *)to = ((const float *)p->weights)[from];
+                continue;
+            }
+            int8_t weight = ((const int8_t *)p->weights)[from];
+            if (size == 2)
+                *(int16_t *)to = (int16_t)(weight - p->weight_zero);
+            else
+                *(int8_t *)to = weight;
+            if (kernels->dot == TD_DOT_UNSIGNED_QUADS)
+                bias[n] -= 128 * (weight - p->weight_zero);
+        }
+    }
+    gemm->weights = packed;
+    gemm->bias = bias;
+}
+
+static td_gemm lay_out(const problem *p, const td_gemm_kernels *kernels) {
+    size_t size = p->is_real ? 4 : kernels->dot == TD_DOT_PAIRS ? 2 : 1;
+    size_t *offsets = check_bytes(p->rows * sizeof(size_t));
+    size_t *segments = check_bytes(p->segments * sizeof(size_t));
+    for (size_t row = 0; row < p->rows; row++)
+        offsets[row] = (p->rows - 1 - row) * p->row_step * size;
+    for (size_t segment = 0; segment < p->segments; segment++)
+        segments[segment] = segment * p->segment_step * size;
+    td_gemm gemm = {
+        .x = p->is_real ? p->x : staged_values(p->x, x_count(p), kernels->dot),
+        .rows = p->rows,
+        .x_stride = p->row_step * size,
+        .x_offsets = p->has_offsets ? offsets : NULL,
+        .segments = segments,
+        .segment_count = p->segments,
+        .segment_bytes = p->length * size,
+        .end = p->columns,
+        .y_stride = (p->columns + p->has_offsets) * (p->requantiser ? 1 : 4),
+        .min = -2,
+        .max = 3,
+        .requantiser = p->requantiser,
+    };
+    pack(p, kernels, size, &gemm);
+    gemm.y = memset(check_output(p->rows * gemm.y_stride), 0, p->rows * gemm.y_stride);
+    if (size == 1 && p->weight_zero) {
+        int32_t *sums = check_output(4 * p->rows);
+        kernels->row_sums(&gemm, sums);
+        gemm.row_terms = sums;
+        gemm.column_terms = random_ints(p->columns, -p->weight_zero, -p->weight_zero);
+    }
+    return gemm;
+}
+
+static void draw_values(problem *p) {
+    size_t count = p->columns * p->segments * p->length;
+    p->x = p->is_real ? check_reals(x_count(p), -1, 1) : check_bytes(x_count(p));
+    p->weights = p->is_real ? check_reals(count, -1, 1) : check_bytes(count);
+    p->bias = p->is_real ? (void *)check_reals(p->columns, -1, 1)
+                         : (void *)random_ints(p->columns, -9999, 9999);
+}
+
+static void compare_plain_matrices(td_tier tier) {
+    size_t rows = check_size(20), depth = check_size(20), columns = check_size(90);
+    td_gemm gemm =
+        td_gemm_of_matrices(check_reals(rows * depth, -1, 1), check_reals(depth * columns, -1, 1),
+                            NULL, rows, depth, columns);
+    float *expected = gemm.y = check_output(4 * rows * columns);
+    td_gemm_c.real(&gemm);
+    gemm.y = check_output(4 * rows * columns);
+    td_gemm_for(tier)->real(&gemm);
+    check_close(expected, gemm.y, rows * columns, 1e-5f, "plain %zux%zux%zu", rows, depth, columns);
+}
+
+static void compare(td_tier tier) {
+    problem p = {.rows = check_size(24), .columns = check_size(140)};
+    p.segments = (size_t)check_int(1, 3);
+    p.length = check_size(p.segments == 1 ? 140 : 20);
+    p.row_step = check_size(40);
+    p.segment_step = check_size(40);
+    p.has_offsets = check_int(0, 1);
+    int32_t kind = check_int(0, 3);
+    td_requantiser requantiser = random_requantiser(p.columns, kind == 3);
+    p.is_real = kind == 0;
+    p.requantiser = kind >= 2 ? &requantiser : NULL;
+    p.weight_zero = p.is_real || check_int(0, 1) ? 0 : check_int(INT8_MIN, INT8_MAX);
+    draw_values(&p);
+
+    const td_gemm_kernels *kernels = td_gemm_for(tier);
+    td_gemm expected = lay_out(&p, &td_gemm_c), actual = lay_out(&p, kernels);
+    size_t bytes = p.rows * actual.y_stride;
+    if (p.is_real) {
+        td_gemm_c.real(&expected);
+        kernels->real(&actual);
+        check_close(expected.y, actual.y, bytes / 4, 1e-5f, "real %zux%zu", p.rows, p.columns);
+        compare_plain_matrices(tier);
+    } else {
+        td_gemm_c.integer(&expected);
+        kernels->integer(&actual);
+        check_same(expected.y, actual.y, bytes, "integer %zux%zu, kind %d", p.rows, p.columns,
+                   kind);
+    }
+}
+
+static void time_kernels(td_tier tier) {
+    const td_gemm_kernels *kernels = td_gemm_for(tier);
+    problem p = {.rows = 48, .columns = 128, .segments = 1, .length = 128, .row_step = 128};
+    double operations = 2.0 * 48 * 128 * 128;
+    td_requantiser scaled = random_requantiser(p.columns, false);
+    td_requantiser exact = random_requantiser(p.columns, true);
+    p.requantiser = &scaled;
+    draw_values(&p);
+    td_gemm gemm = lay_out(&p, kernels);
+    CHECK_TIME("integer", operations, kernels->integer(&gemm));
+    gemm.requantiser = &exact;
+    CHECK_TIME("integer, exact", operations, kernels->integer(&gemm));
+    int32_t *sums = check_output(4 * p.rows);
+    if (kernels->row_sums)
+        CHECK_TIME("row sums", p.rows * p.length, kernels->row_sums(&gemm, sums));
+    p.is_real = true;
+    p.requantiser = NULL;
+    draw_values(&p);
+    gemm = lay_out(&p, kernels);
+    CHECK_TIME("real", operations, kernels->real(&gemm));
+}
+
+CHECK_FAMILY(gemm, compare, time_kernels)
