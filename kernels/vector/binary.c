@@ -7,6 +7,10 @@
 /* The function for float lanes, past the end of td_binary. */
 enum { DIVIDE = TD_BINARY_COUNT };
 
+TD_INLINE vi is_nan(vf x) {
+    return ~(x <= INFINITY);
+}
+
 TD_INLINE vf real_result(int function, vf a, vf b) {
     switch (function) {
     case TD_BINARY_ADD:
@@ -16,9 +20,9 @@ TD_INLINE vf real_result(int function, vf a, vf b) {
     case TD_BINARY_MUL:
         return a * b;
     case TD_BINARY_MAXIMUM:
-        return vf_select((a > b) | (a != a), a, b);
+        return vf_select((a > b) | is_nan(a), a, b);
     case TD_BINARY_MINIMUM:
-        return vf_select((a < b) | (a != a), a, b);
+        return vf_select((a < b) | is_nan(a), a, b);
     case TD_BINARY_SQUARED_DIFFERENCE:
         return (a - b) * (a - b);
     case TD_BINARY_PRELU:

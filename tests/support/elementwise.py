@@ -40,7 +40,7 @@ def broadcast_shapes(
     """Shapes that each lack some leading axes of one shape, and repeat along some others."""
     full = random_shape(rng, rank, 2, high)
     shapes = [[size if rng.random() < 0.7 else 1 for size in full] for _ in range(count)]
-    return [shape[rng.choice([0, rng.integers(rank + 1)]) :] for shape in shapes]
+    return [shape[rng.integers(2) * rng.integers(rank + 1) :] for shape in shapes]
 
 
 def edge_values(rng: np.random.Generator, dtype: str) -> Array:

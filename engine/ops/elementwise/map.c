@@ -102,7 +102,7 @@ static void compute_part(const void *params, const td_part *part) {
             if (!input->is_expanded)
                 continue;
             char *block = (char *)part->scratch + i * (size_t)BLOCK_BYTES;
-            if (held[i] != from || held_steps[i] < steps) {
+            if (held_steps[i] < steps || held[i] != from) {
                 expand(self, input, block, from, self->axis, steps, self->tile);
                 held[i] = from;
                 held_steps[i] = steps;
@@ -175,7 +175,7 @@ td_status td_prepare_map(td_prep *prep, const td_map *map) {
                    .move = td_move_for(prep->tier),
                    .input_count = prep->input_count,
                    .output_size = td_types[map->type].size};
-    const td_shape *shapes[TD_MAP_INPUTS];
+    const td_shape *shapes[TD_MAP_INPUTS] = {0};
     td_shape result = {0};
     for (int i = 0; i < self->input_count; i++) {
         shapes[i] = i == 0 && map->first_shape ? map->first_shape : &prep->inputs[i]->shape;

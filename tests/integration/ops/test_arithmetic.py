@@ -4,8 +4,10 @@ import operator
 
 import numpy as np
 import pytest
+from numpy.random import Generator
 
 from tests.support import (
+    Array,
     Case,
     Model,
     Quant,
@@ -37,13 +39,13 @@ ORDERINGS = "LESS LESS_EQUAL GREATER GREATER_EQUAL"
 COMPARISONS = f"EQUAL NOT_EQUAL {ORDERINGS}"
 
 
-def operand_shapes(rng) -> list:
+def operand_shapes(rng: Generator) -> list:
     """Equal shapes, a scalar on each side, a channel vector and anything."""
     full = [2, 3, 5, int(rng.integers(1, 40))]
     return [(full, full), (full, []), ([1], full), (full, full[-1:]), broadcast_shapes(rng)]
 
 
-def result_type(op, dtype) -> str:
+def result_type(op: str, dtype: str) -> str:
     return "BOOL" if op in COMPARISONS.split() else dtype
 
 
@@ -65,7 +67,7 @@ PLAIN = {
 }
 
 
-def plain_operands(rng, op, dtype, shapes) -> tuple:
+def plain_operands(rng: Generator, op: str, dtype: str, shapes: list) -> tuple:
     if dtype == "BYTES":  # LiteRT's Python binding garbles a string of rank 0.
         return tuple(strings(rng.choice(["", "a", "ab", "b"], shape or [1])) for shape in shapes)
     reach = 3 if op in ("POW", *COMPARISONS.split()) else 100
@@ -79,7 +81,7 @@ def plain_operands(rng, op, dtype, shapes) -> tuple:
 
 
 @covers_table(PLAIN)
-def test_plain_types(rng):
+def test_plain_types(rng: Generator) -> None:
     cases = []
     for op, dtype in pairs(PLAIN):
         m = Model()
@@ -103,14 +105,14 @@ RESCALED = {
 }
 
 
-def away_from_zero(stored, quant) -> np.ndarray:
+def away_from_zero(stored: Array, quant: Quant) -> Array:
     most = np.iinfo(stored.dtype).max
     is_near = abs(stored.astype(int) - quant.zero_point) < most // 4
     return np.where(is_near | (stored == 0), most, stored).astype(stored.dtype)
 
 
 @covers_table(RESCALED)
-def test_quantised_types(rng):
+def test_quantised_types(rng: Generator) -> None:
     cases = []
     for op, dtype in pairs(RESCALED):
         m = Model()
@@ -134,7 +136,7 @@ def test_quantised_types(rng):
 
 
 @covers("ADD SUB MUL", types="INT16")
-def test_16_bit_fractions(rng):
+def test_16_bit_fractions(rng: Generator) -> None:
     """Sums with scales that are powers of two, and products that narrow to 8 bits."""
     m = Model()
     a, b = (random_tensor(rng, [500], "INT16") for _ in range(2))
@@ -149,19 +151,26 @@ def test_16_bit_fractions(rng):
     check(Case(m))
 
 
-def test_quantised_results_that_litert_gets_wrong(rng):
-    """Small quotients, and slopes of 16 bits."""
+def test_quantised_results_that_litert_lacks(rng: Generator) -> None:
+    """Small quotients, slopes of 16 bits and unsigned differences."""
     m, expected = Model(), []
-    for op, dtype in ("DIV", "INT8"), ("DIV", "INT16"), ("PRELU", "INT16"):
+    for op, dtype in (
+        ("DIV", "INT8"),
+        ("DIV", "INT16"),
+        ("PRELU", "INT16"),
+        ("SQUARED_DIFFERENCE", "UINT8"),
+    ):
         quants = [random_quant(rng, dtype, reach, symmetric=True) for reach in (1, 8, 8)]
         stored = [random_tensor(rng, [2000], dtype), random_tensor(rng, [2000], dtype) | 1]
         m.output(m.op(op, *map(m.input, stored, quants), quant=quants[2]))
-        real = REAL_FORMULAS[op](stored[0] * quants[0].scale, stored[1] * quants[1].scale)
+        real = REAL_FORMULAS[op](
+            *((stored[i].astype(int) - quants[i].zero_point) * quants[i].scale for i in range(2))
+        )
         expected.append(quantise(real, dtype, quants[2]))
     check(Case(m, expected=expected, exact_steps=1))
 
 
-def test_quantised_results_saturate():
+def test_quantised_results_saturate() -> None:
     m = Model()
     a = m.input(np.array([-128, -1, 0, 1, 127], "i1"), Quant(1.0))
     zeros = m.input(np.zeros(5, "i1"), Quant(1.0))
@@ -169,7 +178,7 @@ def test_quantised_results_saturate():
     check(Case(m, expected=[np.array([-128, -128, 0, 127, 127], "i1")] * 2))
 
 
-def truncated(a, b) -> int:
+def truncated(a: int, b: int) -> int:
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
@@ -225,7 +234,7 @@ DEFINED = {
 }
 
 
-def defined_result(op, a, b) -> np.ndarray:
+def defined_result(op: str, a: Array, b: Array) -> Array:
     if op in PREDICATES:
         return PREDICATES[op](a, b)
     if a.dtype.kind in "iu":
@@ -237,7 +246,7 @@ def defined_result(op, a, b) -> np.ndarray:
 
 @covers_table(DEFINED, "NumPy")
 @np.errstate(all="ignore")
-def test_every_pair_of_edge_values(rng):
+def test_every_pair_of_edge_values(rng: Generator) -> None:
     cases = []
     for dtype in [*NUMBERS.split(), "BOOL"]:
         m, expected = Model(".json"), []
@@ -251,14 +260,14 @@ def test_every_pair_of_edge_values(rng):
     check(cases)
 
 
-def test_constant_powers(rng):
+def test_constant_powers(rng: Generator) -> None:
     m = Model()
     x = m.input(random_tensor(rng, [3, 37], "FP32", -5, 5))
     m.output(*(m.op("POW", x, np.full([1] * rank, rank, "f4")) for rank in range(5)))
     check(Case(m))
 
 
-def test_broadcasting_across_blocks(rng):
+def test_broadcasting_across_blocks(rng: Generator) -> None:
     """Shapes up to rank 8 and far larger than a block, with elements of each size."""
     shapes = [
         ([2, 9, 11, 24], [2, 1, 1, 24]),
@@ -285,7 +294,7 @@ def test_broadcasting_across_blocks(rng):
     check(cases)
 
 
-def test_a_chain_of_large_images(rng):
+def test_a_chain_of_large_images(rng: Generator) -> None:
     """These run band by band, in place and on several threads where they can."""
     m = Model()
     shape = [2, 72, 64, 12]
@@ -299,7 +308,7 @@ def test_a_chain_of_large_images(rng):
 
 @covers("ADD_N", types="FP32 INT32")
 @covers("ADD_N", types=NUMBERS, oracle="NumPy")
-def test_add_n(rng):
+def test_add_n(rng: Generator) -> None:
     cases = []
     for dtype in NUMBERS.split():
         m = Model()
@@ -312,7 +321,7 @@ def test_add_n(rng):
 
 @covers("SELECT SELECT_V2", types=f"{NUMBERS} BOOL COMPLEX64 BYTES", oracle="NumPy")
 @covers("SELECT SELECT_V2", types="BOOL UINT8 INT8 INT16 INT32 INT64 FP32")
-def test_select(rng):
+def test_select(rng: Generator) -> None:
     cases = []
     for dtype in [*NUMBERS.split(), "BOOL", "COMPLEX64", "BYTES"]:
         m, expected = Model(), []
@@ -337,7 +346,7 @@ def test_select(rng):
 
 
 @pytest.mark.parametrize("op", DIVIDING)
-def test_an_integer_divisor_of_zero_fails_the_request(op):
+def test_an_integer_divisor_of_zero_fails_the_request(op: str) -> None:
     m = Model(".json")
     m.output(m.op(op, m.input([4, 5, 6]), m.input([1, 1, 1], name="divisor")))
     inputs = [np.array([4, 5, 6], "i4"), np.array([1, 0, 1], "i4")]
@@ -358,7 +367,7 @@ FLOATS, BYTES = np.zeros(2, "f4"), np.zeros(2, "i1")
         ("SELECT_V2", [(FLOATS,)] * 3, "'t0' is FP32; expected BOOL"),
     ],
 )
-def test_refusals(op, operands, message):
+def test_refusals(op: str, operands: list, message: str) -> None:
     m = Model()
     m.output(m.op(op, *(m.input(*operand) for operand in operands)))
     assert message in refusal(m)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.random import Generator
 
 from tests.support import (
     Case,
@@ -20,7 +21,7 @@ from tests.support.elementwise import INTEGERS, NUMBERS, QUANTISED, REALS, edge_
 
 @covers("QUANTIZE DEQUANTIZE", types=f"FP32 {QUANTISED}")
 @covers("DEQUANTIZE", types="FP16 INT4")
-def test_between_real_and_quantised(rng):
+def test_between_real_and_quantised(rng: Generator) -> None:
     m = Model()
     for dtype in QUANTISED.split():
         for shape in [333], random_shape(rng, (0, 5)):
@@ -47,7 +48,7 @@ def test_between_real_and_quantised(rng):
 
 
 @covers("QUANTIZE", types=f"{QUANTISED} INT32")
-def test_requantising(rng):
+def test_requantising(rng: Generator) -> None:
     m = Model()
     for source, targets in {
         "UINT8": "UINT8 INT8",
@@ -67,7 +68,7 @@ def test_requantising(rng):
 
 
 @covers("QUANTIZE DEQUANTIZE", types="FP16 BF16 UINT16 INT32", oracle="NumPy")
-def test_quantisation_that_litert_lacks(rng):
+def test_quantisation_that_litert_lacks(rng: Generator) -> None:
     m, expected = Model(".json"), []
     blocks = Quant([0.5, 0.25, 2.0], [3, 0, 9], block=100)
     for real_type in "FP16", "BF16", "FP32":
@@ -90,7 +91,7 @@ def test_quantisation_that_litert_lacks(rng):
 
 
 @covers("FAKE_QUANT", types="FP32")
-def test_fake_quant(rng):
+def test_fake_quant(rng: Generator) -> None:
     m = Model()
     x = m.input(random_tensor(rng, [400], "FP32", -6, 6))
     for low, high, bits in (-1.1, 3.3, 8), (0.5, 4.0, 4), (-5.0, -1.0, 16):
@@ -103,7 +104,7 @@ LITERT_CAST_TYPES = "BOOL UINT8 INT8 UINT16 INT16 UINT32 INT32 INT64 FP16 BF16 F
 
 
 @covers("CAST", types=LITERT_CAST_TYPES)
-def test_cast(rng):
+def test_cast(rng: Generator) -> None:
     cases = []
     for source in LITERT_CAST_TYPES.split():
         m = Model()
@@ -113,13 +114,13 @@ def test_cast(rng):
     check(cases)
 
 
-def saturated(value, limits) -> int:
+def saturated(value: float, limits: np.iinfo) -> int:
     return 0 if np.isnan(value) else int(min(max(value, limits.min), limits.max))
 
 
 @covers("CAST", types=NUMBERS, oracle="NumPy")
 @np.errstate(all="ignore")
-def test_cast_of_edge_values(rng):
+def test_cast_of_edge_values(rng: Generator) -> None:
     cases = []
     for source in NUMBERS.split():
         m, expected = Model(".json"), []
@@ -142,7 +143,7 @@ def test_cast_of_edge_values(rng):
 
 
 @covers("BITCAST", types=f"{NUMBERS} COMPLEX64")
-def test_bitcast(rng):
+def test_bitcast(rng: Generator) -> None:
     m = Model()
     for dtype in [*NUMBERS.split(), "COMPLEX64"]:
         values = random_tensor(rng, [3, 2], dtype)
@@ -153,7 +154,7 @@ def test_bitcast(rng):
 
 
 @covers("REAL IMAG COMPLEX_ABS", types="COMPLEX64")
-def test_parts_of_complex_numbers(rng):
+def test_parts_of_complex_numbers(rng: Generator) -> None:
     m = Model()
     for reach in 1, 1e30, 1e-30:
         x = m.input(random_tensor(rng, [5, 33], "COMPLEX64", -reach, reach))
@@ -162,7 +163,7 @@ def test_parts_of_complex_numbers(rng):
 
 
 @covers("IS_NAN IS_INF", types=REALS, oracle="NumPy")
-def test_finding_special_values(rng):
+def test_finding_special_values(rng: Generator) -> None:
     m, expected = Model(".json"), []
     for dtype in REALS.split():
         x = m.input(edge_values(rng, dtype))
@@ -179,7 +180,7 @@ def test_finding_special_values(rng):
 
 
 @covers("BUCKETIZE", types="INT32 INT64 FP32 FP64")
-def test_bucketize(rng):
+def test_bucketize(rng: Generator) -> None:
     m = Model()
     for dtype in "INT32", "INT64", "FP32", "FP64":
         x = m.input(random_tensor(rng, [300], dtype, -10, 10))
@@ -200,7 +201,7 @@ def test_bucketize(rng):
         ("FAKE_QUANT", "FP32", {"min": 1.0, "max": 1.0, "num_bits": 8}, "expected a range"),
     ],
 )
-def test_refusals(op, source, options, message):
+def test_refusals(op: str, source: str, options: dict, message: str) -> None:
     m = Model()
     m.output(m.op(op, m.input(shape=[3], dtype=source, name="x"), output_name="y", **options))
     assert message in refusal(m)

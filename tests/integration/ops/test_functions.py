@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 import pytest
+from numpy.random import Generator
 
 from tests.support import (
+    Array,
     Case,
     Model,
     Quant,
@@ -32,7 +34,7 @@ RELUS = "RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1"
 POSITIVE = ("SQRT", "RSQRT", "LOG")
 
 
-def litert_options(rng, op) -> dict:
+def litert_options(rng: Generator, op: str) -> dict:
     if op == "LEAKY_RELU":
         return {"alpha": float(rng.uniform(-0.5, 1.5))}
     return {"approximate": bool(rng.integers(2))} if op == "GELU" else {}
@@ -50,7 +52,7 @@ PLAIN = {
 
 
 @covers_table(PLAIN)
-def test_plain_types(rng):
+def test_plain_types(rng: Generator) -> None:
     cases = []
     for op, dtype in pairs(PLAIN):
         m = Model()
@@ -77,7 +79,7 @@ FIXED_OUTPUTS = {
 }
 
 
-def stored_values(rng, dtype) -> np.ndarray:
+def stored_values(rng: Generator, dtype: str) -> Array:
     """All that 8 bits hold; for 16, the ends, the middle and a sample."""
     if dtype != "INT16":
         return np.arange(256).astype(numpy_type(dtype))
@@ -86,7 +88,7 @@ def stored_values(rng, dtype) -> np.ndarray:
 
 
 @covers_table(RESCALED)
-def test_quantised_types(rng):
+def test_quantised_types(rng: Generator) -> None:
     cases = []
     for op, dtype in pairs(RESCALED):
         m = Model()
@@ -101,7 +103,7 @@ def test_quantised_types(rng):
     check(cases)
 
 
-def logistic(x) -> np.ndarray:
+def logistic(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))
 
 
@@ -176,7 +178,7 @@ DEFINED = {
 
 @covers_table(DEFINED, "NumPy")
 @np.errstate(all="ignore")
-def test_edge_values(rng):
+def test_edge_values(rng: Generator) -> None:
     cases = []
     for dtype in NUMBERS.split():
         m, expected = Model(".json"), []
@@ -197,7 +199,7 @@ DOMAINS = dict.fromkeys(["ASIN", "ACOS", "ATANH", "TAN"], (-0.6, 0.6)) | dict.fr
 
 
 @covers_table(SAMPLED, "NumPy")
-def test_quantised_forms_follow_the_real_function(rng):
+def test_quantised_forms_follow_the_real_function(rng: Generator) -> None:
     cases = []
     for dtype in QUANTISED.split():
         m, expected = Model(".json"), []
@@ -226,7 +228,9 @@ def test_quantised_forms_follow_the_real_function(rng):
         ("SQRT", "INT32", None, None, "SQRT on INT32"),
     ],
 )
-def test_refusals(op, dtype, quant, output, message):
+def test_refusals(
+    op: str, dtype: str, quant: Quant | None, output: Quant | None, message: str
+) -> None:
     m = Model()
     x = m.input(shape=[4], dtype=dtype, quant=quant, name="x")
     m.output(m.op(op, x, quant=output, output_name="y"))
