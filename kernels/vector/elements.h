@@ -10,6 +10,19 @@ TD_INLINE vf vf_load_elements(td_storage storage, const void *data, size_t index
                                     : vf_from_int(vi_load_stored(data, index, storage));
 }
 
+/* Lane i has the element at index + i * step, so that short lines can lie side by side. */
+TD_INLINE vf vf_load_spaced(td_storage storage, const void *data, size_t index, size_t step) {
+    vf reals = {0};
+    vi ints = {0};
+    TD_UNROLL for (int lane = 0; lane < TD_LANES; lane++, index += step) {
+        if (storage == TD_STORED_F32)
+            reals[lane] = ((const float *)data)[index];
+        else
+            ints[lane] = td_stored_get(data, index, storage);
+    }
+    return storage == TD_STORED_F32 ? reals : vf_from_int(ints);
+}
+
 /* Each writes those lanes that fall before element `end`, which is above `index`. They must be in
  * the storage's range. */
 TD_INLINE void vi_store_until(td_storage storage, void *data, size_t index, size_t end, vi value) {

@@ -287,13 +287,22 @@ static void min(const td_fold_shape *shape, const td_fold_stage *stage, const vo
 
 /* ---- Searches, in floats, which hold every narrower integer ---- */
 
-TD_INLINE vi search_across(td_storage storage, const td_fold_search *search, float sign,
-                           const void *input) {
-    vf first = vf_load_elements(storage, input, 0) * sign;
+enum { SHORT_LINE = 12 };
+
+/* Lanes are neighbouring channels, or if `turned` neighbouring lines of one channel. */
+TD_INLINE vf load_row(td_storage storage, bool turned, const td_fold_search *search,
+                      const void *input, size_t row) {
+    return turned ? vf_load_spaced(storage, input, row, search->length)
+                  : vf_load_elements(storage, input, row * search->channels);
+}
+
+TD_INLINE vi search_across(td_storage storage, bool turned, const td_fold_search *search,
+                           float sign, const void *input) {
+    vf first = load_row(storage, turned, search, input, 0) * sign;
     vi is_number = first >= -INFINITY, position = {0}, k = {0};
     vf best = vf_select(is_number, first, (vf){0});
     for (size_t row = 1; row < search->length; row++) {
-        vf x = vf_load_elements(storage, input, row * search->channels) * sign;
+        vf x = load_row(storage, turned, search, input, row) * sign;
         k += 1;
         position = vi_max(position, k & (search->last ? x >= best : x > best));
         best = vf_max(x, best);
@@ -328,16 +337,22 @@ TD_INLINE int32_t search_along(td_storage storage, const td_fold_search *search,
 TD_INLINE void search_stored(td_storage storage, td_fold_search search, const void *input,
                              int32_t *positions) {
     float sign = search.smallest ? -1.0f : 1.0f;
-    for (size_t i = 0; i < search.outputs; i++, positions += search.channels) {
+    size_t i = 0;
+    if (search.channels == 1 && search.length <= SHORT_LINE)
+        for (; i + TD_LANES <= search.outputs; i += TD_LANES, positions += TD_LANES)
+            vi_store(positions, search_across(storage, true, &search, sign,
+                                              td_element_in(storage, input, i * search.length)));
+    for (; i < search.outputs; i++, positions += search.channels) {
         const void *block = td_element_in(storage, input, i * search.length * search.channels);
         if (search.channels == 1) {
             *positions = search_along(storage, &search, sign, block);
             continue;
         }
         for (size_t c = 0; c < search.channels; c += TD_LANES)
-            vi_store_part(positions + c,
-                          search_across(storage, &search, sign, td_element_in(storage, block, c)),
-                          TD_MIN(search.channels - c, TD_LANES));
+            vi_store_part(
+                positions + c,
+                search_across(storage, false, &search, sign, td_element_in(storage, block, c)),
+                TD_MIN(search.channels - c, TD_LANES));
     }
 }
 

@@ -5,8 +5,9 @@
 
 enum {
     SHORT_LINE = TD_LANES * 3 / 4, /* Up to here, lanes are better spent on separate lines. */
-    BATCH = 8,                     /* Lines whose passes are interleaved, to hide their latency. */
-    RUN = 256 * TD_LANES,          /* Sums restart this often: they stay accurate, or in range. */
+    SHORT_BYTES = 16,     /* The same for quantised lines, whose lookups are not vectors anyway. */
+    BATCH = 8,            /* Lines whose passes are interleaved, to hide their latency. */
+    RUN = 256 * TD_LANES, /* Sums restart this often: they stay accurate, or in range. */
 };
 
 TD_INLINE float largest_of(td_storage storage, const void *x, size_t length) {
@@ -94,11 +95,8 @@ TD_INLINE void real_across(bool logarithm, size_t lanes, size_t length, size_t s
 /* TD_LANES short lines, turned to lie side by side. */
 TD_INLINE void real_turned(bool logarithm, size_t length, float beta, const float *x, float *y) {
     float tile[SHORT_LINE * TD_LANES];
-    for (size_t i = 0; i < length; i++) {
-        TD_UNROLL for (size_t lane = 0; lane < TD_LANES; lane++) {
-            tile[i * TD_LANES + lane] = x[lane * length + i];
-        }
-    }
+    for (size_t i = 0; i < length; i++)
+        vf_store(tile + i * TD_LANES, vf_load_spaced(TD_STORED_F32, x, i, length));
     real_across(logarithm, TD_LANES, length, TD_LANES, beta, tile, tile);
     for (size_t i = 0; i < length; i++) {
         TD_UNROLL for (size_t lane = 0; lane < TD_LANES; lane++) {
@@ -158,15 +156,24 @@ TD_INLINE void look_up_exps(td_storage from, const int32_t *table, const void *x
     }
 }
 
-TD_INLINE int64_t sum_of_exps(td_storage from, const int32_t *exps, size_t length) {
+TD_INLINE vi summand_of(td_storage from, vi exp) {
     const int shift = from == TD_STORED_I16 ? 0 : TD_SOFTMAX_SUM_SHIFT;
+    return (vi)(((vu)exp + (1u << shift >> 1)) >> shift);
+}
+
+TD_INLINE vi rounded(const td_softmax *softmax, vf steps) {
+    int32_t zero_point = softmax->zero_point;
+    return vi_round_clamped(steps, vi_splat(zero_point),
+                            vf_splat((float)(td_stored_min(softmax->to) - zero_point)),
+                            vf_splat((float)(td_stored_max(softmax->to) - zero_point)));
+}
+
+TD_INLINE int64_t sum_of_exps(td_storage from, const int32_t *exps, size_t length) {
     int64_t total = 0;
     for (size_t at = 0; at < length;) {
         vi sum = {0};
-        for (size_t end = TD_MIN(at + RUN / 2, length); at < end; at += TD_LANES) {
-            vu exp = (vu)vf_until(at, length, vf_load(exps + at), 0);
-            sum += (vi)((exp + (1u << shift >> 1)) >> shift);
-        }
+        for (size_t end = TD_MIN(at + RUN / 2, length); at < end; at += TD_LANES)
+            sum += summand_of(from, (vi)vf_until(at, length, vf_load(exps + at), 0));
         total += vi_sum(sum);
     }
     return total;
@@ -175,9 +182,7 @@ TD_INLINE int64_t sum_of_exps(td_storage from, const int32_t *exps, size_t lengt
 TD_INLINE vi output_of(td_storage from, const td_softmax *softmax, td_softmax_share share, vi exp) {
     int32_t min = td_stored_min(softmax->to), max = td_stored_max(softmax->to);
     if (from != TD_STORED_I16 && !softmax->exact)
-        return vi_round_clamped(vf_from_int(exp) * share.factor, vi_splat(softmax->zero_point),
-                                vf_splat((float)(min - softmax->zero_point)),
-                                vf_splat((float)(max - softmax->zero_point)));
+        return rounded(softmax, vf_from_int(exp) * share.factor);
     vu product = from == TD_STORED_I16 ? (vu)exp * (uint32_t)share.mantissa
                                        : (vu)vi_mul_high_round(exp, vi_splat(share.mantissa));
     vi value = (vi)((product + (1u << share.right >> 1)) >> share.right);
@@ -206,10 +211,52 @@ TD_INLINE void quantised_along(td_storage from, td_softmax softmax, td_lines lin
     }
 }
 
+/* TD_LANES short lines of 8-bit inputs and outputs, turned to lie side by side. */
+TD_INLINE void bytes_turned(td_storage from, const td_softmax *softmax, size_t length,
+                            const void *x, uint8_t *y) {
+    vf tile[SHORT_BYTES], largest = vf_splat(-INFINITY);
+    for (size_t i = 0; i < length; i++) {
+        tile[i] = vf_load_spaced(from, x, i, length);
+        largest = vf_max(tile[i], largest);
+    }
+    vi sum = {0};
+    for (size_t i = 0; i < length; i++) {
+        vi distance = vf_to_int(largest - tile[i]), exp = {0};
+        TD_UNROLL for (int lane = 0; lane < TD_LANES; lane++) {
+            exp[lane] = softmax->exps[distance[lane]];
+        }
+        sum += summand_of(from, exp);
+        tile[i] = vf_from_int(exp);
+    }
+    vf factor = softmax->steps_per_unit / (vf_from_int(sum) * (float)(1 << TD_SOFTMAX_SUM_SHIFT));
+    for (size_t i = 0; i < length; i++) {
+        vi value = rounded(softmax, tile[i] * factor);
+        TD_UNROLL for (int lane = 0; lane < TD_LANES; lane++) {
+            y[(size_t)lane * length + i] = (uint8_t)value[lane];
+        }
+    }
+}
+
+static void short_lines(td_softmax softmax, td_lines lines, const void *x, void *y, int32_t *exps) {
+    size_t step = TD_LANES * lines.length, at = 0;
+    bool can_turn = softmax.from == softmax.to && softmax.from != TD_STORED_I16 && !softmax.exact;
+    for (; can_turn && lines.outer >= TD_LANES; lines.outer -= TD_LANES, at += step) {
+        if (softmax.from == TD_STORED_I8)
+            bytes_turned(TD_STORED_I8, &softmax, lines.length, (const char *)x + at,
+                         (uint8_t *)y + at);
+        else
+            bytes_turned(TD_STORED_U8, &softmax, lines.length, (const char *)x + at,
+                         (uint8_t *)y + at);
+    }
+    td_softmax_c.quantised(&softmax, lines, (const char *)x + at, (char *)y + at, exps);
+}
+
 static void quantised(const td_softmax *softmax, td_lines lines, const void *x, void *y,
                       int32_t *exps) {
-    if (lines.inner > 1 || lines.length < 8)
+    if (lines.inner > 1)
         td_softmax_c.quantised(softmax, lines, x, y, exps);
+    else if (lines.length <= SHORT_BYTES)
+        short_lines(*softmax, lines, x, y, exps);
     else
         TD_WITH_QUANTISED_STORAGE(softmax->from, quantised_along, *softmax, lines, x, y, exps);
 }

@@ -71,7 +71,8 @@ float td_resize_source(const td_resize_axis *axis, size_t position) {
     case ASYMMETRIC:
         return at / axis->scale;
     case SYMMETRIC:
-        return input / 2 * (1 - output / (axis->scale * input)) + from_edge - 0.5f;
+        return (float)(input / 2 * (1 - output / (axis->scale * input)) + (at + 0.5) / axis->scale -
+                       0.5);
     case PYTORCH:
         return axis->output > 1 ? from_edge - 0.5f : 0;
     case ALIGN_CORNERS:
