@@ -31,7 +31,9 @@ def visit(page: Page, server: Server) -> None:
     page.call("Page.navigate", url=f"{server.url}/ui")
 
 
-def test_markup_stays_text_and_a_key_opens_the_page(page: Page, serve: Serve, tmp_path: Path) -> None:
+def test_markup_stays_text_and_a_key_opens_the_page(
+    page: Page, serve: Serve, tmp_path: Path
+) -> None:
     m = Model()
     pixels = m.input(np.zeros((1, 4, 4, 3), "f4"), name=MARKUP)
     m.output(m.op("MEAN", pixels, np.array([1, 2], "i4"), output_name=MARKUP + "out"))

@@ -1,0 +1,81 @@
+"""/openapi.json against the route table, and against what the routes really answer."""
+
+import json
+import re
+from typing import Any
+
+from tests.support import Server
+from tests.support.server import ROOT
+
+KINDS = {
+    "object": (dict,),
+    "array": (list,),
+    "string": (str,),
+    "boolean": (bool,),
+    "integer": (int,),
+    "number": (int, float),
+}
+INFER = {"inputs": [{"name": "x", "datatype": "UINT16", "shape": [1, 3], "data": [1, 2, 3]}]}
+BODIES = {"infer": INFER, "infer_stream": INFER, "predict": {"instances": [[1, 2, 3]]}}
+
+
+def resolved(document: Any, node: Any) -> Any:
+    if "$ref" not in node:
+        return node
+    _, _, kind, name = node["$ref"].split("/")
+    return document["components"][kind][name]
+
+
+def validate(document: Any, schema: Any, value: Any) -> None:
+    schema = resolved(document, schema)
+    if "type" in schema:
+        kinds = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
+        assert any(type(value) in KINDS[kind] for kind in kinds), (schema, value)
+    assert value in schema.get("enum", [value])
+    assert all(name in value for name in schema.get("required", [])), (schema, value)
+    for name, member in schema.get("properties", {}).items():
+        if name in value:
+            validate(document, member, value[name])
+    for item in value if "items" in schema else []:
+        validate(document, schema["items"], item)
+
+
+def test_it_lists_the_routes_of_the_server(server: Server) -> None:
+    table = re.findall(r'\{"(GET|POST)", "(.*?)", (\w+),', (ROOT / "server/routes.c").read_text())
+    routes = {
+        (method.lower(), path.replace("*", "{model}").replace("#", version), needs == "OPEN")
+        for method, path, needs in table
+        for version in ("", "/versions/{version}")
+    }
+    assert routes == {
+        (method, path, operation.get("security") == [])
+        for path, item in server.get("/openapi.json").json()["paths"].items()
+        for method, operation in item.items()
+        if method != "parameters"
+    }
+
+
+def test_each_route_answers_as_described(server: Server) -> None:
+    document = server.get("/openapi.json").json()
+    assert document["info"]["version"] == server.get("/v2").json()["version"]
+    for template, item in sorted(document["paths"].items(), key=lambda p: p[0].endswith("/unload")):
+        (method,) = item.keys() - {"parameters"}
+        operation, body = item[method], BODIES.get(re.split("[/:]", template)[-1])
+        for parameter in item.get("parameters", []) + operation.get("parameters", []):
+            assert resolved(document, parameter)["in"] in ("path", "query", "header")
+        if body:
+            content = resolved(document, operation["requestBody"])["content"]
+            validate(document, content["application/json"]["schema"], body)
+        for model, response in [("UINT16", "200"), ("absent", "default")][: 1 + ("{" in template)]:
+            reply = server.request(method.upper(), template.format(model=model, version=1), body)
+            assert (reply.status == 200) == (response == "200"), (template, reply.body)
+            content = resolved(document, operation["responses"][response]).get("content")
+            assert bool(content) == bool(reply.body), template
+            if content:
+                kind = reply.headers.get_content_type()
+                schema = content[kind]["schema"]
+                for line in reply.body.splitlines() if kind.endswith("ndjson") else [reply.body]:
+                    validate(
+                        document, schema, json.loads(line) if "json" in kind else line.decode()
+                    )
+    server.post("/v2/repository/models/UINT16/load").checked()
