@@ -9,7 +9,11 @@
 #include "server/servable.h"
 #include "server/settings.h"
 
-enum { WORKER_STACK_BYTES = 8 << 20 };
+enum {
+    WORKER_STACK_BYTES = 8 << 20,
+    /* A worker starts on this many tasks while the loop reads the rest of a burst. */
+    EARLY_WAKE_LENGTH = 8,
+};
 
 typedef struct worker {
     td_scheduler *scheduler;
@@ -260,7 +264,10 @@ void td_scheduler_submit(td_scheduler *self, td_task *task) {
     else
         TAILQ_INSERT_TAIL(&self->finished, task, link);
     review(self, queue);
+    worker *sleeper = queue->length == EARLY_WAKE_LENGTH ? rouse(self) : NULL;
     unlock_and_report(self);
+    if (sleeper)
+        uv_cond_signal(&sleeper->woken);
     self->has_news = true;
     self->outstanding++;
 }
