@@ -43,19 +43,22 @@ TD_INLINE void move_rows_by(row_set rows, row_source source, size_t width, bool 
     }
 }
 
+/* Says whether rows are long enough for moves of `width`. */
+TD_INLINE bool moved_by(row_set rows, row_source source, size_t width) {
+    if (width > sizeof(vb) || rows.bytes < width)
+        return false;
+    if (rows.bytes == width)
+        move_rows_by(rows, source, width, true);
+    else
+        move_rows_by(rows, source, width, false);
+    return true;
+}
+
+/* Spelt out, because a loop would leave the width a variable where it exits. */
 TD_INLINE void move_rows(row_set rows, row_source source) {
-    TD_UNROLL
-    for (int halvings = 0; halvings <= __builtin_ctz(TD_VECTOR_BYTES); halvings++) {
-        size_t width = sizeof(vb) >> halvings;
-        if (rows.bytes == width) {
-            move_rows_by(rows, source, width, true);
-            return;
-        }
-        if (rows.bytes > width) {
-            move_rows_by(rows, source, width, false);
-            return;
-        }
-    }
+    (void)(moved_by(rows, source, 64) || moved_by(rows, source, 32) || moved_by(rows, source, 16) ||
+           moved_by(rows, source, 8) || moved_by(rows, source, 4) || moved_by(rows, source, 2) ||
+           moved_by(rows, source, 1));
 }
 
 static void copy(char *to, ptrdiff_t to_stride, const char *from, ptrdiff_t from_stride,
@@ -112,29 +115,75 @@ typedef uint8_t side __attribute__((vector_size(SIDE_BYTES)));
      : (size) == 4 ? ZIP(a, b, 4, half)                                                            \
                    : ZIP(a, b, 8, half))
 
+/* Loads a side from each of `columns` rows of the input, repeating the last up to `count`, a power
+ * of two. Leaves element 0 of each in the tile, then element 1 of each, and so on. */
+TD_INLINE void load_interleaved(side *tile, const char *from, ptrdiff_t from_stride,
+                                ptrdiff_t columns, int count, int size) {
+    side zipped[SIDE_BYTES];
+    TD_UNROLL
+    for (ptrdiff_t i = 0; i < count; i++)
+        memcpy(&tile[i], from + TD_MIN(i, columns - 1) * from_stride, sizeof(side));
+    TD_UNROLL
+    for (int round = 0; round < __builtin_ctz((unsigned)count); round++) {
+        TD_UNROLL
+        for (ptrdiff_t i = 0; i < count / 2; i++) {
+            zipped[2 * i] = ZIP_SIZED(tile[i], tile[i + count / 2], size, 0);
+            zipped[2 * i + 1] = ZIP_SIZED(tile[i], tile[i + count / 2], size, SIDE_BYTES / 2);
+        }
+        TD_UNROLL
+        for (int i = 0; i < count; i++)
+            tile[i] = zipped[i];
+    }
+}
+
 /* Reads a whole tile and writes the first `rows` of its transpose. */
 TD_INLINE void transpose_tile(char *to, ptrdiff_t to_stride, const char *from,
                               ptrdiff_t from_stride, ptrdiff_t rows, int size) {
     const int n = SIDE_BYTES / size;
-    side tile[SIDE_BYTES], zipped[SIDE_BYTES];
-    TD_UNROLL
-    for (ptrdiff_t i = 0; i < n; i++)
-        memcpy(&tile[i], from + i * from_stride, sizeof(side));
-    TD_UNROLL
-    for (int round = 0; round < __builtin_ctz((unsigned)n); round++) {
-        TD_UNROLL
-        for (ptrdiff_t i = 0; i < n / 2; i++) {
-            zipped[2 * i] = ZIP_SIZED(tile[i], tile[i + n / 2], size, 0);
-            zipped[2 * i + 1] = ZIP_SIZED(tile[i], tile[i + n / 2], size, SIDE_BYTES / 2);
-        }
-        TD_UNROLL
-        for (int i = 0; i < n; i++)
-            tile[i] = zipped[i];
-    }
+    side tile[SIDE_BYTES];
+    load_interleaved(tile, from, from_stride, n, n, size);
     TD_UNROLL
     for (ptrdiff_t i = 0; i < n; i++)
         if (i < rows)
             memcpy(to + i * to_stride, &tile[i], sizeof(side));
+}
+
+/* For a dense output of up to `count` columns, as when planes become pixels. Rows are written
+ * `count` wide, and the next covers the excess, so the last is left out. Gives how many it did. */
+TD_INLINE ptrdiff_t interleave(char *to, const char *from, ptrdiff_t from_stride, ptrdiff_t rows,
+                               ptrdiff_t columns, int count, int size) {
+    const ptrdiff_t n = SIDE_BYTES / size, row_bytes = columns * size;
+    ptrdiff_t row = 0;
+    for (; row + n < rows; row += n, to += n * row_bytes) {
+        side tile[SIDE_BYTES];
+        load_interleaved(tile, from + row * size, from_stride, columns, count, size);
+        if (columns == count) {
+            TD_UNROLL
+            for (ptrdiff_t i = 0; i < count; i++)
+                memcpy(to + i * SIDE_BYTES, &tile[i], sizeof(side));
+            continue;
+        }
+        TD_UNROLL
+        for (ptrdiff_t i = 0; i < n; i++)
+            memcpy(to + i * row_bytes, (char *)tile + i * count * size, (size_t)(count * size));
+    }
+    return row;
+}
+
+TD_INLINE void transpose_narrow(char *to, ptrdiff_t to_stride, const char *from,
+                                ptrdiff_t from_stride, ptrdiff_t rows, ptrdiff_t columns,
+                                int size) {
+    ptrdiff_t done = 0;
+    if (to_stride == columns * size && size <= 4) {
+        if (columns == 2)
+            done = interleave(to, from, from_stride, rows, 2, 2, size);
+        else if (columns == 3 || columns == 4)
+            done = interleave(to, from, from_stride, rows, columns, 4, size);
+    }
+    for (ptrdiff_t column = 0; column < columns; column++)
+        for (ptrdiff_t row = done; row < rows; row++)
+            memcpy(to + row * to_stride + column * size, from + column * from_stride + row * size,
+                   (size_t)size);
 }
 
 /* Works down strips of the output that are a cache line wide, so that the lines of the input that
@@ -143,9 +192,7 @@ TD_INLINE void transpose_sized(char *to, ptrdiff_t to_stride, const char *from,
                                ptrdiff_t from_stride, ptrdiff_t rows, ptrdiff_t columns, int size) {
     const ptrdiff_t n = SIDE_BYTES / size, strip = BLOCK_BYTES / size;
     if (columns < n) {
-        for (ptrdiff_t column = 0; column < columns; column++)
-            copy(to + column * size, to_stride, from + column * from_stride, size, (size_t)rows,
-                 (size_t)size);
+        transpose_narrow(to, to_stride, from, from_stride, rows, columns, size);
         return;
     }
     for (ptrdiff_t first = 0; first < columns; first += strip) {

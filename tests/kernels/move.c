@@ -29,7 +29,7 @@ static void compare_rows(const td_move_kernels *kernels, size_t size) {
 }
 
 static void compare_transpose(const td_move_kernels *kernels, size_t size) {
-    size_t rows = check_size(70), columns = check_size(70);
+    size_t rows = check_size(70), columns = check_size(check_int(0, 2) ? 70 : 5);
     size_t to_stride = size * (columns + (size_t)check_int(0, 2));
     size_t from_stride = size * (rows + (size_t)check_int(0, 2));
     const char *from = check_bytes(columns * from_stride);
@@ -58,10 +58,13 @@ static void time_kernels(td_tier tier) {
         indices[i] %= ROWS;
     td_pattern pattern = {{0}};
     CHECK_TIME("copy 96", ROWS * BYTES, kernels->copy(to, STRIDE, from, BYTES, ROWS, BYTES));
+    CHECK_TIME("copy 12", ROWS * 12, kernels->copy(to, 12, from, 24, ROWS, 12));
     CHECK_TIME("fill 16", ROWS * 16, kernels->fill(to, STRIDE, &pattern, ROWS, 16));
     CHECK_TIME("gather 4", ROWS * 4, kernels->gather(to, from, indices, ROWS, 4));
     CHECK_TIME("gather 96", ROWS * BYTES, kernels->gather(to, from, indices, ROWS, BYTES));
     CHECK_TIME("transpose 1", AREA, kernels->transpose(to, SIDE, from, SIDE, SIDE, SIDE, 1));
+    CHECK_TIME("transpose 1, 3 columns", AREA * 3,
+               kernels->transpose(to, 3, from, AREA, AREA, 3, 1));
     ptrdiff_t stride = (ptrdiff_t)SIDE * 4;
     CHECK_TIME("transpose 4", AREA * 4,
                kernels->transpose(to, stride, from, stride, SIDE, SIDE, 4));
