@@ -204,9 +204,10 @@ static td_status bind_memory(td_plan *plan, char *arena, const td_tensor *inputs
             root->output >= 0 ? outputs[root->output].data : arena + root->offset;
     }
     for (int i = 0; i < subgraph->input_count; i++) {
-        const td_tensor *input = &td_plan_input(plan, i)->tensor;
-        if (td_tensor_count(input))
-            memcpy(input->data, inputs[i].data, td_tensor_bytes(input));
+        /* A loop's condition is given all of its values, and reads few. */
+        const td_slot *input = td_plan_input(plan, i);
+        if (input->readers && td_tensor_count(&input->tensor))
+            memcpy(input->tensor.data, inputs[i].data, td_tensor_bytes(&input->tensor));
     }
     return TD_OK;
 }

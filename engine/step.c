@@ -42,6 +42,9 @@ td_status td_step_bind(td_step *step, const td_node *node, td_slot *slots, td_po
 }
 
 td_status td_step_blame(const td_step *step, td_error *error) {
+    /* Each subgraph's caller adds its name, and they must not push the cause out. */
+    if (strlen(error->message) > TD_MESSAGE_BYTES / 2)
+        return error->status;
     if (step->node->output_count && step->outputs[0]->name[0])
         td_error_prefix(error, "%s for '%.200s'", step->node->op->name, step->outputs[0]->name);
     else
