@@ -15,9 +15,9 @@ from tests.support.whole_models import Reference
 
 def verdict(path: Path) -> str | None:
     reference = Reference.of(path, 4, np.random.default_rng(0))
-    first = next(iter(reference.answers.values()))[0]
-    if (first == first[0]).all():
-        return "its output ignores its input, so agreeing would prove nothing"
+    shuffled = [np.roll(output, 1, axis=0) for output in next(iter(reference.answers.values()))]
+    if not reference.fault(shuffled, exact=True):
+        return "the answer to another input would pass, so agreeing would prove nothing"
     for flags in [], ["--exact"]:
         try:
             with serve(path, *flags) as server:
