@@ -34,6 +34,13 @@ static int32_t times(int32_t a, int32_t b) {
     return (a * b + (1 << 14)) >> 15;
 }
 
+/* LiteRT's matrix library does this, and unlike td_scale_exact sends both roundings' ties up. */
+static int64_t rescale(int32_t sum, td_multiplier factor) {
+    int right = TD_MAX(-factor.shift, 0);
+    factor.shift += right;
+    return ((int64_t)td_scale_exact(sum, factor) + (((int64_t)1 << right) >> 1)) >> right;
+}
+
 static void step_integers(const basic_lstm *self, const td_run *run) {
     size_t units = self->units;
     int32_t *sums = td_scratch_at(run->scratch, self->sums_at);
@@ -41,7 +48,7 @@ static void step_integers(const basic_lstm *self, const td_run *run) {
     uint8_t *hidden = run->outputs[NEW_HIDDEN]->data;
     td_linear_run(self->layer, run->outputs[JOINED]->data, self->rows, sums, run->scratch);
     for (size_t i = 0; i < self->rows * 4 * units; i++)
-        gates[i] = td_gate_saturate(td_scale_exact(sums[i], self->factor));
+        gates[i] = td_gate_saturate(rescale(sums[i], self->factor));
     for (size_t i = 0; i < self->rows * units; i++) {
         const int16_t *gate = gates + i / units * 4 * units + i % units;
         int32_t taken = times(td_gate_logistic(gate[0]), td_gate_tanh(gate[units], 3));

@@ -55,19 +55,25 @@ def float_weights(
 
 
 def float_attributes(layers: Layers) -> dict[str, Any]:
+    """Never the activation NONE, with which LiteRT reads gates that it has not written."""
     rng = layers.rng
     return layers.attributes | {
-        "fused_activation_function": "TANH" if rng.random() < 0.6 else rng.choice(ACTIVATIONS),
+        "fused_activation_function": "TANH" if rng.random() < 0.6 else rng.choice(ACTIVATIONS[1:]),
         "cell_clip": rng.choice([0, 0.4]),
         "proj_clip": rng.choice([0, 0.3]),
     }
+
+
+def output_count(rng: np.random.Generator, options: set[str], units: int) -> int:
+    """LiteRT overruns its scratch if a float projection widens."""
+    return int(rng.integers(1, units)) if "projection" in options else units
 
 
 def float_lstm(rng: np.random.Generator, operator: str, options: set[str], weights: str) -> Case:
     m = Model()
     layers = Layers(rng, m, weights)
     features, units, rows = map(int, rng.integers([1, 3, 1], [20, 40, 4]))
-    outputs = int(rng.integers(1, 50)) if "projection" in options else units
+    outputs = output_count(rng, options, units)
     attributes = float_attributes(layers)
     if operator == "LSTM":
         x = m.input(random_tensor(rng, [rows, features]))
@@ -105,19 +111,18 @@ def bidirectional_lstm(
     m = Model()
     layers = Layers(rng, m, weights)
     options = CHOICES[rng.integers(len(CHOICES))]
-    features, rows, time_major = (
-        int(rng.integers(1, 20)),
-        int(rng.integers(1, 4)),
-        rng.random() < 0.5,
-    )
+    features, rows = map(int, rng.integers(1, [20, 4]))
+    # LiteRT misplaces the states of rows that come first, if it merges the outputs.
+    time_major = (merge and rows > 1) or rng.random() < 0.5
     x = sequence_input(rng, m, rows, features, time_major)
     operands, states, aux_weights = [], [], []
-    for units in map(int, rng.integers(2, 20, 2)):
-        outputs = int(rng.integers(1, 20)) if "projection" in options else units
+    units = int(rng.integers(2, 20))
+    outputs = output_count(rng, options, units)
+    for _ in range(2):
         operands += float_weights(layers, options, features, units, outputs)
         states += [m.variable([rows, outputs]), m.variable([rows, units])]
         aux_weights += gates(
-            options, lambda n=units: layers.weights(n, features) if aux == "weighted" else None
+            options, lambda: layers.weights(units, features) if aux == "weighted" else None
         )
     aux_input = m.input(random_tensor(rng, x.shape)) if aux else None
     results = m.node(

@@ -77,9 +77,16 @@ def bidirectional_rnn(
 
 @covers("BIDIRECTIONAL_SEQUENCE_RNN", types="FP32 HYBRID")
 def test_bidirectional_rnn(rng: np.random.Generator) -> None:
-    flags = [False, True]
-    choices = itertools.product(WEIGHTS, [None, "weighted", "backward"], flags, flags)
-    check(bidirectional_rnn(rng, *choice) for choice in choices)
+    """Leaves out LiteRT's faults: with time first, its dynamic-range kernel runs the sequence once
+    for each step; with rows first, it ignores the backward direction's own input."""
+    forms = [("FP32", "backward", True)]
+    for aux in None, "weighted":
+        forms += [("FP32", aux, True), ("FP32", aux, False), ("INT8", aux, False)]
+    check(
+        bidirectional_rnn(rng, weights, aux, merge, time_major)
+        for weights, aux, time_major in forms
+        for merge in (False, True)
+    )
 
 
 def test_a_state_that_is_an_input_comes_back_as_an_output(rng: np.random.Generator) -> None:
