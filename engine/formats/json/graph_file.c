@@ -234,7 +234,9 @@ static td_status read_subgraph(td_graph_file *reader, const cJSON *object, const
 
 static td_status read_root(td_graph_file *reader, const cJSON *root) {
     const cJSON *version = td_graph_file_member(root, "tensord_graph"), *others, *item;
-    if (!cJSON_IsNumber(version))
+    if (version && !cJSON_IsNumber(version))
+        return td_graph_file_fail(reader, "'tensord_graph' must be a number, without quotes");
+    if (!version)
         return td_graph_file_fail(
             reader, "it is JSON, but not a graph file: it lacks \"tensord_graph\": %d",
             FORMAT_VERSION);

@@ -176,6 +176,8 @@ QUANTISED = {"name": "x", "datatype": "INT8", "shape": [1], "scale": 0.5}
 REFUSALS = {
     "near line 2": '{"tensord_graph": 1,\n"inputs": [1,]}',
     "not a graph file": {"inputs": []},
+    "begins with a comment": "// Negates.\n" + json.dumps(graph()),
+    "without quotes": graph(tensord_graph="1"),
     "has version 2": graph(tensord_graph=2),
     "'node' is unknown": graph(node=[]),
     "'outputs' is given twice": json.dumps(graph())[:-1] + ', "outputs": []}',
