@@ -93,9 +93,10 @@ static td_status check_bias(td_prep *prep, const td_layer *layer, const td_tenso
 static td_rounding choose_rounding(const td_prep *prep, const td_layer_spec *spec) {
     if (!prep->exact)
         return TD_ROUND_FLOAT;
-    if (spec->input->type == TD_INT16 && (!spec->bias || spec->bias->type == TD_INT64))
-        return TD_ROUND_FIXED_WIDE;
-    return spec->reference == TD_REFERENCE_FULLY_CONNECTED ? TD_ROUND_DOUBLE : TD_ROUND_FIXED;
+    if (spec->reference == TD_REFERENCE_FULLY_CONNECTED)
+        return TD_ROUND_DOUBLE;
+    bool is_wide = spec->input->type == TD_INT16 && (!spec->bias || spec->bias->type == TD_INT64);
+    return is_wide ? TD_ROUND_FIXED_WIDE : TD_ROUND_FIXED;
 }
 
 static td_status prepare_integer_output(td_prep *prep, const td_layer_spec *spec, td_layer *layer) {
