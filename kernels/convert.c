@@ -41,5 +41,15 @@ static void to_half(const float *x, uint16_t *y, size_t count) {
         y[i] = td_float_to_half(x[i]);
 }
 
-const td_convert_kernels td_convert_c = {quantise,  dequantise, requantise,
-                                         flip_sign, from_half,  to_half};
+static void from_int(const int32_t *x, float *y, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        y[i] = (float)x[i];
+}
+
+static void to_int(const float *x, int32_t *y, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        y[i] = isnan(x[i]) ? 0 : x[i] >= 0x1p31f ? INT32_MAX : (int32_t)TD_MAX(x[i], -0x1p31f);
+}
+
+const td_convert_kernels td_convert_c = {quantise,  dequantise, requantise, flip_sign,
+                                         from_half, to_half,    from_int,   to_int};

@@ -1,4 +1,4 @@
-/* Conversions between floats, quantised integers and binary16. `y` may be `x` where their elements
+/* Conversions between floats, integers and binary16. `y` may be `x` where their elements
  * have the same size. */
 #ifndef TD_KERNELS_CONVERT_H
 #define TD_KERNELS_CONVERT_H
@@ -69,6 +69,9 @@ typedef struct td_convert_kernels {
     void (*flip_sign)(const uint8_t *x, uint8_t *y, size_t count);
     void (*from_half)(const uint16_t *x, float *y, size_t count);
     void (*to_half)(const float *x, uint16_t *y, size_t count);
+    void (*from_int)(const int32_t *x, float *y, size_t count);
+    /* Truncates and saturates. NaN gives 0. */
+    void (*to_int)(const float *x, int32_t *y, size_t count);
 } td_convert_kernels;
 
 TD_DECLARE_KERNELS(convert);

@@ -13,7 +13,7 @@
     apply(ABS) apply(NEG) apply(SIGN) apply(SQUARE) apply(SQRT) apply(RSQRT) apply(RECIPROCAL)     \
     apply(FLOOR) apply(CEIL) apply(ROUND) apply(EXP) apply(LOG) apply(TANH) apply(LOGISTIC)        \
     apply(ERF) apply(GELU) apply(GELU_TANH) apply(HARD_SWISH) apply(SOFTPLUS) apply(SOFTSIGN)      \
-    apply(MISH) apply(CUBE)                                                                        \
+    apply(MISH) apply(CUBE) apply(SIN) apply(COS)                                                  \
     apply(CLAMP)        /* to a..b */                                                              \
     apply(LEAKY_RELU)   /* a x below 0 */                                                          \
     apply(ELU)          /* b x above 0, else a b (e^x - 1) */                                      \

@@ -114,4 +114,19 @@ static void to_half(const float *x, uint16_t *y, size_t count) {
         vi_store_16_part(y + at, vf_to_half(vf_load(x + at)), count - at);
 }
 
-TD_TIER_KERNELS(convert) = {quantise, dequantise, requantise, flip_sign, from_half, to_half};
+static void from_int(const int32_t *x, float *y, size_t count) {
+    for (size_t at = 0; at < count; at += TD_LANES)
+        vf_store_part(y + at, vf_from_int(vi_load(x + at)), TD_MIN(TD_LANES, count - at));
+}
+
+static void to_int(const float *x, int32_t *y, size_t count) {
+    for (size_t at = 0; at < count; at += TD_LANES) {
+        vf value = vf_load(x + at);
+        vf below = vf_select(value < 0x1p31f, vf_max(value, vf_splat(-0x1p31f)), vf_splat(0));
+        vi whole = __builtin_convertvector(below, vi) | ((value >= 0x1p31f) & INT32_MAX);
+        vi_store_part(y + at, whole, TD_MIN(TD_LANES, count - at));
+    }
+}
+
+TD_TIER_KERNELS(convert) = {quantise,  dequantise, requantise, flip_sign,
+                            from_half, to_half,    from_int,   to_int};

@@ -39,6 +39,27 @@ TD_INLINE vf mish(vf x) {
     return x * (n / (n + 2.0f));
 }
 
+/* Both are sin r or its negative, where r is x less a multiple of pi / 2: even, or odd for cos. */
+TD_INLINE vf wave(vf x, bool is_cosine) {
+    /* Adding this rounds to a whole number, and leaves its parity in the lowest bit. */
+    const float magic = 0x1.8p23f, shift = is_cosine ? 0.5f : 0;
+    vf whole = vf_fma(x, vf_splat((float)M_1_PI), vf_splat(shift)) + magic;
+    vf n = whole - magic - shift;
+    vf r = vf_fma(n, vf_splat(-0x1.921fb6p1f), x);
+    r = vf_fma(n, vf_splat(0x1.ee59dap-49f), vf_fma(n, vf_splat(0x1.777a5cp-24f), r));
+    vf t = r * r;
+    vf p = VF_POLYNOMIAL(t, -2.38453772e-08f, 2.7522924e-06f, -0.000198408205f, 0.00833333097f,
+                         -0.166666672f);
+    vf y = (vf)((vu)(r * vf_fma(p, t, vf_splat(1))) ^ (vu)whole << 31);
+    /* Further out, three parts of pi are too few. */
+    vi is_far = vf_abs(x) > 0x1p17f;
+    if (vi_any(is_far))
+        for (int lane = 0; lane < TD_LANES; lane++)
+            if (is_far[lane])
+                y[lane] = is_cosine ? cosf(x[lane]) : sinf(x[lane]);
+    return y;
+}
+
 // clang-format off
 DEFINE(ABS, vf_abs(x))
 DEFINE(NEG, -x)
@@ -53,6 +74,8 @@ DEFINE(CEIL, vf_ceil(x))
 DEFINE(ROUND, vf_round(x))
 DEFINE(EXP, vf_exp(x))
 DEFINE(LOG, vf_log(x))
+DEFINE(SIN, wave(x, false))
+DEFINE(COS, wave(x, true))
 DEFINE(TANH, vf_tanh(x))
 DEFINE(LOGISTIC, vf_sigmoid(x))
 DEFINE(ERF, vf_erf(x))

@@ -39,13 +39,15 @@ static void compare(td_tier tier) {
     td_affine from = random_affine(), to = random_affine();
     bool exact = check_int(0, 1);
     const float *reals = reals_to_round(count, to.scale);
-    const void *stored = check_bytes(2 * count);
+    const void *stored = check_bytes(4 * count);
     float factor = from.scale / to.scale * (check_int(0, 9) ? 1 : 1e6f);
     td_rescale rescale = {from, to, factor, td_multiplier_of(factor), exact};
     COMPARE(quantise, count * td_stored_size(to.storage), reals, y, count, &to, exact);
     COMPARE(dequantise, count * sizeof(float), stored, y, count, &from);
     COMPARE(requantise, count * td_stored_size(to.storage), stored, y, count, &rescale);
     COMPARE(flip_sign, count, stored, y, count);
+    COMPARE(from_int, 4 * count, stored, y, count);
+    COMPARE(to_int, 4 * count, reals, y, count);
     COMPARE(to_half, 2 * count, reals, y, count);
 
     float *expected = check_output(4 * count), *actual = check_output(4 * count);
@@ -58,7 +60,7 @@ static void time_all(td_tier tier) {
     enum { COUNT = 2048 };
     const td_convert_kernels *kernels = td_convert_for(tier);
     const float *reals = check_reals(COUNT, -5, 5);
-    const void *stored = check_bytes(COUNT * sizeof(int16_t));
+    const void *stored = check_bytes(COUNT * sizeof(int32_t));
     void *y = check_output(COUNT * sizeof(float));
     td_affine affine = {TD_STORED_I8, 0.03f, 5};
     td_rescale rescale = {affine, affine, 0.7f, td_multiplier_of(0.7), false};
@@ -69,6 +71,8 @@ static void time_all(td_tier tier) {
     rescale.exact = true;
     CHECK_TIME("requantise, exact", COUNT, kernels->requantise(stored, y, COUNT, &rescale));
     CHECK_TIME("flip_sign", COUNT, kernels->flip_sign(stored, y, COUNT));
+    CHECK_TIME("from_int", COUNT, kernels->from_int(stored, y, COUNT));
+    CHECK_TIME("to_int", COUNT, kernels->to_int(reals, y, COUNT));
     CHECK_TIME("from_half", COUNT, kernels->from_half(stored, y, COUNT));
     CHECK_TIME("to_half", COUNT, kernels->to_half(reals, y, COUNT));
 }

@@ -26,7 +26,7 @@ static float *awkward_reals(size_t count) {
 static bool promises_ulps(td_unary function) {
     return function == TD_UNARY_EXP || function == TD_UNARY_LOG || function == TD_UNARY_TANH ||
            function == TD_UNARY_LOGISTIC || function == TD_UNARY_ERF ||
-           function == TD_UNARY_SOFTPLUS;
+           function == TD_UNARY_SOFTPLUS || function == TD_UNARY_SIN || function == TD_UNARY_COS;
 }
 
 /* Brings each pair to the same power of two, so that small results are held to their own size. */

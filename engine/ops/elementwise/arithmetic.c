@@ -8,14 +8,14 @@
 
 /* ---- The definitions, for the types that have no kernel ---- */
 
-/* Leaves the results in `left`. Integer divisors are not 0. */
-typedef void wide_fn(td_wide *left, const td_wide *right, size_t count);
+/* `y` may be an input. Integer divisors are not 0. */
+typedef void wide_fn(const td_wide *left, const td_wide *right, td_wide *y, size_t count);
 
 #define LOOP(name, type, member, expression)                                                       \
-    static void name(td_wide *left, const td_wide *right, size_t count) {                          \
+    static void name(const td_wide *left, const td_wide *right, td_wide *y, size_t count) {        \
         for (size_t at = 0; at < count; at++) {                                                    \
             type a = left[at].member, b = right[at].member;                                        \
-            left[at].member = (expression);                                                        \
+            y[at].member = (expression);                                                           \
         }                                                                                          \
     }
 #define SIGNED(name, expression) LOOP(name##_signed, int64_t, i, expression)
@@ -120,11 +120,15 @@ static void first_span(const void *params, const void *const *x, void *y, size_t
 
 static void wide_span(const void *params, const void *const *x, void *y, size_t count) {
     const arithmetic *self = params;
+    if (td_types[self->type].size == sizeof(td_wide) && !self->clamps) {
+        self->wide(x[0], x[1], y, count);
+        return;
+    }
     td_domain domain = td_domain_of(self->type);
     td_wide left[TD_SHORT_SPAN], right[TD_SHORT_SPAN];
     td_wide_load(self->type, x[0], left, count);
     td_wide_load(self->type, x[1], right, count);
-    self->wide(left, right, count);
+    self->wide(left, right, left, count);
     td_wide_store(domain, left, self->type, y, count);
     if (!self->clamps)
         return;

@@ -21,17 +21,23 @@ static void cast_span(const void *params, const void *const *x, void *y, size_t 
     td_wide_store(td_domain_of(self->from), values, self->to, y, count);
 }
 
-static void widen_span(const void *params, const void *const *x, void *y, size_t count) {
+static void to_float_span(const void *params, const void *const *x, void *y, size_t count) {
     const cast *self = params;
     td_affine plain = td_affine_of(&(td_tensor){.type = self->from});
     if (self->from == TD_FP16)
         self->kernels->from_half(x[0], y, count);
+    else if (self->from == TD_INT32)
+        self->kernels->from_int(x[0], y, count);
     else
         self->kernels->dequantise(x[0], y, count, &plain);
 }
 
-static void to_half_span(const void *params, const void *const *x, void *y, size_t count) {
-    ((const cast *)params)->kernels->to_half(x[0], y, count);
+static void from_float_span(const void *params, const void *const *x, void *y, size_t count) {
+    const cast *self = params;
+    if (self->to == TD_FP16)
+        self->kernels->to_half(x[0], y, count);
+    else
+        self->kernels->to_int(x[0], y, count);
 }
 
 /* Gives the output the input's shape, and the type that is declared or else named. */
@@ -55,10 +61,11 @@ static td_status prepare_cast(td_prep *prep) {
     }
     TD_PARAMS(prep, cast, self);
     *self = (cast){td_convert_for(prep->tier), from == TD_BOOL ? TD_UINT8 : from, to};
-    if (to == TD_FP32 && td_type_in(self->from, TD_TYPES_QUANTISED | TD_TYPE(FP16)))
-        return TD_MAP(prep, widen_span, "cast to fp32", to);
-    if (from == TD_FP32 && to == TD_FP16)
-        return TD_MAP(prep, to_half_span, "cast to fp16", to);
+    if (to == TD_FP32 &&
+        td_type_in(self->from, TD_TYPES_QUANTISED | TD_TYPE(INT32) | TD_TYPE(FP16)))
+        return TD_MAP(prep, to_float_span, "cast to fp32", to);
+    if (from == TD_FP32 && (to == TD_FP16 || to == TD_INT32))
+        return TD_MAP(prep, from_float_span, "cast from fp32", to);
     return TD_MAP(prep, cast_span, "cast scalar", to, .is_short = true);
 }
 

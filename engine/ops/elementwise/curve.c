@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "kernels/binary.h"
 #include "kernels/unary.h"
 
 enum { KNOT_BITS = 7, KNOT_COUNT = (1 << (16 - KNOT_BITS)) + 1, LOGISTIC_KNOTS = 256 };
@@ -203,9 +204,7 @@ static inline void map_16(point_fn *point, const shape *self, const int16_t *x, 
 static void span_16(const void *params, const void *const *x, void *y, size_t count) {
     const shape *self = params;
     /* Naming the common functions lets them be inlined. */
-    if (self->point == rectified)
-        map_16(rectified, self, x[0], y, count);
-    else if (self->point == logistic_16)
+    if (self->point == logistic_16)
         map_16(logistic_16, self, x[0], y, count);
     else if (self->point == tanh_16)
         map_16(tanh_16, self, x[0], y, count);
@@ -213,7 +212,35 @@ static void span_16(const void *params, const void *const *x, void *y, size_t co
         map_16(self->point, self, x[0], y, count);
 }
 
+typedef struct clamp_16 {
+    td_binary_quantised_fn *kernel;
+    td_binary_quant quant;
+} clamp_16;
+
+static void clamp_16_span(const void *params, const void *const *x, void *y, size_t count) {
+    const clamp_16 *self = params;
+    self->kernel(x[0], x[0], y, count, &self->quant);
+}
+
 /* ---- Preparing ---- */
+
+/* The binary kernels rescale and clamp: this is the larger of x and x, or if the scale changes,
+ * the sum of x and nothing. The largest mantissa leaves that sum as it is. */
+static td_status prepare_clamp_16(td_prep *prep, const shape *derived) {
+    bool rescales = derived->from.scale != derived->to.scale;
+    TD_PARAMS(prep, clamp_16, self);
+    self->kernel =
+        td_binary_for(prep->tier)->quantised[rescales ? TD_BINARY_ADD : TD_BINARY_MAXIMUM];
+    self->quant = (td_binary_quant){.storage = TD_STORED_I16,
+                                    .zero_a = derived->from.zero_point,
+                                    .zero_b = derived->from.zero_point,
+                                    .zero_y = derived->to.zero_point,
+                                    .min = TD_MIN(derived->range.min, derived->range.max),
+                                    .max = derived->range.max,
+                                    .of_a = derived->above,
+                                    .result = {INT32_MAX, 0}};
+    return TD_MAP(prep, clamp_16_span, "clamp int16", TD_INT16);
+}
 
 static int32_t quantised_bound(const shape *self, float bound) {
     int32_t stored = whole(roundf(bound / self->to.scale)) + self->to.zero_point;
@@ -284,6 +311,8 @@ td_status td_prepare_curve(td_prep *prep, const td_curve *curve) {
             return prep->error->status;
         return TD_MAP(prep, table_span, "table of 256", type);
     }
+    if (curve->kind == TD_CURVE_CLAMP)
+        return prepare_clamp_16(prep, &derived);
     bool is_logistic = derived.point == logistic_16 || derived.point == tanh_16;
     if (is_logistic)
         derive_stretch(&derived);

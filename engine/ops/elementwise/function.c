@@ -173,8 +173,9 @@ const td_op td_function_ops[] = {
     MATHS(ERF, SAMPLED, erf, NULL),
     MATHS(LOGISTIC, LOGISTIC, logistic, "The output's scale is 1/256, or 1/32768 for INT16."),
     MATHS(TANH, TANH, tanh, "For INT16, the output's scale is 1/32768."),
-    LIBM(SIN, sin), LIBM(COS, cos), LIBM(TAN, tan),
-    LIBM(ASIN, asin), LIBM(ACOS, acos), LIBM(ATAN, atan),
+    MATHS(SIN, SAMPLED, sin, NULL),
+    MATHS(COS, SAMPLED, cos, NULL),
+    LIBM(TAN, tan), LIBM(ASIN, asin), LIBM(ACOS, acos), LIBM(ATAN, atan),
     LIBM(SINH, sinh), LIBM(COSH, cosh),
     LIBM(ASINH, asinh), LIBM(ACOSH, acosh), LIBM(ATANH, atanh),
 

@@ -98,6 +98,8 @@ def test_quantised_types(rng: Generator) -> None:
             if op in ("SQRT", "RSQRT"):  # LiteRT fails the run on the rest.
                 x = x[x >= quant.zero_point]
             output = FIXED_OUTPUTS.get((op, dtype)) or random_quant(rng, dtype, rng.uniform(1, 8))
+            if op.startswith("RELU") and quant is quants[2]:
+                output = quant
             m.output(m.op(op, m.input(x, quant), quant=output, **litert_options(rng, op)))
         cases.append(Case(m, steps=0, label=f"{op} {dtype}"))
     check(cases)
