@@ -16,10 +16,10 @@ def covers(
 ) -> pytest.MarkDecorator:
     """Marks a test, or a pytest.param, as comparing each operator in each type with the oracle.
 
-    Lists may be words separated by spaces. Beside element types there are "INT4" (weights) and
-    "HYBRID" (float activations with integer weights). `oracle` is "LiteRT", "NumPy" or "ONNX
-    Runtime". A test may have several of these marks. If it uses `check`, it fails unless its cases
-    bear them out.
+    Lists may be words separated by spaces. Beside element types there are "INT4" (weights),
+    "HYBRID" (float activations with integer weights) and "NONE" (no operands). `oracle` is
+    "LiteRT", "NumPy" or "ONNX Runtime". A test may have several of these marks. If it uses `check`,
+    it fails unless its cases bear them out.
     """
     names = operators.split() if isinstance(operators, str) else list(operators)
     kinds = types.split() if isinstance(types, str) else list(types)
@@ -42,4 +42,4 @@ def record(model: Model) -> None:
             types = {tensor.type for tensor in [*node.inputs, *node.outputs] if tensor}
             if "FP32" in types and types & {"INT8", "UINT8", *NARROW_BITS}:
                 types.add("HYBRID")
-            compared.update((node.op, kind) for kind in types)
+            compared.update((node.op, kind) for kind in types or ["NONE"])

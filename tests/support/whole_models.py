@@ -15,6 +15,10 @@ from tests.support.server import Server
 
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
+# The RMS error that is always allowed, by the bytes in an integer. LiteRT's back ends round 16-bit
+# layers alike, so their spread says nothing there; 16 steps are a sixteenth of an 8-bit one.
+_STEPS = {1: 1, 2: 16}
+
 
 def _sample(rng: np.random.Generator, shape: Sequence[int], dtype: type) -> Array:
     """Noise at several scales, so that an image has shapes in it as well as grain."""
@@ -84,7 +88,7 @@ class Reference:
                     return f"output {index} {fault}"
                 continue
             spread = max(_rms(a, b) for a, b in itertools.product(peers, peers))
-            rounding = 1e-4 * _rms(peers[0], 0) if is_float else 1
+            rounding = 1e-4 * _rms(peers[0], 0) if is_float else _STEPS.get(actual.itemsize, 0)
             error, allowed = min(_rms(actual, peer) for peer in peers), max(2 * spread, rounding)
             if not error <= allowed:
                 return f"output {index} is off by {error:.3g} RMS, and may be by {allowed:.3g}"

@@ -121,7 +121,8 @@ const td_op td_reshape_ops[] = {
      .note = "The axes are positions in the output."},
     {"IDENTITY", prepare_identity, TD_OPERANDS(1, 1), .types = TD_TYPES_ANY | TD_TYPE(RESOURCE),
      .attributes = "", .operands = "x -> y"},
-    {"DENSIFY", prepare_identity, TD_OPERANDS(1, 1), .types = TD_TYPES_ANY, .attributes = "",
-     .operands = "x -> y", .note = "Sparse constants are made dense when the file is read."},
+    {"DENSIFY", prepare_identity, TD_OPERANDS(1, 1),
+     .types = TD_TYPE(FP32) | TD_TYPE(FP16) | TD_TYPE(INT8), .attributes = "", .operands = "x -> y",
+     .note = "Sparse constants are made dense when the file is read."},
     {0},
 };

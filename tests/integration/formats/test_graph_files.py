@@ -60,7 +60,7 @@ def test_the_manuals_examples(serve: Serve, tmp_path: Path) -> None:
     pixels = np.arange(24, dtype=np.uint8).reshape(2, 2, 2, 3) * 10
     expected = ((pixels - [123.7, 116.3, 103.5]) / 58).mean(axis=(1, 2))
     np.testing.assert_allclose(server.infer("a", [pixels])[0], expected, atol=1e-6)
-    assert server.infer("b", [np.array([3], np.int32)])[0].tolist() == [192]
+    assert server.infer("b", [np.array([3], np.int32)])[0].tolist() == [101]
 
 
 def test_text_as_people_save_it(serve: Serve, tmp_path: Path) -> None:

@@ -182,10 +182,10 @@ def test_a_circle_loop() -> None:
     m = Model(".circle")
     condition, body = m.subgraph(), m.subgraph()
     condition.output(condition.op("LESS", condition.input(np.int32(0)), 100, dtype="BOOL"))
-    body.output(body.op("MUL", body.input(np.int32(0)), 3))
+    body.output(body.op("ADD", body.input(np.int32(0)), 30))
     start = m.input(np.int32(2))
     m.output(m.op("WHILE", start, cond_subgraph_index=1, body_subgraph_index=2))
-    check(Case(m, expected=[np.int32(162)]), MODES[:1])
+    check(Case(m, expected=[np.int32(122)]), MODES[:1])
 
 
 def test_one_refusal_lists_all_that_is_missing() -> None:

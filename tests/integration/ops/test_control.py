@@ -143,6 +143,7 @@ def test_a_seeded_stream_moves_on_in_a_loop() -> None:
 
 @covers("ASSIGN_VARIABLE", LITERT_TYPES)
 @covers("ASSIGN_VARIABLE", ALL_TYPES, oracle="NumPy")
+@covers("CALL_ONCE", "NONE")
 @covers("READ_VARIABLE", "RESOURCE")
 @covers("VAR_HANDLE", "RESOURCE")
 def test_each_request_starts_from_the_initial_variables(rng: np.random.Generator) -> None:
