@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from tests.support import litert
@@ -14,6 +15,7 @@ from tests.support.oracle import difference
 from tests.support.server import Server
 
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_VERSION_FIELD = 8  # In an OperatorCode's vtable.
 
 # The RMS error that is always allowed, by the bytes in an integer. LiteRT's back ends round 16-bit
 # layers alike, so their spread says nothing there; 16 steps are a sixteenth of an 8-bit one.
@@ -36,6 +38,17 @@ def _sample(rng: np.random.Generator, shape: Sequence[int], dtype: type) -> Arra
     return np.rint(np.interp(unit, [-1, 1], [limits.min, limits.max])).astype(kind)
 
 
+def _for_reference_kernels(content: bytes) -> bytes:
+    """The reference resolver lists TILE only up to version 2, though it has the one kernel that
+    the others have. Without this, the whole model would fall back to the optimised kernels."""
+    file, patched = schema.Model.GetRootAs(content), bytearray(content)
+    for index in range(file.OperatorCodesLength()):
+        code = file.OperatorCodes(index)
+        if code.BuiltinCode() == schema.BuiltinOperator.TILE and code.Version() > 2:
+            patched[code._tab.Pos + code._tab.Offset(_VERSION_FIELD)] = 2
+    return bytes(patched)
+
+
 def _stacked(runs: Sequence[Sequence[Array]]) -> list[Array]:
     return [np.stack(output) for output in zip(*runs, strict=True)]
 
@@ -55,7 +68,7 @@ class Reference:
 
     @classmethod
     def of(cls, path: Path, count: int, rng: np.random.Generator) -> "Reference":
-        content = path.read_bytes()
+        content = _for_reference_kernels(path.read_bytes())
         loaded = Interpreter(model_content=content)
         ports = loaded.get_input_details()
         inputs = [[_sample(rng, p["shape"], p["dtype"]) for p in ports] for _ in range(count)]
