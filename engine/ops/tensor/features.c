@@ -118,6 +118,7 @@ static td_status prepare_lsh_projection(td_prep *prep) {
     TD_TRY(td_expect_type(prep, seeds, TD_TYPE(FP32)));
     TD_TRY(td_expect_rank(prep, seeds, 2, 2));
     TD_TRY(td_expect_rank(prep, input, 1, TD_MAX_RANK));
+    TD_REQUIRE(prep, td_tensor_count(input), "'%s' is empty; expected rows to hash", input->name);
     TD_REQUIRE(prep, seeds->shape.dims[1] <= 32,
                "'%s' has seeds for %" PRId64 " bits; expected at most 32", seeds->name,
                seeds->shape.dims[1]);

@@ -420,7 +420,10 @@ def test_every_operator_on_every_type(rng: Rng) -> None:
             draw = Draw(rng, dtype, random_quant(rng, dtype))
             call = statement(draw)
             model = model_of(op, call, draw, late=draw.below(3) == 0)
-            expected = None if dtype in litert_types else call.results
+            # LiteRT's Python binding garbles a string of rank 0.
+            tensors = [*call.results, *(x for x in call.operands if isinstance(x, np.ndarray))]
+            is_garbled = dtype == "BYTES" and any(x.ndim == 0 for x in tensors)
+            expected = None if dtype in litert_types and not is_garbled else call.results
             cases.append(Case(model, expected=expected, steps=0, rtol=0, atol=0))
     check(cases)
 
@@ -463,6 +466,30 @@ def test_operators_and_modes_that_tflite_lacks(rng: Rng) -> None:
     add("GATHER_ND", x, [[[2], [0]]], x[[0, 1], [2, 0]], batch_dims=1)
     add("BROADCAST_TO", x, [[2, 1, 1, 1, 8]], np.stack([x, x]), both_ways=True)
     add("RESHAPE", x, [[0, -1]], x.reshape(2, 48), zero_copies_dimension=True)
+    check(cases)
+
+
+def test_large_tensors_move_in_bands_and_on_several_threads(rng: Rng) -> None:
+    def convolved(m: Model, x: Tensor, channels: int) -> Tensor:
+        weights, bias = random_tensor(rng, [16, 3, 3, channels]) / 8, random_tensor(rng, [16])
+        return m.op("CONV_2D", x, weights, bias, padding="VALID", stride_h=1, stride_w=1)
+
+    pads = [[0, 0], [2, 1], [1, 3], [0, 0]]
+    moves: list[Callable[[Model, Tensor], Tensor]] = [
+        lambda m, x: m.op("PAD", x, [*pads[:3], [0, 16]]),
+        lambda m, x: m.op("PADV2", x, [*pads[:3], [16, 0]], m.input(0.5)),
+        lambda m, x: m.op("MIRROR_PAD", x, [*pads[:3], [8, 8]], mode="REFLECT"),
+        lambda m, x: m.op("MIRROR_PAD", x, [[0, 0], [0, 0], [1, 1], [8, 8]], mode="SYMMETRIC"),
+        lambda m, x: m.op("CONCATENATION", x, m.input(random_tensor(rng, [2, 98, 98, 16])), axis=3),
+        lambda m, x: m.op("TRANSPOSE", m.op("TILE", x, [1, 1, 1, 2]), [0, 2, 1, 3]),
+        lambda m, x: m.op("TRANSPOSE", m.op("SLICE", x, [0] * 4, [2, 32, 98, 16]), [3, 0, 2, 1]),
+    ]
+    cases = []
+    for move in moves:
+        m = Model()
+        moved = move(m, convolved(m, m.input(random_tensor(rng, [2, 100, 100, 3])), 3))
+        m.output(moved if move is moves[-1] else convolved(m, moved, 32))
+        cases.append(Case(m, atol=1e-5, kernels="optimised"))
     check(cases)
 
 
