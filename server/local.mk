@@ -10,7 +10,6 @@ server_libserver_a_SOURCES = \
 	server/command.h \
 	server/connection.c server/connection.h \
 	server/control.c \
-	server/cpus.c server/cpus.h \
 	server/flags.c server/flags.h \
 	server/health.c \
 	server/http.c server/http.h \
@@ -23,6 +22,7 @@ server_libserver_a_SOURCES = \
 	server/queue.c server/queue.h \
 	server/refresh.c \
 	server/repository.c server/repository.h \
+	server/resources.c server/resources.h \
 	server/routes.c server/routes.h \
 	server/scheduler.c server/scheduler.h \
 	server/sequence.c server/sequence.h \
@@ -43,3 +43,13 @@ server_libraries = server/libserver.a server/demo/libdemo.a $(api_libraries) $(e
 bin_PROGRAMS += tensord
 tensord_SOURCES = server/main.c
 tensord_LDADD = $(server_libraries)
+
+# These need `scripts/install-packages load` and TENSORD_TEST_MODELS, and use loopback alone.
+# SCENARIOS picks some, as in: make bench-server SCENARIOS=batching
+.PHONY: bench-server soak
+bench-server: all
+	$(run_python) -m tests.bench.server_speed $(SCENARIOS)
+soak: all
+	$(run_python) -m tests.bench.server_soak $(SCENARIOS)
+EXTRA_DIST += tests/bench/mixed.lua tests/bench/post.lua tests/bench/server_soak.py \
+	tests/bench/server_speed.py tests/bench/traffic.py

@@ -53,9 +53,10 @@ static void insert_ready(td_queue *queue, td_task *task) {
     expire_at(queue, task, task->deadline_ns);
 }
 
-static void remove_ready(td_queue *queue, td_task *task) {
-    TAILQ_REMOVE(&queue->ready, task, link);
-    queue->ready_rows -= rows_left(task);
+static void take_out(td_queue *queue, td_task_list *list, td_task *task) {
+    TAILQ_REMOVE(list, task, link);
+    if (list == &queue->ready)
+        queue->ready_rows -= rows_left(task);
     queue->length--;
 }
 
@@ -66,6 +67,15 @@ static void finish(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list
     TAILQ_INSERT_TAIL(finished, task, link);
 }
 
+/* Until a request is read, the model's timeout stands in for its own. */
+static void set_deadline(td_queue *queue, td_task *task, uint64_t own_timeout_us) {
+    uint64_t timeout_us = own_timeout_us ? own_timeout_us : queue->settings.default_timeout_us;
+    if (!task->is_abandoned)
+        task->deadline_ns = TD_NEVER;
+    if (timeout_us && timeout_us < INT64_MAX / 1000)
+        expire_at(queue, task, task->submitted_ns + timeout_us * 1000);
+}
+
 /* For a task whose schedule has become known. */
 static void place(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list *finished) {
     const td_schedule *schedule = &task->request.schedule;
@@ -74,10 +84,7 @@ static void place(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list 
     if (!task->priority ||
         (settings->priority_levels && task->priority > settings->priority_levels))
         task->priority = settings->default_priority ? settings->default_priority : UINT64_MAX;
-    uint64_t timeout_us =
-        schedule->timeout_us ? schedule->timeout_us : settings->default_timeout_us;
-    if (timeout_us && timeout_us < INT64_MAX / 1000)
-        expire_at(queue, task, task->submitted_ns + timeout_us * 1000);
+    set_deadline(queue, task, schedule->timeout_us);
 
     if (!schedule->sequence_id || !queue->info->is_stateful ||
         td_sequences_join(&queue->sequences, task, now_ns))
@@ -101,6 +108,7 @@ void td_queue_add(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list 
     /* The steps of a sequence keep their order, so none may pass a request that is still unread. */
     bool must_follow = queue->info->is_stateful && (queue->reading || !TAILQ_EMPTY(&queue->unread));
     if (task->request.stage == TD_STAGE_UNREAD || must_follow) {
+        set_deadline(queue, task, task->request.schedule.timeout_us);
         TAILQ_INSERT_TAIL(&queue->unread, task, link);
         queue->length++;
     } else {
@@ -160,8 +168,7 @@ void td_queue_take(td_queue *queue, size_t idle_workers, uint64_t now_ns, td_bat
     TAILQ_INIT(&batch->tasks);
     td_task *task = TAILQ_FIRST(batch->is_unread ? &queue->unread : &queue->ready);
     if (batch->is_unread) {
-        TAILQ_REMOVE(&queue->unread, task, link);
-        queue->length--;
+        take_out(queue, &queue->unread, task);
         queue->reading++;
         bool has_expired = now_ns >= task->deadline_ns;
         if (has_expired)
@@ -176,7 +183,7 @@ void td_queue_take(td_queue *queue, size_t idle_workers, uint64_t now_ns, td_bat
         if (task->request.schedule.signature != signature ||
             (batch->rows && (batch->rows + rows > limit || task->rows_done)))
             break;
-        remove_ready(queue, task);
+        take_out(queue, &queue->ready, task);
         if (now_ns >= task->deadline_ns) {
             fail_expired(task, now_ns);
             finish(queue, task, now_ns, finished);
@@ -217,22 +224,22 @@ void td_queue_abandon(td_queue *queue, td_task *task) {
     expire_at(queue, task, task->submitted_ns + HALF_CLOSE_NS);
 }
 
-void td_queue_sweep(td_queue *queue, uint64_t now_ns, td_task_list *finished) {
-    queue->next_expiry_ns = TD_NEVER;
-    for (td_task *task = TAILQ_FIRST(&queue->ready), *next; task; task = next) {
+static void sweep_list(td_queue *queue, td_task_list *list, uint64_t now_ns,
+                       td_task_list *finished) {
+    for (td_task *task = TAILQ_FIRST(list), *next; task; task = next) {
         next = TAILQ_NEXT(task, link);
         if (now_ns < task->deadline_ns) {
             expire_at(queue, task, task->deadline_ns);
             continue;
         }
-        remove_ready(queue, task);
+        take_out(queue, list, task);
         fail_expired(task, now_ns);
         finish(queue, task, now_ns, finished);
     }
-    for (td_task *task; now_ns == TD_NEVER && (task = TAILQ_FIRST(&queue->unread));) {
-        TAILQ_REMOVE(&queue->unread, task, link);
-        queue->length--;
-        fail_expired(task, now_ns);
-        finish(queue, task, now_ns, finished);
-    }
+}
+
+void td_queue_sweep(td_queue *queue, uint64_t now_ns, td_task_list *finished) {
+    queue->next_expiry_ns = TD_NEVER;
+    sweep_list(queue, &queue->unread, now_ns, finished);
+    sweep_list(queue, &queue->ready, now_ns, finished);
 }

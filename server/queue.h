@@ -22,7 +22,7 @@ typedef struct td_queue {
     int reading;   /* Unread tasks that are with workers. */
     td_sequences sequences;
     uint64_t row_ns;         /* What a row has lately cost; 0 before the first. */
-    uint64_t next_expiry_ns; /* No task in `ready` expires before this. */
+    uint64_t next_expiry_ns; /* No task in the lists expires before this. */
 
     /* The scheduler's. */
     TAILQ_ENTRY(td_queue) link;

@@ -8,12 +8,13 @@
 
 #include "base/clock.h"
 #include "base/numeric.h"
-#include "server/cpus.h"
 #include "server/demo/demo.h"
 #include "server/log.h"
+#include "server/resources.h"
 #include "server/routes.h"
 
 enum {
+    USUAL_IN_FLIGHT_BYTES = 1 << 30,
     STOP_CHECK_MS = 2,
     /* After the grace period, for the refusals of what was still waiting to be sent. */
     LAST_REPLIES_NS = 500000000,
@@ -214,6 +215,13 @@ static void settle_defaults(td_settings *settings) {
     td_log(TD_LOG_INFO, "tensord %s, %s kernels%s, %zu worker%s (%s)", PACKAGE_VERSION,
            td_engine_tier(), settings->engine.exact ? " in exact mode" : "", settings->workers,
            settings->workers == 1 ? "" : "s", cpus.reason);
+    if (settings->max_in_flight)
+        return;
+    settings->max_in_flight =
+        TD_MIN(td_usable_memory(settings->cgroup_root) / 2, (size_t)USUAL_IN_FLIGHT_BYTES);
+    if (settings->max_in_flight < USUAL_IN_FLIGHT_BYTES)
+        td_log(TD_LOG_INFO, "requests may hold %zu MiB, half of the cgroup's memory limit",
+               settings->max_in_flight >> 20);
 }
 
 static td_status start(daemon_state *self, td_error *error) {

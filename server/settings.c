@@ -82,7 +82,7 @@ static const td_flag scheduling_flags[] = {
           .help = "Most rows in one batch", .least = 1, .most = TD_MAX_BATCH),
     SERVE("max-delay-us", COUNT, max_delay_us, "N",
           .help = "Microseconds that a request may wait for its batch to fill", .most = 3600000000),
-    SERVE("cgroup-root", TEXT, cgroup_root, "PATH", .help = "Where to read the CPU quota"),
+    SERVE("cgroup-root", TEXT, cgroup_root, "PATH", .help = "Where to read the CPU quota and the memory limit"),
     {0},
 };
 
@@ -94,7 +94,8 @@ static const td_flag limit_flags[] = {
     SERVE("max-connections", COUNT, max_connections, "N",
           .help = "Most open connections", .least = 1, .most = 1 << 24),
     SERVE("max-in-flight", BYTES, max_in_flight, "SIZE",
-          .help = "Most memory for all bodies, tensors and replies together", .least = 1),
+          .help = "Most memory for all bodies, tensors and replies together; by default 1G, or "
+                  "half of the cgroup's limit if that is less", .least = 1),
     SERVE("request-timeout", SECONDS, request_timeout, "SECONDS",
           .help = "Longest that a client may take to send a request"),
     SERVE("idle-timeout", SECONDS, idle_timeout, "SECONDS",
@@ -137,7 +138,6 @@ void td_settings_parse(td_settings *settings, int argc, char **argv) {
         .cgroup_root = "/sys/fs/cgroup",
         .max_queue = 1024,
         .max_connections = 16384,
-        .max_in_flight = (size_t)1 << 30,
         .max_sequences = 1024,
         .request_timeout = 60,
         .idle_timeout = 120,

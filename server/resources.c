@@ -1,4 +1,4 @@
-#include "server/cpus.h"
+#include "server/resources.h"
 
 #include <limits.h>
 #include <math.h>
@@ -21,7 +21,7 @@ static void read_numbers(const char *folder, const char *name, double numbers[2]
     numbers[1] = strtod(end, NULL);
 }
 
-static double quota_in(const char *folder) {
+static double cpu_quota_in(const char *folder) {
     double both[2], quota[2], period[2];
     read_numbers(folder, "cpu.max", both);
     if (both[0] > 0 && both[1] > 0)
@@ -31,21 +31,32 @@ static double quota_in(const char *folder) {
     return quota[0] > 0 && period[0] > 0 ? quota[0] / period[0] : INFINITY;
 }
 
+static double memory_limit_in(const char *folder) {
+    double limit[2];
+    read_numbers(folder, "memory.max", limit);
+    if (!(limit[0] > 0))
+        read_numbers(folder, "memory.limit_in_bytes", limit);
+    return limit[0] > 0 ? limit[0] : INFINITY;
+}
+
+typedef double limit_fn(const char *folder);
+
 /* A container may see its own group at the mount's root, so missing folders are passed over. */
-static double least_quota_above(const char *root, const char *controller, td_string group) {
+static double least_above(const char *root, const char *mount, td_string group, limit_fn *limit) {
     char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s%s%.*s", root, controller, (int)group.size, group.data);
-    size_t top = strlen(root) + strlen(controller);
-    double least = quota_in(folder);
+    snprintf(folder, sizeof folder, "%s/%s%.*s", root, mount, (int)group.size, group.data);
+    size_t top = strlen(root) + strlen(mount);
+    double least = limit(folder);
     for (char *slash; (slash = strrchr(folder, '/')) && (size_t)(slash - folder) >= top;) {
         *slash = '\0';
-        least = fmin(least, quota_in(folder));
+        least = fmin(least, limit(folder));
     }
     return least;
 }
 
-static double cgroup_quota(const char *root) {
-    double least = fmin(quota_in(root), least_quota_above(root, "/cpu", td_text("")));
+/* Version 1 mounts each controller under its name; version 2 has one tree. */
+static double cgroup_limit(const char *root, const char *controller, limit_fn *limit) {
+    double least = fmin(limit(root), least_above(root, controller, td_text(""), limit));
     FILE *file = fopen("/proc/self/cgroup", "re");
     if (!file)
         return least;
@@ -54,18 +65,23 @@ static double cgroup_quota(const char *root) {
         td_text_take(&group, ':');
         td_string controllers = td_text_take(&group, ':');
         if (!controllers.size)
-            least = fmin(least, least_quota_above(root, "", group));
+            least = fmin(least, least_above(root, "", group, limit));
         while (controllers.size)
-            if (td_text_is(td_text_take(&controllers, ','), "cpu"))
-                least = fmin(least, least_quota_above(root, "/cpu", group));
+            if (td_text_is(td_text_take(&controllers, ','), controller))
+                least = fmin(least, least_above(root, controller, group, limit));
     }
     fclose(file);
     return least;
 }
 
+size_t td_usable_memory(const char *cgroup_root) {
+    double limit = cgroup_limit(cgroup_root, "memory", memory_limit_in);
+    return limit < 0x1p60 ? (size_t)limit : SIZE_MAX;
+}
+
 td_cpus td_usable_cpus(const char *cgroup_root) {
     td_cpus cpus = {.count = uv_available_parallelism()};
-    double quota = cgroup_quota(cgroup_root);
+    double quota = cgroup_limit(cgroup_root, "cpu", cpu_quota_in);
     if (quota <= (double)cpus.count) {
         /* Rounding up would have the group throttled in the middle of a run. */
         cpus.count = (size_t)fmax(quota, 1);

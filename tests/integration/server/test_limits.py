@@ -1,0 +1,100 @@
+"""Limits on bodies, memory, connections and time: each refuses clearly, and serving goes on."""
+
+import contextlib
+import gzip
+import resource
+import select
+from pathlib import Path
+
+import pytest
+
+from tests.support import serving as s
+from tests.support.server import Serve
+
+
+@pytest.fixture
+def model(tmp_path: Path) -> Path:
+    return s.put(tmp_path, {"double.tflite": s.times(2)})
+
+
+def test_clients_receive_the_413_however_they_send(serve: Serve, model: Path) -> None:
+    server, path = serve(model, "--max-body", "10K"), "/v2/models/double/infer"
+    fitting = s.body(1, padding=10240 - len(s.body(1)))
+    assert s.values(server.post(path, fitting)) == [2]
+    assert s.values(server.post(path, iter([fitting[:9], fitting[9:]]))) == [2]
+
+    replies = [server.post(path, bytes(size)) for size in (10241, 600_000, 20_000_000)]
+    replies.append(server.post(path, iter([bytes(8000)] * 100)))
+    replies.append(server.post(path, gzip.compress(bytes(99999)), {"Content-Encoding": "gzip"}))
+    for headers in [], ["Expect: 100-continue"]:
+        with s.raw(server, s.head("double/infer", 10**12, *headers)) as client:
+            replies.append(s.read_reply(client))
+    for reply in replies:
+        assert reply.status == 413
+        assert "--max-body" in reply.json()["error"]
+
+
+def test_memory_is_taken_as_bytes_arrive_and_is_bounded(serve: Serve, model: Path) -> None:
+    server = serve(model, "--max-in-flight", "1M")
+
+    def held() -> float:
+        return s.metric(server, "tensord_in_flight_bytes")
+
+    with s.raw(server, s.head("double/infer", 1_000_000) + bytes(10)) as stalled:
+        s.until(lambda: held() == 10)
+        assert s.values(s.ask(server, "double", 1, padding=500_000)) == [2]
+        stalled.sendall(bytes(899_990))
+        s.until(lambda: held() == 900_000)
+        refused = s.ask(server, "double", 1, padding=500_000)
+        assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
+        assert "--max-in-flight" in refused.json()["error"]
+        assert s.values(s.ask(server, "double", 1)) == [2]
+    s.until(lambda: held() == 0)
+    inflating = gzip.compress(s.body(1, padding=2_000_000))
+    reply = server.post("/v2/models/double/infer", inflating, {"Content-Encoding": "gzip"})
+    assert (reply.status, "--max-in-flight" in reply.json()["error"]) == (413, True)
+
+
+def test_a_slow_drip_and_an_idle_connection_are_cut_off(serve: Serve, model: Path) -> None:
+    server = serve(model, "--request-timeout", 0.1, "--idle-timeout", 0.3)
+    starts = [s.head("double/infer", 10**6), b"GET /v2 HTTP/1.1\r\nX-Long: "]
+    with s.raw(server) as idle, s.raw(server, starts[0]) as a, s.raw(server, starts[1]) as b:
+        for client in a, b:
+            while not select.select([client], [], [], 0.02)[0]:
+                client.sendall(b"x")
+            reply = s.read_reply(client)
+            assert (reply.status, "--request-timeout" in reply.json()["error"]) == (408, True)
+        assert idle.recv(1) == b""
+    s.until(lambda: s.metric(server, "tensord_connections") == 1)
+
+
+def test_connections_past_the_limit_are_told_so(serve: Serve, model: Path) -> None:
+    server = serve(model, "--max-connections", 3)
+    with contextlib.ExitStack() as stack:
+        for _ in range(3):
+            stack.enter_context(s.raw(server))
+        refused = s.ask(server, "double", 1)
+        assert (refused.status, "--max-connections" in refused.json()["error"]) == (503, True)
+    s.until(lambda: s.ask(server, "double", 1).status == 200)
+
+
+def test_running_out_of_descriptors_only_delays(serve: Serve, model: Path) -> None:
+    server = serve(model)
+    most = s.count_in(server, "fd") + 4
+    before = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (most, before[1]))
+    pending = [s.send(server, "double", n) for n in range(30)]
+    assert [s.values(request.reply()) for request in pending] == [[2 * n] for n in range(30)]
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, before)
+
+
+def test_wrong_routes_and_methods_keep_the_connection(serve: Serve, model: Path) -> None:
+    server = serve(model)
+    with s.raw(server) as client:
+        for path, status in ("double/nothing", 404), ("double/config", 405), ("x/infer", 404):
+            client.sendall(s.head(path, 2) + b"{}")
+            assert s.read_reply(client).status == status
+    assert server.get("/v2/models/double/infer").headers["Allow"] == "POST"
+    assert server.request("HEAD", "/v2/health/ready").status == 200
+    for path in "/v2/models/" + "x" * 5000, "/v2/models/double/versions/" + "9" * 30, "/%ff%00":
+        assert "error" in server.get(path).json()
