@@ -14,8 +14,8 @@
 /* How an output is to be sent. */
 typedef struct td_output_form {
     bool is_binary, is_dequantised;
-    uint64_t classes; /* Triton's classification: this many "value:index:label" strings. */
-    uint64_t top;     /* This many real scores, with their indices and labels. */
+    uint64_t classes;   /* If not 0, only this many of the best scores in each row. */
+    bool ranks_as_text; /* As Triton's "value:index:label", rather than as real scores. */
 } td_output_form;
 
 typedef struct td_wanted_output {
@@ -91,7 +91,8 @@ td_status td_tf_read(td_request *request, td_error *error);
 td_status td_raw_read(td_request *request, td_error *error);
 /* Takes one row of a stream's only request, which leaves nothing to adapt. */
 td_status td_stream_row_read(td_request *item, td_error *error);
-/* Whether the body is an image, an NPY file or a form, going by its type or its first bytes. */
+/* Whether the body is an image, an NPY file or a form, going by its type or its first bytes.
+ * One with Inference-Header-Content-Length never is. */
 bool td_is_upload(const td_message *message);
 td_status td_upload_read(td_request *request, td_error *error);
 

@@ -98,7 +98,10 @@ static void shrink_while_decoding(td_image *image, const td_image_wish *wish) {
 }
 
 static td_status fail_jpeg(tjhandle decoder, td_error *error) {
-    return td_fail(error, TD_INVALID, "the JPEG file cannot be read: %s", tjGetErrorStr2(decoder));
+    const char *message = tjGetErrorStr2(decoder);
+    if (strcasestr(message, "memory"))
+        return td_fail_memory(error);
+    return td_fail(error, TD_INVALID, "the JPEG file cannot be read: %s", message);
 }
 
 /* Cameras write harmless oddities that the decoder warns of. Missing pixels are not among them. */
@@ -113,9 +116,11 @@ static td_status read_jpeg(tjhandle decoder, td_string file, const td_image_wish
                            td_image *image, td_error *error) {
     const unsigned char *bytes = (const unsigned char *)file.data;
     int width = 0, height = 0, sampling, colours = TJCS_RGB;
-    tjDecompressHeader3(decoder, bytes, file.size, &width, &height, &sampling, &colours);
+    if (tjDecompressHeader3(decoder, bytes, file.size, &width, &height, &sampling, &colours) != 0 &&
+        width < 1)
+        return fail_jpeg(decoder, error);
     if (width < 1 || height < 1)
-        return td_fail(error, TD_INVALID, "the JPEG file has a damaged header, or is cut short");
+        return td_fail(error, TD_INVALID, "the JPEG file ends before its image begins");
     *image = (td_image){(size_t)height, (size_t)width, jpeg_orientation(file), NULL};
     TD_TRY(check_size(image, wish, error));
     if (wish->channels == 0)

@@ -12,6 +12,7 @@ typedef struct reader {
     td_type type;
     td_pool *pool;
     td_buffer *elements;
+    size_t byte_limit;
     td_shape shape; /* The rank, and each size, is -1 until the first of its kind has been read. */
     td_error *error;
 } reader;
@@ -127,6 +128,10 @@ TD_SCANNER bool scan_numbers(reader *in, number_kind kind, bool is_list) {
 
 /* Reads at least one element, and perhaps the rest of its list. */
 static td_status read_elements(reader *in, bool is_list) {
+    if (in->elements->size > in->byte_limit)
+        return td_fail(in->error, TD_OVER_LIMIT,
+                       "the data is over the limit of %zu bytes as %s (--max-body)", in->byte_limit,
+                       td_types[in->type].name);
     if (!td_buffer_reserve(in->elements, 2 * sizeof(uint64_t)))
         return td_fail_memory(in->error);
     if (in->type == TD_STRING) {
@@ -200,7 +205,11 @@ td_status td_json_read_tensor(const td_json_tensor *source, td_pool *pool, td_bu
                               td_shape *shape, td_error *error) {
     if (source->type == TD_COMPLEX64)
         return td_fail(error, TD_INVALID, "COMPLEX64 must be sent as binary data, not as JSON");
-    reader in = {.type = source->type, .pool = pool, .elements = elements, .error = error};
+    reader in = {.type = source->type,
+                 .pool = pool,
+                 .elements = elements,
+                 .byte_limit = source->byte_limit,
+                 .error = error};
     memset(&in.shape, -1, sizeof in.shape);
     /* An element takes at least two bytes of text, which bounds what a declared shape can claim. */
     size_t count = TD_MIN(source->expected_count, source->parts[0].size / 2);

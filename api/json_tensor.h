@@ -11,6 +11,7 @@ typedef struct td_json_tensor {
     size_t part_count;
     bool parts_are_rows;
     size_t expected_count; /* Of elements, if declared. A hint, which is not trusted. */
+    size_t byte_limit;     /* Reading stops soon after the elements outgrow it. */
 } td_json_tensor;
 
 /* Fills the empty buffer `elements`, and gives the shape of the nesting, which must be regular.

@@ -32,10 +32,10 @@ td_status td_output_option_set(td_output_form *form, td_string name, td_string v
         return read_flag(name, value, &form->is_binary, error);
     if (td_text_is(name, "dequantize") || td_text_is(name, "dequantise"))
         return read_flag(name, value, &form->is_dequantised, error);
-    if (td_text_is(name, "classification"))
+    if (td_text_is(name, "classification") || td_text_is(name, "top")) {
+        form->ranks_as_text = !td_text_is(name, "top");
         return read_count(name, value, &form->classes, error);
-    if (td_text_is(name, "top"))
-        return read_count(name, value, &form->top, error);
+    }
     if (td_text_is(name, "shared_memory_region"))
         return td_fail(error, TD_UNSUPPORTED, TD_NO_SHARED_MEMORY);
     return TD_OK;
@@ -111,12 +111,9 @@ td_status td_output_want(td_request *request, td_string name, td_wanted_output *
 
 static td_status check_form(const td_exchange *exchange, const td_wanted_output *wanted,
                             td_error *error) {
-    const td_output_form *form = &wanted->form;
     td_type type = exchange->signature->outputs[wanted->index].type;
-    if (!form->classes && !form->top)
+    if (!wanted->form.classes)
         return TD_OK;
-    if (form->classes && form->top)
-        return td_fail(error, TD_INVALID, "give 'top' or 'classification', not both");
     if (exchange->reply_form != TD_REPLY_V2)
         return td_fail(error, TD_INVALID, "'top' and 'classification' need a v2 JSON reply");
     if (!td_types[type].is_float && !td_types[type].is_integer)

@@ -1,5 +1,4 @@
 /* Puts an output into the form that was asked for: dequantised, or ranked into classes. */
-#include <inttypes.h>
 #include <math.h>
 
 #include "api/exchange.h"
@@ -62,15 +61,15 @@ static td_status show_classes(td_request *request, const td_output_form *form,
     bool has_rows = request->exchange->signature->takes_rows && scores.shape.rank > 0;
     size_t rows = has_rows ? (size_t)scores.shape.dims[0] : 1;
     size_t count = td_shape_span(&scores.shape, has_rows, scores.shape.rank);
-    size_t wanted = TD_MIN(form->top ? form->top : form->classes, count);
-    td_type type = !form->top ? TD_STRING : scores.type;
+    size_t wanted = TD_MIN(form->classes, count);
+    td_type type = form->ranks_as_text ? TD_STRING : scores.type;
     size_t size = td_types[type].size;
     candidate *best = TD_POOL_NEW(&request->pool, candidate, wanted);
-    int64_t *indices = TD_POOL_NEW(&request->pool, int64_t, form->top ? rows * wanted : 0);
+    int64_t *indices = TD_POOL_NEW(&request->pool, int64_t, rows * wanted);
     char *data = td_pool_alloc(&request->pool, rows * wanted, size);
     if (!best || !indices || !data)
         return td_fail_memory(error);
-    shown->indices = form->top ? indices : NULL;
+    shown->indices = form->ranks_as_text ? NULL : indices;
     shown->tensor = (td_tensor){
         .type = type,
         .shape = has_rows ? TD_SHAPE((int64_t)rows, (int64_t)wanted) : TD_SHAPE((int64_t)wanted),
@@ -80,7 +79,7 @@ static td_status show_classes(td_request *request, const td_output_form *form,
         size_t first = row * count;
         rank(&scores, first, count, best, wanted);
         for (size_t i = 0; i < wanted; i++, at++) {
-            if (form->top) {
+            if (!form->ranks_as_text) {
                 indices[at] = (int64_t)best[i].index;
                 memcpy(data + at * size, (char *)scores.data + (first + best[i].index) * size,
                        size);
@@ -104,11 +103,12 @@ td_status td_output_show(td_request *request, const td_wanted_output *wanted,
         .tensor = stored,
         .labels = &request->model->labels[request->schedule.signature][wanted->index],
     };
-    if ((form->is_dequantised || form->top) && td_is_quantised(stored.type, &stored.quant)) {
+    bool is_real = form->is_dequantised || (form->classes && !form->ranks_as_text);
+    if (is_real && td_is_quantised(stored.type, &stored.quant)) {
         shown->tensor = (td_tensor){.type = TD_FP32, .shape = stored.shape};
         if (!(shown->tensor.data = TD_POOL_NEW(&request->pool, float, td_tensor_count(&stored))))
             return td_fail_memory(error);
         TD_TRY(td_cast(&stored, &shown->tensor, error));
     }
-    return form->top || form->classes ? show_classes(request, form, shown, error) : TD_OK;
+    return form->classes ? show_classes(request, form, shown, error) : TD_OK;
 }

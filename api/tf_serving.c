@@ -38,7 +38,12 @@ static td_status read_input(td_request *request, int index, const td_string *par
     const td_port *port = &request->exchange->signature->inputs[index];
     const char *first = parts[0].data + strspn(parts[0].data, "[ \t\r\n");
     tensor->type = td_json_is_base64(first) ? TD_STRING : port->type;
-    td_json_tensor json = {tensor->type, parts, count, are_rows, td_shape_count(&port->example)};
+    td_json_tensor json = {tensor->type,
+                           parts,
+                           count,
+                           are_rows,
+                           td_shape_count(&port->example),
+                           request->limits->body_bytes};
     TD_TRY(td_json_read_tensor(&json, &request->pool, storage, &tensor->shape, error));
     tensor->data = storage->data;
     if (tensor->type != port->type && tensor->shape.rank == 0)

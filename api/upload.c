@@ -16,6 +16,8 @@ static bool is_known_file(td_string bytes) {
 }
 
 bool td_is_upload(const td_message *message) {
+    if (message->header_length)
+        return false;
     return is_known_file(message->body) || type_starts(message, "image/") ||
            type_starts(message, "multipart/") || type_starts(message, TD_NPY_TYPE);
 }

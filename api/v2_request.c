@@ -135,7 +135,8 @@ static td_status take_binary(reader *in, const cJSON *declared, td_tensor *tenso
 
 static td_status parse_data(reader *in, td_string text, td_tensor *tensor, td_source *source) {
     size_t expected = td_tensor_count(tensor);
-    td_json_tensor json = {tensor->type, &text, 1, false, expected};
+    td_json_tensor json = {tensor->type, &text,    1,
+                           false,        expected, in->request->limits->body_bytes};
     td_shape nesting;
     TD_TRY(td_json_read_tensor(&json, &in->request->pool, &source->storage, &nesting, in->error));
     tensor->data = source->storage.data;

@@ -12,8 +12,10 @@ from PIL import Image
 
 from tests.console.browser import Page, open_page
 from tests.support import BINARY, Model, Serve, Server
+from tests.support.server import ROOT
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">&amp;"
+SEVEN = (ROOT / "server/demo/request.json").read_text().split(',\n  "outputs"')[0] + "\n}"
 SCREENSHOTS = Path(os.environ.get("TENSORD_BUILD", BINARY.parent))
 
 
@@ -91,6 +93,15 @@ def test_the_example_runs_and_load_shows(page: Page, serve: Serve) -> None:
     throughput, latency, _ = (float(text.replace(",", "")) for text in page.texts(".tile b"))
     assert throughput > 0 and latency > 0
 
+    page.type("#request", SEVEN)
+    page.click("#top")
+    end = time.monotonic() + 6
+    while time.monotonic() < end:
+        server.post("/v2/models/digits/infer", SEVEN)
+    page.click("#send")
+    page.wait_for("small + .score", "seven")
+    page.screenshot(SCREENSHOTS / "console-demo.png", 1200, 680, "light")
+
 
 def test_a_photo_is_recognised(page: Page, serve: Serve, real_models: Path) -> None:
     names = ["mobilenet_v2_224_int8", "mobilenet_v2_224_uint8", "tiny_anomaly_int8"]
@@ -101,9 +112,6 @@ def test_a_photo_is_recognised(page: Page, serve: Serve, real_models: Path) -> N
     assert page.texts("#models button") == names
     page.click("#models button:nth-child(2)")
     page.wait_for("#name", names[1])
-    end = time.monotonic() + 4
-    while time.monotonic() < end:
-        server.infer(names[1], [np.zeros((1, 224, 224, 3), "u1")])
     page.drop(real_models / "photos/hot_dog.jpg")
     page.wait_for("small + .score", "hotdog")
     for scheme in ("light", "dark"):

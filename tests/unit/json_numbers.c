@@ -21,7 +21,7 @@ static uint64_t next_random(void) {
 static bool read_one(td_type type, const char *text, uint64_t *bits) {
     td_buffer json = {0}, elements = {0};
     td_buffer_format(&json, "[%s]", text);
-    td_json_tensor source = {type, &(td_string){json.data, json.size}, 1, false, 1};
+    td_json_tensor source = {type, &(td_string){json.data, json.size}, 1, false, 1, SIZE_MAX};
     td_shape shape;
     td_error error;
     bool is_good = td_json_read_tensor(&source, NULL, &elements, &shape, &error) == TD_OK &&

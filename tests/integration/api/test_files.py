@@ -199,6 +199,8 @@ def test_limits_name_their_flags(serve: Serve, repository: Path, noise: Image.Im
         packed = gzip.compress(body(1).ljust(size))
         reply = server.post("/v2/models/INT8/infer", packed, {"Content-Encoding": "gzip"})
         assert (reply.status, b"inflates" in reply.body) == (status, status == 413)
+    zeros = body(1).replace(b"INT8", b"INT64").replace(b"1, 2, 3", b"0," * 45_000 + b"0")
+    assert "as INT64 (--max-body)" in refusal(server, "INT64", zeros, 413)
     assert server.post("/v2/models/INT8/infer_stream", b"{}\n" * 201).status == 413
     assert (
         server.post("/v1/models/INT8:predict", {"instances": [{"x": [1, 2, 3]}] * 201}).status
