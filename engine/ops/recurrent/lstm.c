@@ -176,6 +176,8 @@ static td_status prepare_bidirectional(td_prep *prep) {
 }
 
 #define INPUTS(first, last) (TD_INPUT((last) + 1) - TD_INPUT(first))
+/* As value inputs, these would have the BASIC kernel's weights packed again in every run. */
+#define BASIC_STATES (TD_INPUT(1) | TD_INPUT(4))
 #define ATTRIBUTES "fused_activation_function cell_clip proj_clip asymmetric_quantize_inputs"
 #define OPERANDS                                                                                   \
     "x, 4 input weights, 4 recurrent weights, 3 peepholes?, 4 biases, projection?, "               \
@@ -183,8 +185,9 @@ static td_status prepare_bidirectional(td_prep *prep) {
 
 const td_op td_lstm_ops[] = {
     {"LSTM", prepare_lstm, 2, .min_inputs = 1, .max_inputs = 24, .min_outputs = 1, .max_outputs = 4,
-     .types = TD_TYPE(FP32) | TD_TYPES_8BIT, .value_inputs = INPUTS(1, 17) | INPUTS(20, 23),
-     .flags = TD_RECURRENT_FLAGS, .attributes = ATTRIBUTES " kernel_type", .operands = OPERANDS,
+     .types = TD_TYPE(FP32) | TD_TYPES_8BIT,
+     .value_inputs = (INPUTS(1, 17) | INPUTS(20, 23)) & ~BASIC_STATES, .flags = TD_RECURRENT_FLAGS,
+     .attributes = ATTRIBUTES " kernel_type", .operands = OPERANDS,
      .note =
          "One step of UNIDIRECTIONAL_SEQUENCE_LSTM. With `kernel_type` BASIC (FP32 or UINT8) it "
          "is x, hidden, weights, bias, cell -> hidden, cell, joined, gates."},

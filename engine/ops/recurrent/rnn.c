@@ -114,7 +114,7 @@ const td_op td_rnn_ops[] = {
      .operands = "x, 4 forward operands, 4 backward operands, aux?, 2 aux weights? -> forward, "
                  "backward?"},
     {"GRU", prepare_gru, .min_inputs = 2, .max_inputs = 6, .types = TD_TYPE(FP32),
-     .value_inputs = FORWARD_WEIGHTS | TD_INPUT(4),
+     .value_inputs = TD_INPUT(1) | TD_INPUT(2) | TD_INPUT(4), /* Input 3 may be the state. */
      .attributes = "return_sequences time_major fused_activation_function",
      .operands = "x, recurrent_weights, recurrent_bias?, weights, bias?, state -> y",
      .note = "Circle's. Gates are update, reset and candidate, which is always a tanh. Four inputs "

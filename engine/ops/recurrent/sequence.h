@@ -81,7 +81,7 @@ typedef struct td_stack {
     size_t rows;
 } td_stack;
 
-/* Checks the operands, which must be value inputs. With FP32 input, 8-bit weights follow the
+/* Checks the operands. Biases must be value inputs. With FP32 input, 8-bit weights follow the
  * attribute "asymmetric_quantize_inputs". Each layer of a node takes the next `slot`. */
 td_status td_stack_prepare(td_prep *prep, int *slot, const td_stack *stack,
                            const td_linear **linear);

@@ -17,6 +17,8 @@ static td_status check_stack(td_prep *prep, const td_stack *stack, td_type sum_t
         TD_TRY(td_expect_type(prep, weights, i ? 1u << stack->weights[0]->type : types));
         TD_TRY(td_expect_shape(prep, weights, &shape));
         TD_REQUIRE(prep, td_tensor_count(weights), "tensor '%s' is empty", weights->name);
+        TD_REQUIRE(prep, weights->data, "tensor '%s' is not constant; expected weights that are",
+                   weights->name);
         if (weights->type != TD_FP32)
             TD_TRY(td_expect_quantised(prep, weights));
         if (bias) {

@@ -256,5 +256,8 @@ def test_lstm_refusals(rng: np.random.Generator) -> None:
     assert "'odd'" in spoiled(3, lambda m: m.constant(np.zeros((99, 99), "f4"), name="odd"))
     assert "'odd'" in spoiled(13, lambda m: m.constant(np.zeros(99, "f4"), name="odd"))
     assert "'odd'" in spoiled(19, lambda m: m.variable([1, 999], name="odd"))
+    m = float_lstm(rng, "LSTM", set(), "FP32").model
+    m.nodes[0].inputs[4] = m.input(m.nodes[0].inputs[4].data)
+    assert "not constant" in refusal(m)
     assert "power of two" in refusal(integer_lstm(rng, "LSTM", set(), -11.5).model)
     assert "intermediates" in refusal(integer_lstm(rng, "LSTM", set(), -11, 4).model)
