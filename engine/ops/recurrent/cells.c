@@ -38,12 +38,12 @@ static float *finish_gate(const td_cell *cell, const td_cell_row *row, td_gate g
 static void update_by_curves(const td_cell *cell, float *input, float *forget, float *candidate,
                              float *memory) {
     const td_lstm *lstm = cell->detail;
-    if (input)
+    if (!lstm->derives_input)
         td_transfer_apply(&cell->gate_curve, input, input, cell->units, cell->gate_clip);
     td_transfer_apply(&cell->gate_curve, forget, forget, cell->units, cell->gate_clip);
     td_transfer_apply(&cell->candidate_curve, candidate, candidate, cell->units, cell->gate_clip);
     for (size_t i = 0; i < cell->units; i++) {
-        float taken = input ? input[i] : 1 - forget[i];
+        float taken = lstm->derives_input ? 1 - forget[i] : input[i];
         float value =
             (lstm->derives_forget ? 1 - taken : forget[i]) * memory[i] + taken * candidate[i];
         memory[i] = TD_CLAMP(value, -lstm->memory_clip, lstm->memory_clip);

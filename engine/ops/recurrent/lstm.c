@@ -190,7 +190,8 @@ const td_op td_lstm_ops[] = {
      .attributes = ATTRIBUTES " kernel_type", .operands = OPERANDS,
      .note =
          "One step of UNIDIRECTIONAL_SEQUENCE_LSTM. With `kernel_type` BASIC (FP32 or UINT8) it "
-         "is x, hidden, weights, bias, cell -> hidden, cell, joined, gates."},
+         "is x, hidden, weights, bias, cell -> hidden, cell, joined, gates. The integer form with "
+         "8-bit gates (12 intermediates) is refused."},
     {"UNIDIRECTIONAL_SEQUENCE_LSTM", prepare_lstm, 3, .min_inputs = 1, .max_inputs = 24,
      .min_outputs = 1, .max_outputs = 3, .types = TD_TYPE(FP32) | TD_TYPE(INT8),
      .value_inputs = INPUTS(1, 17) | INPUTS(20, 23), .flags = TD_RECURRENT_FLAGS,

@@ -1,5 +1,6 @@
 /* TFLite's integer LSTM: 8-bit inputs, weights and outputs, with 16-bit gates and memory. Its
  * fixed-point arithmetic is as fast as floats would be, so both modes use it. */
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -29,6 +30,7 @@ typedef struct integer_lstm {
 /* Works on values with ten more bits, and rounds as TFLite does. */
 static void normalise(const integer_gate *gate, int16_t *x, size_t count) {
     int64_t sum = 0, squares = 0, n = (int64_t)count;
+    assert(count > 0);
     for (size_t i = 0; i < count; i++) {
         sum += x[i];
         squares += (int64_t)x[i] * x[i];

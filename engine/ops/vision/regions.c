@@ -20,7 +20,8 @@ typedef struct sample {
 
 typedef struct axis {
     size_t size, stride, bins;
-    size_t samples; /* To a bin; 0 for one to each cell. */
+    size_t samples;  /* To a bin; 0 for one to each cell. */
+    size_t capacity; /* Of the list of samples. */
     float scale;
     size_t samples_at, starts_at;
 } axis;
@@ -54,6 +55,8 @@ static bool lay_samples(const sampler *self, const axis *along, float low, float
             float at = start + (float)bin * step + ((float)i + 0.5f) * step / per_bin;
             if (at < -1 || at > (float)along->size)
                 continue;
+            if (count == along->capacity)
+                return false;
             at = fminf(fmaxf(at, 0), last);
             size_t cell = TD_MIN((size_t)at, along->size - 1);
             laid->samples[count++] =
@@ -163,7 +166,10 @@ static axis read_axis(td_prep *prep, size_t which, const td_map_layout *input) {
         .scale = is_onnx ? (float)td_attr_real(prep, "spatial_scale", 1)
                          : 1 / (float)td_attr_real(prep, names[which][1], 1),
     };
-    along.samples_at = td_scratch_reserve(prep, MOST_SAMPLES, sizeof(sample));
+    /* Where a bin chooses to have several samples, they are over half a cell apart. */
+    size_t most = along.samples ? along.bins * along.samples : along.bins + 2 * along.size + 8;
+    along.capacity = TD_MIN(most, MOST_SAMPLES);
+    along.samples_at = td_scratch_reserve(prep, along.capacity, sizeof(sample));
     along.starts_at = td_scratch_reserve(prep, along.bins + 1, sizeof(size_t));
     return along;
 }

@@ -50,7 +50,8 @@ def run_onnxruntime(
         graph, opset_imports=[onnx.helper.make_opsetid("", 16)], ir_version=8
     )
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.intra_op_num_threads = 1
+    onnxruntime.set_default_logger_severity(3)
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
 
 
