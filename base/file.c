@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,14 +15,26 @@ static td_status fail_errno(td_error *error, const char *path) {
     return td_fail(error, status, "cannot read %s: %s", path, strerror(errno));
 }
 
-static td_status read_open_file(int file, const char *path, size_t limit, td_pool *pool,
-                                char **data, size_t *size, td_error *error) {
+/* Some bytes of a file. */
+typedef struct span {
+    uint64_t offset;
+    size_t size;
+} span;
+
+static td_status read_open_file(int file, const char *path, const span *part, size_t limit,
+                                td_pool *pool, char **data, size_t *size, td_error *error) {
     struct stat facts;
     if (fstat(file, &facts) != 0)
         return fail_errno(error, path);
     if (!S_ISREG(facts.st_mode))
         return td_fail(error, TD_INVALID, "%s is not a regular file", path);
     size_t length = (size_t)facts.st_size;
+    if (part && (part->offset > length || part->size > length - part->offset))
+        return td_fail(error, TD_INVALID, "%s has %zu bytes; expected %zu from offset %" PRIu64,
+                       path, length, part->size, part->offset);
+    if (part && lseek(file, (off_t)part->offset, SEEK_SET) < 0)
+        return fail_errno(error, path);
+    length = part ? part->size : length;
     if (length > limit)
         return td_fail(error, TD_OVER_LIMIT, "%s has %zu bytes; the limit is %zu", path, length,
                        limit);
@@ -38,20 +51,25 @@ static td_status read_open_file(int file, const char *path, size_t limit, td_poo
     return TD_OK;
 }
 
-td_status td_file_read(const char *path, size_t limit, td_pool *pool, char **data, size_t *size,
-                       td_error *error) {
+static td_status read_file(const char *path, const span *part, size_t limit, td_pool *pool,
+                           char **data, size_t *size, td_error *error) {
     /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0)
         return fail_errno(error, path);
-    td_status status = read_open_file(file, path, limit, pool, data, size, error);
+    td_status status = read_open_file(file, path, part, limit, pool, data, size, error);
     close(file);
     return status;
 }
 
-td_status td_file_read_inside(const char *folder, const char *name, size_t limit, td_pool *pool,
-                              char **data, size_t *size, td_error *error) {
-    char root[PATH_MAX], joined[PATH_MAX], resolved[PATH_MAX];
+td_status td_file_read(const char *path, size_t limit, td_pool *pool, char **data, size_t *size,
+                       td_error *error) {
+    return read_file(path, NULL, limit, pool, data, size, error);
+}
+
+static td_status resolve_inside(const char *folder, const char *name, char resolved[PATH_MAX],
+                                td_error *error) {
+    char root[PATH_MAX], joined[PATH_MAX];
     if (!realpath(folder, root))
         return fail_errno(error, folder);
     if (snprintf(joined, sizeof joined, "%s/%s", root, name) >= (int)sizeof joined)
@@ -61,5 +79,19 @@ td_status td_file_read_inside(const char *folder, const char *name, size_t limit
     size_t length = strcmp(root, "/") == 0 ? 0 : strlen(root);
     if (name[0] == '/' || strncmp(resolved, root, length) != 0 || resolved[length] != '/')
         return td_fail(error, TD_INVALID, "%s lies outside the model's folder", name);
-    return td_file_read(resolved, limit, pool, data, size, error);
+    return TD_OK;
+}
+
+td_status td_file_read_inside(const char *folder, const char *name, size_t limit, td_pool *pool,
+                              char **data, size_t *size, td_error *error) {
+    char resolved[PATH_MAX];
+    TD_TRY(resolve_inside(folder, name, resolved, error));
+    return read_file(resolved, NULL, limit, pool, data, size, error);
+}
+
+td_status td_file_read_part_inside(const char *folder, const char *name, uint64_t offset,
+                                   size_t size, td_pool *pool, char **data, td_error *error) {
+    char resolved[PATH_MAX];
+    TD_TRY(resolve_inside(folder, name, resolved, error));
+    return read_file(resolved, &(span){offset, size}, SIZE_MAX, pool, data, &(size_t){0}, error);
 }

@@ -2,6 +2,8 @@
 #ifndef TD_BASE_FILE_H
 #define TD_BASE_FILE_H
 
+#include <stdint.h>
+
 #include "base/error.h"
 #include "base/memory.h"
 
@@ -14,5 +16,8 @@ td_status td_file_read(const char *path, size_t limit, td_pool *pool, char **dat
  * followed, it must still lie inside `folder`. */
 td_status td_file_read_inside(const char *folder, const char *name, size_t limit, td_pool *pool,
                               char **data, size_t *size, td_error *error);
+/* The same for exactly `size` bytes from `offset`. */
+td_status td_file_read_part_inside(const char *folder, const char *name, uint64_t offset,
+                                   size_t size, td_pool *pool, char **data, td_error *error);
 
 #endif

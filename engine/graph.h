@@ -16,6 +16,13 @@
 /* In a node's inputs: an optional input that is left out. */
 enum { TD_NO_VALUE = -1 };
 
+/* What a reader can tell of a shape before any request. Passes that need it skip the rest. */
+typedef struct td_known_rank {
+    bool is_known;
+    int8_t rank;
+    bool is_single; /* One element, of rank 0 or 1. */
+} td_known_rank;
+
 /* A tensor of a subgraph. It is a constant if `tensor.data` is set; that data is aligned for its
  * type, has the size that the shape says and lives in the graph's pool.
  *
@@ -25,6 +32,8 @@ typedef struct td_value {
     td_tensor tensor;
     uint8_t free_axes; /* Bit N: a request may choose the size of axis N; `shape` has an example. */
     bool is_variable;  /* Recurrent state: starts as real zero, and operators update it in place. */
+    bool is_private;   /* A constant that shares its bytes with no other: a pass may change them. */
+    td_known_rank rank;
     /* The file's name for a type that td_type lacks, so that the refusal can list it. */
     const char *foreign_type;
 } td_value;

@@ -32,7 +32,13 @@ engine_libengine_a_SOURCES = $(engine_sources) \
 	engine/ops/runtime.h \
 	engine/passes/absorb.c \
 	engine/passes/composites.c \
+	engine/passes/attention.c \
 	engine/passes/constants.c \
+	engine/passes/fuse.c \
+	engine/passes/layout.c \
+	engine/passes/qdq.c \
+	engine/passes/rebuild.c engine/passes/rebuild.h \
+	engine/passes/scales.c \
 	engine/passes/passes.c engine/passes/passes.h \
 	engine/passes/rewrite.c engine/passes/rewrite.h
 
@@ -40,9 +46,11 @@ engine_libengine_a_SOURCES = $(engine_sources) \
 engine_libraries = engine/libengine.a $(kernel_libraries) $(ENGINE_LIBS) -lm
 
 include engine/formats/local.mk
+include engine/formats/onnx/local.mk
 include engine/ops/control/local.mk
 include engine/ops/elementwise/local.mk
 include engine/ops/neural/local.mk
+include engine/ops/onnx/local.mk
 include engine/ops/recurrent/local.mk
 include engine/ops/reduce/local.mk
 include engine/ops/tensor/local.mk

@@ -4,6 +4,7 @@
 
 #include "base/numeric.h"
 #include "engine/formats/json/graph_file.h"
+#include "engine/formats/onnx/onnx.h"
 #include "engine/formats/tflite/tflite.h"
 
 /* Files that people take for models, by how they begin. */
@@ -53,6 +54,8 @@ td_status td_graph_read(td_graph *graph, const td_source *source, td_error *erro
         return td_tflite_read(graph, source, TD_DIALECT_CIRCLE, error);
     if (td_graph_file_matches(source))
         return td_graph_file_read(graph, source, error);
+    if (td_is_onnx(source))
+        return td_read_onnx(graph, source, error);
     for (size_t i = 0; i < TD_COUNT_OF(lookalikes); i++)
         if (has_at(source, 0, lookalikes[i].magic))
             return td_fail(error, TD_INVALID, "not a TFLite, Circle, ONNX or graph file: it is %s",

@@ -28,16 +28,25 @@ static td_status fold_node(td_rewrite *rewrite, td_node *node, td_slot *slots, t
     return TD_OK;
 }
 
-td_status td_fold_constants(td_rewrite *rewrite) {
+static td_status fold_all_but(td_rewrite *rewrite, const char *spared) {
     td_pool slot_pool = {0}, node_pool = {0};
     td_slot *slots = td_slots_new(rewrite->subgraph, &slot_pool);
     td_status status = slots ? TD_OK : td_fail_memory(rewrite->error);
     for (int n = 0; status == TD_OK && n < rewrite->subgraph->node_count; n++) {
-        status = fold_node(rewrite, &rewrite->subgraph->nodes[n], slots, &node_pool);
+        if (!td_node_is(&rewrite->subgraph->nodes[n], spared))
+            status = fold_node(rewrite, &rewrite->subgraph->nodes[n], slots, &node_pool);
         td_pool_clear(&node_pool);
     }
     td_pool_clear(&slot_pool);
     return status;
+}
+
+td_status td_fold_constants(td_rewrite *rewrite) {
+    return fold_all_but(rewrite, "");
+}
+
+td_status td_fold_constants_but_weights(td_rewrite *rewrite) {
+    return fold_all_but(rewrite, "ONNX_DEQUANTIZE_LINEAR");
 }
 
 td_status td_remove_dead_code(td_rewrite *rewrite) {

@@ -7,13 +7,25 @@
 #include "base/buffer.h"
 #include "engine/passes/rewrite.h"
 
-/* In the order in which they run. Those with no function are the planner's. */
+/* In the order in which they run. Those with no function are the planner's, and those with no
+ * name are earlier runs of another. */
 static const struct {
     const char *name;
     td_pass bit;
     td_pass_fn *run;
 } passes[] = {
     {"composites", TD_PASS_COMPOSITES, td_inline_composites},
+    {NULL, TD_PASS_DEAD_CODE, td_remove_dead_code},
+    {NULL, TD_PASS_CONSTANTS, td_fold_constants_but_weights},
+    {"formulas", TD_PASS_FORMULAS, td_fuse_formulas},
+    {"attention", TD_PASS_ATTENTION, td_fuse_attention},
+    {NULL, TD_PASS_DEAD_CODE, td_remove_dead_code},
+    {"layout", TD_PASS_LAYOUT, td_cancel_transposes},
+    {NULL, TD_PASS_DEAD_CODE, td_remove_dead_code},
+    {NULL, TD_PASS_CONSTANTS, td_fold_constants_but_weights},
+    {"scales", TD_PASS_SCALES, td_fold_scales},
+    {"qdq", TD_PASS_QDQ, td_fold_qdq},
+    {NULL, TD_PASS_DEAD_CODE, td_remove_dead_code},
     {"constants", TD_PASS_CONSTANTS, td_fold_constants},
     {"pads", TD_PASS_PADS, td_absorb_pads},
     {"activations", TD_PASS_ACTIVATIONS, td_absorb_activations},
@@ -27,7 +39,8 @@ static const struct {
 static td_status fail_unknown(const char *word, size_t length, td_error *error) {
     td_buffer names = {0};
     for (size_t i = 0; i < TD_COUNT_OF(passes); i++)
-        td_buffer_format(&names, ", %s", passes[i].name);
+        if (passes[i].name)
+            td_buffer_format(&names, ", %s", passes[i].name);
     td_error_set(error, TD_INVALID, "there is no pass '%.*s'; expected all%s", (int)length, word,
                  names.failed ? "" : names.data);
     td_buffer_free(&names);
@@ -35,7 +48,7 @@ static td_status fail_unknown(const char *word, size_t length, td_error *error) 
 }
 
 static bool is_word(const char *word, size_t length, const char *name) {
-    return strlen(name) == length && strncasecmp(word, name, length) == 0;
+    return name && strlen(name) == length && strncasecmp(word, name, length) == 0;
 }
 
 td_status td_passes_enabled(const char *disabled, unsigned *enabled, td_error *error) {

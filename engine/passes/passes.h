@@ -1,5 +1,5 @@
 /* Rewrites of a checked graph, and the switches for them and for the planner's own optimisations.
- * None changes an integer result. For the loading thread. */
+ * None changes an integer result, except that folding QDQ may move one by a step. For the loading thread. */
 #ifndef TD_ENGINE_PASSES_PASSES_H
 #define TD_ENGINE_PASSES_PASSES_H
 
@@ -15,6 +15,11 @@ typedef enum td_pass {
     TD_PASS_IN_PLACE = 1 << 7,
     TD_PASS_CHAINS = 1 << 8,
     TD_PASS_COMPOSITES = 1 << 9,
+    TD_PASS_FORMULAS = 1 << 16,
+    TD_PASS_ATTENTION = 1 << 17,
+    TD_PASS_LAYOUT = 1 << 18,
+    TD_PASS_SCALES = 1 << 19,
+    TD_PASS_QDQ = 1 << 20,
 } td_pass;
 
 /* The td_pass bits that td_model_options.disabled_passes leaves on. */

@@ -20,9 +20,21 @@ typedef td_status td_pass_fn(td_rewrite *rewrite);
 td_pass_fn td_fold_constants, td_absorb_pads, td_absorb_activations, td_absorb_requantisation,
     td_remove_dead_code, td_inline_composites;
 
+/* These need ranks from the reader; see rebuild.h. */
+td_pass_fn td_fuse_formulas, td_fuse_attention, td_cancel_transposes, td_fold_scales, td_fold_qdq;
+/* Leaves quantised weights for td_fold_qdq to find. */
+td_pass_fn td_fold_constants_but_weights;
+
 /* Whether the node's operator is among `names`, which are separated by spaces. False for NULL and
  * for a node that was removed. */
 bool td_node_is(const td_node *node, const char *names);
+
+/* Whether it makes each element from those at the same place in its inputs, which broadcast. */
+bool td_node_is_elementwise(const td_node *node);
+
+/* An attribute that is one number of that kind, or else `fallback`. */
+int64_t td_node_int(const td_node *node, const char *name, int64_t fallback);
+double td_node_real(const td_node *node, const char *name, double fallback);
 
 /* NULL for an input that is left out or past the end. */
 td_tensor *td_rewrite_input(const td_rewrite *rewrite, const td_node *node, int index);

@@ -176,6 +176,7 @@ const td_op td_function_ops[] = {
     MATHS(SIN, SAMPLED, sin, NULL),
     MATHS(COS, SAMPLED, cos, NULL),
     LIBM(TAN, tan), LIBM(ASIN, asin), LIBM(ACOS, acos), LIBM(ATAN, atan),
+    LIBM(EXPM1, expm1), LIBM(LOG1P, log1p),
     LIBM(SINH, sinh), LIBM(COSH, cosh),
     LIBM(ASINH, asinh), LIBM(ACOSH, acosh), LIBM(ATANH, atanh),
 

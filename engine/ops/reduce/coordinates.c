@@ -35,8 +35,7 @@ td_status td_read_resize_axes(td_prep *prep, td_resize_axis *y, td_resize_axis *
     }
     *y = *x = (td_resize_axis){
         .mode = td_attr_choice(prep, "coordinate_transformation_mode",
-                               "asymmetric half_pixel half_pixel_symmetric pytorch_half_pixel "
-                               "align_corners tf_half_pixel_for_nn",
+                               TD_COORDINATE_MODES,
                                TFLITE),
         .align_corners = td_attr_flag(prep, "align_corners", false),
         .half_pixel_centers = td_attr_flag(prep, "half_pixel_centers", false)};
@@ -106,7 +105,10 @@ uint32_t td_resize_nearest(const td_resize_axis *axis, size_t position, td_neare
     if (axis->mode == TFLITE)
         return inside(
             axis, floor(tflite_source_from_edge(axis, position) + (axis->align_corners ? 0.5 : 0)));
-    double source = td_resize_source(axis, position);
+    return td_nearest_pixel(axis, td_resize_source(axis, position), mode);
+}
+
+uint32_t td_nearest_pixel(const td_resize_axis *axis, double source, td_nearest_mode mode) {
     return inside(axis, mode == TD_NEAREST_FLOOR       ? floor(source)
                         : mode == TD_NEAREST_CEIL      ? ceil(source)
                         : mode == TD_NEAREST_TIES_DOWN ? ceil(source - 0.5)

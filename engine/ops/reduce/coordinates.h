@@ -9,6 +9,8 @@
 #define TD_COORDINATE_ATTRIBUTES                                                                   \
     "align_corners half_pixel_centers coordinate_transformation_mode scales"
 
+#define TD_COORDINATE_MODES "asymmetric half_pixel half_pixel_symmetric pytorch_half_pixel align_corners tf_half_pixel_for_nn"
+
 typedef struct td_resize_axis {
     size_t input, output;
     float scale; /* Output pixels to an input pixel. */
@@ -33,5 +35,6 @@ typedef enum td_nearest_mode {
 } td_nearest_mode;
 
 uint32_t td_resize_nearest(const td_resize_axis *axis, size_t position, td_nearest_mode mode);
+uint32_t td_nearest_pixel(const td_resize_axis *axis, double source, td_nearest_mode mode);
 
 #endif

@@ -143,6 +143,8 @@ FORMULAS = {
     "ASIN": np.arcsin,
     "ACOS": np.arccos,
     "ATAN": np.arctan,
+    "EXPM1": np.expm1,
+    "LOG1P": np.log1p,
     "SINH": np.sinh,
     "COSH": np.cosh,
     "ASINH": np.arcsinh,
@@ -168,6 +170,7 @@ FORMULAS = {
     "MISH": lambda x: x * np.tanh(np.logaddexp(x, 0)),
 }
 MATHS = "SQRT RSQRT RECIPROCAL LOG EXP ERF SIN COS TAN ASIN ACOS ATAN SINH COSH ASINH ACOSH ATANH"
+MATHS += " EXPM1 LOG1P"
 ACTIVATIONS = "HARD_SWISH GELU ELU SELU CELU HARD_SIGMOID SWISH SOFTPLUS SOFTSIGN MISH"
 DEFINED = {
     f"ABS SIGN SQUARE CLIP {RELUS}": NUMBERS,

@@ -1,0 +1,220 @@
+/* TensorProto and ValueInfoProto. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "engine/formats/onnx/reader.h"
+
+enum {
+    TENSOR_DIMS = 1,
+    TENSOR_TYPE = 2,
+    TENSOR_FLOATS = 4,
+    TENSOR_INT32S = 5,
+    TENSOR_STRINGS = 6,
+    TENSOR_INT64S = 7,
+    TENSOR_RAW = 9,
+    TENSOR_DOUBLES = 10,
+    TENSOR_UINT64S = 11,
+    TENSOR_EXTERNAL = 13,
+    TENSOR_LOCATION = 14,
+};
+enum { ENTRY_KEY = 1, ENTRY_VALUE = 2 };
+enum { INFO_TYPE = 2, TYPE_TENSOR = 1, TYPE_ELEMENT = 1, TYPE_SHAPE = 2, SHAPE_DIM = 1 };
+enum { DIM_VALUE = 1 };
+
+/* By TensorProto.DataType. Constants of fewer than 8 bits are widened. */
+static const struct element {
+    const char *name;
+    td_type type;
+    uint32_t field;
+    td_wire wire;
+    int narrow_bits;
+} elements[] = {
+    {"UNDEFINED", .type = TD_UNTYPED},
+    {"FLOAT", .type = TD_FP32, TENSOR_FLOATS, TD_WIRE_FIXED32},
+    {"UINT8", .type = TD_UINT8, TENSOR_INT32S},
+    {"INT8", .type = TD_INT8, TENSOR_INT32S},
+    {"UINT16", .type = TD_UINT16, TENSOR_INT32S},
+    {"INT16", .type = TD_INT16, TENSOR_INT32S},
+    {"INT32", .type = TD_INT32, TENSOR_INT32S},
+    {"INT64", .type = TD_INT64, TENSOR_INT64S},
+    {"STRING", .type = TD_STRING},
+    {"BOOL", .type = TD_BOOL, TENSOR_INT32S},
+    {"FLOAT16", .type = TD_FP16, TENSOR_INT32S},
+    {"DOUBLE", .type = TD_FP64, TENSOR_DOUBLES, TD_WIRE_FIXED64},
+    {"UINT32", .type = TD_UINT32, TENSOR_UINT64S},
+    {"UINT64", .type = TD_UINT64, TENSOR_UINT64S},
+    {.name = "COMPLEX64"},
+    {.name = "COMPLEX128"},
+    {"BFLOAT16", .type = TD_BF16, TENSOR_INT32S},
+    {.name = "FLOAT8E4M3FN"},
+    {.name = "FLOAT8E4M3FNUZ"},
+    {.name = "FLOAT8E5M2"},
+    {.name = "FLOAT8E5M2FNUZ"},
+    {"UINT4", .type = TD_UINT8, TENSOR_INT32S, .narrow_bits = 4},
+    {"INT4", .type = TD_INT8, TENSOR_INT32S, .narrow_bits = 4},
+    {.name = "FLOAT4E2M1"},
+    {.name = "FLOAT8E8M0"},
+    {"UINT2", .type = TD_UINT8, TENSOR_INT32S, .narrow_bits = 2},
+    {"INT2", .type = TD_INT8, TENSOR_INT32S, .narrow_bits = 2},
+};
+
+static const struct element *find_element(td_onnx *onnx, int64_t code, bool may_be_narrow) {
+    if (code < 0 || code >= (int64_t)TD_COUNT_OF(elements))
+        td_onnx_fail(onnx, TD_UNSUPPORTED, "tensord does not support element type %" PRId64, code);
+    else if (!elements[code].type || (elements[code].narrow_bits && !may_be_narrow))
+        td_onnx_fail(onnx, TD_UNSUPPORTED, "tensord does not support type %s", elements[code].name);
+    else
+        return &elements[code];
+    return &elements[0];
+}
+
+td_type td_onnx_type(td_onnx *onnx, int64_t code) {
+    return find_element(onnx, code, false)->type;
+}
+
+static void *read_external(td_onnx *onnx, td_message tensor, size_t bytes) {
+    const char *location = "";
+    uint64_t offset = 0, length = bytes;
+    for (td_message entry; td_proto_next(&tensor, TENSOR_EXTERNAL, &entry);) {
+        td_string key = td_proto_string(entry, ENTRY_KEY);
+        const char *text = td_onnx_keep(onnx, td_proto_string(entry, ENTRY_VALUE));
+        if (td_string_is(key, "location")) {
+            location = text;
+        } else if (td_string_is(key, "offset") || td_string_is(key, "length")) {
+            char *end;
+            *(key.data[0] == 'o' ? &offset : &length) = strtoull(text, &end, 10);
+            if (*end || end == text)
+                td_onnx_fail(onnx, TD_INVALID, "its %.6s is '%.40s'; expected a number", key.data,
+                             text);
+        }
+    }
+    if (length != bytes)
+        td_onnx_fail(onnx, TD_INVALID, "it has %" PRIu64 " bytes; expected %zu", length, bytes);
+    if (!onnx->source->folder)
+        td_onnx_fail(onnx, TD_INVALID, "its data is in %.200s, and the model has no folder",
+                     location);
+    char *data = NULL;
+    if (td_onnx_afford(onnx, bytes))
+        td_file_read_part_inside(onnx->source->folder, location, offset, bytes, &onnx->graph->pool,
+                                 &data, onnx->error);
+    return data;
+}
+
+/* The fields before the data have been read, so it can slide over them to an aligned address. */
+static void *align_raw(td_onnx *onnx, td_message tensor, td_string raw, size_t alignment) {
+    size_t excess = (uintptr_t)raw.data % alignment;
+    if (!onnx->names->call && excess <= (size_t)(raw.data - tensor.bytes.data))
+        return memmove((char *)raw.data - excess, raw.data, raw.size);
+    void *copy = td_onnx_alloc(onnx, raw.size, 1);
+    return copy ? memcpy(copy, raw.data, raw.size) : NULL;
+}
+
+static bool has_count(td_onnx *onnx, size_t count, size_t expected, const char *unit) {
+    if (count != expected)
+        td_onnx_fail(onnx, TD_INVALID, "it has %zu %s; expected %zu", count, unit, expected);
+    return count == expected;
+}
+
+static void *read_strings(td_onnx *onnx, td_message tensor, size_t count) {
+    if (!has_count(onnx, td_proto_count(tensor, TENSOR_STRINGS), count, "strings"))
+        return NULL;
+    td_string *strings = td_onnx_alloc(onnx, count, sizeof *strings);
+    td_message string;
+    for (size_t i = 0; strings && td_proto_next(&tensor, TENSOR_STRINGS, &string); i++)
+        strings[i] = string.bytes;
+    return strings;
+}
+
+static void *read_stored(td_onnx *onnx, td_message tensor, const struct element *element,
+                         size_t count) {
+    size_t size = td_types[element->type].size;
+    if (td_proto_int(tensor, TENSOR_LOCATION, 0))
+        return read_external(onnx, tensor, count * size);
+    td_string raw = td_proto_message(tensor, TENSOR_RAW).bytes;
+    if (raw.data)
+        return has_count(onnx, raw.size, count * size, "bytes") ? align_raw(onnx, tensor, raw, size)
+                                                                : NULL;
+    size_t stored = td_proto_numbers(tensor, element->field, element->wire, NULL, 0);
+    void *data = has_count(onnx, stored, count, "values") ? td_onnx_alloc(onnx, count, size) : NULL;
+    td_proto_numbers(tensor, element->field, element->wire, data, size);
+    return data;
+}
+
+static void *read_data(td_onnx *onnx, td_message tensor, const struct element *element,
+                       size_t count) {
+    if (element->type == TD_STRING)
+        return read_strings(onnx, tensor, count);
+    size_t bits = (size_t)element->narrow_bits;
+    uint8_t *data = read_stored(onnx, tensor, element, bits ? td_divide_up(count * bits, 8) : count);
+    for (size_t i = 0; data && element->type == TD_BOOL && i < count; i++)
+        data[i] = data[i] != 0;
+    if (!data || !bits)
+        return data;
+    uint8_t *wide = td_onnx_alloc(onnx, count, 1);
+    unsigned sign = element->type == TD_INT8 ? 1u << (bits - 1) : 0;
+    for (size_t i = 0; wide && i < count; i++)
+        wide[i] = (uint8_t)((((data[i * bits / 8] >> i * bits % 8) & ((1u << bits) - 1)) ^ sign) - sign);
+    return wide;
+}
+
+static bool has_supported_rank(td_onnx *onnx, size_t rank) {
+    if (rank > TD_MAX_RANK)
+        td_onnx_fail(onnx, TD_OVER_LIMIT, "it has %zu axes; the limit is %d", rank, TD_MAX_RANK);
+    return td_onnx_ok(onnx);
+}
+
+int td_onnx_read_tensor(td_onnx *onnx, td_message message, const char *name) {
+    if (!td_onnx_ok(onnx))
+        return TD_NO_VALUE;
+    const struct element *element = find_element(onnx, td_proto_int(message, TENSOR_TYPE, 0), true);
+    td_tensor tensor = {.name = name, .type = element->type};
+    if (has_supported_rank(onnx, td_proto_numbers(message, TENSOR_DIMS, TD_WIRE_VARINT, NULL, 0))) {
+        tensor.shape.rank = (int)td_proto_numbers(message, TENSOR_DIMS, TD_WIRE_VARINT,
+                                                  tensor.shape.dims, sizeof(int64_t));
+        if (td_shape_check(&tensor.shape, onnx->error) == TD_OK)
+            tensor.data = read_data(onnx, message, element, td_tensor_count(&tensor));
+    }
+    int value = td_onnx_add_value(onnx, &tensor);
+    if (value == TD_NO_VALUE)
+        td_error_prefix(onnx->error, "tensor '%.200s'", name);
+    else
+        td_onnx_facts_of(onnx, value)->is_narrow = element->narrow_bits;
+    return value;
+}
+
+static void declare_shape(td_onnx *onnx, td_message shape, int index) {
+    td_value *value = td_onnx_value(onnx, index);
+    td_facts *facts = td_onnx_facts_of(onnx, index);
+    td_shape *declared = &value->tensor.shape;
+    *declared = (td_shape){0};
+    value->free_axes = 0;
+    for (td_message dim; td_proto_next(&shape, SHAPE_DIM, &dim); declared->rank++) {
+        /* A symbol, a blank, or the -1 that some exporters write. */
+        int64_t size = td_proto_int(dim, DIM_VALUE, TD_ANY_SIZE);
+        value->free_axes |= (uint8_t)((size < 0) << declared->rank);
+        declared->dims[declared->rank] = size < 0 ? 1 : size;
+    }
+    if (facts->rank == TD_UNKNOWN)
+        facts->rank = declared->rank;
+    if (facts->producer == TD_UNKNOWN && facts->rank == 1 && declared->rank == 1 &&
+        !value->free_axes)
+        facts->length = declared->dims[0];
+}
+
+void td_onnx_declare(td_onnx *onnx, td_message info, int value) {
+    if (value == TD_NO_VALUE || !td_onnx_ok(onnx) || td_onnx_tensor(onnx, value)->data)
+        return;
+    td_message type = td_proto_message(info, INFO_TYPE);
+    td_message tensor = td_proto_message(type, TYPE_TENSOR);
+    td_message shape = td_proto_message(tensor, TYPE_SHAPE);
+    if (type.bytes.size && !tensor.bytes.data)
+        td_onnx_fail(onnx, TD_UNSUPPORTED, "it is a sequence, map or optional; expected a tensor");
+    int64_t code = td_proto_int(tensor, TYPE_ELEMENT, 0);
+    if (code && td_onnx_tensor(onnx, value)->type == TD_UNTYPED)
+        td_onnx_value(onnx, value)->tensor.type = td_onnx_type(onnx, code);
+    if (shape.bytes.data && has_supported_rank(onnx, td_proto_count(shape, SHAPE_DIM)))
+        declare_shape(onnx, shape, value);
+    if (!td_onnx_ok(onnx))
+        td_error_prefix(onnx->error, "'%.200s'", td_onnx_tensor(onnx, value)->name);
+}
