@@ -95,7 +95,8 @@ static bool visit(td_rebuild *self, const td_node *node) {
         (td_node_int(softmax, "axis", -1) != -1 && td_node_int(softmax, "axis", -1) != 3) ||
         !trace(self, softmax->inputs[0], 0, &found) || td_node_int(found.product, "adj_x", 0))
         return false;
-    int inputs[] = {found.product->inputs[0], found.product->inputs[1], node->inputs[1], TD_NO_VALUE};
+    int inputs[] = {found.product->inputs[0], found.product->inputs[1], node->inputs[1],
+                    TD_NO_VALUE};
     for (int i = 0; i < 3; i++)
         if (td_rank_at(self, inputs[i]) != 4 || td_value_at(self, inputs[i])->tensor.data)
             return false;

@@ -8,7 +8,8 @@
 
 typedef bool fusion(td_rebuild *self, int output, const td_captures *found);
 
-static bool emit_function(td_rebuild *self, int output, const td_captures *found, const char *name) {
+static bool emit_function(td_rebuild *self, int output, const td_captures *found,
+                          const char *name) {
     /* A constant of rank 1 would have given a scalar an axis. */
     if (td_rank_at(self, TD_CAPTURED(found, 'x')) < 1)
         return false;
@@ -30,7 +31,8 @@ static bool fuse_swish(td_rebuild *self, int output, const td_captures *found) {
 static bool fuse_hard_swish(td_rebuild *self, int output, const td_captures *found) {
     const td_node *gate = td_made_by(self, TD_CAPTURED(found, 'g'), "HARD_SIGMOID");
     return fabs(td_node_real(gate, "alpha", 0.2) - 1.0 / 6) < 1e-7 &&
-           td_node_real(gate, "beta", 0.5) == 0.5 && emit_function(self, output, found, "HARD_SWISH");
+           td_node_real(gate, "beta", 0.5) == 0.5 &&
+           emit_function(self, output, found, "HARD_SWISH");
 }
 
 static bool averages_last_axis(const td_rebuild *self, int mean) {
@@ -59,7 +61,8 @@ static bool fuse_norm(td_rebuild *self, int output, const td_captures *found) {
 
 /* A gain, and then a bias, for each position of the last axis. */
 static bool extend_norm(td_rebuild *self, int output, const td_captures *found) {
-    const td_node *norm = td_made_only_for_one(self, TD_CAPTURED(found, 'n'), "LAYER_NORM RMS_NORM");
+    const td_node *norm =
+        td_made_only_for_one(self, TD_CAPTURED(found, 'n'), "LAYER_NORM RMS_NORM");
     const td_tensor *vector = td_constant_at(self, TD_CAPTURED(found, 'c'), REALS);
     if (!norm || td_node_int(norm, "axis", -1) != -1 || !vector || vector->shape.rank != 1 ||
         td_tensor_count(vector) < 2)
@@ -71,7 +74,8 @@ static bool extend_norm(td_rebuild *self, int output, const td_captures *found) 
 }
 
 static bool fuse_dynamic_dense(td_rebuild *self, int output, const td_captures *found) {
-    const td_node *quantise = td_made_by(self, TD_CAPTURED(found, 'q'), "ONNX_DYNAMIC_QUANTIZE_LINEAR");
+    const td_node *quantise =
+        td_made_by(self, TD_CAPTURED(found, 'q'), "ONNX_DYNAMIC_QUANTIZE_LINEAR");
     const td_tensor *stored = td_constant_at(self, TD_CAPTURED(found, 'w'), TD_TYPES_8BIT);
     const td_tensor *scales = td_constant_at(self, TD_CAPTURED(found, 'c'), TD_TYPE(FP32));
     if (!quantise || quantise->outputs[0] != TD_CAPTURED(found, 'q') ||

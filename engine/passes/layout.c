@@ -65,7 +65,8 @@ static int add_of_rank(td_rebuild *self, int like, int rank) {
     return value;
 }
 
-static void emit_transpose(td_rebuild *self, int x, const order *wanted, int output, bool for_layout) {
+static void emit_transpose(td_rebuild *self, int x, const order *wanted, int output,
+                           bool for_layout) {
     TD_EMIT(self, output, "TRANSPOSE", x, add_list(self, wanted->axes, wanted->rank));
     td_emit_int(self, "for_layout", for_layout);
 }
@@ -88,11 +89,14 @@ static int transposed(td_rebuild *self, int x, order wanted, bool for_layout, in
         return x;
     order earlier;
     int known = td_note_at(self, x)->memo;
-    if (read_order(self, td_made_by(self, known, "TRANSPOSE"), &earlier) && are_equal(&earlier, &wanted)) {
+    if (read_order(self, td_made_by(self, known, "TRANSPOSE"), &earlier) &&
+        are_equal(&earlier, &wanted)) {
         td_note_at(self, known)->readers++;
         return known;
     }
-    const td_node *before = depth < MAX_LOOK_BACK ? td_made_by(self, x, "TRANSPOSE ONNX_DEQUANTIZE_LINEAR MUL DIV") : NULL;
+    const td_node *before = depth < MAX_LOOK_BACK
+                                ? td_made_by(self, x, "TRANSPOSE ONNX_DEQUANTIZE_LINEAR MUL DIV")
+                                : NULL;
     if (td_node_is(before, "TRANSPOSE") && read_order(self, before, &earlier) &&
         earlier.rank == wanted.rank) {
         /* Whoever else reads `x` now reads its source too. */
@@ -139,7 +143,8 @@ static bool move_operand(move *at, int index) {
     if (missing) {
         int narrow = x;
         x = add_of_rank(self, x, at->after.rank);
-        TD_EMIT(self, x, "EXPAND_DIMS", narrow, add_list(self, (int64_t[]){0, 1, 2, 3, 4, 5, 6, 7}, missing));
+        TD_EMIT(self, x, "EXPAND_DIMS", narrow,
+                add_list(self, (int64_t[]){0, 1, 2, 3, 4, 5, 6, 7}, missing));
     }
     at->inputs[index] = transposed(self, x, inverse_of(&at->after), false, 0);
     return true;
@@ -225,7 +230,9 @@ static bool move_parameters(move *at) {
     if (td_node_is(node, "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_L2 ARG_MAX ARG_MIN"))
         return move_reduction(at);
     if (td_node_is(node, "SPLIT SPLIT_V ONNX_SLICE"))
-        return move_axes_input(at, td_node_is(node, "SPLIT") ? 0 : td_node_is(node, "SPLIT_V") ? 2 : 3);
+        return move_axes_input(at, td_node_is(node, "SPLIT")     ? 0
+                                   : td_node_is(node, "SPLIT_V") ? 2
+                                                                 : 3);
     if (td_node_is(node, "PAD MIRROR_PAD"))
         return move_pad(at);
     if (td_node_is(node, "ONNX_RESIZE"))
@@ -242,7 +249,8 @@ static bool move_past(move *at, int *outputs) {
         if ((broadcasts(node) || i == node->op->typed_input) && !move_operand(at, i))
             return false;
     for (int i = 0; i < node->output_count; i++)
-        outputs[i] = at->drops_order ? node->outputs[i] : add_of_rank(self, node->outputs[i], at->after.rank);
+        outputs[i] = at->drops_order ? node->outputs[i]
+                                     : add_of_rank(self, node->outputs[i], at->after.rank);
     td_emit_like(self, node, at->inputs, node->input_count, outputs);
     if (at->attribute)
         td_emit_ints(self, at->attribute, at->values, (size_t)at->value_count);
@@ -264,7 +272,8 @@ static void measure_source(td_rebuild *self, const td_node *node, int source, co
 
 static bool visit(td_rebuild *self, const td_node *node) {
     move at = {self, .node = node};
-    const td_node *before = node->input_count ? td_made_by(self, node->inputs[0], "TRANSPOSE") : NULL;
+    const td_node *before =
+        node->input_count ? td_made_by(self, node->inputs[0], "TRANSPOSE") : NULL;
     if (td_node_is(node, "TRANSPOSE")) {
         if (!(is_for_layout(node) || before) || !read_order(self, node, &at.after))
             return false;

@@ -22,15 +22,16 @@ static const td_tensor *tensor_at(const td_rebuild *self, int value) {
     return &td_value_at(self, value)->tensor;
 }
 
-/* `stored` with the scales and zero points of a node. Its count of them is 0 if they do not suit. */
+/* `stored` with the scales and zero points of a node. Its count of them is 0 if they do not suit.
+ */
 static td_value with_scales_of(td_rebuild *self, const td_node *node, int stored) {
     td_value value = {*tensor_at(self, stored), .rank = td_value_at(self, stored)->rank};
     int zeros = node->input_count > 2 ? node->inputs[2] : TD_NO_VALUE;
     if (!td_node_int(node, "block_size", 0))
-        self->has_failed |= td_quant_from(&self->graph->pool, tensor_at(self, node->inputs[1]),
-                                          zeros == TD_NO_VALUE ? NULL : tensor_at(self, zeros),
-                                          td_node_int(node, "axis", 1), &value.tensor,
-                                          &(td_error){0}) != TD_OK;
+        self->has_failed |=
+            td_quant_from(&self->graph->pool, tensor_at(self, node->inputs[1]),
+                          zeros == TD_NO_VALUE ? NULL : tensor_at(self, zeros),
+                          td_node_int(node, "axis", 1), &value.tensor, &(td_error){0}) != TD_OK;
     return value;
 }
 
@@ -59,7 +60,8 @@ static int integers_behind(const td_rebuild *self, int real) {
 }
 
 /* A constant bias, in whatever form, in units of the input's scale times the weights'. */
-static int integer_bias(td_rebuild *self, int bias, float input_scale, td_quant weights, size_t channels) {
+static int integer_bias(td_rebuild *self, int bias, float input_scale, td_quant weights,
+                        size_t channels) {
     const td_node *node = td_made_by(self, bias, "ONNX_DEQUANTIZE_LINEAR");
     const td_tensor *parts[3] = {td_constant_at(self, bias, TD_TYPE(FP32))};
     for (int i = 0; node && i < node->input_count; i++) {
@@ -80,14 +82,16 @@ static int integer_bias(td_rebuild *self, int bias, float input_scale, td_quant 
             return TD_NO_VALUE;
         units[c] = (int32_t)real;
     }
-    return td_add_value(self, (td_value){.tensor = {"", TD_INT32, TD_SHAPE((int64_t)channels), .data = units}});
+    return td_add_value(
+        self, (td_value){.tensor = {"", TD_INT32, TD_SHAPE((int64_t)channels), .data = units}});
 }
 
 static bool find_layer_inputs(td_rebuild *self, const td_node *layer, int *inputs) {
     int axis = td_node_is(layer, "DEPTHWISE_CONV_2D") ? 3 : 0;
     const td_tensor *weights =
         td_constant_at(self, inputs[1] = integers_behind(self, layer->inputs[1]), TD_TYPES_8BIT);
-    if (!weights || axis >= weights->shape.rank || (weights->quant.count > 1 && weights->quant.axis != axis))
+    if (!weights || axis >= weights->shape.rank ||
+        (weights->quant.count > 1 && weights->quant.axis != axis))
         return false;
     if (layer->input_count < 3)
         return true;
@@ -147,8 +151,9 @@ static bool visit_quantise(td_rebuild *self, const td_node *node) {
 }
 
 static bool visit(td_rebuild *self, const td_node *node) {
-    return td_node_is(node, "ONNX_DEQUANTIZE_LINEAR") ? visit_dequantise(self, node)
-           : td_node_is(node, "ONNX_QUANTIZE_LINEAR") && visit_quantise(self, node);
+    return td_node_is(node, "ONNX_DEQUANTIZE_LINEAR")
+               ? visit_dequantise(self, node)
+               : td_node_is(node, "ONNX_QUANTIZE_LINEAR") && visit_quantise(self, node);
 }
 
 td_status td_fold_qdq(td_rewrite *rewrite) {

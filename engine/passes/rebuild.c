@@ -42,7 +42,8 @@ static void add_note(td_rebuild *self, int value, int readers) {
 }
 
 int td_add_value(td_rebuild *self, td_value value) {
-    int index = self->has_failed ? TD_NO_VALUE : td_graph_add_value(self->graph, self->subgraph, &value);
+    int index =
+        self->has_failed ? TD_NO_VALUE : td_graph_add_value(self->graph, self->subgraph, &value);
     self->has_failed |= index == TD_NO_VALUE;
     add_note(self, index, 1);
     return self->has_failed ? 0 : index;
@@ -50,7 +51,8 @@ int td_add_value(td_rebuild *self, td_value value) {
 
 int td_add_value_like(td_rebuild *self, int like) {
     const td_value *old = td_value_at(self, like);
-    return td_add_value(self, (td_value){{old->tensor.name, .type = old->tensor.type}, .rank = old->rank});
+    return td_add_value(
+        self, (td_value){{old->tensor.name, .type = old->tensor.type}, .rank = old->rank});
 }
 
 int td_add_constant(td_rebuild *self, td_type type, td_shape shape, const void *data) {
@@ -69,8 +71,9 @@ static td_node *last_node(const td_rebuild *self) {
 
 static void append(td_rebuild *self, const td_op *op, const int *inputs, int input_count,
                    const int *outputs, int output_count) {
-    self->has_failed = self->has_failed || !td_graph_add_node(self->graph, self->subgraph, op->name,
-                                                              inputs, input_count, outputs, output_count);
+    self->has_failed =
+        self->has_failed || !td_graph_add_node(self->graph, self->subgraph, op->name, inputs,
+                                               input_count, outputs, output_count);
     if (self->has_failed)
         return;
     last_node(self)->op = op;
@@ -78,7 +81,8 @@ static void append(td_rebuild *self, const td_op *op, const int *inputs, int inp
         td_note_at(self, outputs[i])->producer = self->subgraph->node_count - 1;
 }
 
-void td_emit(td_rebuild *self, const char *op_name, const int *inputs, int input_count, int output) {
+void td_emit(td_rebuild *self, const char *op_name, const int *inputs, int input_count,
+             int output) {
     append(self, td_op_find(op_name), inputs, input_count, &output, 1);
 }
 
@@ -96,7 +100,8 @@ void td_emit_like(td_rebuild *self, const td_node *model, const int *inputs, int
 }
 
 void td_emit_ints(td_rebuild *self, const char *name, const int64_t *values, size_t count) {
-    self->has_failed = !last_node(self) || !td_node_set_ints(self->graph, last_node(self), name, values, count);
+    self->has_failed =
+        !last_node(self) || !td_node_set_ints(self->graph, last_node(self), name, values, count);
 }
 
 void td_emit_int(td_rebuild *self, const char *name, int64_t value) {
@@ -104,11 +109,13 @@ void td_emit_int(td_rebuild *self, const char *name, int64_t value) {
 }
 
 void td_emit_real(td_rebuild *self, const char *name, double value) {
-    self->has_failed = !last_node(self) || !td_node_set_real(self->graph, last_node(self), name, value);
+    self->has_failed =
+        !last_node(self) || !td_node_set_real(self->graph, last_node(self), name, value);
 }
 
 void td_emit_text(td_rebuild *self, const char *name, const char *text) {
-    self->has_failed = !last_node(self) || !td_node_set_text(self->graph, last_node(self), name, text);
+    self->has_failed =
+        !last_node(self) || !td_node_set_text(self->graph, last_node(self), name, text);
 }
 
 /* The node is for the outputs of the subgraph, which keep their own values. */

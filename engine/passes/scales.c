@@ -14,14 +14,18 @@ static const td_tensor *per_channel(const td_rebuild *self, int value, int64_t c
 }
 
 static bool fold_into(td_rebuild *self, const td_node *node, const td_node *layer, int operand) {
-    bool multiplies = td_node_is(node, "MUL"), is_depthwise = td_node_is(layer, "DEPTHWISE_CONV_2D");
+    bool multiplies = td_node_is(node, "MUL"),
+         is_depthwise = td_node_is(layer, "DEPTHWISE_CONV_2D");
     const td_tensor *weights =
         td_constant_at(self, layer->inputs[1], TD_TYPE(FP32) | (multiplies ? 0 : TD_TYPES_8BIT));
     if (!weights || weights->shape.rank != (td_node_is(layer, "FULLY_CONNECTED") ? 2 : 4) ||
-        !td_tensor_count(weights) || (multiplies && !td_value_at(self, layer->inputs[1])->is_private))
+        !td_tensor_count(weights) ||
+        (multiplies && !td_value_at(self, layer->inputs[1])->is_private))
         return false;
-    size_t channels = (size_t)weights->shape.dims[is_depthwise ? 3 : 0], total = td_tensor_count(weights);
-    const td_tensor *given = per_channel(self, operand, (int64_t)channels, td_rank_at(self, layer->outputs[0]));
+    size_t channels = (size_t)weights->shape.dims[is_depthwise ? 3 : 0],
+           total = td_tensor_count(weights);
+    const td_tensor *given =
+        per_channel(self, operand, (int64_t)channels, td_rank_at(self, layer->outputs[0]));
     int old_bias = layer->input_count > 2 ? layer->inputs[2] : TD_NO_VALUE;
     const td_tensor *bias = td_constant_at(self, old_bias, TD_TYPE(FP32));
     if (!given || (old_bias != TD_NO_VALUE && (!bias || td_tensor_count(bias) != channels)))
@@ -30,7 +34,8 @@ static bool fold_into(td_rebuild *self, const td_node *node, const td_node *laye
     const float *numbers = given->data;
     size_t step = td_tensor_count(given) > 1, run = is_depthwise ? 1 : total / channels;
     float *taps = weights->data;
-    int new_bias = td_add_constant(self, TD_FP32, TD_SHAPE((int64_t)channels), bias ? bias->data : NULL);
+    int new_bias =
+        td_add_constant(self, TD_FP32, TD_SHAPE((int64_t)channels), bias ? bias->data : NULL);
     if (self->has_failed)
         return false;
     float *terms = td_value_at(self, new_bias)->tensor.data;
@@ -39,14 +44,15 @@ static bool fold_into(td_rebuild *self, const td_node *node, const td_node *laye
     for (size_t first = 0; multiplies && first < total; first += run)
         for (size_t i = first; i < first + run; i++)
             taps[i] *= numbers[first / run % channels * step];
-    td_emit_like(self, layer, (int[]){layer->inputs[0], layer->inputs[1], new_bias}, 3, node->outputs);
+    td_emit_like(self, layer, (int[]){layer->inputs[0], layer->inputs[1], new_bias}, 3,
+                 node->outputs);
     return true;
 }
 
 static bool visit(td_rebuild *self, const td_node *node) {
     for (int i = 0; i < 2 && td_node_is(node, "ADD MUL"); i++) {
-        const td_node *layer =
-            td_made_only_for_one(self, node->inputs[i], "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED");
+        const td_node *layer = td_made_only_for_one(self, node->inputs[i],
+                                                    "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED");
         if (layer && td_value_at(self, node->inputs[i])->tensor.type == TD_FP32 &&
             fold_into(self, node, layer, node->inputs[!i]))
             return true;

@@ -97,9 +97,9 @@ void td_onnx_read_attrs(td_onnx *onnx, td_message message, td_onnx_node *node) {
         if (reference.size && !(field = follow_reference(onnx, reference)).bytes.data)
             continue;
         td_onnx_attr *attr = &node->attrs[node->attr_count];
-        if (td_onnx_allocated(onnx, read_value(&node->pool, field, attr) &&
-                                        (attr->plain.name =
-                                             td_pool_string(&node->pool, name.data, name.size))))
+        if (td_onnx_allocated(
+                onnx, read_value(&node->pool, field, attr) &&
+                          (attr->plain.name = td_pool_string(&node->pool, name.data, name.size))))
             node->attr_count++;
     }
 }
@@ -139,8 +139,9 @@ void td_onnx_list(td_onnx *onnx, const char *name, int64_t *values, int count, i
     for (int i = 0; fits && i < count; i++)
         fits = attr->plain.ints[i] >= min && attr->plain.ints[i] <= INT32_MAX;
     if (attr && !fits)
-        td_onnx_fail(onnx, TD_INVALID, "attribute '%s': expected %d integers from %" PRId64 " to %d",
-                     name, count, min, INT32_MAX);
+        td_onnx_fail(onnx, TD_INVALID,
+                     "attribute '%s': expected %d integers from %" PRId64 " to %d", name, count,
+                     min, INT32_MAX);
     for (int i = 0; i < count; i++)
         values[i] = fits ? attr->plain.ints[i] : min;
 }

@@ -55,11 +55,12 @@ void td_lower_clip(td_onnx *onnx) {
 }
 
 void td_lower_pad(td_onnx *onnx) {
-    int amounts = TD_EVAL(onnx,
-                          "pairs = TRANSPOSE(RESHAPE($1|@pads, [2, -1]));"
-                          "$3 ? ONNX_SCATTER_ND(FILL([RANK($0), 2], 0), EXPAND_DIMS($3, [1]), pairs)"
-                          "   : pairs",
-                          0);
+    int amounts =
+        TD_EVAL(onnx,
+                "pairs = TRANSPOSE(RESHAPE($1|@pads, [2, -1]));"
+                "$3 ? ONNX_SCATTER_ND(FILL([RANK($0), 2], 0), EXPAND_DIMS($3, [1]), pairs)"
+                "   : pairs",
+                0);
     /* A convolution can absorb a pad that names no value. */
     int filler = TD_EVAL(onnx, "$2|@value", 0);
     const td_facts facts = td_onnx_facts(onnx, filler);

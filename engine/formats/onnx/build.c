@@ -16,7 +16,8 @@ int td_onnx_fail(td_onnx *onnx, td_status status, const char *format, ...) {
 bool td_onnx_afford(td_onnx *onnx, size_t bytes) {
     size_t limit = onnx->source->limit, held = onnx->graph->pool.bytes;
     if (held > limit || bytes > limit - held)
-        td_onnx_fail(onnx, TD_OVER_LIMIT, "the model needs more than its limit of %zu bytes", limit);
+        td_onnx_fail(onnx, TD_OVER_LIMIT, "the model needs more than its limit of %zu bytes",
+                     limit);
     return td_onnx_ok(onnx);
 }
 
@@ -191,7 +192,8 @@ static td_node *quantiser_of(const td_onnx *onnx, int value) {
     if (!node || !td_node_is(node, "ONNX_QUANTIZE_LINEAR ONNX_DEQUANTIZE_LINEAR"))
         return NULL;
     int scale_rank = td_onnx_facts(onnx, node->inputs[1]).rank;
-    return (scale_rank == 0 || scale_rank == 1) && !td_node_int(node, "block_size", 0) ? node : NULL;
+    return (scale_rank == 0 || scale_rank == 1) && !td_node_int(node, "block_size", 0) ? node
+                                                                                       : NULL;
 }
 
 const td_tensor *td_onnx_weights(const td_onnx *onnx, int value) {

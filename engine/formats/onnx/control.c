@@ -18,7 +18,8 @@ static void add_inputs(td_onnx *onnx, td_body *body, const td_body *source) {
     int *inputs = td_onnx_alloc(onnx, (size_t)subgraph->input_count + (size_t)count, sizeof(int));
     if (!inputs)
         return;
-    subgraph->inputs = memcpy(inputs, subgraph->inputs, (size_t)subgraph->input_count * sizeof(int));
+    subgraph->inputs =
+        memcpy(inputs, subgraph->inputs, (size_t)subgraph->input_count * sizeof(int));
     td_names *outer = onnx->names;
     onnx->names = &(td_names){.body = body};
     for (int i = 0; i < count; i++)
@@ -38,7 +39,8 @@ static void emit_caller(td_onnx *onnx, const char *name, td_buffer *inputs, cons
                         int attr_count, const td_subgraph *body, int first) {
     int count = body->output_count - first;
     int *outputs = td_onnx_ok(onnx) ? td_onnx_alloc(onnx, (size_t)count, sizeof(int)) : NULL;
-    td_onnx_call call = {td_op_find(name), (const int *)inputs->data, count_of(inputs), attrs, .attr_count = attr_count};
+    td_onnx_call call = {td_op_find(name), (const int *)inputs->data, count_of(inputs), attrs,
+                         .attr_count = attr_count};
     if (outputs)
         td_onnx_emit(onnx, &call, outputs, count);
     for (int i = 0; outputs && td_onnx_ok(onnx) && i < count; i++) {
@@ -50,7 +52,14 @@ static void emit_caller(td_onnx *onnx, const char *name, td_buffer *inputs, cons
     td_buffer_free(inputs);
 }
 
-#define INT_ATTR(name, value) {name, TD_ATTR_INTS, 1, {.ints = &(int64_t){value}}}
+#define INT_ATTR(name, value)                                                                      \
+    {                                                                                              \
+        name, TD_ATTR_INTS, 1, {                                                                   \
+            .ints = &(int64_t) {                                                                   \
+                value                                                                              \
+            }                                                                                      \
+        }                                                                                          \
+    }
 
 static int rank_of_output(const td_body *body, int index) {
     return ((const td_facts *)body->facts.data)[body->subgraph.outputs[index]].rank;
@@ -72,8 +81,8 @@ void td_lower_if(td_onnx *onnx) {
     }
     int *ranks = td_onnx_alloc(onnx, (size_t)node->output_count, sizeof *ranks);
     for (int i = 0; ranks && i < node->output_count; i++)
-        ranks[i] = rank_of_output(&yes, i) == rank_of_output(&no, i) ? rank_of_output(&no, i)
-                                                                     : TD_UNKNOWN;
+        ranks[i] =
+            rank_of_output(&yes, i) == rank_of_output(&no, i) ? rank_of_output(&no, i) : TD_UNKNOWN;
     int first = td_onnx_finish(onnx, &yes), second = td_onnx_finish(onnx, &no);
     td_attr attrs[] = {INT_ATTR("then_subgraph_index", first),
                        INT_ATTR("else_subgraph_index", second)};
@@ -136,8 +145,9 @@ void td_lower_scan(td_onnx *onnx) {
     }
     int carried = node->input_count - (int)scanned;
     for (int i = 0, *input = node->inputs + carried; i < scanned; i++, input++) {
-        *input = move_axis(onnx, *input, entry_of(onnx, "scan_input_axes", i),
-                           "TRANSPOSE(%0, [%1, ONNX_SLICE(%2, [0], %1), ONNX_SLICE(%2, %1 + 1, [9])])");
+        *input =
+            move_axis(onnx, *input, entry_of(onnx, "scan_input_axes", i),
+                      "TRANSPOSE(%0, [%1, ONNX_SLICE(%2, [0], %1), ONNX_SLICE(%2, %1 + 1, [9])])");
         *input = reverse_if(onnx, *input, entry_of(onnx, "scan_input_directions", i));
     }
     td_buffer inputs = {0};
@@ -146,7 +156,8 @@ void td_lower_scan(td_onnx *onnx) {
     for (int i = 0; carried + i < node->output_count; i++) {
         int *output = &node->outputs[carried + i];
         *output = reverse_if(onnx, *output, entry_of(onnx, "scan_output_directions", i));
-        *output = move_axis(onnx, *output, entry_of(onnx, "scan_output_axes", i),
-                            "TRANSPOSE(%0, [ONNX_SLICE(%2, [1], %1 + 1), 0, ONNX_SLICE(%2, %1 + 1, [9])])");
+        *output = move_axis(
+            onnx, *output, entry_of(onnx, "scan_output_axes", i),
+            "TRANSPOSE(%0, [ONNX_SLICE(%2, [1], %1 + 1), 0, ONNX_SLICE(%2, %1 + 1, [9])])");
     }
 }

@@ -243,7 +243,8 @@ static term ask(parser *self, td_string question, term about) {
     td_facts facts = td_onnx_facts(self->onnx, about.value);
     if (td_string_is(question, "TYPE")) {
         const char *name = td_types[td_onnx_tensor(self->onnx, about.value)->type].name;
-        return (term){TD_NO_VALUE, true, false, {NULL, TD_ATTR_TEXT, 1, {.text = name ? name : ""}}};
+        return (term){
+            TD_NO_VALUE, true, false, {NULL, TD_ATTR_TEXT, 1, {.text = name ? name : ""}}};
     }
     int64_t answer = td_string_is(question, "RANK") ? facts.rank
                      : about.is_literal             ? (int64_t)about.literal.count
@@ -297,7 +298,8 @@ static term parse_list(parser *self) {
         else if (td_onnx_facts(self->onnx, part->value).rank != 1)
             *part = apply_to(self, "RESHAPE", *part, any_length);
     }
-    return made.operand_count == 1 ? made.operands[0] : apply_operator(self, "CONCATENATION", &made);
+    return made.operand_count == 1 ? made.operands[0]
+                                   : apply_operator(self, "CONCATENATION", &made);
 }
 
 /* ---- Expressions ---- */
@@ -369,7 +371,11 @@ static term parse_choice(parser *self) {
 /* Literals give a literal, which an attribute can be. */
 static term calculate(parser *self, char sign, term a, term b) {
     if (!is_number(a) || !is_number(b))
-        return apply_to(self, sign == '+' ? "ADD" : sign == '-' ? "SUB" : sign == '*' ? "MUL" : "DIV",
+        return apply_to(self,
+                        sign == '+'   ? "ADD"
+                        : sign == '-' ? "SUB"
+                        : sign == '*' ? "MUL"
+                                      : "DIV",
                         a, b);
     double x = real_of(a), y = real_of(b);
     double real = sign == '+' ? x + y : sign == '-' ? x - y : sign == '*' ? x * y : x / y;
@@ -437,5 +443,6 @@ int td_onnx_evaluate(td_onnx *onnx, const char *formula, const int *arguments) {
 }
 
 void td_onnx_define(td_onnx *onnx, const char *formula, const int *arguments) {
-    evaluate(&(parser){onnx, formula, .values = arguments}, onnx->node->outputs, onnx->node->output_count);
+    evaluate(&(parser){onnx, formula, .values = arguments}, onnx->node->outputs,
+             onnx->node->output_count);
 }

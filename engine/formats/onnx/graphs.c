@@ -87,7 +87,8 @@ static binding *find_function(td_onnx *onnx, td_string domain, td_string type) {
 static void note_if_missing(td_onnx *onnx, td_message node, void **seen, td_buffer *missing) {
     binding key = {td_proto_string(node, NODE_TYPE), .domain = td_proto_string(node, NODE_DOMAIN)};
     if (missing->size > TD_MESSAGE_BYTES || find(seen, key) || !insert(onnx, seen, key) ||
-        td_onnx_has_operator(onnx, key.domain, key.name) || find_function(onnx, key.domain, key.name))
+        td_onnx_has_operator(onnx, key.domain, key.name) ||
+        find_function(onnx, key.domain, key.name))
         return;
     td_buffer_format(missing, ", operator %.*s%s%.*s", TD_SHOWN(key.domain),
                      key.domain.size ? "." : "", TD_SHOWN(key.name));
@@ -115,7 +116,7 @@ void td_onnx_survey(td_onnx *onnx, td_message model) {
     for (td_message rest = model; td_proto_next(&rest, MODEL_FUNCTION, &function);)
         insert(onnx, &onnx->functions,
                (binding){td_proto_string(function, FUNCTION_NAME),
-                       td_proto_string(function, FUNCTION_DOMAIN), .function = function});
+                         td_proto_string(function, FUNCTION_DOMAIN), .function = function});
     void *seen = NULL;
     td_buffer missing = {0};
     survey_nodes(onnx, td_proto_message(model, MODEL_GRAPH), GRAPH_NODE, &seen, &missing);
@@ -158,8 +159,8 @@ static int look_up(td_onnx *onnx, td_string name) {
     int value = outer == TD_NO_VALUE ? outer : td_onnx_add_value(onnx, &tensor);
     if (value == TD_NO_VALUE)
         return value;
-    *td_onnx_facts_of(onnx, value) = (td_facts){
-        facts.rank, facts.length, TD_UNKNOWN, tensor.data != NULL, true, facts.is_narrow};
+    *td_onnx_facts_of(onnx, value) = (td_facts){facts.rank,          facts.length, TD_UNKNOWN,
+                                                tensor.data != NULL, true,         facts.is_narrow};
     if (!tensor.data) {
         td_buffer_append(&names->body->captured, &outer, sizeof outer);
         td_buffer_append(&names->body->stand_ins, &value, sizeof value);
@@ -223,7 +224,8 @@ static void bind_outputs(td_onnx *onnx, td_message message, const td_onnx_node *
         if (!name.bytes.size)
             continue;
         if (value == TD_NO_VALUE)
-            td_onnx_fail(onnx, TD_INVALID, "it lacks an input or attribute needed for output %d", i);
+            td_onnx_fail(onnx, TD_INVALID, "it lacks an input or attribute needed for output %d",
+                         i);
         else if (value < first_new) /* A second name for an old value. */
             td_onnx_facts_of(onnx, value)->is_shared = true;
         else if (i > 0)
@@ -239,7 +241,8 @@ static void read_node(td_onnx *onnx, td_message message) {
         return;
     }
     td_onnx_node *outer = onnx->node;
-    td_onnx_node node = {td_proto_string(message, NODE_TYPE), .domain = td_proto_string(message, NODE_DOMAIN)};
+    td_onnx_node node = {td_proto_string(message, NODE_TYPE),
+                         .domain = td_proto_string(message, NODE_DOMAIN)};
     td_message first = {.bytes = {"", 0}}, rest = message;
     td_proto_next(&rest, NODE_OUTPUT, &first);
     node.name = td_onnx_keep(onnx, first.bytes);
@@ -276,7 +279,8 @@ static void read_nodes(td_onnx *onnx, td_message owner, uint32_t field) {
 static void read_initializers(td_onnx *onnx, td_message graph) {
     if (td_proto_count(graph, GRAPH_SPARSE))
         td_onnx_fail(onnx, TD_UNSUPPORTED, "tensord does not support sparse initializers");
-    for (td_message tensor; td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_INITIALIZER, &tensor);) {
+    for (td_message tensor;
+         td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_INITIALIZER, &tensor);) {
         const char *name = td_onnx_keep(onnx, td_proto_string(tensor, TENSOR_NAME));
         bind(onnx, (td_string){name, strlen(name)}, td_onnx_read_tensor(onnx, tensor, name));
     }

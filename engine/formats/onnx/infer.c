@@ -63,7 +63,8 @@ static extent shifted(int64_t rank, int64_t count, int sign) {
 
 static bool read_single(operands given, int index, int64_t *number) {
     const td_tensor *tensor = td_onnx_tensor(given.onnx, value_at(given, index));
-    bool is_known = tensor->data && td_types[tensor->type].is_integer && td_tensor_count(tensor) == 1;
+    bool is_known =
+        tensor->data && td_types[tensor->type].is_integer && td_tensor_count(tensor) == 1;
     *number = is_known ? td_tensor_int(tensor, 0) : 0;
     return is_known;
 }
@@ -110,7 +111,8 @@ static extent scalar(operands given) {
 }
 
 static extent transposed(operands given) {
-    return of_rank(value_at(given, 1) == TD_NO_VALUE ? input(given, 0).rank : input(given, 1).length);
+    return of_rank(value_at(given, 1) == TD_NO_VALUE ? input(given, 0).rank
+                                                     : input(given, 1).length);
 }
 
 static extent reshaped(operands given) {
@@ -140,7 +142,8 @@ static extent joined(operands given) {
     for (int i = 0; i < given.node->input_count; i++) {
         extent part = input(given, i);
         result.rank = TD_MAX(result.rank, part.rank);
-        result.length = result.length < 0 || part.length < 0 ? TD_UNKNOWN : result.length + part.length;
+        result.length =
+            result.length < 0 || part.length < 0 ? TD_UNKNOWN : result.length + part.length;
     }
     return result;
 }
@@ -149,8 +152,9 @@ static extent sliced(operands given) {
     int64_t start, end, step = 1;
     bool is_known = read_single(given, 1, &start) && read_single(given, 2, &end) &&
                     (value_at(given, 4) == TD_NO_VALUE || read_single(given, 4, &step));
-    return (extent){input(given, 0).rank,
-                    is_known && step == 1 ? part_of(input(given, 0).length, start, end) : TD_UNKNOWN};
+    return (extent){input(given, 0).rank, is_known && step == 1
+                                              ? part_of(input(given, 0).length, start, end)
+                                              : TD_UNKNOWN};
 }
 
 static extent measured(operands given) {
@@ -209,7 +213,8 @@ static extent extent_of(operands given, int output) {
         return broadcast(given);
     for (size_t i = 0; i < TD_COUNT_OF(rank_rules); i++)
         if (td_node_is(given.node, rank_rules[i].operators))
-            return output == 0 || rank_rules[i].for_all_outputs ? rank_rules[i].rule(given) : unknown;
+            return output == 0 || rank_rules[i].for_all_outputs ? rank_rules[i].rule(given)
+                                                                : unknown;
     return unknown;
 }
 

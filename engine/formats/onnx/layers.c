@@ -67,16 +67,21 @@ static int slide(td_onnx *onnx, const window *given, td_onnx_call call) {
         attrs[count] = call.attrs[count];
     for (int list = 0; list < (call.input_count == 1 ? 3 : 2); list++)
         for (int axis = 0; axis < given->axes; axis++)
-            attrs[count++] = (td_attr){names[list][MAX_SPATIAL - given->axes + axis], TD_ATTR_INTS,
-                                       1, {.ints = &lists[list][axis]}};
+            attrs[count++] = (td_attr){names[list][MAX_SPATIAL - given->axes + axis],
+                                       TD_ATTR_INTS,
+                                       1,
+                                       {.ints = &lists[list][axis]}};
     attrs[count++] = (td_attr){"padding", TD_ATTR_TEXT, 1, {.text = given->padding}};
     const int64_t line_pads[] = {0, given->pads[0], 0, given->pads[1]};
     if (td_onnx_attr_named(onnx, "pads"))
-        attrs[count++] = (td_attr){"pads", TD_ATTR_INTS, 2 * (size_t)TD_MAX(given->axes, 2),
+        attrs[count++] = (td_attr){"pads",
+                                   TD_ATTR_INTS,
+                                   2 * (size_t)TD_MAX(given->axes, 2),
                                    {.ints = given->axes == 1 ? line_pads : given->pads}};
     for (int i = 0; i < call.input_count; i++)
-        inputs[i] = given->axes == 1 && i < 2 ? TD_EVAL(onnx, "EXPAND_DIMS(%0, [1])", call.inputs[i])
-                                              : call.inputs[i];
+        inputs[i] = given->axes == 1 && i < 2
+                        ? TD_EVAL(onnx, "EXPAND_DIMS(%0, [1])", call.inputs[i])
+                        : call.inputs[i];
     if (call.op->typed_input == 2) { /* TRANSPOSE_CONV takes an output shape first. */
         inputs[3] = call.input_count > 2 ? inputs[2] : TD_NO_VALUE;
         inputs[2] = inputs[0];
@@ -101,8 +106,8 @@ static bool prepare_convolution(td_onnx *onnx, int weights, convolution *self) {
         return false;
     int axes = self->window.axes;
     const td_tensor *stored = td_onnx_weights(onnx, weights);
-    bool is_depthwise = axes < 3 && stored && stored->shape.dims[1] == 1 &&
-                        td_onnx_int(onnx, "group", 1) > 1;
+    bool is_depthwise =
+        axes < 3 && stored && stored->shape.dims[1] == 1 && td_onnx_int(onnx, "group", 1) > 1;
     int64_t order[MAX_SPATIAL + 2];
     channels_last_order(axes, order);
     if (is_depthwise) {
@@ -111,8 +116,8 @@ static bool prepare_convolution(td_onnx *onnx, int weights, convolution *self) {
     }
     self->op_name = axes == 3 ? "CONV_3D" : is_depthwise ? "DEPTHWISE_CONV_2D" : "CONV_2D";
     self->channel_axis = is_depthwise ? 3 : 0;
-    self->weights = td_onnx_permute(onnx, weights, axes == 3 ? (int64_t[]){2, 3, 4, 1, 0} : order,
-                                    axes + 2);
+    self->weights =
+        td_onnx_permute(onnx, weights, axes == 3 ? (int64_t[]){2, 3, 4, 1, 0} : order, axes + 2);
     return td_onnx_ok(onnx);
 }
 
@@ -168,7 +173,8 @@ void td_lower_conv_integer(td_onnx *onnx) {
     int weights = axes == 2 ? attach_zero_points(onnx, self.weights, zero_points, self.channel_axis)
                             : TD_NO_VALUE;
     bool is_attached = weights != TD_NO_VALUE;
-    int sums = convolve(onnx, &self, x, is_attached ? weights : self.weights, TD_NO_VALUE, TD_INT32);
+    int sums =
+        convolve(onnx, &self, x, is_attached ? weights : self.weights, TD_NO_VALUE, TD_INT32);
     if (!is_attached && zero_points != TD_NO_VALUE) {
         int ones = TD_EVAL(onnx, "FILL(SHAPE(%0), CAST(1, as=%0))", self.weights);
         sums = TD_EVAL(onnx, "%0 - %1 * CAST($3, as='INT32')", sums,
@@ -196,15 +202,18 @@ static int spread(td_onnx *onnx, int x, int axes, int64_t axis, int64_t stride) 
 static int transpose_by_spreading(td_onnx *onnx, window given, int x) {
     size_t axes = (size_t)given.axes;
     int strides = td_onnx_ints(onnx, given.strides, axes);
-    int reach = TD_EVAL(onnx, "(SHAPE($1, start=2) - 1) * %0", td_onnx_ints(onnx, given.dilations, axes));
+    int reach =
+        TD_EVAL(onnx, "(SHAPE($1, start=2) - 1) * %0", td_onnx_ints(onnx, given.dilations, axes));
     int amounts = TD_EVAL(
         onnx,
         "sizes = SHAPE($0, start=2); extra = @output_padding|0;"
         "is_same = @auto_pad == 'SAME_UPPER' ? 1 : @auto_pad == 'SAME_LOWER';"
         "cut = (sizes - 1) * %0 + extra + %1 + 1 - @output_shape|(is_same ? sizes * %0 : none);"
-        "half = FLOOR_DIV(MAXIMUM(cut, 0), 2); first = @auto_pad == 'SAME_UPPER' ? half : MAXIMUM(cut, 0) - half;"
+        "half = FLOOR_DIV(MAXIMUM(cut, 0), 2); first = @auto_pad == 'SAME_UPPER' ? half : "
+        "MAXIMUM(cut, 0) - half;"
         "before = first | %2; after = (cut - first) | %3;"
-        "PAD(PACK(%1 - before, %1 - after + extra - (%0 - 1), axis=1), RESHAPE([1, 1, 0, 0], [2, 2]))",
+        "PAD(PACK(%1 - before, %1 - after + extra - (%0 - 1), axis=1), RESHAPE([1, 1, 0, 0], [2, "
+        "2]))",
         strides, reach, td_onnx_ints(onnx, given.pads, axes),
         td_onnx_ints(onnx, given.pads + axes, axes));
     int weights = TD_EVAL(
@@ -256,10 +265,12 @@ void td_lower_pool(td_onnx *onnx) {
     if (!read_window(onnx, kernel_axes(onnx, TD_NO_VALUE), &given))
         return;
     if (given.axes == 3 || onnx->node->output_count > 1) {
-        TD_DEFINE(onnx, is_max ? "ONNX_POOL($0, @*, mode='MAX')" : "ONNX_POOL($0, @*, mode='MEAN')", 0);
+        TD_DEFINE(onnx, is_max ? "ONNX_POOL($0, @*, mode='MAX')" : "ONNX_POOL($0, @*, mode='MEAN')",
+                  0);
         return;
     }
-    int64_t flags[] = {td_onnx_int(onnx, "ceil_mode", 0), td_onnx_int(onnx, "count_include_pad", 0)};
+    int64_t flags[] = {td_onnx_int(onnx, "ceil_mode", 0),
+                       td_onnx_int(onnx, "count_include_pad", 0)};
     td_attr attrs[] = {{"ceil_mode", TD_ATTR_INTS, 1, {.ints = &flags[0]}},
                        {"count_include_pad", TD_ATTR_INTS, 1, {.ints = &flags[1]}}};
     int x = to_channels_last(onnx, td_onnx_input(onnx, 0), given.axes);
@@ -288,7 +299,8 @@ static int multiply(td_onnx *onnx, int a, int b) {
         return TD_EVAL(onnx, "FULLY_CONNECTED(%0, %1, keep_num_dims=1)", a, transposed(onnx, b));
     return TD_EVAL(onnx,
                    "TYPE(%0) == 'FP64' ? ONNX_EINSUM(%0, %1, equation='...ij,...jk->...ik')"
-                   "                   : BATCH_MATMUL(%0, %1)", a, b);
+                   "                   : BATCH_MATMUL(%0, %1)",
+                   a, b);
 }
 
 void td_lower_matmul(td_onnx *onnx) {

@@ -43,7 +43,8 @@ static const struct {
                "CAST(%0 - %1 * COS(x) + %2 * COS(x * 2.0), as=@output_datatype|1)"},
     {"dequantise", "ONNX_DEQUANTIZE_LINEAR(%0, %1, %2, axis=%3)"},
     {"quantise", "ONNX_QUANTIZE_LINEAR(%0, %1, %2, as=%2|%3)"},
-    {"split_heads", "TRANSPOSE(RESHAPE(%0, [0, 0, %1, -1], zero_copies_dimension=1), [0, 2, 1, 3])"},
+    {"split_heads",
+     "TRANSPOSE(RESHAPE(%0, [0, 0, %1, -1], zero_copies_dimension=1), [0, 2, 1, 3])"},
     {"join_heads", "RESHAPE(TRANSPOSE(%0, [0, 2, 1, 3]), [0, 0, -1], zero_copies_dimension=1)"},
     {"with_past", "new = RANK(%0) == 3 ? split_heads(%0, @kv_num_heads) : %0;"
                   "%1 ? CONCATENATION(%1, new, axis=2) : new"},
@@ -55,7 +56,8 @@ static const struct {
      "keys = iota(dim(%1, 2)); valid = RESHAPE($6, [-1, 1, 1, 1]);"
      "offset = (valid - dim(%0, 2)) | dim($4, 2) | 0;"
      "ahead = keys - (EXPAND_DIMS(iota(dim(%0, 2)), [1]) + offset);"
-     "window = both(@left_window_size|-1 == -1 ? none : GREATER_EQUAL(ahead, NEG(@left_window_size)),"
+     "window = both(@left_window_size|-1 == -1 ? none : GREATER_EQUAL(ahead, "
+     "NEG(@left_window_size)),"
      "              @right_window_size|-1 == -1 ? none : LESS_EQUAL(ahead, @right_window_size));"
      "seen = both(both(@is_causal ? LESS_EQUAL(ahead, 0) : none, LESS(keys, valid)), window);"
      "given = TYPE($3) == 'BOOL' ? blocked($3, %0) : CAST($3, as=%0);"
@@ -66,7 +68,7 @@ static const struct {
 
 typedef struct rule {
     const char *name;
-    const char *as; /* A formula. */
+    const char *as;     /* A formula. */
     td_lowering *lower; /* In place of a formula. */
     int since;          /* The first opset with this meaning. Later meanings stand first. */
     bool is_wide;       /* Computed in FP32 for 16-bit floats, so as to round only once. */
@@ -92,17 +94,25 @@ static void lower_mean(td_onnx *onnx) {
 
 #define WIDE .is_wide = true
 /* The same operands and attributes under another name. */
-#define SAME(name, engine_name) {name, .as = engine_name "($*, @*)"}
+#define SAME(name, engine_name)                                                                    \
+    { name, .as = engine_name "($*, @*)" }
 #define REDUCTION(name, engine_name)                                                               \
-    {name, .as = "axes = $1|@axes; " engine_name "($0, (axes ? LENGTH(axes) == 0 : 1) ? "                           \
-           "(@noop_with_empty_axes ? [] : none) : axes, keep_dims=@keepdims|1)"}
+    {                                                                                              \
+        name, .as = "axes = $1|@axes; " engine_name "($0, (axes ? LENGTH(axes) == 0 : 1) ? "       \
+                    "(@noop_with_empty_axes ? [] : none) : axes, keep_dims=@keepdims|1)"           \
+    }
 #define ARG_EXTREME(name, engine_name)                                                             \
-    {name, .as = engine_name "($0, @axis|0, keep_dims=@keepdims|1, select_last_index=@select_last_index)"}
+    {                                                                                              \
+        name, .as = engine_name                                                                    \
+              "($0, @axis|0, keep_dims=@keepdims|1, select_last_index=@select_last_index)"         \
+    }
 /* Before opset 13 these worked on the matrix that `axis` divides the tensor into. */
 #define ALONG_AXIS(name, engine_name)                                                              \
-    {name, .as = engine_name "($0, axis=@axis|-1)", .since = 13},                                        \
-    {name, .as = "@axis == -1 ? " engine_name "($0) : RANK($0) == @axis|1 + 1 ? " engine_name "($0)"    \
-           ": RESHAPE(" engine_name "(as_matrix($0)), SHAPE($0))"}
+    {name, .as = engine_name "($0, axis=@axis|-1)", .since = 13}, {                                \
+        name, .as = "@axis == -1 ? " engine_name "($0) : RANK($0) == @axis|1 + 1 ? " engine_name   \
+                    "($0)"                                                                         \
+                    ": RESHAPE(" engine_name "(as_matrix($0)), SHAPE($0))"                         \
+    }
 
 /* clang-format off */
 static const rule rules[] = {

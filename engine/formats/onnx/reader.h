@@ -197,7 +197,8 @@ const char *td_onnx_helper(td_string name);
 /* ---- layers.c, control.c and basics.c: lowerings that a formula cannot say ---- */
 
 td_lowering td_lower_conv, td_lower_conv_integer, td_lower_conv_transpose, td_lower_qlinear_conv,
-    td_lower_pool, td_lower_matmul, td_lower_matmul_integer, td_lower_qlinear_matmul, td_lower_gemm, td_lower_qgemm;
+    td_lower_pool, td_lower_matmul, td_lower_matmul_integer, td_lower_qlinear_matmul, td_lower_gemm,
+    td_lower_qgemm;
 td_lowering td_lower_if, td_lower_loop, td_lower_scan;
 td_lowering td_lower_constant, td_lower_constant_of_shape, td_lower_clip, td_lower_pad,
     td_lower_dropout, td_lower_einsum;

@@ -146,7 +146,8 @@ static void *read_data(td_onnx *onnx, td_message tensor, const struct element *e
     if (element->type == TD_STRING)
         return read_strings(onnx, tensor, count);
     size_t bits = (size_t)element->narrow_bits;
-    uint8_t *data = read_stored(onnx, tensor, element, bits ? td_divide_up(count * bits, 8) : count);
+    uint8_t *data =
+        read_stored(onnx, tensor, element, bits ? td_divide_up(count * bits, 8) : count);
     for (size_t i = 0; data && element->type == TD_BOOL && i < count; i++)
         data[i] = data[i] != 0;
     if (!data || !bits)
@@ -154,7 +155,8 @@ static void *read_data(td_onnx *onnx, td_message tensor, const struct element *e
     uint8_t *wide = td_onnx_alloc(onnx, count, 1);
     unsigned sign = element->type == TD_INT8 ? 1u << (bits - 1) : 0;
     for (size_t i = 0; wide && i < count; i++)
-        wide[i] = (uint8_t)((((data[i * bits / 8] >> i * bits % 8) & ((1u << bits) - 1)) ^ sign) - sign);
+        wide[i] =
+            (uint8_t)((((data[i * bits / 8] >> i * bits % 8) & ((1u << bits) - 1)) ^ sign) - sign);
     return wide;
 }
 

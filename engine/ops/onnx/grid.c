@@ -31,13 +31,15 @@ static double fold_inside(const sampling *self, double x, double size) {
 /* Multiplies the taps so far by those of one more axis. Gives their new count. */
 static int add_axis(const sampling *self, int64_t length, float unit, tap *taps, int count) {
     double size = (double)length;
-    double x = self->align_corners ? (unit + 1) / 2 * ((float)size - 1) : ((unit + 1) * (float)size - 1) / 2;
+    double x = self->align_corners ? (unit + 1) / 2 * ((float)size - 1)
+                                   : ((unit + 1) * (float)size - 1) / 2;
     x = isfinite(x) ? x : -MAX_TAPS;
     if (self->method != CUBIC)
         x = fold_inside(self, self->method == NEAREST ? rint(x) : x, size);
     int reach = self->method == CUBIC ? 4 : self->method + 1, added = 0;
     float weights[MAX_TAPS] = {1};
-    td_filter filter = {self->method == CUBIC ? TD_FILTER_CUBIC : TD_FILTER_LINEAR, 1, .cubic_a = -0.75};
+    td_filter filter = {self->method == CUBIC ? TD_FILTER_CUBIC : TD_FILTER_LINEAR, 1,
+                        .cubic_a = -0.75};
     double first = floor(x) - (self->method == CUBIC);
     td_taps along = td_filter_taps(&filter, (size_t)reach, x - first, weights);
     tap before[MAX_TAPS * MAX_TAPS];
@@ -46,20 +48,23 @@ static int add_axis(const sampling *self, int64_t length, float unit, tap *taps,
     for (uint32_t k = 0; k < along.count; k++) {
         double at = fold_inside(self, first + along.first + k, size);
         for (int i = 0; at >= 0 && at < size && i < count; i++)
-            taps[added++] = (tap){before[i].at * (size_t)length + (size_t)at, before[i].weight * weights[k]};
+            taps[added++] =
+                (tap){before[i].at * (size_t)length + (size_t)at, before[i].weight * weights[k]};
     }
     return added;
 }
 
 static void sample(const void *params, const td_part *part) {
     const sampling *self = params;
-    size_t channels = (size_t)self->image.dims[1], plane = td_shape_span(&self->image, 2, self->image.rank);
+    size_t channels = (size_t)self->image.dims[1],
+           plane = td_shape_span(&self->image, 2, self->image.rank);
     for (size_t point = part->begin; point < part->end; point++) {
         const float *where = (const float *)part->inputs[1] + point * (size_t)self->axes;
         tap taps[MAX_TAPS * MAX_TAPS * MAX_TAPS] = {{0, 1}};
         int count = 1;
         for (int axis = 0; axis < self->axes; axis++)
-            count = add_axis(self, self->image.dims[2 + axis], where[self->axes - 1 - axis], taps, count);
+            count = add_axis(self, self->image.dims[2 + axis], where[self->axes - 1 - axis], taps,
+                             count);
         size_t first = point / self->points * channels;
         for (size_t channel = first; channel < first + channels; channel++) {
             const float *x = (const float *)part->inputs[0] + channel * plane;

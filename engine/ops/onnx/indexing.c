@@ -80,8 +80,8 @@ static td_status prepare_along_axis(td_prep *prep, indexing *self) {
     TD_TRY(td_expect_rank(prep, indices, data->shape.rank, data->shape.rank));
     for (int axis = 0; axis < data->shape.rank; axis++)
         TD_REQUIRE(prep, axis == self->axis || indices->shape.dims[axis] <= data->shape.dims[axis],
-                   "indices of shape %s reach outside shape %s", td_shape_text(&indices->shape).text,
-                   td_shape_text(&data->shape).text);
+                   "indices of shape %s reach outside shape %s",
+                   td_shape_text(&indices->shape).text, td_shape_text(&data->shape).text);
     TD_TRY(td_prepare_indices(prep, indices, td_tensor_count(indices), &data->shape, self->axis, 1,
                               &self->space));
     self->space.from_end = true;

@@ -133,8 +133,8 @@ static td_status run_loop(td_run *run) {
     progress self = {run, params, run->scratch, .first_argument = params->scanned ? 0 : 2,
                      .first_result = !params->scanned};
     self.results = self.arguments + run->input_count;
-    self.stacks = memset(self.results + run->output_count + 1, 0,
-                         (size_t)run->output_count * sizeof(stack));
+    self.stacks =
+        memset(self.results + run->output_count + 1, 0, (size_t)run->output_count * sizeof(stack));
     for (int i = 0; i < run->input_count; i++)
         self.arguments[i] = *run->inputs[i];
     td_status status = iterate(&self);
@@ -159,7 +159,8 @@ static td_status prepare(td_prep *prep) {
         TD_TRY(td_expect_scalar(prep, prep->inputs[0], TD_INT64));
     for (int i = self->carried; i < self->carried + self->scanned; i++) {
         TD_TRY(td_expect_rank(prep, prep->inputs[i], 1, TD_MAX_RANK));
-        TD_REQUIRE(prep, prep->inputs[i]->shape.dims[0] == prep->inputs[self->carried]->shape.dims[0],
+        TD_REQUIRE(prep,
+                   prep->inputs[i]->shape.dims[0] == prep->inputs[self->carried]->shape.dims[0],
                    "the inputs to scan differ in length");
     }
     prep->action.run = run_loop;

@@ -33,7 +33,8 @@ static float pool_window(const pool *self, const float *plane, const int64_t *po
     double total = self->mode == MAXIMUM ? -INFINITY : 0, divisor = 1;
     for (int i = 0; i < AXES; i++) {
         inside[i] = taps_within(&axes[i], position[i], 0, axes[i].input);
-        taps padded = taps_within(&axes[i], position[i], -axes[i].pad, axes[i].input + axes[i].pad_after);
+        taps padded =
+            taps_within(&axes[i], position[i], -axes[i].pad, axes[i].input + axes[i].pad_after);
         divisor *= (double)(self->counts_pads ? padded : inside[i]).count;
     }
     *best = -1;
@@ -77,7 +78,8 @@ static td_status read_list(td_prep *prep, const char *name, int count, int64_t l
                count);
     for (int i = 0; i < count; i++) {
         values[i] = given ? values[i] : least;
-        TD_REQUIRE(prep, values[i] >= least && values[i] <= INT32_MAX, "'%s' is out of range", name);
+        TD_REQUIRE(prep, values[i] >= least && values[i] <= INT32_MAX, "'%s' is out of range",
+                   name);
     }
     return TD_OK;
 }

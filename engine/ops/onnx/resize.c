@@ -105,7 +105,8 @@ static td_status read_request(td_prep *prep, const td_shape *shape, int mode, re
     TD_TRY(expect_numbers(prep, amounts, count));
     if (roi)
         TD_TRY(expect_numbers(prep, roi, 2 * count));
-    int policy = td_attr_choice(prep, "keep_aspect_ratio_policy", "stretch not_larger not_smaller", 0);
+    int policy =
+        td_attr_choice(prep, "keep_aspect_ratio_policy", "stretch not_larger not_smaller", 0);
     double common = NAN;
     for (int i = 0; i < count; i++) {
         axes[i] += axes[i] < 0 ? shape->rank : 0;
@@ -132,10 +133,12 @@ static double cropped_source(const td_resize_axis *axis, const double *crop, siz
     return (crop[0] + share * (crop[1] - crop[0])) * ((double)axis->input - 1);
 }
 
-static td_status tabulate(td_prep *prep, const td_resize_axis *axis, const double *crop, pass *step) {
+static td_status tabulate(td_prep *prep, const td_resize_axis *axis, const double *crop,
+                          pass *step) {
     int method = td_attr_choice(prep, "mode", "nearest linear cubic", NEAREST);
-    td_nearest_mode rounding = td_attr_choice(
-        prep, "nearest_mode", "floor ceil round_prefer_floor round_prefer_ceil", TD_NEAREST_TIES_DOWN);
+    td_nearest_mode rounding =
+        td_attr_choice(prep, "nearest_mode", "floor ceil round_prefer_floor round_prefer_ceil",
+                       TD_NEAREST_TIES_DOWN);
     td_filter filter = {method == CUBIC ? TD_FILTER_CUBIC : TD_FILTER_LINEAR,
                         td_attr_flag(prep, "antialias", false) ? fmax(1.0 / axis->scale, 1) : 1,
                         td_attr_real(prep, "cubic_coeff_a", -0.75),
@@ -200,7 +203,8 @@ static td_status prepare(td_prep *prep) {
             (axis->output == axis->input && axis->scale == 1 && crop[0] == 0 && crop[1] == 1))
             continue;
         if (self->count)
-            self->half_scratch = TD_MAX(self->half_scratch, td_shape_count(&shape) * td_element_size(x));
+            self->half_scratch =
+                TD_MAX(self->half_scratch, td_shape_count(&shape) * td_element_size(x));
         shape.dims[i] = (int64_t)axis->output;
         TD_TRY(td_shape_check(&shape, prep->error));
         pass *step = &self->passes[self->count++];
@@ -217,7 +221,8 @@ static td_status prepare(td_prep *prep) {
 }
 
 const td_op td_onnx_resize_ops[] = {
-    {"ONNX_RESIZE", prepare, TD_OPERANDS(1, 4), .types = TD_TYPE(FP32) | TD_TYPES_8BIT | TD_TYPES_INDEX,
+    {"ONNX_RESIZE", prepare, TD_OPERANDS(1, 4),
+     .types = TD_TYPE(FP32) | TD_TYPES_8BIT | TD_TYPES_INDEX,
      .value_inputs = TD_INPUT(ROI) | TD_INPUT(SCALES) | TD_INPUT(SIZES),
      .attributes = "mode coordinate_transformation_mode nearest_mode cubic_coeff_a exclude_outside "
                    "antialias axes keep_aspect_ratio_policy extrapolation_value order",

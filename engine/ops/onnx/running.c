@@ -16,8 +16,8 @@ static double log_add_exp(double a, double b) {
 static void run_line(const running *self, td_type type, const char *x, char *y, ptrdiff_t stride,
                      int64_t length) {
     td_domain domain = td_domain_of(type);
-    td_wide total = domain == TD_REAL ? (td_wide){.r = self->is_product ? 1 : -INFINITY}
-                                      : (td_wide){.u = 1};
+    td_wide total =
+        domain == TD_REAL ? (td_wide){.r = self->is_product ? 1 : -INFINITY} : (td_wide){.u = 1};
     for (int64_t i = 0; i < length; i++) {
         ptrdiff_t at = (self->reverse ? length - 1 - i : i) * stride;
         td_wide value, before = total;
@@ -56,8 +56,9 @@ static td_status prepare(td_prep *prep) {
 }
 
 #define RUNNING(name, is_product, op_types)                                                        \
-    name, prepare, is_product, TD_OPERANDS(2, 2), .types = TD_TYPE(FP32) | TD_TYPE(FP64) | (op_types), \
-    .value_inputs = TD_INPUT(1), .attributes = "exclusive reverse", .operands = "x, axis -> y"
+    name, prepare, is_product, TD_OPERANDS(2, 2),                                                  \
+        .types = TD_TYPE(FP32) | TD_TYPE(FP64) | (op_types), .value_inputs = TD_INPUT(1),          \
+        .attributes = "exclusive reverse", .operands = "x, axis -> y"
 
 const td_op td_onnx_running_ops[] = {
     {RUNNING("ONNX_CUM_PROD", true, TD_TYPES_INDEX)},

@@ -34,9 +34,7 @@ td_status td_read_resize_axes(td_prep *prep, td_resize_axis *y, td_resize_axis *
         TD_TRY(td_read_ints(prep, size, sizes, 2, &(int){0}));
     }
     *y = *x = (td_resize_axis){
-        .mode = td_attr_choice(prep, "coordinate_transformation_mode",
-                               TD_COORDINATE_MODES,
-                               TFLITE),
+        .mode = td_attr_choice(prep, "coordinate_transformation_mode", TD_COORDINATE_MODES, TFLITE),
         .align_corners = td_attr_flag(prep, "align_corners", false),
         .half_pixel_centers = td_attr_flag(prep, "half_pixel_centers", false)};
     for (int i = 0; i < 2; i++) {

@@ -9,7 +9,9 @@
 #define TD_COORDINATE_ATTRIBUTES                                                                   \
     "align_corners half_pixel_centers coordinate_transformation_mode scales"
 
-#define TD_COORDINATE_MODES "asymmetric half_pixel half_pixel_symmetric pytorch_half_pixel align_corners tf_half_pixel_for_nn"
+#define TD_COORDINATE_MODES                                                                        \
+    "asymmetric half_pixel half_pixel_symmetric pytorch_half_pixel align_corners "                 \
+    "tf_half_pixel_for_nn"
 
 typedef struct td_resize_axis {
     size_t input, output;

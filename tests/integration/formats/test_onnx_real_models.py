@@ -1,0 +1,65 @@
+"""Pretrained ONNX models against ONNX Runtime. `make check-onnx-models` fetches and runs them."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from scripts.onnx_models import crops
+from tests import support
+from tests.support.onnx_graphs import session
+
+LENGTHS_AND_ROWS = [(8, 1), (8, 16), (13, 3), (32, 8), (77, 2), (128, 1), (256, 1), (256, 16)]
+
+
+@pytest.fixture(scope="module")
+def folder():
+    path = os.environ.get("TENSORD_TEST_ONNX_MODELS")
+    if not path:
+        pytest.skip("needs downloads: run `make check-onnx-models`")
+    return Path(path)
+
+
+@pytest.fixture(scope="module")
+def server(folder):
+    with support.serve(folder) as running:
+        yield running
+
+
+def cosines(a, b):
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    return (a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
+
+
+def sentences(rng, length, rows):
+    """Random words between [CLS] and [SEP]; rows after the first are shorter, and padded."""
+    ids = rng.integers(2000, 12000, (rows, length))
+    used = np.append(length, rng.integers(4, length + 1, rows - 1))
+    ids[:, 0], ids[np.arange(rows), used - 1] = 101, 102
+    mask = (np.arange(length) < used[:, None]).astype(np.int64)
+    return {"input_ids": ids * mask, "attention_mask": mask, "token_type_ids": 0 * mask}
+
+
+@pytest.mark.parametrize(("name", "least"), [("minilm_fp32", 0.99999), ("minilm_int8", 0.995)])
+def test_sentence_embeddings_agree(folder, server, rng, name, least):
+    oracle = session(folder / f"{name}.onnx", optimised=True)
+    for length, rows in LENGTHS_AND_ROWS:
+        feed = sentences(rng, length, rows)
+        (ours,), (theirs,) = server.infer(name, feed), oracle.run(None, feed)
+        assert ours.shape == theirs.shape
+        mask = feed["attention_mask"][..., None]
+        worst = cosines((ours * mask).sum(1), (theirs * mask).sum(1)).min()
+        print(f"{name} {rows}x{length}: cosine {worst:.8f}")
+        assert worst >= least
+
+
+@pytest.mark.parametrize(("name", "least"), [("resnet50_fp32", 0.999999), ("resnet50_int8", 0.995)])
+def test_resnet_agrees(folder, server, name, least):
+    feed = {"pixel_values": np.concatenate(list(crops()))}
+    (ours,), (theirs,) = server.infer(name, feed), session(folder / f"{name}.onnx").run(None, feed)
+    # These logits share a large offset, which would flatter the cosine.
+    worst = cosines(*(x - x.mean(-1, keepdims=True) for x in (ours, theirs))).min()
+    print(f"{name}: cosine {worst:.8f}")
+    assert worst >= least
+    assert (ours.argmax(-1)[:, None] == np.argsort(theirs)[:, -3:]).any(-1).all()

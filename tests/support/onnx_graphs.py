@@ -1,0 +1,94 @@
+"""Small ONNX models for tests, and ONNX Runtime as their oracle.
+
+g = Graph()
+x = g.input(random_tensor(rng, [2, 3], "FP32"), free=[0])
+g.output(g.op("Softmax", g.op("MatMul", x, weights), axis=-1))  # Arrays become initializers.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from tests.support.dtypes import Array
+
+onnxruntime.disable_telemetry_events()
+
+
+def session(model: Path | bytes, optimised: bool = False) -> Any:
+    """Unless `optimised`, it runs each node as written."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    # Without VNNI, its 8-bit products otherwise saturate.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+class Graph:
+    def __init__(self, opset: int = 17, prefix: str = "v") -> None:
+        """Nested graphs need prefixes of their own."""
+        self.opset, self.prefix, self.names = opset, prefix, 0
+        self.proto = onnx.GraphProto(name=prefix)
+        self.functions: list[onnx.FunctionProto] = []
+        self.feed: dict[str, Array] = {}
+
+    def _name(self) -> str:
+        self.names += 1
+        return f"{self.prefix}{self.names}"
+
+    def input(self, example: Array, free: Sequence[int] = ()) -> str:
+        name = self._name()
+        shape = [f"axis{i}" if i in free else size for i, size in enumerate(example.shape)]
+        code = helper.np_dtype_to_tensor_dtype(example.dtype)
+        self.proto.input.append(helper.make_tensor_value_info(name, code, shape))
+        self.feed[name] = example
+        return name
+
+    def constant(self, value: Any) -> str:
+        """Python's floats become FP32, and its integers INT64."""
+        array = np.asarray(value)
+        if array.dtype == np.float64 and not isinstance(value, np.ndarray):
+            array = array.astype(np.float32)
+        self.proto.initializer.append(numpy_helper.from_array(array, self._name()))
+        return self.proto.initializer[-1].name
+
+    def ops(self, count: int, op: str, *inputs: Any, **attributes: Any) -> list[str]:
+        """A node with several outputs. The input "" is left out."""
+        names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
+        outputs = [self._name() for _ in range(count)]
+        self.proto.node.append(helper.make_node(op, names, outputs, **attributes))
+        return outputs
+
+    def op(self, op: str, *inputs: Any, **attributes: Any) -> str:
+        return self.ops(1, op, *inputs, **attributes)[0]
+
+    def output(self, *names: str, dtype: Any = None) -> "Graph":
+        for name in names:
+            info = self.proto.output.add(name=name)
+            if dtype:
+                info.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return self
+
+    def model(self) -> onnx.ModelProto:
+        domains = [("", self.opset), ("com.microsoft", 1), ("local", 1)]
+        imports = [helper.make_opsetid(*domain) for domain in domains]
+        return helper.make_model(
+            self.proto, opset_imports=imports, ir_version=10, functions=self.functions
+        )
+
+    def serialised(self) -> bytes:
+        return self.model().SerializeToString()
+
+    def save(self, path: Path) -> Path:
+        path.write_bytes(self.serialised())
+        return path
+
+    def expected(self, feed: dict[str, Array] | None = None) -> list[Array]:
+        return list(session(self.serialised()).run(None, feed or self.feed))
