@@ -100,7 +100,7 @@ def test_the_example_runs_and_load_shows(page: Page, serve: Serve) -> None:
         server.post("/v2/models/digits/infer", SEVEN)
     page.click("#send")
     page.wait_for("small + .score", "seven")
-    page.screenshot(SCREENSHOTS / "console-demo.png", 1200, 680, "light")
+    page.screenshot(SCREENSHOTS / "console-demo.png", 1320, 712, "light")
 
 
 def test_a_photo_is_recognised(page: Page, serve: Serve, real_models: Path) -> None:
