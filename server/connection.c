@@ -47,6 +47,8 @@ static void forget(td_connection *self) {
         close(self->socket);
     LIST_REMOVE(self, link);
     self->http->connection_count--;
+    /* Having run out of descriptors, libmicrohttpd listens again only in the run after a close. */
+    td_http_nudge(self->http);
     free(self);
 }
 
@@ -116,6 +118,7 @@ static bool linger(td_connection *self) {
     self->socket = copy;
     td_connection_enter(self, TD_CONNECTION_LINGERING);
     shutdown(copy, SHUT_WR);
+    td_http_nudge(self->http);
     return watch(self, EPOLLIN);
 }
 

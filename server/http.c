@@ -40,7 +40,8 @@ static void on_daemon_idle(uv_idle_t *idle) {
 }
 
 void td_http_nudge(td_http *self) {
-    uv_idle_start(&self->daemon_idle, on_daemon_idle);
+    if (!uv_is_closing((uv_handle_t *)&self->daemon_idle))
+        uv_idle_start(&self->daemon_idle, on_daemon_idle);
 }
 
 static void run_daemon(td_http *self) {

@@ -55,7 +55,7 @@ def mobilenet(_: Path) -> None:
 
 
 def batching(folder: Path) -> None:
-    """the default beside --max-batch 1, on one worker; "dense" is four FP32 layers of 1024 x 1024"""
+    """the default beside --max-batch 1, on one worker; "dense" is 4 FP32 layers of 1024 x 1024"""
     rng = np.random.default_rng(0)
     weights = [rng.normal(0, 0.03, [1024, 1024]).astype("f4") for _ in range(4)]
     serving.put(folder, {"dense.tflite": serving.dense(weights)})
