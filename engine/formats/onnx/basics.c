@@ -54,6 +54,14 @@ void td_lower_clip(td_onnx *onnx) {
     }
 }
 
+static bool only_adds(const td_onnx *onnx, int pads) {
+    const td_tensor *amounts = td_onnx_tensor(onnx, pads);
+    bool adds = amounts->data && amounts->type == TD_INT64;
+    for (size_t i = 0; adds && i < td_tensor_count(amounts); i++)
+        adds = td_tensor_int(amounts, i) >= 0;
+    return adds;
+}
+
 void td_lower_pad(td_onnx *onnx) {
     int amounts =
         TD_EVAL(onnx,
@@ -66,10 +74,14 @@ void td_lower_pad(td_onnx *onnx) {
     const td_facts facts = td_onnx_facts(onnx, filler);
     if (number_in(onnx, filler, 0) == 0 || facts.length == 0)
         filler = TD_NO_VALUE;
+    /* ONNX may crop into what it has just added. */
+    bool may_crop = !only_adds(onnx, TD_EVAL(onnx, "$1|@pads", 0));
     TD_DEFINE(onnx,
-              "@mode|'constant' == 'constant' ? PAD($0, %0, CAST(%1, as=$0))"
-              "                               : MIRROR_PAD($0, %0, mode=@mode)",
-              amounts, filler);
+              "@mode|'constant' == 'constant'"
+              "? (%2 ? PAD(PAD($0, MAXIMUM(%0, 0), CAST(%1, as=$0)), MINIMUM(%0, 0))"
+              "      : PAD($0, %0, CAST(%1, as=$0)))"
+              ": MIRROR_PAD($0, %0, mode=@mode)",
+              amounts, filler, may_crop ? amounts : TD_NO_VALUE);
 }
 
 void td_lower_dropout(td_onnx *onnx) {

@@ -22,8 +22,27 @@ static const struct {
     /* Column minus row, for each element of the last two axes. */
     {"diagonals", "iota(dim(%0, -1)) - EXPAND_DIMS(iota(dim(%0, -2)), [1])"},
     {"as_matrix", "ONNX_FLATTEN(%0, axis=@axis|1)"},
-    {"hardmax", "ONE_HOT(ARG_MAX(%0, %1), dim(%0, %1), CAST(1.0, as=%0), 0.0, axis=%1)"},
-    {"gelu", "GELU(%0, approximate=@approximate == 'tanh')"},
+    {"hardmax", "ONE_HOT(ARG_MAX(%0, %1), dim(%0, %1), CAST(1, as=%0), CAST(0, as=%0), axis=%1)"},
+    {"below_max", "%0 - REDUCE_MAX(%0, [%1], keep_dims=1)"},
+    {"softmax", "e = TYPE(%0) == 'FP64' ? EXP(below_max(%0, %1)) : none;"
+                "(e / SUM(e, [%1], keep_dims=1)) | SOFTMAX(%0, axis=%1)"},
+    /* The largest term is kept out of the sum, so that a log probability near 0 keeps its digits. */
+    {"log_softmax", "d = below_max(%0, %1); is_top = EQUAL(d, 0.0);"
+                    "ties = SUM(CAST(is_top, as=d), [%1], keep_dims=1) - 1.0;"
+                    "d - LOG1P(SUM(SELECT_V2(is_top, 0.0, EXP(d)), [%1], keep_dims=1) + ties)"},
+    {"gelu", "is_tanh = @approximate == 'tanh'; TYPE(%0) == 'FP64' ? %0 * 0.5 * (1.0 + (is_tanh"
+             "? TANH((%0 + %0 * %0 * %0 * 0.044715) * 0.7978845608028654)"
+             ": ERF(%0 * 0.7071067811865476))) : GELU(%0, approximate=is_tanh)"},
+    {"scatter", "%3 ? ONNX_SCATTER_ND(%0, $1, %1, reduction=%2)"
+                "   : ONNX_SCATTER_ELEMENTS(%0, $1, %1, reduction=%2, axis=@axis)"},
+    {"scatter_mean", "is_real = TYPE($0) == 'FP32' ? 1 : TYPE($0) == 'FP64';"
+                     "wide = is_real ? CAST($0, as='FP64') : int($0); one = CAST(1, as=wide);"
+                     "sums = scatter(wide, CAST($2, as=wide), 'add', %0);"
+                     "counts = scatter(FILL(SHAPE($0), one), FILL(SHAPE($2), one), 'add', %0);"
+                     "CAST(is_real ? sums / counts : FLOOR_DIV(sums, counts), as=$0)"},
+    {"normal", "CAST(RANDOM_STANDARD_NORMAL(%0, as='FP32') * @scale|1.0 + @mean|0.0, as=@dtype|%1)"},
+    {"uniform", "CAST(RANDOM_UNIFORM(%0, as='FP32') * (@high|1.0 - @low|0.0) + @low|0.0,"
+                "     as=@dtype|%1)"},
     {"power_norm", "POW(SUM(POW(ABS(%0), CAST(%1, as=%0)), %2, keep_dims=1), 1.0 / %1)"},
     {"centred", "%0 - MEAN(%0, %1, keep_dims=1)"},
     {"variance", "MEAN(SQUARE(centred(%0, %1)), %1, keep_dims=1)"},
@@ -92,29 +111,25 @@ static void lower_mean(td_onnx *onnx) {
               td_onnx_scalar(onnx, td_onnx_tensor(onnx, sum)->type, onnx->node->input_count));
 }
 
+/* clang-format off */
 #define WIDE .is_wide = true
 /* The same operands and attributes under another name. */
-#define SAME(name, engine_name)                                                                    \
-    { name, .as = engine_name "($*, @*)" }
-#define REDUCTION(name, engine_name)                                                               \
-    {                                                                                              \
-        name, .as = "axes = $1|@axes; " engine_name "($0, (axes ? LENGTH(axes) == 0 : 1) ? "       \
-                    "(@noop_with_empty_axes ? [] : none) : axes, keep_dims=@keepdims|1)"           \
-    }
-#define ARG_EXTREME(name, engine_name)                                                             \
-    {                                                                                              \
-        name, .as = engine_name                                                                    \
-              "($0, @axis|0, keep_dims=@keepdims|1, select_last_index=@select_last_index)"         \
-    }
+#define SAME(name, engine_name) {name, .as = engine_name "($*, @*)"}
+#define REDUCTION(name, engine_name) \
+    {name, .as = "axes = $1|@axes; is_empty = axes ? LENGTH(axes) == 0 : 1;" engine_name \
+                 "($0, is_empty ? (@noop_with_empty_axes ? [] : none) : axes, keep_dims=@keepdims|1)"}
+#define ARG_EXTREME(name, engine_name) \
+    {name, .as = engine_name "($0, @axis|0, keep_dims=@keepdims|1," \
+                             " select_last_index=@select_last_index)"}
+#define SCATTER(name, is_nd) \
+    {name, .as = "@reduction == 'mean' ? scatter_mean(" is_nd ")" \
+                 ": scatter($0, $2, @reduction, " is_nd ")", WIDE}
 /* Before opset 13 these worked on the matrix that `axis` divides the tensor into. */
-#define ALONG_AXIS(name, engine_name)                                                              \
-    {name, .as = engine_name "($0, axis=@axis|-1)", .since = 13}, {                                \
-        name, .as = "@axis == -1 ? " engine_name "($0) : RANK($0) == @axis|1 + 1 ? " engine_name   \
-                    "($0)"                                                                         \
-                    ": RESHAPE(" engine_name "(as_matrix($0)), SHAPE($0))"                         \
-    }
+#define ALONG_AXIS(name, helper) \
+    {name, .as = helper "($0, @axis|-1)", .since = 13, WIDE}, \
+    {name, .as = "is_last = @axis == -1 ? 1 : RANK($0) == @axis|1 + 1; is_last ? " helper "($0, -1)" \
+                 ": RESHAPE(" helper "(as_matrix($0), -1), SHAPE($0))", WIDE}
 
-/* clang-format off */
 static const rule rules[] = {
     /* Arithmetic and logic. */
     {"Add", .as = "$0 + $1"}, {"Sub", .as = "$0 - $1"}, {"Mul", .as = "$0 * $1"}, {"Div", .as = "$0 / $1"},
@@ -123,7 +138,8 @@ static const rule rules[] = {
             ": CAST(POW(CAST($0, as='FP64'), CAST($1, as='FP64')), as=$0)"},
     {"Max", .lower = lower_max}, {"Min", .lower = lower_min},
     {"Sum", .lower = lower_sum, WIDE}, {"Mean", .lower = lower_mean, WIDE},
-    {"BitShift", .as = "@direction == 'LEFT' ? LEFT_SHIFT($*) : RIGHT_SHIFT($*)"},
+    {"BitShift", .as = "by = SELECT_V2(LESS($1, CAST(0, as=$1)), CAST(64, as=$1), $1);"
+                       "@direction == 'LEFT' ? LEFT_SHIFT($0, by) : RIGHT_SHIFT($0, by)"},
     SAME("BitwiseAnd", "BITWISE_AND"), SAME("BitwiseOr", "BITWISE_OR"),
     SAME("BitwiseXor", "BITWISE_XOR"), SAME("BitwiseNot", "BITWISE_NOT"),
     SAME("And", "LOGICAL_AND"), SAME("Or", "LOGICAL_OR"),
@@ -155,9 +171,8 @@ static const rule rules[] = {
     {"SwiGLU", .as = "SWISH($0, alpha=@alpha) * $1", WIDE},
     {"Clip", .lower = td_lower_clip},
     {"Dropout", .lower = td_lower_dropout},
-    ALONG_AXIS("Softmax", "SOFTMAX"), ALONG_AXIS("LogSoftmax", "LOG_SOFTMAX"),
-    {"Hardmax", .as = "hardmax($0, @axis|-1)", .since = 13},
-    {"Hardmax", .as = "RESHAPE(hardmax(as_matrix($0), -1), SHAPE($0))"},
+    ALONG_AXIS("Softmax", "softmax"), ALONG_AXIS("LogSoftmax", "log_softmax"),
+    ALONG_AXIS("Hardmax", "hardmax"),
 
     /* Reductions. */
     REDUCTION("ReduceSum", "SUM"), REDUCTION("ReduceMean", "MEAN"),
@@ -170,7 +185,7 @@ static const rule rules[] = {
     SAME("CumSum", "CUMSUM"), SAME("CumProd", "ONNX_CUM_PROD"),
     {"LogCumSumExp", .as = "ONNX_LOG_CUM_SUM_EXP($0, @axis|0)"},
     {"NegativeLogLikelihoodLoss", .as = "loss($0)", WIDE},
-    {"SoftmaxCrossEntropyLoss", .as = "logs = LOG_SOFTMAX($0, axis=1); loss(logs), logs", WIDE},
+    {"SoftmaxCrossEntropyLoss", .as = "logs = log_softmax($0, 1); loss(logs), logs", WIDE},
 
     /* Shapes, and tensors made from them. */
     {"Constant", .lower = td_lower_constant},
@@ -184,10 +199,15 @@ static const rule rules[] = {
     {"EyeLike", .as = "CAST(EQUAL(diagonals($0), @k|0), as=@dtype|$0)"},
     {"Trilu", .as = "k = $1|0; at = diagonals($0);"
               "SELECT_V2(@upper|1 ? GREATER_EQUAL(at, k) : LESS_EQUAL(at, k), $0, CAST(0, as=$0))"},
-    {"OneHot", .as = "ONE_HOT(int($0), int(scalar($1)), gather($2, 0, 0), gather($2, 1, 0),"
+    {"OneHot", .as = "ONE_HOT(int($0), int(scalar($1)), gather($2, 1, 0), gather($2, 0, 0),"
                "        axis=@axis|-1, negative_indices=1)"},
     {"HannWindow", .as = "window(0.5, 0.5, 0.0)"},
-    {"HammingWindow", .as = "window(@alpha|0.5434782608695652, @beta|0.4565217391304348, 0.0)"},
+    {"HammingWindow", .as = "window(@alpha|0.54, @beta|0.46, 0.0)", .since = 29},
+    {"HammingWindow", .as = "window(25.0 / 46.0, 21.0 / 46.0, 0.0)"},
+    {"RandomNormal", .as = "normal(@shape, 'FP32')"},
+    {"RandomNormalLike", .as = "normal(SHAPE($0), $0)"},
+    {"RandomUniform", .as = "uniform(@shape, 'FP32')"},
+    {"RandomUniformLike", .as = "uniform(SHAPE($0), $0)"},
     {"BlackmanWindow", .as = "window(0.42, 0.5, 0.08)"},
 
     /* Moving elements. */
@@ -201,8 +221,8 @@ static const rule rules[] = {
      "PAD($0, PACK(before, more - before, axis=1))"},
     {"Gather", .as = "gather($0, $1, @axis|0)"},
     {"GatherND", .as = "GATHER_ND($*, batch_dims=@batch_dims, negative_indices=1)"},
-    SAME("GatherElements", "ONNX_GATHER_ELEMENTS"), SAME("ScatterND", "ONNX_SCATTER_ND"),
-    SAME("ScatterElements", "ONNX_SCATTER_ELEMENTS"), SAME("Scatter", "ONNX_SCATTER_ELEMENTS"),
+    SAME("GatherElements", "ONNX_GATHER_ELEMENTS"), SAME("Scatter", "ONNX_SCATTER_ELEMENTS"),
+    SCATTER("ScatterElements", "0"), SCATTER("ScatterND", "1"),
     {"NonZero", .as = "TRANSPOSE(WHERE($0))"},
     {"Compress", .as = "gather(@axis|'none' == 'none' ? RESHAPE($0, [-1]) : $0,"
                  "       RESHAPE(WHERE($1), [-1]), @axis|0)"},
@@ -218,6 +238,11 @@ static const rule rules[] = {
     {"Einsum", .lower = td_lower_einsum},
     {"MaxPool", .lower = td_lower_pool}, {"AveragePool", .lower = td_lower_pool},
     {"LpPool", .as = "ONNX_POOL($0, @*, mode='LP')"},
+    {"MaxUnpool",
+     .as = "pads = SUM(RESHAPE(@pads, [2, -1]), [0]) | 0;"
+           "sizes = (SHAPE($0, start=2) - 1) * @strides|1 + @kernel_shape - pads;"
+           "shape = $2|[SHAPE($0, end=2), sizes]; zeros = FILL([REDUCE_PROD(shape)], CAST(0, as=$0));"
+           "RESHAPE(ONNX_SCATTER_ELEMENTS(zeros, RESHAPE($1, [-1]), RESHAPE($0, [-1])), shape)"},
     {"GlobalAveragePool", .as = "MEAN($0, global_axes($0), keep_dims=1)"},
     {"GlobalMaxPool", .as = "REDUCE_MAX($0, global_axes($0), keep_dims=1)"},
     {"GlobalLpPool", .as = "power_norm($0, @p|2, global_axes($0))", WIDE},

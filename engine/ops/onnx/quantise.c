@@ -129,7 +129,7 @@ static td_status quantise_dynamically(td_run *run) {
         min = x[i] < min ? x[i] : min;
         max = x[i] > max ? x[i] : max;
     }
-    float scale = max > min ? (max - min) / UINT8_MAX : 1.0f / UINT8_MAX;
+    float scale = max > min ? (max - min) / UINT8_MAX : 1;
     int32_t zero = quantise(-min, scale, 0, TD_UINT8);
     for (size_t i = 0; i < count; i++)
         ((uint8_t *)run->outputs[0]->data)[i] = (uint8_t)quantise(x[i], scale, zero, TD_UINT8);
