@@ -35,7 +35,8 @@ EXTRA_DIST += $(api_pages)
 # What a program that uses the API puts in its LDADD, before $(engine_libraries).
 api_libraries = api/libapi.a $(API_LIBS)
 
-unit_tests += tests/unit/json_numbers tests/unit/requests
+unit_tests += tests/unit/cast tests/unit/json_numbers tests/unit/requests
+tests_unit_cast_LDADD = $(engine_libraries) $(CMOCKA_LIBS)
 tests_unit_json_numbers_LDADD = $(api_libraries) $(engine_libraries) $(CMOCKA_LIBS)
 tests_unit_requests_LDADD = $(tests_unit_json_numbers_LDADD)
 

@@ -14,11 +14,11 @@ SCALED = """parameters [{key: "mean" value {string_value: "10, 20, 30"}},
 RAW = 'parameters {key: "std" value {string_value: "1"}}'
 
 
-def echo(dtype: str, shape: Sequence[int], quant: Quant | None = None) -> Model:
+def echo(dtype: str, shape: Sequence[int], quant: Quant | None = None, output: str = "y") -> Model:
     m = Model()
     free = [axis for axis, size in enumerate(shape) if size < 0]
     x = m.input(None, quant, shape=[abs(n) for n in shape], dtype=dtype, free_axes=free, name="x")
-    m.output(m.op("TRANSPOSE", x, m.constant(range(len(shape)), dtype="INT32"), output_name="y"))
+    m.output(m.op("TRANSPOSE", x, m.constant(range(len(shape)), dtype="INT32"), output_name=output))
     return m
 
 
@@ -36,6 +36,7 @@ def pair() -> Model:
 def fill_repository(folder: Path) -> None:
     models = {name: (echo(name, [1, 3]), "") for name in TYPES.split()} | {
         "pair": (pair(), ""),
+        "blob": (echo("BYTES", [1], output="y_bytes"), ""),
         "free": (echo("FP32", [2, -1]), ""),
         "quantised": (echo("INT8", [1, 4], Quant(0.5, -3)), ""),
         "classes": (echo("FP32", [1, 4]), 'output [{name: "y" label_filename: "labels.txt"}]'),

@@ -142,6 +142,14 @@ def test_images_as_elements(server: Server, noise: Image.Image) -> None:
     np.testing.assert_array_equal(reply.json()["predictions"], images)
 
 
+def test_a_model_of_bytes_gets_the_file_itself(server: Server, noise: Image.Image) -> None:
+    file = saved(noise)
+    (output,) = server.post("/v2/models/blob/infer", file).json()["outputs"]
+    assert output["data"] == [{"b64": base64.b64encode(file).decode()}]
+    raw = server.post("/v2/models/blob/infer", file, {"Inference-Header-Content-Length": "0"})
+    assert raw.body.endswith(len(file).to_bytes(4, "little") + file)
+
+
 def test_curl_uploads(server: Server, noise: Image.Image, tmp_path: Path) -> None:
     def upload(model: str, *fields: str) -> Any:
         form = [word for field in fields for word in ("-F", field)]

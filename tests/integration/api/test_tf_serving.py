@@ -23,6 +23,7 @@ def columns(rows: list[dict[str, Any]]) -> dict[str, Any]:
         ("FP32", {"inputs": [[1, 2, 3], [4, 5, 6]]}, {"outputs": [[1, 2, 3], [4, 5, 6]]}),
         ("free", {"inputs": {"x": [[], []]}}, {"outputs": [[], []]}),
         ("BYTES", {"instances": STRINGS}, {"predictions": STRINGS}),
+        ("blob", {"instances": ["abcd"]}, {"predictions": [{"b64": "YWJjZA=="}]}),
         ("pair", {"instances": ROWS}, {"predictions": ANSWERS}),
         ("pair", {"inputs": columns(ROWS)}, {"outputs": columns(ANSWERS)}),
         (

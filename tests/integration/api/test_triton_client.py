@@ -11,6 +11,7 @@ from PIL import Image
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from tests.support import Array, Serve, Server, random_tensor
+from tests.support.serving import running_total
 
 
 @pytest.fixture
@@ -108,6 +109,30 @@ def test_requests_in_one_batch_keep_their_own_form(serve: Serve, repository: Pat
             assert (reply["id"], reply["parameters"]["batch_size"]) == (str(i), 8)
             assert ("data" in output) == (i % 4 >= 2)
             assert result.as_numpy(output["name"]).tolist() == [[i - 1 if i % 2 else i + 1] * 2]
+
+
+def test_sequences_keep_their_own_state(serve: Serve, tmp_path: Path) -> None:
+    (tmp_path / "total.tflite").write_bytes(running_total())
+    with triton.InferenceServerClient(f"127.0.0.1:{serve(tmp_path).port}") as client:
+        assert "sequence_batching" in client.get_model_config("total")
+
+        def step(value: float, sequence: int | str, **flags: bool) -> Any:
+            x = given(np.array([[value]], "f4"))
+            result = client.infer("total", x, sequence_id=sequence, **flags)
+            return result.as_numpy(result.get_response()["outputs"][0]["name"]).item()
+
+        ids = [2**63 + 1, 2**63 + 2, "text"]  # As doubles, the first two would be equal.
+        assert [step(i, id, sequence_start=True) for i, id in enumerate(ids)] == [0, 1, 2]
+        assert [step(10, id, sequence_end=True) for id in ids] == [10, 12, 14]
+        with pytest.raises(InferenceServerException, match="sequence"):
+            step(1, "text")
+
+
+def test_a_timeout_ends_the_wait(serve: Serve, repository: Path) -> None:
+    server = serve(repository / "FP32", "--max-delay-us", 200_000)
+    client = triton.InferenceServerClient(f"127.0.0.1:{server.port}")
+    with client, pytest.raises(InferenceServerException, match="timeout expired"):
+        client.infer("FP32", given(np.zeros((1, 3), "f4")), timeout=1)
 
 
 def test_statistics_count_rows_and_requests(client: Any) -> None:
