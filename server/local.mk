@@ -12,6 +12,7 @@ server_libserver_a_SOURCES = \
 	server/control.c \
 	server/flags.c server/flags.h \
 	server/health.c \
+	server/heap.h \
 	server/http.c server/http.h \
 	server/infer.c \
 	server/layout.c server/layout.h \

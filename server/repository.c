@@ -1,8 +1,8 @@
 #include "server/repository.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 
+#include "server/heap.h"
 #include "server/log.h"
 
 static void start_work(td_repository *self);
@@ -60,10 +60,8 @@ static void work_off_loop(uv_work_t *work) {
     }
     if (self->order)
         self->error.status = td_catalogue_refresh(&self->refresh, &self->next, &self->error);
-#ifdef __GLIBC__
     if (has_freed || self->refresh.loaded)
-        malloc_trim(0);
-#endif
+        td_heap_trim();
 }
 
 /* Whether an order for one model had the effect that was asked for. */

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/numeric.h"
 #include "server/demo/demo.h"
+#include "server/heap.h"
 #include "server/log.h"
 
 enum { MAX_LABEL_BYTES = 64 << 20, MOST_PORTS_LOGGED = 16 };
@@ -129,12 +130,15 @@ td_status td_servable_load(const td_servable_source *source, const td_settings *
     td_servable *self = calloc(1, sizeof *self);
     if (!self)
         return td_fail_memory(error);
+    td_heap_favour_release();
     td_status status = prepare(self, source, settings, error);
+    if (status == TD_OK)
+        warm(self);
+    td_heap_favour_reuse();
     if (status != TD_OK) {
         td_servable_free(self);
         return status;
     }
-    warm(self);
     self->load_ns = td_now_ns() - start_ns;
     *servable = self;
     return TD_OK;

@@ -1,5 +1,4 @@
 /* tensord serve: start-up, signals and the stages of stopping. */
-#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +8,7 @@
 #include "base/clock.h"
 #include "base/numeric.h"
 #include "server/demo/demo.h"
+#include "server/heap.h"
 #include "server/log.h"
 #include "server/resources.h"
 #include "server/routes.h"
@@ -194,11 +194,7 @@ static void tune_process(void) {
     signal(SIGPIPE, SIG_IGN);
     /* Models load one at a time, so libuv's other three threads would only sit there. */
     setenv("UV_THREADPOOL_SIZE", "1", 1);
-#ifdef __GLIBC__
-    /* Memory for bodies and tensors of a usual size is reused, not faulted in for each request. */
-    mallopt(M_MMAP_THRESHOLD, 16 << 20);
-    mallopt(M_TRIM_THRESHOLD, 64 << 20);
-#endif
+    td_heap_favour_reuse();
 }
 
 static void settle_defaults(td_settings *settings) {
