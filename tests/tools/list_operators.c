@@ -6,7 +6,7 @@
 int main(void) {
     const td_op *op;
     for (size_t i = 0; (op = td_op_at(i)); i++) {
-        printf("%s\t%s\t%s\t%s\t", op->name, op->operands, op->attributes,
+        printf("%s\t%s\t%s\t%s\t", op->name, op->operands, op->attributes ? op->attributes : "",
                op->note ? op->note : "");
         for (td_type type = TD_BOOL; type < TD_TYPE_COUNT; type++)
             if (td_type_in(type, op->types))

@@ -53,7 +53,6 @@ NNAPI = """
 NNAPI_EQUIVALENTS = {
     "ARGMAX": "ARG_MAX",
     "ARGMIN": "ARG_MIN",
-    "DETECTION_POSTPROCESSING": "TFLite_Detection_PostProcess",
     "GROUPED_CONV_2D": "CONV_2D, with fewer channels in the weights than in the input",
     "INSTANCE_NORMALIZATION": "INSTANCE_NORM",
     "PAD_V2": "PADV2",
@@ -71,15 +70,16 @@ INTRODUCTION = """\
 
 <!-- Written by `make operator-manual` from the registry and the tests. Do not edit it. -->
 
-tensord has {count} operators. A TFLite or Circle model may use those under their own headings, and
-a [graph file](graph-files.md) may use any. [ONNX operators](onnx.md) are translated to them. A
+tensord has {count} operators. A [graph file](graph-files.md) may use any of them, and
+[ONNX operators](onnx.md) are translated to them. TFLite and Circle models reach those under
+"Others" as custom operators of exactly that name, with the attributes as FlexBuffer options. A
 model that needs anything else is refused at load, with a list of all that is missing.
 
 - **Operands** are in order. `x?` may be left out, and `x...` is one or more.
 - **Attributes** have the names and meanings of the TFLite schema's options, where it has them.
-- **Types** are those of the main input. "Any" is {any}. An operator that takes FP32 also takes
-  FP16, and computes it in FP32. HYBRID means float activations with 8-bit weights, and INT4 means
-  4-bit weights.
+- **Types** are those of the main input. "Any" is every [datatype](graph-files.md#tensors) but
+  RESOURCE. An operator that lists FP32 and not FP16 also takes FP16, and computes it in FP32.
+  HYBRID means float activations with 8-bit weights, and INT4 means 4-bit weights.
 - **Oracle** is what the tests compare it with, on seeded random shapes and parameters: LiteRT's
   reference kernels, ONNX Runtime, or a NumPy statement of the specification.
 """
@@ -163,7 +163,7 @@ def _left_out(operators: dict[str, Operator]) -> str:
         ["`Flex*`", "They are TensorFlow's own kernels, and need TensorFlow."],
         [
             "Circle's `BCQ_FULLY_CONNECTED`, `BCQ_GATHER`, `RUN_MODEL` and `ATTENTION`",
-            "No model or reference that uses them was at hand to test against.",
+            "The tests have no oracle for them.",
         ],
         [
             "Tensors of COMPLEX128, VARIANT, FLOAT8, GGML or MX types; activations of under 8 bits",
@@ -199,7 +199,7 @@ def manual(operators: dict[str, Operator]) -> str:
     head = "Operator Operands Attributes Types Oracle Notes"
     sections = {heading: _table(head, rows) for heading, rows in groups.items()}
     sections |= {"Left out": _left_out(operators), "NNAPI": _nnapi(operators)}
-    introduction = INTRODUCTION.format(count=len(operators), any=", ".join(dtypes.NUMPY_TYPES))
+    introduction = INTRODUCTION.format(count=len(operators))
     return introduction + "".join(f"\n## {name}\n\n{text}" for name, text in sections.items())
 
 

@@ -144,9 +144,10 @@ static td_status read_attribute(scope *s, const char *name, const cJSON *value, 
 }
 
 static td_status read_attributes(scope *s, const cJSON *object, const td_op *op, td_node *node) {
-    TD_TRY(td_graph_file_check_members(s->reader, object, op->attributes));
+    const char *known = op->attributes ? op->attributes : "";
+    TD_TRY(td_graph_file_check_members(s->reader, object, known));
     for (const cJSON *item = object->child; item; item = item->next) {
-        td_string word = td_graph_file_word(op->attributes, item->string);
+        td_string word = td_graph_file_word(known, item->string);
         const char *name = td_pool_string(&s->reader->graph->pool, word.data, word.size);
         if (!name)
             return td_fail_memory(s->reader->error);

@@ -59,10 +59,10 @@ static const char *const builtins[] = {
 };
 /* clang-format on */
 
-/* Codes -2, -3 and so on. */
+/* Codes -2, -3 and so on. The engine has an ATTENTION, but with other operands. */
 static const char *const circle_builtins[] = {
-    "INSTANCE_NORM", "BCQ_FULLY_CONNECTED", "BCQ_GATHER", "GRU", "RMS_NORM",
-    "ROPE",          "RUN_MODEL",           "ATTENTION",
+    "INSTANCE_NORM", "BCQ_FULLY_CONNECTED", "BCQ_GATHER",           "GRU", "RMS_NORM",
+    "ROPE",          "RUN_MODEL",           "ATTENTION (Circle's)",
 };
 
 const char *td_tflite_builtin_name(const td_tflite *reader, int64_t code) {

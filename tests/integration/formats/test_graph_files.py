@@ -186,6 +186,7 @@ REFUSALS = {
     "the name 'x' is taken": node(outputs=["x"]),
     "operator LEAKY": node(op="LEAKY"),
     "'alfa' is unknown; expected any of: alpha": node(attributes={"alfa": 1}),
+    "'alpha' is unknown; expected none": node(op="SEGMENT_SUM", attributes={"alpha": 1}),
     "attribute 'alpha'": node(attributes={"alpha": "much"}),
     "must declare its datatype": graph(inputs=[QUANTISED]),
     "scales must be above 0": graph(inputs=[QUANTISED | {"scale": 0}]),
