@@ -1,6 +1,8 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "engine/team.h"
 
@@ -44,6 +46,11 @@ void td_workspace_free(td_workspace *workspace) {
 }
 
 void td_workspace_trim(td_workspace *workspace) {
+    /* free() alone would keep the pages resident in this thread's heap. */
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)workspace->arena % page;
+    if (workspace->arena && workspace->capacity >= lead + page)
+        madvise((char *)workspace->arena + lead, (workspace->capacity - lead) / page * page,
+                MADV_DONTNEED);
     free(workspace->arena);
     workspace->arena = NULL;
     workspace->capacity = 0;
