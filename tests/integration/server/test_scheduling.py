@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tritonclient.http as triton
+from tritonclient.utils import InferenceServerException
 
 from tests.support import serving as s
 from tests.support.server import Serve, Server
@@ -200,3 +202,22 @@ def test_an_idle_sequence_expires_and_makes_room(serve: Serve, models: Path) -> 
     time.sleep(0.04)
     assert s.values(s.ask(server, "total", 5, sequence_id=2, sequence_start=True)) == [5]
     assert "expired" in s.ask(server, "total", 1, sequence_id=1).json()["error"]
+
+
+def test_tritons_client_runs_sequences_and_sees_timeouts(serve: Serve, models: Path) -> None:
+    x = [triton.InferInput("x", [1, 1], "FP32").set_data_from_numpy(np.ones([1, 1], "f4"))]
+    with triton.InferenceServerClient(f"127.0.0.1:{serve(models).port}") as client:
+        assert "sequence_batching" in client.get_model_config("total")
+        name = client.get_model_metadata("total")["outputs"][0]["name"]
+        for n in range(3):
+            for sequence in 2**64 - 1, 2**64 - 2, "text":
+                flags = {"sequence_start": n == 0, "sequence_end": n == 2}
+                result = client.infer("total", x, sequence_id=sequence, **flags)
+                assert result.as_numpy(name).item() == 2 ** (n + 1) - 1
+        with pytest.raises(InferenceServerException, match="has ended"):
+            client.infer("total", x, sequence_id="text")
+    with (
+        triton.InferenceServerClient(f"127.0.0.1:{serve(models, *s.HOLD).port}") as client,
+        pytest.raises(InferenceServerException, match="timeout expired"),
+    ):
+        client.infer("double", x, timeout=1000)
