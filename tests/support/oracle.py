@@ -135,7 +135,7 @@ def _ask(trials: Sequence[_Trial], mode: Mode) -> None:
 
 
 def _run_mode(trials: Sequence[_Trial], mode: Mode) -> None:
-    """A model that does not load stops the server, so halve the list until it is found."""
+    """If the server dies as it loads the models, halves the list until the cause is found."""
     try:
         if trials:
             _ask(trials, mode)
