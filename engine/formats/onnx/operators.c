@@ -204,6 +204,15 @@ static const rule rules[] = {
     {"HannWindow", .as = "window(0.5, 0.5, 0.0)"},
     {"HammingWindow", .as = "window(@alpha|0.54, @beta|0.46, 0.0)", .since = 29},
     {"HammingWindow", .as = "window(25.0 / 46.0, 21.0 / 46.0, 0.0)"},
+    /* Of real signals, as a product with the table of sines and cosines. */
+    {"STFT", .as = "n = int(scalar($3)) | dim($2, 0); step = int(scalar($1));"
+                   "at = EXPAND_DIMS(iota((dim($0, 1) - n) / step + 1) * step, [1]) + iota(n);"
+                   "frames = gather(RESHAPE($0, SHAPE($0, end=2)), at, 1);"
+                   "turns = FLOOR_MOD(EXPAND_DIMS(iota(n), [1]) * iota(@onesided|1 ? n / 2 + 1 : n), n);"
+                   "angles = CAST(turns, as='FP64') * -6.283185307179586 / CAST(n, as='FP64');"
+                   "table = RESHAPE(CAST(PACK(COS(angles), SIN(angles), axis=2), as=$0), [n, -1]);"
+                   "y = BATCH_MATMUL((frames * $2) | frames, table);"
+                   "RESHAPE(y, [0, 0, -1, 2], zero_copies_dimension=1)", WIDE},
     {"RandomNormal", .as = "normal(@shape, 'FP32')"},
     {"RandomNormalLike", .as = "normal(SHAPE($0), $0)"},
     {"RandomUniform", .as = "uniform(@shape, 'FP32')"},
@@ -315,8 +324,13 @@ static const rule rules[] = {
     {"Scan", .lower = td_lower_scan, .since = 9},
 };
 
-/* What ONNX Runtime's quantiser writes in its operator format, in the domain com.microsoft. */
+/* What ONNX Runtime's optimiser and quantiser write, in the domain com.microsoft. */
 static const rule runtime_rules[] = {
+    {"Gelu", .as = "GELU($0)"}, {"BiasGelu", .as = "GELU($0 + $1)"},
+    {"FastGelu", .as = "GELU(($0 + $1) | $0, approximate=1)"},
+    {"QuickGelu", .as = "SWISH($0, alpha=@alpha|1.702)"},
+    {"SkipLayerNormalization",
+     .as = "sum = (($0 + $4) | $0) + $1; LAYER_NORM(sum, $2, $3, epsilon=@epsilon|1e-12), none, none, sum"},
     {"QLinearAdd", .as = "quantise(dequantise($0, $1, $2) + dequantise($3, $4, $5), $6, $7, $0)"},
     {"QLinearMul", .as = "quantise(dequantise($0, $1, $2) * dequantise($3, $4, $5), $6, $7, $0)"},
     {"QLinearSigmoid", .as = "quantise(LOGISTIC(dequantise($0, $1, $2)), $3, $4, $0)"},

@@ -1,0 +1,332 @@
+"""What exporters write, against ONNX Runtime, with the passes on and off."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from tests import support
+from tests.support import random_tensor
+from tests.support.onnx_graphs import Graph, steps_of
+from tests.support.oracle import difference
+
+ARITHMETIC = "POW SQRT MEAN ERF TANH SUB DIV LOGISTIC HARD_SIGMOID"
+BUILDERS = {}
+
+
+@dataclass
+class Expected:
+    """How many steps of each operator run once the passes are done; `gone` have none."""
+
+    counts: dict[str, int]
+    gone: str = ""
+    tolerance: float = 2e-5
+
+
+def case(*variants):
+    def register(build):
+        for variant in variants or [None]:
+            name = build.__name__ + ("" if variant is None else f"_{variant}")
+            BUILDERS[name] = (build, () if variant is None else (variant,))
+        return build
+
+    return register
+
+
+def conv(g, rng, x, inputs, outputs, size=3, group=1, axes=2, **attributes):
+    weights = random_tensor(rng, [outputs, inputs // group, *[size] * axes]) / np.float32(size)
+    attributes.setdefault("pads", [size // 2] * 2 * axes)
+    return g.op("Conv", x, weights, random_tensor(rng, [outputs]), group=group, **attributes)
+
+
+def batch_norm(g, rng, x, channels):
+    parts = [random_tensor(rng, [channels]) for _ in range(3)]
+    return g.op("BatchNormalization", x, *parts, random_tensor(rng, [channels], "FP32", 0.5, 2))
+
+
+def image(g, rng, *sizes):
+    return g.input(random_tensor(rng, [2, 3, *(sizes or [12, 10])]), free=[0])
+
+
+# ---- Layout and batch norm ----
+
+
+@case()
+def classifier(g, rng):
+    x = g.op("Pad", image(g, rng), [0, 0, 1, 2, 0, 0, 2, 1], 0.0)
+    x = g.op("Relu", batch_norm(g, rng, g.op("Conv", x, random_tensor(rng, [8, 3, 3, 3])), 8))
+    x = g.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)
+    y = g.op("Clip", batch_norm(g, rng, conv(g, rng, x, 8, 16, group=8), 16), 0.0, 6.0)
+    gate = g.op("HardSigmoid", conv(g, rng, g.op("GlobalAveragePool", y), 16, 16, 1))
+    x = g.op("Add", x, conv(g, rng, g.op("Mul", y, gate), 16, 8, group=2))
+    x = g.op("PRelu", x, random_tensor(rng, [8, 1, 1]))
+    x = g.op("ReduceMean", x, axes=[2, 3], keepdims=0)
+    x = g.op("Gemm", x, random_tensor(rng, [8, 5]), random_tensor(rng, [5]), alpha=0.5)
+    g.output(batch_norm(g, rng, x, 5))
+    return Expected({"TRANSPOSE": 1, "MUL": 1}, "PAD RELU RELU6")
+
+
+@case("scales", "sizes")
+def detector(g, rng, resized_by):
+    x = conv(g, rng, image(g, rng), 3, 8)
+    x = g.op("Mul", x, g.op("Sigmoid", x))
+    a, b = g.ops(2, "Split", x, [3, 5], axis=1)
+    small = g.op("AveragePool", b, kernel_shape=[2, 2], strides=[2, 2])
+    if resized_by == "scales":
+        large = g.op("Resize", small, "", [1.0, 1.0, 2.0, 2.0], mode="nearest")
+    else:
+        sizes = g.op("Concat", g.op("Shape", small, end=2), g.op("Shape", a, start=2), axis=0)
+        large = g.op("Resize", small, "", "", sizes, mode="linear")
+    x = g.op("Concat", a, large, g.op("Slice", x, [1], [7], [-3], [2]), axis=1)
+    x = g.op("InstanceNormalization", x, random_tensor(rng, [11]), random_tensor(rng, [11]))
+    x = g.op("Pad", x, [0, 0, 1, 0, 0, 0, 0, 2], mode="reflect")
+    weights = random_tensor(rng, [11, 4, 3, 3])
+    x = g.op("ConvTranspose", x, weights, strides=[2, 2], pads=[1] * 4, output_padding=[1, 0])
+    g.output(g.op("Softmax", x, axis=1))
+    return Expected({"TRANSPOSE": 2, "SWISH": 1})
+
+
+@case()
+def channels_last(g, rng):
+    """As converted from TensorFlow: the model's own transposes cancel ours."""
+    x = g.op("Transpose", g.input(random_tensor(rng, [1, 6, 7, 3])), perm=[0, 3, 1, 2])
+    x = g.op("Mul", conv(g, rng, x, 3, 4), random_tensor(rng, [1, 4, 1, 1]))
+    g.output(g.op("Transpose", g.op("Add", x, random_tensor(rng, [4, 1, 1])), perm=[0, 2, 3, 1]))
+    return Expected({"CONV_2D": 1}, "TRANSPOSE MUL ADD")
+
+
+@case(1, 3)
+def other_ranks(g, rng, axes):
+    x = conv(g, rng, image(g, rng, *[6] * axes), 3, 4, axes=axes, dilations=[2] * axes)
+    x = conv(g, rng, g.op("LeakyRelu", x), 4, 4, group=4 if axes == 1 else 1, axes=axes)
+    weights = random_tensor(rng, [4, 3, *[3] * axes])
+    g.output(g.op("ConvTranspose", x, weights, strides=[2] * axes, group=2 if axes == 1 else 1))
+    return Expected({"TRANSPOSE": 2}, tolerance=1e-4)
+
+
+@case()
+def shared_weights(g, rng):
+    """Nothing may be reordered or scaled in place under another reader."""
+    x, weights = image(g, rng), g.constant(random_tensor(rng, [3, 3, 3, 3]))
+    twin = g.op("Identity", random_tensor(rng, [3, 3, 1, 1]))
+    for kernel in weights, weights, twin, twin:
+        x = batch_norm(g, rng, g.op("Conv", x, kernel), 3)
+    y = conv(g, rng, x, 3, 3)
+    g.output(g.op("Mul", y, 2.0), y, weights)
+    return Expected({"CONV_2D": 5}, tolerance=1e-4)
+
+
+# ---- Norms and activations ----
+
+
+@case("pow", "product", "positive_axis", "rms")
+def norm(g, rng, form):
+    x, axes = g.input(random_tensor(rng, [2, 5, 24])), [2] if form == "positive_axis" else [-1]
+    d = x if form == "rms" else g.op("Sub", x, g.op("ReduceMean", x, axes=axes))
+    square = g.op("Mul", d, d) if form == "product" else g.op("Pow", d, 2.0)
+    root = g.op("Sqrt", g.op("Add", g.op("ReduceMean", square, axes=axes), 1e-3))
+    y = g.op("Mul", d, g.op("Div", 1.0, root)) if form == "rms" else g.op("Div", d, root)
+    y = g.op("Mul", random_tensor(rng, [24]), y)
+    g.output(y if form == "rms" else g.op("Add", y, random_tensor(rng, [24])))
+    return Expected({"RMS_NORM" if form == "rms" else "LAYER_NORM": 1}, ARITHMETIC + " MUL ADD")
+
+
+@case()
+def norm_over_another_axis(g, rng):
+    x = g.input(random_tensor(rng, [2, 5, 24]))
+    d = g.op("Sub", x, g.op("ReduceMean", x, axes=[1]))
+    spread = g.op("ReduceMean", g.op("Pow", d, 2.0), axes=[1])
+    g.output(g.op("Div", d, g.op("Sqrt", g.op("Add", spread, 1e-3))))
+    return Expected({}, "LAYER_NORM RMS_NORM")
+
+
+@case("erf", "half_first", "half_gate", "tanh", "other_constant")
+def gelu(g, rng, form):
+    x = g.input(random_tensor(rng, [3, 40], "FP32", -4, 4))
+    if form == "tanh":
+        cubic = g.op("Add", x, g.op("Mul", 0.044715, g.op("Pow", x, 3.0)))
+        curve = g.op("Tanh", g.op("Mul", math.sqrt(2 / math.pi), cubic))
+    else:
+        curve = g.op("Erf", g.op("Div", x, 1.41 if form == "other_constant" else math.sqrt(2)))
+    gate = g.op("Add", curve, 1.0)
+    a, b, c = {"half_first": (0.5, x, gate), "half_gate": (0.5, gate, x)}.get(form, (x, gate, 0.5))
+    g.output(g.op("Mul", c, g.op("Mul", a, b)))
+    if form == "other_constant":
+        return Expected({}, "GELU")
+    return Expected({"GELU": 1}, ARITHMETIC + " MUL ADD")
+
+
+@case()
+def hard_swish(g, rng):
+    x = g.input(random_tensor(rng, [3, 40], "FP32", -4, 4))
+    g.output(*(g.op("Mul", x, g.op("HardSigmoid", x, alpha=alpha)) for alpha in (1 / 6, 0.2)))
+    return Expected({"HARD_SWISH": 1, "HARD_SIGMOID": 1})
+
+
+@case()
+def runtime_operators(g, rng):
+    x, vector = g.input(random_tensor(rng, [2, 3, 8])), lambda: random_tensor(rng, [8])
+    theirs = {"domain": "com.microsoft"}
+    y = g.op("FastGelu", g.op("BiasGelu", x, vector(), **theirs), vector(), **theirs)
+    y = g.op("QuickGelu", g.op("Gelu", y, **theirs), **theirs)
+    g.output(g.op("SkipLayerNormalization", y, x, vector(), vector(), vector(), **theirs))
+    return Expected({"GELU": 3, "LAYER_NORM": 1})
+
+
+# ---- Attention ----
+
+
+def dense(g, rng, x, inputs, outputs):
+    y = g.op("MatMul", x, random_tensor(rng, [inputs, outputs]) / np.float32(3))
+    return g.op("Add", random_tensor(rng, [outputs]), y)
+
+
+@case("bert", "sdpa", "where", "unmasked")
+def attention(g, rng, form):
+    x = g.input(random_tensor(rng, [2, 7, 24]), free=[0, 1])
+    seen = np.arange(7) < np.array([7, 0 if form == "sdpa" else 4]).reshape(2, 1, 1, 1)
+    seen = g.input(seen, free=[0, 3])
+    q, k, v = (
+        g.op("Transpose", g.op("Reshape", dense(g, rng, x, 24, 24), [0, 0, 3, 8]), perm=order)
+        for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+    )
+    if form == "sdpa":
+        size = g.op("Cast", g.op("Slice", g.op("Shape", q), [-1], [2**62]), to=1)
+        factor = g.op("Sqrt", g.op("Div", [1.0], g.op("Sqrt", size)))
+        scores = g.op("MatMul", g.op("Mul", q, factor), g.op("Mul", k, factor))
+    else:
+        scores = g.op("Div", g.op("MatMul", q, k), math.sqrt(8))
+    if form == "where":
+        scores = g.op("Where", seen, scores, float(np.finfo("f4").min))
+    elif form != "unmasked":
+        lowest = -math.inf if form == "sdpa" else -1e4
+        scores = g.op("Add", scores, g.op("Where", seen, 0.0, lowest))
+    shares = g.op("Softmax", scores, axis=-1)
+    if form == "sdpa":
+        shares = g.op("Where", g.op("IsNaN", shares), 0.0, shares)
+    y = g.op("Transpose", g.op("MatMul", shares, v), perm=[0, 2, 1, 3])
+    g.output(g.op("Reshape", y, [0, 0, 24]))
+    return Expected({"ATTENTION": 1}, "TRANSPOSE SOFTMAX BATCH_MATMUL ADD")
+
+
+@case("bhqd,bhkd->bhqk", "ibnd,jbnd->bnij", "abcd,abed->ec")
+def einsum(g, rng, equation):
+    a, b = (g.input(random_tensor(rng, [3, 3, 3, 5])) for _ in range(2))
+    g.output(g.op("Einsum", a, b, equation=equation))
+    return Expected({"BATCH_MATMUL": 1}, "ONNX_EINSUM")
+
+
+# ---- Quantisation ----
+
+
+def activation(dtype, scale):
+    return [scale, np.array(120 if dtype == "uint8" else -7, dtype)]
+
+
+def qdq(g, x, dtype, scale):
+    parameters = activation(dtype, scale)
+    return g.op("DequantizeLinear", g.op("QuantizeLinear", x, *parameters), *parameters)
+
+
+def weights_and_bias(g, rng, shape, axis, input_scale):
+    scales = random_tensor(rng, [shape[axis]], "FP32", 0.001, 0.002)
+    zeros = np.zeros(shape[axis], np.int8)
+    weights = random_tensor(rng, shape, "INT8")
+    bias = random_tensor(rng, [shape[axis]], "INT32")
+    return (
+        g.op("DequantizeLinear", weights, scales, zeros, axis=axis),
+        g.op("DequantizeLinear", bias, scales * np.float32(input_scale), axis=0),
+    )
+
+
+@case("uint8", "int8")
+def static_qdq(g, rng, dtype):
+    x = qdq(g, image(g, rng), dtype, 0.01)
+    x = g.op("Conv", x, *weights_and_bias(g, rng, [8, 3, 3, 3], 0, 0.01), pads=[1] * 4)
+    x = qdq(g, g.op("Relu", x), dtype, 0.02)
+    y = g.op("Conv", x, *weights_and_bias(g, rng, [8, 1, 3, 3], 0, 0.02), pads=[1] * 4, group=8)
+    x = qdq(g, g.op("Add", x, qdq(g, y, dtype, 0.015)), dtype, 0.03)
+    x = qdq(g, g.op("MaxPool", x, kernel_shape=[2, 2]), dtype, 0.03)
+    x = qdq(g, g.op("Flatten", qdq(g, g.op("GlobalAveragePool", x), dtype, 0.01)), dtype, 0.01)
+    g.output(qdq(g, g.op("Gemm", x, *weights_and_bias(g, rng, [8, 5], 1, 0.01)), dtype, 0.01))
+    return Expected({"QUANTIZE": 1, "DEQUANTIZE": 1, "TRANSPOSE": 1}, "RELU", 0.0101)
+
+
+@case()
+def trained_with_fake_quantisation(g, rng):
+    """The weights are floats that the graph quantises, and the bias stays a float."""
+    weights = qdq(g, random_tensor(rng, [4, 3, 3, 3]), "int8", 0.01)
+    y = g.op("Conv", qdq(g, image(g, rng), "int8", 0.01), weights, random_tensor(rng, [4]))
+    g.output(qdq(g, y, "int8", 0.05))
+    return Expected({"QUANTIZE": 1, "DEQUANTIZE": 1}, tolerance=0.0501)
+
+
+@case()
+def quantised_values_are_plain_integers(g, rng):
+    stored = g.op("QuantizeLinear", g.input(random_tensor(rng, [9])), *activation("uint8", 0.25))
+    g.output(g.op("Add", stored, stored), g.op("DequantizeLinear", stored, 3.0, np.uint8(1)))
+    return Expected({"QUANTIZE": 1})
+
+
+@case()
+def qlinear_operators(g, rng):
+    def per_channel(shape, axis):
+        scales = random_tensor(rng, [shape[axis]], "FP32", 0.001, 0.002)
+        return random_tensor(rng, shape, "INT8"), scales, np.zeros(shape[axis], np.int8)
+
+    a, b, theirs = activation("uint8", 0.01), activation("uint8", 0.02), {"domain": "com.microsoft"}
+    x = g.op("QuantizeLinear", image(g, rng), *a)
+    bias = random_tensor(rng, [8], "INT32")
+    x = g.op("QLinearConv", x, *a, *per_channel([8, 3, 3, 3], 0), *b, bias)
+    x = g.op("QLinearAdd", x, *b, g.op("QLinearLeakyRelu", x, *b, *a, **theirs), *a, *b, **theirs)
+    x = g.op("QLinearMul", x, *b, x, *b, *b, **theirs)
+    x = g.op("Flatten", g.op("QLinearGlobalAveragePool", x, *b, *a, **theirs))
+    x = g.op("QLinearMatMul", x, *a, *per_channel([8, 6], 1), *a)
+    x = g.op("QGemm", x, *a, *per_channel([8, 6], 0), bias, *a, transB=1, **theirs)
+    g.output(g.op("DequantizeLinear", g.op("QLinearSigmoid", x, *a, *a, **theirs), *a))
+    return Expected({"QUANTIZE": 2, "DEQUANTIZE": 2}, tolerance=0.0101)
+
+
+@case("per_tensor", "per_channel", "unsigned")
+def dynamic_quantisation(g, rng, form):
+    shape, dtype = [] if form == "per_tensor" else [12], "UINT8" if form == "unsigned" else "INT8"
+    x, scale, zero = g.ops(3, "DynamicQuantizeLinear", g.input(random_tensor(rng, [2, 5, 20])))
+    weights, zeros = random_tensor(rng, [20, 12], dtype), random_tensor(rng, shape, dtype, 0, 9)
+    sums = g.op("Cast", g.op("MatMulInteger", x, weights, zero, zeros), to=1)
+    y = g.op("Mul", sums, g.op("Mul", scale, random_tensor(rng, shape, "FP32", 0.001, 0.002)))
+    g.output(g.op("Add", y, random_tensor(rng, [12])))
+    return Expected({"FULLY_CONNECTED": 1}, "ONNX_DYNAMIC_QUANTIZE_LINEAR MUL ADD CAST")
+
+
+@case()
+def integer_sums(g, rng):
+    x, zero = g.input(random_tensor(rng, [1, 600, 4, 4], "UINT8", 200, 255)), g.input(np.uint8(3))
+    kernel = random_tensor(rng, [2, 600, 3, 3], "UINT8", 200, 255)
+    g.output(g.op("ConvInteger", x, kernel, zero, np.uint8(5), pads=[1] * 4))
+    g.output(g.op("MatMulInteger", x, random_tensor(rng, [4, 3], "INT8"), zero))
+    return Expected({"CONV_2D": 1, "FULLY_CONNECTED": 1}, tolerance=0)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder, models = tmp_path_factory.mktemp("passes"), {}
+    for seed, (label, (build, arguments)) in enumerate(BUILDERS.items()):
+        graph = Graph()
+        expected = build(graph, np.random.default_rng(seed), *arguments)
+        models[label] = graph.save(folder / f"m{seed}.onnx"), graph, expected
+    with support.serve(folder) as on, support.serve(folder, "--disable-passes", "all") as off:
+        yield models, {"on": on, "off": off}
+
+
+@pytest.mark.parametrize("label", BUILDERS)
+def test_answers_agree_and_the_pass_has_worked(built, label):
+    models, servers = built
+    path, graph, expected = models[label]
+    answers = graph.expected()
+    for passes, server in servers.items():
+        for ours, theirs in zip(server.infer(path.stem, graph.feed), answers, strict=True):
+            tolerance = (2e-5, expected.tolerance) if theirs.dtype == np.float32 else ()
+            assert difference(ours, theirs, *tolerance) is None, f"passes {passes}"
+    counts, steps = dict.fromkeys(expected.gone.split(), 0) | expected.counts, steps_of(path)
+    assert {op: steps.count(op) for op in counts} == counts, steps
