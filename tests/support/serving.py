@@ -28,7 +28,7 @@ def times(factor: float, width: int = 1) -> bytes:
     """Multiplies its input "x", FP32 [rows, width]."""
     m = Model()
     x = m.input(np.zeros([1, width], "f4"), name="x")
-    m.output(m.op("MUL", x, np.float32([factor]), output_name="y"))
+    m.output(m.op("MUL", x, np.array([factor], np.float32), output_name="y"))
     return m.tflite()
 
 
@@ -39,9 +39,11 @@ def running_total() -> bytes:
     start = m.subgraph()
     m.node("CALL_ONCE", outputs=[], init_subgraph_index=start.index)
     first, handle = (g.op("VAR_HANDLE", dtype="RESOURCE", shared_name="total") for g in (start, m))
-    start.node("ASSIGN_VARIABLE", first, np.float32([[0]]), outputs=[])
+    start.node("ASSIGN_VARIABLE", first, np.array([[0]], np.float32), outputs=[])
     before = m.op("READ_VARIABLE", handle, dtype="FP32", output_shape=[1, 1])
-    m.output(m.op("ADD", m.op("ADD", before, before), m.input(np.float32([[0]]), name="x")))
+    m.output(
+        m.op("ADD", m.op("ADD", before, before), m.input(np.array([[0]], np.float32), name="x"))
+    )
     m.node("ASSIGN_VARIABLE", handle, m.outputs[0], outputs=[])
     return m.tflite()
 
@@ -54,8 +56,11 @@ def spinner() -> bytes:
     left = condition.input(shape=[1, 1], dtype="INT32")
     condition.output(condition.op("GREATER", left, 0, dtype="BOOL"))
     body.output(body.op("SUB", body.input(shape=[1, 1], dtype="INT32"), 1))
-    count = m.op("CAST", m.input(np.float32([[0]]), name="x"), dtype="INT32")
-    loop = {"cond_subgraph_index": condition.index, "body_subgraph_index": body.index}
+    count = m.op("CAST", m.input(np.array([[0]], np.float32), name="x"), dtype="INT32")
+    loop: dict[str, Any] = {
+        "cond_subgraph_index": condition.index,
+        "body_subgraph_index": body.index,
+    }
     m.output(m.op("WHILE", count, output_shape=[1, 1], **loop))
     return m.tflite()
 
