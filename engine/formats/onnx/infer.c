@@ -211,6 +211,8 @@ static const struct {
 static extent extent_of(operands given, int output) {
     if (td_node_is_elementwise(given.node))
         return broadcast(given);
+    if (output > 0 && td_node_is(given.node, "ONNX_DYNAMIC_QUANTIZE_LINEAR"))
+        return of_rank(0);
     for (size_t i = 0; i < TD_COUNT_OF(rank_rules); i++)
         if (td_node_is(given.node, rank_rules[i].operators))
             return output == 0 || rank_rules[i].for_all_outputs ? rank_rules[i].rule(given)
