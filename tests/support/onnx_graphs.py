@@ -5,6 +5,8 @@ x = g.input(random_tensor(rng, [2, 3], "FP32"), free=[0])
 g.output(g.op("Softmax", g.op("MatMul", x, weights), axis=-1))  # Arrays become initializers.
 """
 
+import json
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from tests.support.dtypes import Array
+from tests.support.server import BINARY
 
 onnxruntime.disable_telemetry_events()
 
@@ -29,6 +32,12 @@ def session(model: Path | bytes, optimised: bool = False) -> Any:
     if not optimised:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def steps_of(path: Path) -> list[str]:
+    """The operator of each step that one run of the model takes."""
+    command = [str(BINARY), "bench", str(path), "--profile", "--json", "--runs", "1"]
+    return [step["operator"] for step in json.loads(subprocess.check_output(command))["steps"]]
 
 
 class Graph:

@@ -146,6 +146,16 @@ class Server:
             start = end
         return outputs
 
+    def settled_index(self, count: int) -> dict[str, Any]:
+        """The repository's index by name, once `count` models have loaded or failed to."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            index = self.post("/v2/repository/index", {}).checked().json()
+            if sum(model["state"] != "LOADING" for model in index) == count:
+                return {model["name"]: model for model in index}
+            assert time.monotonic() < deadline, f"the models never settled:\n{self.log}"
+            time.sleep(0.02)
+
     def wait_for(self, path: str) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self.process.poll() is None:

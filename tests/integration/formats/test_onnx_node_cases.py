@@ -1,7 +1,6 @@
 """ONNX's own node test cases, taken from the onnx package and run through the server."""
 
 import re
-import time
 import warnings
 
 import numpy as np
@@ -20,7 +19,6 @@ OUR_TYPES = {*range(1, 14), onnx.TensorProto.BFLOAT16}
 # Cases of listed operators that do not pass. docs/onnx.md gives the reasons.
 EXCEPTIONS = re.compile(
     "test_(training_dropout.*"
-    "|bernoulli.*_expanded"
     "|logsoftmax_small_log_probability_.*_expanded(_ver18)?"
     "|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     "|attention_4d_causal_fp16_expanded"
@@ -87,15 +85,8 @@ def test_every_listed_operator_passes_its_cases(cases, tmp_path):
     for case in tried:
         onnx.save(case.model, tmp_path / f"{case.name}.onnx")
     with support.serve(tmp_path, "--log-level", "error", wait_for="/v2/health/live") as server:
-        deadline = time.monotonic() + 300
-        while True:
-            index = server.post("/v2/repository/index", {}).json()
-            if sum(model["state"] != "LOADING" for model in index) == len(tried):
-                break
-            assert time.monotonic() < deadline
-            time.sleep(0.1)
-        faults = {model["name"]: model.get("reason") for model in index}
-        faults = {case.name: faults[case.name] or fault_in(server, case) for case in tried}
+        index = server.settled_index(len(tried))
+        faults = {c.name: index[c.name].get("reason") or fault_in(server, c) for c in tried}
     assert not {name: why for name, why in faults.items() if why and not EXCEPTIONS.fullmatch(name)}
 
     passed = [case for case in tried if not faults[case.name]]
@@ -110,6 +101,6 @@ def test_every_listed_operator_passes_its_cases(cases, tmp_path):
 
 def test_the_manual_names_every_operator_that_is_left_out(cases):
     used = {op for case in cases for op in operators_of(case.model.graph)}
-    left_out = MANUAL.split("\n### Left out\n")[1]
+    left_out = MANUAL.split("\nIn the domain")[1]
     missing = {op.rpartition(".")[0] or op for op in used - listed_operators()}
     assert not {name for name in missing if not re.search(rf"\b{name}\b", left_out)}
