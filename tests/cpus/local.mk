@@ -1,24 +1,18 @@
 # Other CPUs, under emulation, from an x86-64 Debian machine. Each target first needs the group of
 # packages of its name: `scripts/install-packages aarch64`, for example.
 
-.PHONY: check-old-x86 check-aarch64 check-avx512 aarch64-programs
-fetch_packages = $(srcdir)/tests/cpus/fetch-packages
+.PHONY: check-old-x86 check-aarch64 aarch64-programs
 kernel_checker = tests/kernels/check_kernels$(EXEEXT)
 
 check-old-x86: all
-	$(run_pytest) tests/cpus/test_old_x86.py
+	$(run_pytest) -n $$(nproc) tests/cpus -k x86_64
 
 check-aarch64: all aarch64-programs
-	$(run_pytest) -n $$(nproc) tests/cpus/test_aarch64.py
-
-check-avx512: all $(kernel_checker) linux-root
-	$(run_pytest) tests/cpus/test_avx512.py
-
-linux-root:
-	$(fetch_packages) amd64 $@ linux-image-cloud-amd64
+	$(run_pytest) -n $$(nproc) tests/cpus -k aarch64
 
 aarch64-root:
-	$(fetch_packages) arm64 $@ $$($(srcdir)/scripts/install-packages --list libraries)
+	$(srcdir)/tests/cpus/fetch-packages arm64 $@ \
+		$$($(srcdir)/scripts/install-packages --list libraries)
 
 aarch64_root = $(abs_builddir)/aarch64-root
 aarch64/Makefile: | aarch64-root
@@ -32,7 +26,5 @@ aarch64/Makefile: | aarch64-root
 aarch64-programs: aarch64/Makefile
 	$(MAKE) -C aarch64 all $(kernel_checker)
 
-clean-local:
-	rm -rf aarch64 aarch64-root linux-root
-
+clean_folders += aarch64 aarch64-root
 EXTRA_DIST += tests/cpus

@@ -29,10 +29,21 @@ from tests.support.litert import LiteRTError, run_litert
 from tests.support.model import Model, Quant, Sparsity, Subgraph, Tensor
 from tests.support.oracle import Case, check
 from tests.support.randomness import quantise, random_quant, random_shape, random_tensor
-from tests.support.server import BINARY, RequestError, Serve, Server, refusal, request_error, serve
+from tests.support.server import (
+    BINARY,
+    ROOT,
+    RequestError,
+    Serve,
+    Server,
+    refusal,
+    request_error,
+    reserved_port,
+    serve,
+)
 
 __all__ = [
     "BINARY",
+    "ROOT",
     "Array",
     "Case",
     "LiteRTError",
@@ -53,6 +64,7 @@ __all__ = [
     "random_tensor",
     "refusal",
     "request_error",
+    "reserved_port",
     "run_litert",
     "serve",
     "strings",

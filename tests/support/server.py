@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import signal
 import socket
 import struct
 import subprocess
@@ -194,13 +195,18 @@ def serve(
     *arguments: str | Path | int,
     env: Mapping[str, str] | None = None,
     wait_for: str = "/v2/health/ready",
+    program: Sequence[str | Path] = (BINARY,),
+    port: int | None = None,
+    kill: bool = False,
 ) -> Iterator[Server]:
-    """Runs `tensord serve ARGUMENTS --port N` for the length of the block.
+    """Runs `PROGRAM serve ARGUMENTS --port N` for the length of the block.
 
     It must then stop on SIGTERM with status 0, so a sanitizer's report or a leak fails the test.
+    With `kill`, it gets SIGKILL instead.
     """
-    with reserved_port() as port, tempfile.NamedTemporaryFile() as log:
-        command = [str(BINARY), "serve", *map(str, arguments), "--port", str(port)]
+    with reserved_port() as free_port, tempfile.NamedTemporaryFile() as log:
+        port = port or free_port
+        command = [str(word) for word in (*program, "serve", *arguments, "--port", port)]
         process = subprocess.Popen(
             command, stdout=log, stderr=log, env={**os.environ, **(env or {})}
         )
@@ -210,9 +216,9 @@ def serve(
             try:
                 yield server
             finally:
-                process.terminate()
-                status = _exit_status(process)
-                assert status == 0, f"tensord exited with {status}:\n{server.log[-6000:]}"
+                process.send_signal(signal.SIGKILL if kill else signal.SIGTERM)
+                status, expected = _exit_status(process), -signal.SIGKILL if kill else 0
+                assert status == expected, f"tensord exited with {status}:\n{server.log[-6000:]}"
         finally:
             process.kill()
             process.wait()
