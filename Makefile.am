@@ -15,7 +15,6 @@ bin_PROGRAMS =
 check_PROGRAMS =
 noinst_LIBRARIES =
 TESTS =
-BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = README.md bootstrap.sh docs requirements.txt scripts \
 	.clang-format .clang-tidy mypy.ini ruff.toml
@@ -26,6 +25,7 @@ kernel_check_sources =
 engine_sources =
 # CMocka programs.
 unit_tests =
+clean_folders =
 
 include base/local.mk
 include kernels/local.mk
@@ -36,6 +36,9 @@ include server/local.mk
 include tests/local.mk
 include tests/cpus/local.mk
 include tests/tools/local.mk
+include tests/deployment/local.mk
+include man/local.mk
+include systemd/local.mk
 include scripts/lint.mk
 
 AM_DISTCHECK_CONFIGURE_FLAGS = PYTHON=$(PYTHON)
@@ -43,3 +46,6 @@ AM_DISTCHECK_CONFIGURE_FLAGS = PYTHON=$(PYTHON)
 # Folders go into the tarball whole, but not what Python has left in them.
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
+
+clean-local:
+	rm -rf $(clean_folders)

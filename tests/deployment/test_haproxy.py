@@ -1,0 +1,99 @@
+"""The shipped HAProxy configuration, in front of two real replicas on loopback."""
+
+import contextlib
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+
+from tests import support
+from tests.deployment.shipped import DEMO_REQUEST, DEMO_ROUTE, running
+
+CLIENTS = 8
+MOST_REQUESTS = 200_000  # From each client.
+COMPOSE = yaml.safe_load((support.ROOT / "docker/compose.yaml").read_text())
+
+
+class Replica:
+    """Runs with the Compose file's arguments."""
+
+    def __init__(self, port: int) -> None:
+        self.port = port
+        self.life = contextlib.ExitStack()
+
+    def start(self) -> None:
+        arguments = COMPOSE["x-replica"]["command"][1:]
+        self.server = self.life.enter_context(support.serve(*arguments, port=self.port))
+
+    def answered(self) -> int:
+        (stats,) = self.server.get("/v2/models/digits/stats").checked().json()["model_stats"]
+        return stats["inference_count"]
+
+    def wait_for_traffic(self) -> None:
+        deadline = time.monotonic() + 30
+        while self.answered() < 200:
+            assert time.monotonic() < deadline, "the balancer sends this replica nothing"
+            time.sleep(0.05)
+
+
+@pytest.fixture
+def replicas():
+    with contextlib.ExitStack() as stack:
+        pair = [Replica(stack.enter_context(support.reserved_port())) for _ in range(2)]
+        for replica in pair:
+            stack.enter_context(replica.life)
+            replica.start()
+        yield pair
+
+
+@pytest.fixture
+def balancer(replicas, tmp_path):
+    with support.reserved_port() as port, open(tmp_path / "log", "w") as log:
+        ports = {"LISTEN": port, "REPLICA1": replicas[0].port, "REPLICA2": replicas[1].port}
+        env = os.environ | {name: f"127.0.0.1:{number}" for name, number in ports.items()}
+        command = ["/usr/sbin/haproxy", "-db", "-f", support.ROOT / "docker/haproxy.cfg"]
+        with running(command, env=env, stderr=log) as process:
+            server = support.Server(process, port, tmp_path / "log")
+            server.wait_for("/v2/health/ready")
+            yield server
+
+
+def client(balancer: support.Server, done: threading.Event) -> None:
+    """Asks on one connection and never retries, so that any failure shows."""
+    with contextlib.closing(balancer.connect()) as connection:
+        for _ in range(MOST_REQUESTS):
+            connection.request("POST", DEMO_ROUTE, DEMO_REQUEST)
+            reply = connection.getresponse()
+            body = reply.read()
+            assert reply.status == 200 and b":7:seven" in body, body
+            if done.is_set():
+                return
+    raise AssertionError("the load ended before the restarts did")
+
+
+def test_no_request_fails_while_the_replicas_restart_in_turn(balancer, replicas):
+    done = threading.Event()
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        clients = [pool.submit(client, balancer, done) for _ in range(CLIENTS)]
+        try:
+            for replica in replicas:
+                replica.wait_for_traffic()
+                replica.life.close()
+                time.sleep(0.5)
+                replica.start()
+                replica.wait_for_traffic()
+        finally:
+            done.set()
+            for future in clients:
+                future.result()
+
+
+def test_a_sequence_stays_on_one_replica_and_sequences_spread(balancer, replicas):
+    for _ in range(5):
+        for sequence in "ab":
+            balancer.post(DEMO_ROUTE, DEMO_REQUEST, {"X-Sequence-Id": sequence}).checked()
+        balancer.post(DEMO_ROUTE, DEMO_REQUEST, {"X-Sequence-Id": "a"}).checked()
+    assert sorted(replica.answered() for replica in replicas) == [5, 10]

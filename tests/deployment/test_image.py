@@ -1,0 +1,130 @@
+"""Builds docker/Dockerfile with buildah on a local base, and runs it as an engine would. Needs root.
+
+Its network is a namespace with only loopback, so listening on all interfaces exposes nothing.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from tests.deployment.shipped import BUILD, DEMO_REQUEST, DEMO_ROUTE, only_child, run, running
+from tests.support import ROOT
+
+# $1 is the image's root and $2, if not empty, the folder to mount at /models.
+START = """
+    ip link set lo up
+    mount -t tmpfs top /mnt
+    cp -a "$1/." /mnt
+    mkdir /mnt/proc /mnt/dev
+    mount -t proc proc /mnt/proc
+    for device in null urandom; do
+        touch /mnt/dev/$device && mount --bind /dev/$device /mnt/dev/$device
+    done
+    [ -z "$2" ] || cp -R "$2" /mnt/models
+    chmod 755 /mnt
+    mount -o remount,ro /mnt
+    shift 2
+    exec "$@"
+"""
+
+
+@dataclass
+class Image:
+    root: Path
+    config: dict[str, Any]
+
+    def inside(self, *command: str) -> list[str]:
+        user = f"--userspec={self.config['User']}"
+        return ["env", "-i", *self.config["Env"], "/usr/sbin/chroot", user, "/mnt", *command]
+
+
+@dataclass
+class Container:
+    image: Image
+    pid: int
+
+    def enter(self, *command: str) -> list[str]:
+        return ["nsenter", "--target", str(self.pid), "--net", "--mount", *command]
+
+    def is_healthy(self) -> bool:
+        _, *command = self.image.config["Healthcheck"]["Test"]
+        return subprocess.call(self.enter(*self.image.inside(*command))) == 0
+
+    def curl(self, path: str, *options: str) -> Any:
+        # 127.0.0.2 reaches only a server that listens on more than 127.0.0.1.
+        url = f"http://127.0.0.2:8000{path}"
+        return json.loads(run(*self.enter("curl", "-sS", "--noproxy", "*", url, *options)))
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    store = tmp_path_factory.mktemp("store")
+
+    def buildah(*arguments: str | Path) -> str:
+        storage = ["--storage-driver=vfs", f"--root={store}/root", f"--runroot={store}/run"]
+        return run("buildah", *storage, *arguments).strip()
+
+    base = buildah("from", "scratch")
+    buildah("add", base, BUILD / "bare-root", "/")
+    buildah("commit", "--quiet", "--rm", base, "localhost/base")
+    # The OCI format has no health check.
+    options = ["--format=docker", "--isolation=chroot", "--pull-never", "--tag=localhost/tensord"]
+    buildah("bud", *options, "--build-arg=BASE=localhost/base", "-f", "docker/Dockerfile", ROOT)
+    config = json.loads(buildah("inspect", "--type=image", "localhost/tensord"))["Docker"]["config"]
+    yield Image(
+        Path(buildah("mount", buildah("from", "--pull-never", "localhost/tensord"))), config
+    )
+    buildah("rm", "--all")
+    buildah("rmi", "--all", "--force")
+
+
+@contextlib.contextmanager
+def started(image: Image, models: Path | str = ""):
+    """Runs it as PID 1 on a read-only root. It must then stop cleanly on SIGTERM."""
+    isolated = ["unshare", "--mount", "--net", "--pid", "--kill-child"]
+    command = image.inside(*image.config["Entrypoint"], *image.config["Cmd"])
+    with running([*isolated, "sh", "-ec", START, "sh", image.root, models, *command]) as process:
+        time.sleep(0.5)
+        container = Container(image, only_child(process))
+        deadline = time.monotonic() + 30
+        while not container.is_healthy():
+            assert process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.1)
+        yield container
+        os.kill(container.pid, signal.SIGTERM)
+        assert process.wait(30) == 0
+
+
+def test_is_small(image):
+    size = int(run("du", "--summarize", "--bytes", image.root).split()[0])
+    print(f"\nThe image holds {size / 1e6:.1f} MB.")
+    assert size < 25e6
+
+
+def test_is_configured_to_run_unprivileged_on_all_interfaces(image):
+    assert int(image.config["User"].split(":")[0]) != 0
+    assert "TENSORD_HOST=0.0.0.0" in image.config["Env"]
+    assert image.config["Healthcheck"]["Test"] == ["CMD", "tensord", "health"]
+
+
+def test_serves_the_demo_when_nothing_is_mounted(image):
+    with started(image) as container:
+        reply = container.curl(DEMO_ROUTE, "--data", DEMO_REQUEST.decode())
+        assert reply["outputs"][0]["data"][0].endswith(":7:seven")
+
+
+def test_serves_what_is_mounted_instead(image, tmp_path):
+    tmp_path.chmod(0o755)
+    (tmp_path / "mine.tflite").write_bytes((ROOT / "server/demo/digits.tflite").read_bytes())
+    with started(image, tmp_path) as container:
+        reply = container.curl("/v2/models/mine/infer", "--data", DEMO_REQUEST.decode())
+        assert reply["outputs"][0]["data"][0].split(":")[1] == "7"
+        assert "error" in container.curl("/v2/models/digits")

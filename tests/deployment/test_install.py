@@ -1,0 +1,41 @@
+"""An installed tensord needs nothing from the source that it was built from."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.deployment import shipped
+from tests.deployment.shipped import BUILD, MOBILENET, run
+from tests.support import BINARY, ROOT
+
+
+def from_tarball(source):
+    version = run(BINARY, "--version").split()[1]
+    (source / "build").mkdir(parents=True)
+    run("tar", "xf", BUILD / f"tensord-{version}.tar.gz", "--strip-components=1", cwd=source)
+    run("../configure", cwd=source / "build")
+    run("make", f"-j{os.cpu_count()}", cwd=source / "build")
+
+
+def from_clone(source):
+    run("git", "clone", "--quiet", ROOT.as_uri(), source)
+    run(source / "bootstrap.sh", "build")
+
+
+@pytest.fixture(scope="module", params=[from_tarball, from_clone])
+def installed(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    request.param(folder / "source")
+    run("make", "-C", folder / "source/build", "install", f"prefix={folder}/prefix")
+    shutil.rmtree(folder / "source")
+    return folder / "prefix/bin/tensord"
+
+
+def test_serves_the_demo(installed, serve):
+    shipped.assert_reads_the_seven(serve(program=[installed]))
+
+
+def test_serves_mobilenet(installed, serve, real_models):
+    server = serve(real_models / f"{MOBILENET}.tflite", program=[installed])
+    shipped.assert_finds_the_hot_dog(server, real_models)
