@@ -4,17 +4,13 @@ import json
 import re
 import subprocess
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from tests.support import Model, Quant, Serve
+from tests.support.manual import without_times
 from tests.support.server import ROOT
-
-
-def without_times(text: str) -> Any:
-    return json.loads(re.sub(r'(_ms": ?)[\d.]+', r"\g<1>0", text))
 
 
 def test_the_examples_work(serve: Serve, tmp_path: Path) -> None:
