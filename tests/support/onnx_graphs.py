@@ -37,7 +37,8 @@ def session(model: Path | bytes, optimised: bool = False) -> Any:
 def steps_of(path: Path) -> list[str]:
     """The operator of each step that one run of the model takes."""
     command = [str(BINARY), "bench", str(path), "--profile", "--json", "--runs", "1"]
-    return [step["operator"] for step in json.loads(subprocess.check_output(command))["steps"]]
+    command += ["--warm-up", "0"]
+    return [step["op"] for step in json.loads(subprocess.check_output(command))["profile"]]
 
 
 class Graph:
