@@ -14,8 +14,8 @@ lint-layers:
 	$(PYTHON) $(srcdir)/scripts/check_layers.py
 
 lint-python:
-	$(in_source) $(PYTHON) -m ruff format --quiet --check
-	$(in_source) $(PYTHON) -m ruff check --quiet
+	$(in_source) $(PYTHON) -m ruff format --quiet --check --output-format concise
+	$(in_source) $(PYTHON) -m ruff check --quiet --output-format concise
 	$(in_source) $(tracked) '*.py' ':!*/test_*.py' | xargs $(PYTHON) -m mypy
 
 lint-shell:

@@ -25,4 +25,4 @@ check-integration: all check-tools $(check_PROGRAMS)
 check-local: check-TESTS
 	$(MAKE) $(AM_MAKEFLAGS) check-integration
 
-EXTRA_DIST += pytest.ini tests/conftest.py tests/integration tests/support
+EXTRA_DIST += pytest.ini tests/__init__.py tests/conftest.py tests/integration tests/support

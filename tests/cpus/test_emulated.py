@@ -62,12 +62,12 @@ def assert_same_bits(here: Server, there: Server, model: str, inputs: list[Array
 
 
 @on_every_cpu
-def test_picks_the_best_tier_that_the_cpu_has(cpu):
+def test_picks_the_best_tier_that_the_cpu_has(cpu: Cpu) -> None:
     version = subprocess.check_output([*cpu.command("tensord"), "--version"], text=True)
     assert f"in use: {cpu.tier}\n" in version
 
 
-def test_aarch64_kernels_equal_their_portable_twins():
+def test_aarch64_kernels_equal_their_portable_twins() -> None:
     """The checker runs every tier up to the CPU's best."""
     output = subprocess.run(CPUS[-1].command("tests/kernels/check_kernels"), capture_output=True)
     assert output.returncode == 0 and b"neondot" in output.stdout, output.stdout.decode()
@@ -75,7 +75,9 @@ def test_aarch64_kernels_equal_their_portable_twins():
 
 @on_every_cpu
 @in_both_modes
-def test_the_demo_gives_the_same_bits(cpu, mode, serve, rng):
+def test_the_demo_gives_the_same_bits(
+    cpu: Cpu, mode: list[str], serve: Serve, rng: np.random.Generator
+) -> None:
     demo = ROOT / "server/demo/digits.tflite"
     here, there = serve(demo, *mode), cpu.start(serve, demo, *mode)
     assert_same_bits(here, there, "digits", [rng.uniform(0, 16, (32, 8, 8)).astype("f4")])
@@ -83,7 +85,9 @@ def test_the_demo_gives_the_same_bits(cpu, mode, serve, rng):
 
 @on_every_cpu
 @in_both_modes
-def test_real_integer_models_give_the_same_bits(cpu, mode, serve, real_models, rng):
+def test_real_integer_models_give_the_same_bits(
+    cpu: Cpu, mode: list[str], serve: Serve, real_models: Path, rng: np.random.Generator
+) -> None:
     paths = [real_models / f"{name}.tflite" for name in REAL_MODELS]
     here, there = serve(*paths, *mode), cpu.start(serve, *paths, *mode)
     for name in REAL_MODELS:

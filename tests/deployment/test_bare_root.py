@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ ENTER = """
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory):
+def root(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
     folder = tmp_path_factory.mktemp("bare") / "root"
     run("cp", "-a", BUILD / "bare-root", folder)
     run("git", "clone", "--quiet", support.ROOT.as_uri(), folder / "tensord")
@@ -29,13 +30,13 @@ def root(tmp_path_factory):
     shutil.rmtree(folder)
 
 
-def bootstrap(root, *arguments):
+def bootstrap(root: Path, *arguments: str) -> list[str | Path]:
     env = ["PATH=/usr/sbin:/usr/bin:/sbin:/bin", "PIP_CERT=/etc/ssl/certs/ca-certificates.crt"]
     isolated = ["unshare", "--mount", "--pid", "--kill-child", "sh", "-ec", ENTER, "sh", root]
     return ["env", "-i", "HOME=/root", *env, *isolated, "/tensord/bootstrap.sh", *arguments]
 
 
-def test_run_serves_the_demo_with_no_python(root):
+def test_run_serves_the_demo_with_no_python(root: Path) -> None:
     with (
         support.reserved_port() as port,
         running(bootstrap(root, "run", "--port", str(port))) as process,
@@ -52,5 +53,5 @@ def test_run_serves_the_demo_with_no_python(root):
     assert not (root / "usr/bin/python3").exists()
 
 
-def test_check_passes(root):
+def test_check_passes(root: Path) -> None:
     subprocess.check_call(bootstrap(root, "check"))

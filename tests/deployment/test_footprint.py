@@ -28,7 +28,7 @@ def one_start(real_models: Path) -> tuple[float, float, float, float]:
     return ready, megabytes, times[0], median(times)
 
 
-def test_is_ready_soon_small_and_warm(real_models):
+def test_is_ready_soon_small_and_warm(real_models: Path) -> None:
     starts = [one_start(real_models) for _ in range(STARTS)]
     ready, megabytes, first, usual = map(median, zip(*starts, strict=True))
     print(f"\nMedians of {STARTS} starts: ready in {ready:.3f} s, {megabytes:.1f} MB resident,")

@@ -4,7 +4,9 @@ import contextlib
 import os
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import yaml
@@ -40,7 +42,7 @@ class Replica:
 
 
 @pytest.fixture
-def replicas():
+def replicas() -> Iterator[list[Replica]]:
     with contextlib.ExitStack() as stack:
         pair = [Replica(stack.enter_context(support.reserved_port())) for _ in range(2)]
         for replica in pair:
@@ -50,7 +52,7 @@ def replicas():
 
 
 @pytest.fixture
-def balancer(replicas, tmp_path):
+def balancer(replicas: list[Replica], tmp_path: Path) -> Iterator[support.Server]:
     with support.reserved_port() as port, open(tmp_path / "log", "w") as log:
         ports = {"LISTEN": port, "REPLICA1": replicas[0].port, "REPLICA2": replicas[1].port}
         env = os.environ | {name: f"127.0.0.1:{number}" for name, number in ports.items()}
@@ -74,7 +76,9 @@ def client(balancer: support.Server, done: threading.Event) -> None:
     raise AssertionError("the load ended before the restarts did")
 
 
-def test_no_request_fails_while_the_replicas_restart_in_turn(balancer, replicas):
+def test_no_request_fails_while_the_replicas_restart_in_turn(
+    balancer: support.Server, replicas: list[Replica]
+) -> None:
     done = threading.Event()
     with ThreadPoolExecutor(CLIENTS) as pool:
         clients = [pool.submit(client, balancer, done) for _ in range(CLIENTS)]
@@ -91,7 +95,9 @@ def test_no_request_fails_while_the_replicas_restart_in_turn(balancer, replicas)
                 future.result()
 
 
-def test_a_sequence_stays_on_one_replica_and_sequences_spread(balancer, replicas):
+def test_a_sequence_stays_on_one_replica_and_sequences_spread(
+    balancer: support.Server, replicas: list[Replica]
+) -> None:
     for _ in range(5):
         for sequence in "ab":
             balancer.post(DEMO_ROUTE, DEMO_REQUEST, {"X-Sequence-Id": sequence}).checked()

@@ -1,6 +1,6 @@
-"""Builds docker/Dockerfile with buildah on a local base, and runs it as an engine would. Needs root.
+"""Builds docker/Dockerfile with buildah on a local base, and runs it as an engine would.
 
-Its network is a namespace with only loopback, so listening on all interfaces exposes nothing.
+Needs root. Its network is a namespace with only loopback, so listening everywhere exposes nothing.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,7 +66,7 @@ class Container:
 
 
 @pytest.fixture(scope="module")
-def image(tmp_path_factory):
+def image(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Image]:
     store = tmp_path_factory.mktemp("store")
 
     def buildah(*arguments: str | Path) -> str:
@@ -87,7 +88,7 @@ def image(tmp_path_factory):
 
 
 @contextlib.contextmanager
-def started(image: Image, models: Path | str = ""):
+def started(image: Image, models: Path | str = "") -> Iterator[Container]:
     """Runs it as PID 1 on a read-only root. It must then stop cleanly on SIGTERM."""
     isolated = ["unshare", "--mount", "--net", "--pid", "--kill-child"]
     command = image.inside(*image.config["Entrypoint"], *image.config["Cmd"])
@@ -103,25 +104,25 @@ def started(image: Image, models: Path | str = ""):
         assert process.wait(30) == 0
 
 
-def test_is_small(image):
+def test_is_small(image: Image) -> None:
     size = int(run("du", "--summarize", "--bytes", image.root).split()[0])
     print(f"\nThe image holds {size / 1e6:.1f} MB.")
     assert size < 25e6
 
 
-def test_is_configured_to_run_unprivileged_on_all_interfaces(image):
+def test_is_configured_to_run_unprivileged_on_all_interfaces(image: Image) -> None:
     assert int(image.config["User"].split(":")[0]) != 0
     assert "TENSORD_HOST=0.0.0.0" in image.config["Env"]
     assert image.config["Healthcheck"]["Test"] == ["CMD", "tensord", "health"]
 
 
-def test_serves_the_demo_when_nothing_is_mounted(image):
+def test_serves_the_demo_when_nothing_is_mounted(image: Image) -> None:
     with started(image) as container:
         reply = container.curl(DEMO_ROUTE, "--data", DEMO_REQUEST.decode())
         assert reply["outputs"][0]["data"][0].endswith(":7:seven")
 
 
-def test_serves_what_is_mounted_instead(image, tmp_path):
+def test_serves_what_is_mounted_instead(image: Image, tmp_path: Path) -> None:
     tmp_path.chmod(0o755)
     (tmp_path / "mine.tflite").write_bytes((ROOT / "server/demo/digits.tflite").read_bytes())
     with started(image, tmp_path) as container:

@@ -4,6 +4,7 @@ import ast
 import importlib.metadata
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import pytest
 import yaml
 
 from tests.deployment.shipped import assert_reads_the_seven, run
-from tests.support import BINARY, ROOT
+from tests.support import BINARY, ROOT, Serve
 
 KUBERNETES_VERSIONS = ["1.25", "1.37"]
 
@@ -85,13 +86,15 @@ CONTAINERS = [*POD["spec"]["containers"], *RUNTIME["spec"]["containers"]]
         (validate_compose, COMPOSE, "stop_grace_period"),
     ],
 )
-def test_fits_a_schema_that_would_notice_a_typing_error(validate, document, field):
+def test_fits_a_schema_that_would_notice_a_typing_error(
+    validate: Callable[[Any], None], document: Any, field: str
+) -> None:
     validate(document)
     with pytest.raises(jsonschema.ValidationError):
         validate(json.loads(json.dumps(document).replace(field, field + "x")))
 
 
-def test_selectors_and_ports_find_the_pod():
+def test_selectors_and_ports_find_the_pod() -> None:
     labels = POD["metadata"]["labels"]
     service = RESOURCES["Service"]["spec"]
     assert service["selector"] == labels
@@ -102,19 +105,19 @@ def test_selectors_and_ports_find_the_pod():
     assert target["name"] == RESOURCES["Deployment"]["metadata"]["name"]
 
 
-def test_the_pod_has_time_to_drain():
+def test_the_pod_has_time_to_drain() -> None:
     flags = dict(flag.split("=") for flag in CONTAINERS[0]["args"][1:])
     needed = int(flags["--drain-delay"]) + int(flags["--grace-period"])
     assert POD["spec"]["terminationGracePeriodSeconds"] > needed
     assert POD["spec"]["enableServiceLinks"] is False
 
 
-def test_images_are_of_this_version():
+def test_images_are_of_this_version() -> None:
     version = run(BINARY, "--version").split()[1]
     assert {container["image"] for container in CONTAINERS} == {f"tensord:{version}"}
 
 
-def test_prometheus_and_haproxy_name_the_replicas():
+def test_prometheus_and_haproxy_name_the_replicas() -> None:
     replicas = [f"{name}:8000" for name, spec in COMPOSE["services"].items() if "build" in spec]
     assert load("prometheus.yml")[0]["scrape_configs"][0]["static_configs"] == [
         {"targets": replicas}
@@ -123,7 +126,9 @@ def test_prometheus_and_haproxy_name_the_replicas():
 
 
 @pytest.mark.parametrize("arguments", [CONTAINERS[0]["args"], COMPOSE["x-replica"]["command"]])
-def test_the_binary_takes_the_arguments_and_answers_the_probes(serve, arguments):
+def test_the_binary_takes_the_arguments_and_answers_the_probes(
+    serve: Serve, arguments: list[str]
+) -> None:
     server = serve(*arguments[1:], "--drain-delay=0")
     assert_reads_the_seven(server)
     for probe in "startupProbe", "readinessProbe", "livenessProbe":
@@ -131,7 +136,9 @@ def test_the_binary_takes_the_arguments_and_answers_the_probes(serve, arguments)
 
 
 @pytest.mark.parametrize("stored_as", ["model.tflite", "1/model.tflite"])
-def test_under_kserve_the_model_takes_the_name_of_the_service(serve, tmp_path, stored_as):
+def test_under_kserve_the_model_takes_the_name_of_the_service(
+    serve: Serve, tmp_path: Path, stored_as: str
+) -> None:
     model = tmp_path / stored_as
     model.parent.mkdir(exist_ok=True)
     model.write_bytes((ROOT / "server/demo/digits.tflite").read_bytes())

@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -11,23 +12,23 @@ from tests.deployment.shipped import BUILD, assert_reads_the_seven, run, running
 
 
 @pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
+def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = tmp_path_factory.mktemp("prefix")
     run("make", "-s", "-C", BUILD, "install", f"prefix={folder}")
     return folder
 
 
 @pytest.fixture
-def unit(prefix):
+def unit(prefix: Path) -> Path:
     return prefix / "lib/systemd/system/tensord.service"
 
 
-def test_systemd_finds_nothing_to_say_of_the_unit(prefix, unit):
+def test_systemd_finds_nothing_to_say_of_the_unit(prefix: Path, unit: Path) -> None:
     check = 'MANPATH="$1/share/man" systemd-analyze verify "$2" 2>&1'
     assert run("sh", "-c", check, "sh", prefix, unit) == ""
 
 
-def test_the_units_command_reports_readiness_once_it_can_answer(unit, tmp_path):
+def test_the_units_command_reports_readiness_once_it_can_answer(unit: Path, tmp_path: Path) -> None:
     settings = dict(re.findall(r"^(\w+)=(.*)", unit.read_text(), re.MULTILINE))
     assert settings["Type"] == "notify"
     with (
@@ -45,7 +46,7 @@ def test_the_units_command_reports_readiness_once_it_can_answer(unit, tmp_path):
             assert process.wait(30) == 0
 
 
-def test_the_man_page_is_sound_and_has_every_flag_of_every_command(prefix):
+def test_the_man_page_is_sound_and_has_every_flag_of_every_command(prefix: Path) -> None:
     page = prefix / "share/man/man1/tensord.1"
     run("mandoc", "-T", "lint", "-W", "warning", page)
     text = re.sub(".\b", "", run("mandoc", "-T", "ascii", page))
