@@ -4,10 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/numeric.h"
 
 enum { FIRST_BLOCK_BYTES = 2048, LARGEST_SHARED_BLOCK_BYTES = 32768, SMALL_ALIGNMENT = 16 };
+enum { HUGE_PAGE_BYTES = 2 << 20, OVERHEAD = TD_ALIGNMENT + TD_SLACK };
 
 /* The block's memory starts TD_ALIGNMENT bytes after this header. */
 struct td_pool_block {
@@ -23,11 +25,22 @@ void *td_alloc_padded(size_t bytes) {
     return memory;
 }
 
+void *td_alloc_swept(size_t bytes) {
+    if (bytes < HUGE_PAGE_BYTES / 4 || bytes > PTRDIFF_MAX / 2)
+        return td_alloc_padded(bytes);
+    void *memory = NULL;
+    size_t padded = td_round_up(bytes + TD_SLACK, HUGE_PAGE_BYTES);
+    if (posix_memalign(&memory, HUGE_PAGE_BYTES, padded) != 0)
+        return NULL;
+    madvise(memory, padded, MADV_HUGEPAGE); /* Only advice, so a refusal changes nothing. */
+    return memory;
+}
+
 static char *add_block(td_pool *pool, size_t bytes) {
     size_t total;
     if (!td_size_add(bytes, TD_ALIGNMENT, &total))
         return NULL;
-    struct td_pool_block *block = td_alloc_padded(total);
+    struct td_pool_block *block = pool->is_swept ? td_alloc_swept(total) : td_alloc_padded(total);
     if (!block)
         return NULL;
     block->previous = pool->blocks;
@@ -45,7 +58,9 @@ static char *take(td_pool *pool, size_t count, size_t size) {
     size_t gap = -(uintptr_t)pool->next & (alignment - 1);
     size_t room = (uintptr_t)pool->end - (uintptr_t)pool->next;
     if (!pool->next || gap > room || bytes > room - gap) {
-        if (bytes > block_bytes / 2)
+        if (pool->is_swept && bytes < PTRDIFF_MAX / 2 && pool->bytes + bytes >= HUGE_PAGE_BYTES / 4)
+            block_bytes = td_round_up(bytes + OVERHEAD, HUGE_PAGE_BYTES) - OVERHEAD;
+        else if (bytes > block_bytes / 2)
             return add_block(pool, bytes);
         char *block = add_block(pool, block_bytes);
         if (!block)

@@ -2,6 +2,7 @@
 #ifndef TD_BASE_MEMORY_H
 #define TD_BASE_MEMORY_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum {
@@ -14,11 +15,16 @@ enum {
 /* Uninitialised, aligned to TD_ALIGNMENT and released with free(). NULL when memory is short. */
 void *td_alloc_padded(size_t bytes);
 
+/* The same for memory that every run sweeps. If it is large, it is asked for in huge pages, which
+ * spare the sweep its misses in the TLB, and may take up to one of them more than it needs. */
+void *td_alloc_swept(size_t bytes);
+
 /* A zeroed struct is an empty pool. One thread at a time. */
 typedef struct td_pool {
     struct td_pool_block *blocks;
     char *next, *end;
-    size_t bytes; /* Taken from the system. */
+    size_t bytes;  /* Taken from the system. */
+    bool is_swept; /* Once large, it grows as by td_alloc_swept. */
 } td_pool;
 
 /* Zeroed memory for `count` things of `size` bytes, aligned to 16 bytes, or to TD_ALIGNMENT if it

@@ -4,9 +4,9 @@
 
 enum {
     /* A tensor smaller than this stays in the second-level cache anyway. */
-    LARGE_TENSOR_BYTES = 160 << 10,
+    LARGE_TENSOR_BYTES = 300 << 10,
     /* What the bands of one chain may take together, and its weights, which each band reads. */
-    BAND_BYTES = 128 << 10,
+    BAND_BYTES = 256 << 10,
     WEIGHT_BYTES = 192 << 10,
 };
 

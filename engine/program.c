@@ -2,6 +2,7 @@
 
 td_status td_program_start_sharing(td_program *program, td_error *error) {
     td_graph *graph = &program->graph;
+    program->shared_pool.is_swept = true;
     program->shared = TD_POOL_NEW(&graph->pool, td_shared_list *, (size_t)graph->subgraph_count);
     if (!program->shared)
         return td_fail_memory(error);

@@ -1,25 +1,29 @@
 /* FP16 tensors for operators that compute in FP32: converted on the way in, rounded on the way out.
  */
-#include "base/half.h"
 #include "engine/step.h"
+#include "kernels/convert.h"
 
 typedef struct widened {
     td_step inner; /* On the stand-ins. */
+    const td_convert_kernels *kernels;
     td_tensor *stand_ins;
     size_t *offsets; /* By operand: where its FP32 copy lies in scratch, or NOT_COPIED. */
 } widened;
 
 #define NOT_COPIED SIZE_MAX
 
-static void widen(void *to, const void *tensor) {
-    const td_tensor *from = tensor;
-    for (size_t i = 0; i < td_tensor_count(from); i++)
-        ((float *)to)[i] = td_half_to_float(((const uint16_t *)from->data)[i]);
+typedef struct halves {
+    const td_convert_kernels *kernels;
+    const td_tensor *tensor;
+} halves;
+
+static void widen(void *to, const void *context) {
+    const halves *from = context;
+    from->kernels->from_half(from->tensor->data, to, td_tensor_count(from->tensor));
 }
 
-static void narrow(td_tensor *to, const float *from) {
-    for (size_t i = 0; i < td_tensor_count(to); i++)
-        ((uint16_t *)to->data)[i] = td_float_to_half(from[i]);
+static void narrow(const widened *self, td_tensor *to, const float *from) {
+    self->kernels->to_half(from, to->data, td_tensor_count(to));
 }
 
 static td_status run_widened(td_run *run) {
@@ -31,7 +35,7 @@ static td_status run_widened(td_run *run) {
         if (self->offsets[i] != NOT_COPIED) {
             self->stand_ins[i].data = (char *)run->scratch + self->offsets[i];
             if (i < run->input_count)
-                widen(self->stand_ins[i].data, real);
+                widen(self->stand_ins[i].data, &(halves){self->kernels, real});
         } else if (real && real->type != TD_FP16) {
             self->stand_ins[i].data = real->data;
         }
@@ -39,10 +43,10 @@ static td_status run_widened(td_run *run) {
     TD_TRY(td_action_compute(&self->inner, run->scratch, run->frame, run->error));
     for (int i = 0; i < run->output_count; i++)
         if (run->outputs[i]->type == TD_FP16)
-            narrow(run->outputs[i], self->inner.outputs[i]->data);
+            narrow(self, run->outputs[i], self->inner.outputs[i]->data);
     for (int i = 0; i < run->input_count; i++)
         if (self->offsets[i] != NOT_COPIED && td_slot_of(run->inputs[i])->value->is_variable)
-            narrow(run->inputs[i], self->stand_ins[i].data);
+            narrow(self, run->inputs[i], self->stand_ins[i].data);
     return TD_OK;
 }
 
@@ -59,11 +63,12 @@ static td_status make_stand_ins(td_prep *prep, widened *self) {
         stand_in->type = TD_FP32;
         if (i >= prep->input_count || !real->data)
             continue;
+        halves source = {self->kernels, real};
         size_t bytes = td_tensor_bytes(stand_in);
         if (td_prep_is_constant(prep, i))
-            stand_in->data = (void *)td_prep_shared(prep, -1 - i, bytes, widen, real);
+            stand_in->data = (void *)td_prep_shared(prep, -1 - i, bytes, widen, &source);
         else if ((stand_in->data = td_prep_alloc(prep, bytes, 1)))
-            widen(stand_in->data, real);
+            widen(stand_in->data, &source);
         if (!stand_in->data)
             return prep->error->status;
     }
@@ -73,6 +78,7 @@ static td_status make_stand_ins(td_prep *prep, widened *self) {
 td_status td_prepare_widened(td_prep *prep) {
     size_t operand_count = (size_t)prep->input_count + (size_t)prep->output_count;
     TD_PARAMS(prep, widened, self);
+    self->kernels = td_convert_for(prep->tier);
     self->inner.node = prep->node;
     if (!(self->inner.inputs = td_prep_alloc(prep, operand_count, sizeof(td_tensor *))) ||
         !(self->stand_ins = td_prep_alloc(prep, operand_count, sizeof *self->stand_ins)) ||

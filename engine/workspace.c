@@ -59,7 +59,7 @@ void td_workspace_trim(td_workspace *workspace) {
 void *td_workspace_arena(td_workspace *workspace, size_t bytes) {
     if (!workspace->arena || bytes > workspace->capacity) {
         td_workspace_trim(workspace);
-        workspace->arena = td_alloc_padded(bytes);
+        workspace->arena = td_alloc_swept(bytes);
         workspace->capacity = bytes;
     }
     return workspace->arena;

@@ -7,7 +7,7 @@
 /* The usual case, which kernels do in registers: 32-bit sums to 8 bits. The arrays are indexed like
  * the layer's bias. */
 typedef struct td_requantiser {
-    const float *scales;               /* Each below 1, so that no product overflows. */
+    const float *scales;               /* Finite. */
     const int32_t *mantissas, *shifts; /* If set, these take the place of `scales`. */
     uint8_t zero_point, min, max;      /* As if the output were unsigned. */
     uint8_t flip;                      /* 0x80 if it is signed. */

@@ -9,10 +9,20 @@
 TD_INLINE vi vi_dot_quads(vi sum, vi x, vi weights) {
     return (vi)vdotq_s32((int32x4_t)sum, (int8x16_t)weights, (int8x16_t)x);
 }
+
+TD_INLINE vi vi_add_neighbours(vi a, vi b) {
+    return (vi)vpaddq_s32((int32x4_t)a, (int32x4_t)b);
+}
 #else
 #define TD_HAS_QUADS 0
 #define TD_THIS_DOT TD_DOT_PAIRS
 #endif
+
+/* A cast between vector types makes GCC keep each accumulator twice, once in each type. */
+TD_INLINE vi vi_dot_reals(vi sum, vi x, vi weights) {
+    __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(x), "w"(weights));
+    return sum;
+}
 
 TD_INLINE vi vi_dot_pairs(vi sum, vi x, vi weights) {
     int32x4_t low = vmull_s16(vget_low_s16((int16x8_t)x), vget_low_s16((int16x8_t)weights));
@@ -40,6 +50,14 @@ TD_INLINE vb vs_pack_blocks(vs a, vs b) {
 
 TD_INLINE vb vb_order_packed(vb x) {
     return x;
+}
+
+TD_INLINE vd vd_from_ints(const int32_t *from) {
+    return (vd)vcvtq_f64_s64(vmovl_s32(vld1_s32(from)));
+}
+
+TD_INLINE vi vi_join(half_ints low, half_ints high) {
+    return (vi)vcombine_s32((int32x2_t)low, (int32x2_t)high);
 }
 
 TD_INLINE void vb_store_piece(void *to, vb x, size_t piece, size_t size, size_t count) {

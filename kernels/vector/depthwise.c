@@ -36,14 +36,16 @@ TD_INLINE void load_zipped(const uint8_t *x, const size_t *taps, size_t live, si
     }
 }
 
-static __attribute__((noinline)) void store_sums(uint8_t *y, const vi *sums, size_t values,
-                                                 size_t count) {
-    const int32_t *places = (const void *)sums;
-    size_t at = 0;
-    for (; at + 4 <= count; at += 4)
-        memcpy(y + 4 * at, places + td_depthwise_place(at, TD_LANES, values == 2 ? 2 : 4), 16);
-    if (at < count)
-        memcpy(y + 4 * at, places + td_depthwise_place(at, TD_LANES, values), 4 * (count - at));
+TD_INLINE void store_sums(uint8_t *y, const vi *sums, size_t values, size_t count) {
+    int32_t ordered[MAX_VALUES * TD_LANES];
+    bool is_whole = count == values * TD_LANES;
+    uint8_t *to = is_whole ? y : (uint8_t *)ordered;
+    EACH(block, values * TD_LANES / 4) {
+        memcpy(to + 16 * block,
+               (const int32_t *)sums + td_depthwise_place(4 * block, TD_LANES, values), 16);
+    }
+    if (!is_whole)
+        memcpy(y, ordered, 4 * count);
 }
 
 TD_INLINE void store_row(strip *at, const vi *sums, size_t values, stage output) {

@@ -1,11 +1,14 @@
 /* Integer dot products, and requantisation in registers. A block is 16 bytes of a vector: shuffles
  * are cheapest inside one. Each architecture's header gives TD_THIS_DOT, TD_HAS_QUADS and:
  *
+ *   vi_dot_reals(sum, x, weights)   vf_fma on the bits
  *   vi_dot_pairs(sum, x, weights)   adds each lane's two int16 products
  *   vi_dot_quads(sum, x, weights)   the same for four bytes, if TD_HAS_QUADS
+ *   vi_add_neighbours(a, b)         the sums of a's pairs of lanes, then of b's, likewise
  *   vi_zip_bytes, vi_zip_words      interleave the low or high half of each block
  *   vi_pack_blocks, vs_pack_blocks  saturate to int16 and uint8, block by block, undoing the zips
  *   vb_order_packed                 after both packs, puts the four sources one after another
+ *   vd_from_ints(from), vi_join     half a vector of int32 as doubles; two halves as one
  *   vb_store_piece(to, x, piece, size, count)
  *                                   `count` bytes, at least one, of that piece of `size` bytes */
 #ifndef TD_KERNELS_VECTOR_DOT_H
@@ -13,6 +16,9 @@
 
 #include "kernels/gemm.h"
 #include "kernels/vector/simd.h"
+
+typedef double vd __attribute__((vector_size(TD_VECTOR_BYTES)));
+typedef int32_t half_ints __attribute__((vector_size(TD_VECTOR_BYTES / 2)));
 
 #ifdef __aarch64__
 #include "kernels/arm/dot.h"
@@ -23,7 +29,7 @@
 /* `values` to a word: 1 for floats, 2 or 4. */
 TD_INLINE vi vi_dot(vi sum, vi x, vi weights, size_t values) {
     if (values == 1)
-        return (vi)vf_fma((vf)x, (vf)weights, (vf)sum);
+        return vi_dot_reals(sum, x, weights);
 #if TD_HAS_QUADS
     if (values == 4)
         return vi_dot_quads(sum, x, weights);
@@ -43,8 +49,10 @@ TD_INLINE vi_factors vi_load_factors(const td_requantiser *to, size_t index, boo
 }
 
 TD_INLINE vi vi_apply_factors(vi sum, vi_factors factors, bool exact) {
-    return exact ? vi_scale_exact(sum, factors.scale, factors.shift)
-                 : vf_to_int(vf_from_int(sum) * (vf)factors.scale);
+    if (exact)
+        return vi_scale_exact(sum, factors.scale, factors.shift);
+    /* What is too negative for an integer already converts to the least one. */
+    return vf_to_int(vf_min(vf_from_int(sum) * (vf)factors.scale, vf_splat(INT16_MAX)));
 }
 
 typedef struct vb_narrower {

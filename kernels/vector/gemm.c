@@ -169,20 +169,38 @@ static void multiply_integers(const td_gemm *gemm) {
 }
 
 #if TD_HAS_QUADS
+/* Four rows' sums, each spread over a quarter of the lanes. Rows past the last repeat it. */
+TD_INLINE vi sum_four_rows(const td_gemm *gemm, size_t row, size_t whole, vi tail) {
+    const tile shape = {.rows = 4};
+    const uint8_t *x[4];
+    vi sums[4] = {0}, ones = (vi)vb_splat(1);
+    EACH_ROW(r) x[r] = td_gemm_row(gemm, TD_MIN(row + r, gemm->rows - 1));
+    for (size_t segment = 0; segment < gemm->segment_count; segment++) {
+        size_t at = gemm->segments[segment];
+        for (size_t end = at + whole; at < end; at += TD_VECTOR_BYTES)
+            EACH_ROW(r) sums[r] = vi_dot_quads(sums[r], vi_load(x[r] + at), ones);
+        EACH_ROW(r) sums[r] = vi_dot_quads(sums[r], vi_load(x[r] + at), tail);
+    }
+    return vi_add_neighbours(vi_add_neighbours(sums[0], sums[1]),
+                             vi_add_neighbours(sums[2], sums[3]));
+}
+
 static void row_sums(const td_gemm *gemm, int32_t *sums) {
     size_t whole = (gemm->segment_bytes - 1) / TD_VECTOR_BYTES * TD_VECTOR_BYTES;
-    uint8_t tail_bytes[TD_VECTOR_BYTES] = {0};
-    memset(tail_bytes, 1, gemm->segment_bytes - whole);
-    vi ones = (vi)vb_splat(1), tail = vi_load(tail_bytes);
-    for (size_t row = 0; row < gemm->rows; row++) {
-        vi sum = {0};
-        for (size_t segment = 0; segment < gemm->segment_count; segment++) {
-            const uint8_t *x = td_gemm_row(gemm, row) + gemm->segments[segment];
-            for (size_t at = 0; at < whole; at += TD_VECTOR_BYTES)
-                sum = vi_dot_quads(sum, vi_load(x + at), ones);
-            sum = vi_dot_quads(sum, vi_load(x + whole), tail);
-        }
-        sums[row] = vi_sum(sum);
+    uint8_t tail[TD_VECTOR_BYTES] = {0};
+    memset(tail, 1, gemm->segment_bytes - whole);
+    for (size_t row = 0; row < gemm->rows; row += TD_LANES) {
+        vi parts[TD_LANES / 4];
+        TD_UNROLL
+        for (size_t i = 0; i < TD_LANES / 4; i++)
+            parts[i] = row + 4 * i < gemm->rows
+                           ? sum_four_rows(gemm, row + 4 * i, whole, vi_load(tail))
+                           : (vi){0};
+        TD_UNROLL
+        for (size_t count = TD_LANES / 8; count > 0; count /= 2)
+            for (size_t i = 0; i < count; i++)
+                parts[i] = vi_add_neighbours(parts[2 * i], parts[2 * i + 1]);
+        vi_store_part(sums + row, parts[0], TD_MIN(TD_LANES, gemm->rows - row));
     }
 }
 #endif

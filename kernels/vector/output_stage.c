@@ -1,48 +1,65 @@
 #include "kernels/output_stage.h"
 
+#include "kernels/vector/dot.h"
 #include "kernels/vector/stored.h"
 
-/* As many lanes as `vi`, in two registers. They stay inside one function: passing them is an ABI
- * matter that compilers warn about. */
-typedef double doubles __attribute__((vector_size(2 * TD_VECTOR_BYTES)));
-typedef int64_t longs __attribute__((vector_size(2 * TD_VECTOR_BYTES)));
-typedef uint64_t unsigned_longs __attribute__((vector_size(2 * TD_VECTOR_BYTES)));
+/* 64-bit arithmetic takes half the lanes at a time. */
+enum { HALF = TD_LANES / 2 };
+typedef int64_t longs __attribute__((vector_size(TD_VECTOR_BYTES)));
+typedef uint64_t unsigned_longs __attribute__((vector_size(TD_VECTOR_BYTES)));
+typedef float half_floats __attribute__((vector_size(TD_VECTOR_BYTES / 2)));
 
 #define CONVERT __builtin_convertvector
+
+TD_INLINE half_ints load_half(const int32_t *from) {
+    half_ints values;
+    memcpy(&values, from, sizeof values);
+    return values;
+}
+
+TD_INLINE vd limited(vd x) {
+    const longs limit = (longs)((vd){0} + (double)TD_STORED_LIMIT);
+    longs is_large = (vd)((longs)x & INT64_MAX) > (vd)limit;
+    return (vd)(((longs)x & (~is_large | INT64_MIN)) | (limit & is_large));
+}
+
+/* What is left for 32-bit lanes: a float to round, a sum to scale, or the scaled sum. */
+TD_INLINE half_ints finish_half(const td_sums *sums, const td_integer_stage *stage, size_t at,
+                                size_t column, td_rounding rounding) {
+    vd sum = (vd)vi_load(stage->bias + column) + vd_from_ints(sums->low + at);
+    vd scales = (vd)vi_load(stage->scales + column);
+    if (sums->high)
+        sum += vd_from_ints(sums->high + at) * 256.0;
+    if (rounding == TD_ROUND_FLOAT)
+        return (half_ints)(CONVERT(sum, half_floats) * CONVERT(scales, half_floats));
+    if (rounding == TD_ROUND_DOUBLE) {
+        /* Doubling is exact, so the truncated double tells which half the fraction is in. */
+        vd scaled = limited(sum * scales);
+        return CONVERT(scaled + scaled, half_ints) - CONVERT(scaled, half_ints);
+    }
+    longs whole = CONVERT(sum, longs);
+    if (rounding != TD_ROUND_FIXED_WIDE)
+        return CONVERT(whole, half_ints);
+    half_ints mantissa = ((load_half(stage->mantissas + column) >> 15) + 1) >> 1;
+    half_ints bits = 14 - load_half(stage->shifts + column);
+    mantissa -= mantissa >> 15;
+    longs below = CONVERT(bits & (bits > 0), longs);
+    unsigned_longs product = (unsigned_longs)whole * (unsigned_longs)CONVERT(mantissa, longs);
+    whole = (longs)(product + (((unsigned_longs){0} + 1) << (unsigned_longs)below)) >> (below + 1);
+    return CONVERT(limited(CONVERT(whole, vd)), half_ints);
+}
 
 /* Without the zero point, and within TD_STORED_LIMIT unless nothing is rounded. */
 TD_INLINE vi finish_lanes(const td_sums *sums, const td_integer_stage *stage, size_t at,
                           size_t column, td_rounding rounding) {
-    doubles sum, scales;
-    memcpy(&sum, stage->bias + column, sizeof sum);
-    memcpy(&scales, stage->scales + column, sizeof scales);
-    sum += CONVERT(vi_load(sums->low + at), doubles);
-    if (sums->high)
-        sum += CONVERT(vi_load(sums->high + at), doubles) * 256.0;
+    vi value = vi_join(finish_half(sums, stage, at, column, rounding),
+                       finish_half(sums, stage, at + HALF, column + HALF, rounding));
     if (rounding == TD_ROUND_FLOAT)
-        return vf_to_int(vf_limited(CONVERT(sum, vf) * CONVERT(scales, vf)));
-    if (rounding == TD_ROUND_DOUBLE) {
-        doubles scaled = sum * scales;
-        vf rough = CONVERT(scaled, vf);
-        vi is_small = vf_abs(rough) < (float)TD_STORED_LIMIT;
-        scaled = (doubles)((longs)scaled & CONVERT(is_small, longs));
-        /* Doubling is exact, so the truncated double tells which half the fraction is in. */
-        vi rounded = CONVERT(scaled + scaled, vi) - CONVERT(scaled, vi);
-        return vi_select(is_small, rounded, vf_to_int(vf_limited(rough)));
-    }
-    longs whole = CONVERT(sum, longs);
-    vi mantissa = vi_load(stage->mantissas + column), shift = vi_load(stage->shifts + column);
-    if (rounding == TD_ROUND_NONE)
-        return CONVERT(whole, vi);
+        return vf_to_int(vf_limited((vf)value));
     if (rounding == TD_ROUND_FIXED)
-        return vi_limited(vi_scale_exact(CONVERT(whole, vi), mantissa, shift));
-    mantissa = vi_min(((mantissa >> 15) + 1) >> 1, vi_splat(INT16_MAX));
-    longs bits = CONVERT(vi_max(15 - shift, vi_splat(1)), longs);
-    unsigned_longs half = ((unsigned_longs){0} + 1) << (unsigned_longs)(bits - 1);
-    whole =
-        (longs)((unsigned_longs)whole * (unsigned_longs)CONVERT(mantissa, longs) + half) >> bits;
-    vi low = CONVERT(whole, vi), high = CONVERT(whole >> 32, vi);
-    return vi_limited(vi_select(high == low >> 31, low, (high >> 31) ^ INT32_MAX));
+        return vi_limited(vi_scale_exact(value, vi_load(stage->mantissas + column),
+                                         vi_load(stage->shifts + column)));
+    return value;
 }
 
 TD_INLINE void finish_rows(td_sums sums, td_integer_stage stage, uint8_t *y, size_t y_stride,

@@ -19,9 +19,24 @@ TD_INLINE vi vi_dot_pairs(vi sum, vi x, vi weights) {
     return sum;
 }
 
+TD_INLINE vi vi_add_neighbours(vi a, vi b) {
+    const vi even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return (vi)_mm512_add_epi32(
+        _mm512_permutex2var_epi32((__m512i)a, (__m512i)even, (__m512i)b),
+        _mm512_permutex2var_epi32((__m512i)a, (__m512i)(even + 1), (__m512i)b));
+}
+
 TD_INLINE vb vb_order_packed(vb x) {
     const vi order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
     return (vb)X86(permutexvar_epi32, order, x);
+}
+
+TD_INLINE vd vd_from_ints(const int32_t *from) {
+    return _mm512_cvtepi32_pd(_mm256_loadu_si256((const void *)from));
+}
+
+TD_INLINE vi vi_join(half_ints low, half_ints high) {
+    return (vi)_mm512_inserti64x4(_mm512_castsi256_si512((__m256i)low), (__m256i)high, 1);
 }
 
 TD_INLINE void vb_store_piece(void *to, vb x, size_t piece, size_t size, size_t count) {
@@ -62,6 +77,14 @@ TD_INLINE vb vb_order_packed(vb x) {
     return (vb)X86(permutevar8x32_epi32, x, ((vi){0, 4, 1, 5, 2, 6, 3, 7}));
 }
 
+TD_INLINE vd vd_from_ints(const int32_t *from) {
+    return _mm256_cvtepi32_pd(_mm_loadu_si128((const void *)from));
+}
+
+TD_INLINE vi vi_join(half_ints low, half_ints high) {
+    return (vi)_mm256_set_m128i((__m128i)high, (__m128i)low);
+}
+
 TD_INLINE void vb_store_piece(void *to, vb x, size_t piece, size_t size, size_t count) {
     size_t offset = piece * size;
     __m128i half =
@@ -75,6 +98,12 @@ TD_INLINE void vb_store_piece(void *to, vb x, size_t piece, size_t size, size_t 
 }
 
 #endif
+
+/* A cast between vector types makes GCC keep each accumulator twice, once in each type. */
+TD_INLINE vi vi_dot_reals(vi sum, vi x, vi weights) {
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
+    return sum;
+}
 
 TD_INLINE vi vi_zip_bytes(vi a, vi b, bool high) {
     return (vi)(high ? X86(unpackhi_epi8, a, b) : X86(unpacklo_epi8, a, b));

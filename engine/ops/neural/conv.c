@@ -1,5 +1,6 @@
 #include "engine/ops/neural/convolution.h"
 #include "engine/ops/neural/product.h"
+#include "engine/ops/neural/winograd.h"
 
 typedef struct conv {
     td_images images;
@@ -89,12 +90,15 @@ static td_status prepare(td_prep *prep) {
         prep, &TD_SHAPE(input->shape.dims[0], window.y.output, window.x.output, filter[0]), &spec));
     TD_TRY(td_layer_prepare(prep, &spec, &dense.layer));
 
+    prep->action.rowwise = td_layer_has_fixed_weights(prep, 0);
+    prep->action.macs = (uint64_t)td_tensor_count(spec.output) * depth;
+    size_t side = groups == 1 && prep->action.rowwise ? td_winograd_side(&dense.layer, &window) : 0;
+    if (side)
+        return td_winograd_prepare(prep, &dense.layer, &window, side);
     td_images_prepare(prep, &self->images, input);
     /* Dynamic range needs the whole image for its scale. */
     if (dense.layer.arithmetic != TD_ARITHMETIC_DYNAMIC)
         prep->action.band = td_window_band(&window);
-    prep->action.rowwise = td_layer_has_fixed_weights(prep, 0);
-    prep->action.macs = (uint64_t)td_tensor_count(spec.output) * depth;
     if (groups == 1 && is_pointwise(&window.y) && is_pointwise(&window.x))
         return prepare_pointwise(prep, self, &dense);
     self->images.rows = convolve;

@@ -122,9 +122,6 @@ static td_status prepare_integer_output(td_prep *prep, const td_layer_spec *spec
     };
     layer->in_registers = layer->arithmetic == TD_ARITHMETIC_BYTES && output->type != TD_INT16 &&
                           rounding != TD_ROUND_DOUBLE;
-    for (size_t channel = 0; rounding == TD_ROUND_FLOAT && channel < layer->weights.quant.count;
-         channel++)
-        layer->in_registers &= (float)multiplier(layer, channel) < 1.0f;
     int32_t lift = output->type == TD_INT8 ? 128 : 0;
     layer->requantiser = (td_requantiser){.zero_point = (uint8_t)(zero_point + lift),
                                           .min = (uint8_t)(range.min + lift),

@@ -13,7 +13,8 @@ engine_sources += \
 	engine/ops/neural/linear.c engine/ops/neural/linear.h \
 	engine/ops/neural/matmul.c \
 	engine/ops/neural/product.h \
-	engine/ops/neural/transposed.c
+	engine/ops/neural/transposed.c \
+	engine/ops/neural/winograd.c engine/ops/neural/winograd.h
 
 kernel_sources += \
 	kernels/arm/dot.h \
@@ -23,6 +24,7 @@ kernel_sources += \
 	kernels/output_stage.c kernels/output_stage.h \
 	kernels/staging.c kernels/staging.h \
 	kernels/vector/dot.h \
+	kernels/winograd.c kernels/winograd.h \
 	kernels/x86/dot.h
 
 vector_sources += \
@@ -30,7 +32,8 @@ vector_sources += \
 	kernels/vector/depthwise_real.c \
 	kernels/vector/gemm.c \
 	kernels/vector/output_stage.c \
-	kernels/vector/staging.c
+	kernels/vector/staging.c \
+	kernels/vector/winograd.c
 
 kernel_check_sources += \
 	tests/kernels/check_depthwise.c \
@@ -38,4 +41,5 @@ kernel_check_sources += \
 	tests/kernels/check_gemm.c \
 	tests/kernels/check_output_stage.c \
 	tests/kernels/check_staging.c \
+	tests/kernels/check_winograd.c \
 	tests/kernels/requantiser.h

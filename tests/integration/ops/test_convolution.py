@@ -194,3 +194,19 @@ def test_operands_that_do_not_fit_are_named(rng, op, form, weight_shape, complai
     message = refusal(layer.model)
     assert complaint in message
     assert f"'{layer.weights.name}'" in message or f"'{layer.bias.name}'" in message
+
+
+def test_wide_float_layers_in_tiles(rng):
+    """3 by 3 layers with enough channels for Winograd's method, against float64."""
+    cases = []
+    for side, inputs, outputs in (3, 16, 5), (7, 200, 130), (9, 33, 17), (30, 24, 70), (17, 64, 64):
+        for pad in 0, 1:
+            shape = [2, side, side + 3, inputs]
+            layer = random_layer(rng, FORMATS["fp32"], shape, [outputs, 3, 3, inputs])
+            m, options = layer.model, {**UNIT, "padding": "SAME" if pad else "VALID"}
+            m.output(m.op("CONV_2D", layer.x, layer.weights, layer.bias, **options))
+            padded = np.pad(layer.x.example.astype(float), [(0, 0), (pad, pad), (pad, pad), (0, 0)])
+            windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+            y = np.tensordot(windows, layer.weights.data, ([4, 5, 3], [1, 2, 3])) + layer.bias.data
+            cases.append(Case(m, expected=[y.astype(np.float32)], atol=SUM_TOLERANCE))
+    check(cases)

@@ -58,11 +58,14 @@ def test_weights_may_come_with_the_request(rng):
 
 
 def test_multipliers_above_one(rng):
-    m = Model()
-    x = m.input(random_tensor(rng, [5, 4], "INT8", -5, 5), Quant(1.0, 1))
-    weights = m.constant(random_tensor(rng, [21, 4], "INT8", -5, 5), Quant(1.0))
-    m.output(m.op("FULLY_CONNECTED", x, weights, None, quant=Quant(0.37, -3)))
-    check(Case(m))
+    cases = []
+    for scale in 0.37, 1e-6:
+        m = Model()
+        x = m.input(random_tensor(rng, [5, 4], "INT8", -5, 5), Quant(1.0, 1))
+        weights = m.constant(random_tensor(rng, [21, 4], "INT8", -5, 5), Quant(1.0))
+        m.output(m.op("FULLY_CONNECTED", x, weights, None, quant=Quant(scale, -3)))
+        cases.append(Case(m))
+    check(cases)
 
 
 def test_one_scale_for_the_whole_input(rng):
