@@ -301,7 +301,7 @@ def dynamic_quantisation(g, rng, form):
 
 @case()
 def integer_sums(g, rng):
-    x, zero = g.input(random_tensor(rng, [1, 600, 4, 4], "UINT8", 200, 255)), g.input(np.uint8(3))
+    x, zero = g.input(random_tensor(rng, [1, 600, 4, 4], "UINT8", 200, 255)), g.input(np.array(3, "u1"))
     kernel = random_tensor(rng, [2, 600, 3, 3], "UINT8", 200, 255)
     g.output(g.op("ConvInteger", x, kernel, zero, np.uint8(5), pads=[1] * 4))
     g.output(g.op("MatMulInteger", x, random_tensor(rng, [4, 3], "INT8"), zero))
