@@ -51,27 +51,13 @@ void td_describe_model_ready(const char *name, bool ready, td_reply *reply) {
     td_reply_finish(reply, ready ? 200 : 503, TD_JSON_TYPE);
 }
 
-/* One value stands alone, and several make a list. */
-static void write_values(td_buffer *out, td_type type, const void *values, size_t count) {
-    td_buffer_append(out, "[", count > 1);
-    td_json_elements(out, &(td_tensor){.type = type, .data = (void *)values}, 0, count);
-    td_buffer_text(out, count > 1 ? "]," : ",");
-}
-
 static void write_port(td_buffer *out, const td_port *port, size_t label_count) {
     const td_quant *quant = &port->quant;
     TD_WRITE(out, "{");
     td_json_tensor_members(out, port->name, port->type, &port->shape);
     if (quant->count || label_count) {
         TD_WRITE(out, ",\"parameters\":{");
-        if (quant->count) {
-            TD_WRITE(out, "\"scale\":");
-            write_values(out, TD_FP32, quant->scales, quant->count);
-            TD_WRITE(out, "\"zero_point\":");
-            write_values(out, TD_INT32, quant->zero_points, quant->count);
-        }
-        if (quant->count > 1)
-            td_buffer_format(out, "\"quantized_axis\":%d,", quant->axis);
+        td_json_quantisation(out, quant);
         if (label_count)
             td_buffer_format(out, "\"label_count\":%zu", label_count);
         td_json_close(out, '}');

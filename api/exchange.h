@@ -99,13 +99,6 @@ td_status td_upload_read(td_request *request, td_error *error);
 /* request.c. Replaces a compressed body with its contents. */
 td_status td_request_inflate(td_request *request, td_error *error);
 
-/* An output in the form that was asked for. It lies in the request's memory. */
-typedef struct td_shown_output {
-    td_tensor tensor;
-    const int64_t *indices; /* For `top`: the class of each score. Otherwise NULL. */
-    const td_labels *labels;
-} td_shown_output;
-
 /* outputs.c */
 td_status td_output_show(td_request *request, const td_wanted_output *wanted,
                          td_shown_output *shown, td_error *error);

@@ -244,6 +244,23 @@ void td_json_elements(td_buffer *out, const td_tensor *tensor, size_t first, siz
     }
 }
 
+/* One value stands alone, and several make a list. */
+static void write_values(td_buffer *out, td_type type, const void *values, size_t count) {
+    td_buffer_text(out, count > 1 ? "[" : "");
+    td_json_elements(out, &(td_tensor){.type = type, .data = (void *)values}, 0, count);
+    td_buffer_text(out, count > 1 ? "]" : "");
+}
+
+void td_json_quantisation(td_buffer *out, const td_quant *quant) {
+    if (!quant->count)
+        return;
+    TD_WRITE(out, "\"scale\":");
+    write_values(out, TD_FP32, quant->scales, quant->count);
+    TD_WRITE(out, ",\"zero_point\":");
+    write_values(out, TD_INT32, quant->zero_points, quant->count);
+    td_buffer_format(out, quant->count > 1 ? ",\"quantized_axis\":%d," : ",", quant->axis);
+}
+
 void td_json_close(td_buffer *out, char bracket) {
     if (out->size && out->data[out->size - 1] == ',')
         out->size--;

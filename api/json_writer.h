@@ -22,6 +22,8 @@ void td_json_shape(td_buffer *out, const td_shape *shape);
 
 /* The members "name", "datatype" and "shape". */
 void td_json_tensor_members(td_buffer *out, const char *name, td_type type, const td_shape *shape);
+/* The members "scale", "zero_point" and perhaps "quantized_axis", each before a comma; or none. */
+void td_json_quantisation(td_buffer *out, const td_quant *quant);
 /* Nanoseconds as milliseconds, to four decimals. */
 void td_json_milliseconds(td_buffer *out, uint64_t ns);
 

@@ -153,3 +153,13 @@ td_status td_outputs_settle(td_request *request, td_error *error) {
         TD_TRY(check_form(exchange, &exchange->wanted[i], error));
     return TD_OK;
 }
+
+td_status td_request_set_top(td_request *request, uint64_t top, td_error *error) {
+    for (int i = 0; i < request->exchange->wanted_count; i++) {
+        td_wanted_output *wanted = &request->exchange->wanted[i];
+        wanted->form.classes = top;
+        wanted->form.ranks_as_text = false;
+        TD_TRY(check_form(request->exchange, wanted, error));
+    }
+    return TD_OK;
+}

@@ -112,3 +112,20 @@ td_status td_output_show(td_request *request, const td_wanted_output *wanted,
     }
     return form->classes ? show_classes(request, form, shown, error) : TD_OK;
 }
+
+void td_request_prefer_text(td_request *request) {
+    for (int i = 0; i < request->exchange->wanted_count; i++)
+        request->exchange->wanted[i].form.is_binary = false;
+}
+
+int td_request_shown_count(const td_request *request) {
+    return request->exchange->wanted_count;
+}
+
+td_status td_request_show(td_request *request, int position, td_shown_output *shown,
+                          td_error *error) {
+    const td_wanted_output *wanted = &request->exchange->wanted[position];
+    TD_TRY(td_output_show(request, wanted, shown, error));
+    shown->tensor.name = wanted->name;
+    return TD_OK;
+}

@@ -94,6 +94,23 @@ td_status td_request_decode(td_request *request, td_error *error);
  * with its Server-Timing header. A failure becomes an error reply. */
 void td_request_encode(td_request *request, td_timing *timing, td_reply *reply);
 
+/* An output in the form that was asked for. It lies in the request's memory. */
+typedef struct td_shown_output {
+    td_tensor tensor;
+    const int64_t *indices; /* For `top`: the class of each score. Otherwise NULL. */
+    const td_labels *labels;
+} td_shown_output;
+
+/* Makes the reply JSON alone, even if a decoded request asked for binary outputs. */
+void td_request_prefer_text(td_request *request);
+/* Sets `top` for every output, whatever it asked for; 0 gives them whole. */
+td_status td_request_set_top(td_request *request, uint64_t top, td_error *error);
+
+/* In place of encoding: the outputs that a reply would hold, each under its name. */
+int td_request_shown_count(const td_request *request);
+td_status td_request_show(td_request *request, int position, td_shown_output *shown,
+                          td_error *error);
+
 /* Bytes that the request holds beyond the message: inflated text, inputs and outputs. */
 size_t td_request_bytes(const td_request *request);
 

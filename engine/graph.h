@@ -112,6 +112,9 @@ bool td_node_set_real(td_graph *graph, td_node *node, const char *name, double v
 /* NULL if the node lacks it. */
 const td_attr *td_node_attr(const td_node *node, const char *name);
 
+/* How a refusal starts its list, with commas between, of all that a model needs and we lack. */
+#define TD_LACKS "the model needs what tensord does not support: "
+
 /* Makes a graph from a reader safe for everything after it. It checks indices, order, single
  * assignment, shapes, quantisation and operand counts, and finds each node's operator. Operators
  * and types that we lack are all named in one TD_UNSUPPORTED message. */

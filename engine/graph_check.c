@@ -213,7 +213,7 @@ td_status td_graph_check(td_graph *graph, td_error *error) {
         }
     }
     if (missing.text[0])
-        return td_fail(error, TD_UNSUPPORTED, "the model needs what tensord does not support: %s%s",
-                       missing.text + 2, missing.is_cut ? ", and more" : "");
+        return td_fail(error, TD_UNSUPPORTED, TD_LACKS "%s%s", missing.text + 2,
+                       missing.is_cut ? ", and more" : "");
     return TD_OK;
 }

@@ -102,6 +102,13 @@ static td_status store(const td_flag *flag, const char *given, void *value, td_e
             return td_fail(error, TD_INVALID, "expected %s", flag->placeholder);
         *(const char **)value = given;
         break;
+    case TD_FLAG_TEXTS: {
+        td_text_list *list = value;
+        if (list->count == TD_MAX_REPEATS)
+            return td_fail(error, TD_INVALID, "expected at most %d of these", TD_MAX_REPEATS);
+        list->items[list->count++] = given;
+        break;
+    }
     case TD_FLAG_CHOICE:
         if ((*(int *)value = find_choice(flag->placeholder, text)) < 0)
             return td_fail(error, TD_INVALID, "expected one of %s", flag->placeholder);

@@ -7,9 +7,8 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "engine/image.h"
 #include "server/command.h"
-
-enum { TD_MAX_CHANNELS = 4 };
 
 /* One number, or one for each channel of an image. */
 typedef struct td_channel_values {
@@ -20,9 +19,18 @@ typedef struct td_channel_values {
 /* Reads "127.5", "123.7,116.3,103.5" or "[123.7, 116.3, 103.5]". Any thread. */
 td_status td_parse_channel_values(const char *text, td_channel_values *values, td_error *error);
 
+enum { TD_MAX_REPEATS = 64 };
+
+/* The values of a flag that may be repeated. Its variable gives one. */
+typedef struct td_text_list {
+    const char *items[TD_MAX_REPEATS];
+    size_t count;
+} td_text_list;
+
 typedef enum td_flag_kind {
     TD_FLAG_SWITCH,   /* bool */
     TD_FLAG_TEXT,     /* const char * */
+    TD_FLAG_TEXTS,    /* td_text_list */
     TD_FLAG_CHOICE,   /* int: an index into the placeholder, which reads "text|json". */
     TD_FLAG_COUNT,    /* size_t */
     TD_FLAG_BYTES,    /* size_t, perhaps given with K, M or G. */

@@ -123,8 +123,7 @@ void td_onnx_survey(td_onnx *onnx, td_message model) {
     while (td_proto_next(&model, MODEL_FUNCTION, &function))
         survey_nodes(onnx, function, FUNCTION_NODE, &seen, &missing);
     if (td_onnx_allocated(onnx, !missing.failed) && missing.size)
-        td_onnx_fail(onnx, TD_UNSUPPORTED, "the model needs what tensord does not support: %s",
-                     missing.data + 2);
+        td_onnx_fail(onnx, TD_UNSUPPORTED, TD_LACKS "%s", missing.data + 2);
     td_onnx_clear_tree(&seen);
     td_buffer_free(&missing);
 }
