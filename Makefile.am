@@ -31,6 +31,7 @@ include base/local.mk
 include kernels/local.mk
 include engine/local.mk
 include api/local.mk
+include server/commands/local.mk
 include server/demo/local.mk
 include server/local.mk
 include tests/local.mk

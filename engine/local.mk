@@ -11,6 +11,7 @@ engine_libengine_a_SOURCES = $(engine_sources) \
 	engine/loaded.h \
 	engine/metadata.h \
 	engine/model.c engine/model.h \
+	engine/outline.c engine/outline.h \
 	engine/plan.c engine/plan.h \
 	engine/plan_cache.c \
 	engine/ports.c engine/ports.h \

@@ -15,6 +15,7 @@ typedef struct td_command {
     int (*run)(int argc, char **argv);
 } td_command;
 
-extern const td_command td_serve_command, td_health_command;
+extern const td_command td_serve_command, td_health_command, td_inspect_command, td_run_command,
+    td_bench_command, td_example_command;
 
 #endif

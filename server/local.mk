@@ -1,6 +1,6 @@
 # Everything but main, so that unit tests and fuzzers can link it.
 noinst_LIBRARIES += server/libserver.a
-server_libserver_a_SOURCES = \
+server_libserver_a_SOURCES = $(command_sources) \
 	server/access.c server/access.h \
 	server/address.c server/address.h \
 	server/batch.c server/batch.h \

@@ -8,8 +8,8 @@
 #include "server/suggest.h"
 
 static const td_command *const commands[] = {
-    &td_serve_command,
-    &td_health_command,
+    &td_serve_command, &td_inspect_command, &td_run_command,
+    &td_bench_command, &td_example_command, &td_health_command,
 };
 
 static void print_help(FILE *out) {
@@ -69,7 +69,7 @@ int main(int argc, char **argv) {
         return TD_EXIT_USAGE;
     }
     int code = dispatch(argc, argv);
-    if (fflush(stdout) != 0 && code == TD_EXIT_OK) {
+    if ((fflush(stdout) != 0 || ferror(stdout)) && code == TD_EXIT_OK) {
         perror("tensord: cannot write the output");
         return TD_EXIT_FAILURE;
     }
