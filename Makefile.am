@@ -35,6 +35,7 @@ include server/commands/local.mk
 include server/demo/local.mk
 include server/local.mk
 include tests/local.mk
+include tests/bench/local.mk
 include tests/cpus/local.mk
 include tests/tools/local.mk
 include tests/deployment/local.mk

@@ -22,7 +22,7 @@ _VERSION_FIELD = 8  # In an OperatorCode's vtable.
 _STEPS = {1: 1, 2: 16}
 
 
-def _sample(rng: np.random.Generator, shape: Sequence[int], dtype: type) -> Array:
+def sample(rng: np.random.Generator, shape: Sequence[int], dtype: type) -> Array:
     """Noise at several scales, so that an image has shapes in it as well as grain."""
     kind = numpy_type(dtype)
     if kind.kind == "i" and kind.itemsize >= 4:
@@ -71,7 +71,7 @@ class Reference:
         content = _for_reference_kernels(path.read_bytes())
         loaded = Interpreter(model_content=content)
         ports = loaded.get_input_details()
-        inputs = [[_sample(rng, p["shape"], p["dtype"]) for p in ports] for _ in range(count)]
+        inputs = [[sample(rng, p["shape"], p["dtype"]) for p in ports] for _ in range(count)]
         answers = {}
         for kernels in litert.RESOLVERS:
             results = litert.run_all([litert.Job(content, x, kernels) for x in inputs])

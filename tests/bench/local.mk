@@ -1,0 +1,24 @@
+if X86_64
+peak_programs = tests/bench/peak_avx2 tests/bench/peak_avx512vnni
+tests_bench_peak_avx2_SOURCES = tests/bench/peak.c
+tests_bench_peak_avx2_CFLAGS = $(kernels_libavx2_a_CFLAGS)
+tests_bench_peak_avx512vnni_SOURCES = tests/bench/peak.c
+tests_bench_peak_avx512vnni_CFLAGS = $(kernels_libavx512vnni_a_CFLAGS)
+endif
+if AARCH64
+peak_programs = tests/bench/peak_neon tests/bench/peak_neondot
+tests_bench_peak_neon_SOURCES = tests/bench/peak.c
+tests_bench_peak_neon_CFLAGS = $(kernels_libneon_a_CFLAGS)
+tests_bench_peak_neondot_SOURCES = tests/bench/peak.c
+tests_bench_peak_neondot_CFLAGS = $(kernels_libneondot_a_CFLAGS)
+endif
+check_PROGRAMS += $(peak_programs)
+
+# Needs `scripts/python-env tests/bench/requirements.txt`. MODELS are files or folders, as in:
+#     make bench MODELS="$HOME/models $PWD/onnx-models" BENCH_FLAGS=--dry-run
+.PHONY: bench
+bench: tensord$(EXEEXT) $(peak_programs)
+	$(run_python) -m tests.bench.engines $(BENCH_FLAGS) $(abspath $(MODELS))
+
+EXTRA_DIST += tests/bench/chart.py tests/bench/engines.py tests/bench/entrants.py \
+	tests/bench/report.py tests/bench/requirements.txt tests/bench/results.py
