@@ -216,7 +216,8 @@ static void sweep(uv_timer_t *timer) {
     td_scheduler *self = timer->data;
     uint64_t now_ns = td_now_ns();
     uv_mutex_lock(&self->lock);
-    self->armed_for_ns = self->next_sweep_ns = TD_NEVER;
+    self->armed_for_ns = TD_NEVER;
+    self->next_sweep_ns = TD_NEVER;
     for (td_queue *queue = TAILQ_FIRST(&self->queues), *next; queue; queue = next) {
         next = TAILQ_NEXT(queue, link);
         if (queue->next_expiry_ns <= now_ns)
@@ -341,7 +342,8 @@ td_status td_scheduler_start(uv_loop_t *loop, size_t workers, size_t threads, td
     }
     self->budget = budget;
     self->workers = (worker *)(self + 1);
-    self->armed_for_ns = self->next_sweep_ns = TD_NEVER;
+    self->armed_for_ns = TD_NEVER;
+    self->next_sweep_ns = TD_NEVER;
     TAILQ_INIT(&self->queues);
     TAILQ_INIT(&self->finished);
     uv_prepare_init(loop, &self->before_sleep);

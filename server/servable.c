@@ -166,8 +166,8 @@ static void announce_ports(const char *role, const td_port *ports, int count) {
 void td_servable_announce(const td_servable *self) {
     const td_presentation *shown = &self->presentation;
     const td_signature *signature = shown->info->signatures;
-    td_log(TD_LOG_INFO, "loaded %s version %" PRId64 " (%s, %.1f MB%s) in %.0f ms", shown->name,
-           shown->version, shown->info->format, (double)shown->info->weight_bytes / 1e6,
+    td_log(TD_LOG_INFO, "loaded %s version %" PRId64 " (%s, %.0f kB%s) in %.0f ms", shown->name,
+           shown->version, shown->info->format, (double)shown->info->weight_bytes / 1e3,
            shown->info->is_stateful ? ", stateful" : "", (double)self->load_ns / 1e6);
     announce_ports("input", signature->inputs, signature->input_count);
     announce_ports("output", signature->outputs, signature->output_count);

@@ -136,7 +136,8 @@ static bool copy_event(stream *self, const td_buffer *event, char *into, size_t 
 static ssize_t read_events(td_call *call, char *into, size_t room) {
     stream *self = call->work;
     size_t size = 0;
-    for (td_task *task; (task = TAILQ_FIRST(&self->unsent));) {
+    for (td_task *task = TAILQ_FIRST(&self->unsent), *next; task; task = next) {
+        next = TAILQ_NEXT(task, link);
         item *done = TD_CONTAINER(task, item, task);
         if (done->event.failed)
             return TD_BODY_BROKEN;

@@ -126,7 +126,7 @@ def load_ms(folder: Path, models: int, nodes: int) -> float:
     m = Model()
     x = m.input(np.zeros([1, 4], "f4"))
     for n in range(nodes):
-        x = m.op("SOFTMAX", x, beta=1.0) if n % 2 else m.op("ADD", x, np.float32([n]))
+        x = m.op("SOFTMAX", x, beta=1.0) if n % 2 else m.op("ADD", x, np.array([n], "f4"))
     m.output(x)
     serving.put(folder, dict.fromkeys((f"m{n}.tflite" for n in range(models)), m.tflite()))
 

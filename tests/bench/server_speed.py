@@ -48,7 +48,7 @@ def mobilenet(_: Path) -> None:
     loads, rates = [], []
     with serve(real_model(MOBILENET), *ONE_WORKER) as server:
         for _round in range(5):
-            rates.append(json.loads(subprocess.check_output(command))["runs_per_second"])
+            rates.append(json.loads(subprocess.check_output(command))["rows_per_second"])
             loads.append(post(one_row(server, MOBILENET), 4, 2))
     load, bare = traffic.median(loads), statistics.median(rates)
     judge(f"{load}: {load.rate / bare:.2f} of {bare:.0f}/s, for 0.9", holds=load.rate >= 0.9 * bare)
@@ -59,13 +59,11 @@ def batching(folder: Path) -> None:
     rng = np.random.default_rng(0)
     weights = [rng.normal(0, 0.03, [1024, 1024]).astype("f4") for _ in range(4)]
     serving.put(folder, {"dense.tflite": serving.dense(weights)})
-    models = [folder, real_model(TINY), real_model(MOBILENET), *ONE_WORKER]
+    models = (folder, real_model(TINY), real_model(MOBILENET), *ONE_WORKER)
     with serve(*models) as batched, serve(*models, "--max-batch", 1) as single:
         for name in "dense", TINY, MOBILENET:
             for connections in 4, 32:
-                on, off = race(
-                    [one_row(batched, name), one_row(single, name)], connections, rounds=5
-                )
+                on, off = race([one_row(batched, name), one_row(single, name)], connections)
                 # Where batching changes nothing, two runs still differ by several percent.
                 gain, need = on.rate / off.rate, 2 if (name, connections) == ("dense", 32) else 0.9
                 judge(f"{name} at {connections}: {on}; off {off}: {gain:.2f}x", holds=gain >= need)
