@@ -148,8 +148,8 @@ typedef struct walk {
 static void *origin(const walk *self, int k) {
     const td_link *link = &self->chain->links[k];
     size_t skipped = (size_t)(self->image * link->height + self->held[k].begin) * link->row_bytes;
-    return (void *)((uintptr_t)(self->scratch + link->offset) -
-                    skipped); // NOLINT(performance-no-int-to-ptr)
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return (void *)((uintptr_t)(self->scratch + link->offset) - skipped);
 }
 
 /* Keeps those held rows that are still wanted, at the start of the band. Gives the missing ones. */

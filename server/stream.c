@@ -139,6 +139,7 @@ static ssize_t read_events(td_call *call, char *into, size_t room) {
     for (td_task *task = TAILQ_FIRST(&self->unsent), *next; task; task = next) {
         next = TAILQ_NEXT(task, link);
         item *done = TD_CONTAINER(task, item, task);
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not follow TAILQ_REMOVE. */
         if (done->event.failed)
             return TD_BODY_BROKEN;
         if (!copy_event(self, &done->event, into, room, &size))

@@ -160,16 +160,16 @@ static td_status prepare_wide(td_prep *prep, matmul *self) {
     return TD_OK;
 }
 
-static td_status prepare_dense(td_prep *prep, matmul *self, td_layer_spec *spec, bool is_constant) {
-    td_tensor weights = *spec->weights;
+static td_status prepare_dense(td_prep *prep, matmul *self, td_layer_spec spec, bool is_constant) {
+    td_tensor weights = *spec.weights;
     td_dense *dense = &self->linear.dense;
-    spec->channel_axis = weights.shape.rank - 1 - self->adj_y;
+    spec.channel_axis = weights.shape.rank - 1 - self->adj_y;
     if (weights.shape.rank == 1) {
         weights.shape = TD_SHAPE(1, weights.shape.dims[0]);
-        spec->channel_axis = 0;
+        spec.channel_axis = 0;
     }
-    spec->weights = &weights;
-    TD_TRY(td_layer_prepare(prep, spec, &dense->layer));
+    spec.weights = &weights;
+    TD_TRY(td_layer_prepare(prep, &spec, &dense->layer));
     dense->shape = td_dense_rows(self->columns, self->depth);
     if (!self->adj_y) {
         dense->shape.column_stride = 1;
@@ -223,7 +223,7 @@ static td_status prepare(td_prep *prep) {
         self->product = multiply_reals;
         action->kernel = "gemm-f32";
     } else {
-        TD_TRY(prepare_dense(prep, self, &spec, is_constant));
+        TD_TRY(prepare_dense(prep, self, spec, is_constant));
     }
     action->part = compute;
     action->units = td_shape_count(&self->batch);
