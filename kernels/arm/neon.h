@@ -111,12 +111,18 @@ TD_INLINE bool vi_any(vi mask) {
     return vmaxvq_u32((uint32x4_t)mask) != 0;
 }
 
+TD_INLINE uint8x8_t load_four_bytes(const void *from) {
+    uint32_t word;
+    __builtin_memcpy(&word, from, sizeof word);
+    return vreinterpret_u8_u32(vdup_n_u32(word));
+}
+
 TD_INLINE vi vi_load_u8(const void *from) {
-    return (vi)vmovl_u16(vget_low_u16(vmovl_u8(vld1_u8(from))));
+    return (vi)vmovl_u16(vget_low_u16(vmovl_u8(load_four_bytes(from))));
 }
 
 TD_INLINE vi vi_load_i8(const void *from) {
-    return (vi)vmovl_s16(vget_low_s16(vmovl_s8(vld1_s8(from))));
+    return (vi)vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u8(load_four_bytes(from)))));
 }
 
 TD_INLINE vi vi_load_i16(const void *from) {
@@ -128,7 +134,7 @@ TD_INLINE vs vs_load_u8(const void *from) {
 }
 
 TD_INLINE vs vs_load_i8(const void *from) {
-    return (vs)vmovl_s8(vld1_s8(from));
+    return (vs)vmovl_s8(vreinterpret_s8_u8(load_four_bytes(from)));
 }
 
 TD_INLINE vb vi_narrow_16(vi x) {
