@@ -85,6 +85,7 @@ TD_INLINE void convolve_rows(const td_depthwise *job, strip *at, size_t rows, si
         }
         weights += values * TD_VECTOR_BYTES;
     } while ((taps += values) != end);
+    EACH(r, rows) EACH(v, values) sums[r][v] = vi_settled(sums[r][v]);
     EACH(r, rows) store_row(at, sums[r], values, output);
     at->x += rows * job->x_stride;
 }

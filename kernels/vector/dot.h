@@ -37,6 +37,17 @@ TD_INLINE vi vi_dot(vi sum, vi x, vi weights, size_t values) {
     return vi_dot_pairs(sum, x, weights);
 }
 
+/* For a sum that leaves its loop. Otherwise GCC ties its register to what follows, and inside the
+ * loop copies or even spills it. */
+TD_INLINE vi vi_settled(vi sum) {
+#ifdef __aarch64__
+    __asm__("" : "+w"(sum));
+#else
+    __asm__("" : "+v"(sum));
+#endif
+    return sum;
+}
+
 /* The factors of TD_LANES columns, loaded once for all the rows of a tile. */
 typedef struct vi_factors {
     vi scale, shift;

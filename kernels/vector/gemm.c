@@ -68,6 +68,7 @@ TD_INLINE void accumulate(const td_gemm *gemm, const panel *at, size_t row, tile
             }
         } while ((k += 4) < end);
     } while (segment++ != last);
+    EACH_ROW(r) EACH_VECTOR(v) sums[r][v] = vi_settled(sums[r][v]);
 }
 
 TD_INLINE void store_words(const td_gemm *gemm, const panel *at, uint8_t *y, tile shape,
