@@ -113,7 +113,7 @@ TD_INLINE bool vi_any(vi mask) {
 
 TD_INLINE uint8x8_t load_four_bytes(const void *from) {
     uint32_t word;
-    __builtin_memcpy(&word, from, sizeof word);
+    memcpy(&word, from, sizeof word);
     return vreinterpret_u8_u32(vdup_n_u32(word));
 }
 
@@ -134,7 +134,7 @@ TD_INLINE vs vs_load_u8(const void *from) {
 }
 
 TD_INLINE vs vs_load_i8(const void *from) {
-    return (vs)vmovl_s8(vreinterpret_s8_u8(load_four_bytes(from)));
+    return (vs)vmovl_s8(vld1_s8(from));
 }
 
 TD_INLINE vb vi_narrow_16(vi x) {
