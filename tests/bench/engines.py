@@ -15,19 +15,21 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from ai_edge_litert.interpreter import Interpreter
 
 from tests.bench import chart, report
 from tests.bench import results as names
 from tests.bench.entrants import Entrant, Inputs, LiteRT, OnnxRuntime, OpenVino, Tensord
 from tests.bench.results import Result, Run
-from tests.support import BINARY, Array, serve
+from tests.support import BINARY, Array, litert, serve
 from tests.support.server import ROOT
 from tests.support.whole_models import sample
 
 CASES = 3
 TURN_SECONDS, FEWEST_RUNS_IN_A_TURN = 0.02, 2
-# XNNPACK's second thread spins for a while after a run, and would slow whoever came next.
-SETTLING_SECONDS = 0.02
+# Around a turn on two threads. Before it, the scheduler needs time to part them; after it,
+# XNNPACK's second thread spins for a while, and would slow whoever came next.
+SETTLING_SECONDS = 0.03
 
 CORES = sorted(os.sched_getaffinity(0))
 TWO_THREADED = (names.TWO_THREADS, names.LITERT_TWO_THREADS)
@@ -43,7 +45,7 @@ def pin(entrant: str) -> None:
 
 
 def study_tflite(path: Path, rng: np.random.Generator) -> tuple[Result, list[Inputs]]:
-    loaded = LiteRT(path, kernels="optimised").loaded
+    loaded = Interpreter(str(path), experimental_op_resolver_type=litert.RESOLVERS["optimised"])
     layers = {
         (np.dtype(node["operand_types"][0]), np.dtype(node["operand_types"][1]))
         for node in loaded._get_ops_details()
@@ -131,7 +133,10 @@ def entries(
 
 def take_turn(name: str, entrant: Entrant, cases: Sequence[Inputs]) -> list[float]:
     pin(name)
+    settled = time.monotonic() + SETTLING_SECONDS
     entrant.time(cases[-1])  # Its weights come back into the caches.
+    while name in TWO_THREADED and time.monotonic() < settled:
+        entrant.time(cases[-1])
     times: list[float] = []
     end = time.monotonic() + TURN_SECONDS
     while len(times) < FEWEST_RUNS_IN_A_TURN or time.monotonic() < end:
@@ -157,9 +162,10 @@ def race(path: Path, run: Run) -> Result:
     result, cases = (study_onnx if is_onnx else study_tflite)(path, np.random.default_rng(0))
     native = OnnxRuntime(path) if is_onnx else LiteRT(path)
     expected = answers_of(native, cases)
-    plain = answers_of(
-        OnnxRuntime(path, optimised=False) if is_onnx else LiteRT(path, kernels="optimised"), cases
-    )
+    plain = expected
+    with contextlib.suppress(RuntimeError):  # Some custom operators exist only in XNNPACK.
+        other = OnnxRuntime(path, optimised=False) if is_onnx else LiteRT(path, kernels="optimised")
+        plain = answers_of(other, cases)
     tolerance = (
         report.FLOAT_TOLERANCE if result.arithmetic == "fp32" else report.QUANTISED_TOLERANCE
     )
