@@ -26,7 +26,7 @@ from sklearn.datasets import load_sample_images
 Floats = npt.NDArray[np.float32]
 
 HUB = "https://huggingface.co"
-MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+MEAN, STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 SIDE = 224
 
 

@@ -12,7 +12,7 @@
 #define CLAMPING LAYERS " ADD SUB MUL"
 /* These rescale each of their inputs. */
 #define RESCALING "ADD SUB MUL CONCATENATION"
-/* These rescale their first input, or need it to have the output's scale. */
+/* These rescale their first input. */
 #define UNARY "AVERAGE_POOL_2D MAX_POOL_2D MEAN RELU RELU6 LEAKY_RELU HARD_SWISH"
 #define MOVING "RESHAPE ONNX_FLATTEN SQUEEZE EXPAND_DIMS TRANSPOSE ONNX_SLICE GATHER"
 
@@ -110,8 +110,6 @@ static bool find_integer_inputs(td_rebuild *self, const td_node *node, int outpu
             tensor_at(self, inputs[i])->type != tensor_at(self, output)->type)
             return false;
     }
-    if (td_node_is(node, MOVING))
-        return td_quant_equal(&tensor_at(self, inputs[0])->quant, &tensor_at(self, output)->quant);
     return !td_node_is(node, LAYERS) || find_layer_inputs(self, node, inputs);
 }
 
@@ -121,7 +119,7 @@ static bool emit_on_integers(td_rebuild *self, int real, int output) {
     const td_node *node = clamp ? td_made_only_for_one(self, clamp->inputs[0], CLAMPING) : NULL;
     if (!node) {
         clamp = NULL;
-        node = td_made_by(self, real, LAYERS " " RESCALING " " UNARY " " MOVING);
+        node = td_made_by(self, real, LAYERS " " RESCALING " " UNARY);
     }
     int inputs[MAX_INPUTS] = {0};
     if (!node || node->input_count > MAX_INPUTS ||
@@ -150,7 +148,25 @@ static bool visit_quantise(td_rebuild *self, const td_node *node) {
     return true;
 }
 
+/* Moving the bytes first brings a dequantisation to the node that can fold it, and keeps an
+ * embedding table in 8 bits. */
+static bool visit_move(td_rebuild *self, const td_node *node) {
+    int inputs[MAX_INPUTS] = {integers_behind(self, node->inputs[0])};
+    if (inputs[0] == TD_NO_VALUE || tensor_at(self, inputs[0])->quant.count != 1)
+        return false;
+    for (int i = 1; i < node->input_count; i++)
+        inputs[i] = node->inputs[i];
+    const td_tensor *stored = tensor_at(self, inputs[0]);
+    int moved = td_add_value(
+        self, (td_value){.tensor = {stored->name, stored->type, .quant = stored->quant}});
+    td_emit_like(self, node, inputs, node->input_count, &moved);
+    TD_EMIT(self, node->outputs[0], "DEQUANTIZE", moved);
+    return true;
+}
+
 static bool visit(td_rebuild *self, const td_node *node) {
+    if (td_node_is(node, MOVING))
+        return visit_move(self, node);
     return td_node_is(node, "ONNX_DEQUANTIZE_LINEAR")
                ? visit_dequantise(self, node)
                : td_node_is(node, "ONNX_QUANTIZE_LINEAR") && visit_quantise(self, node);

@@ -23,3 +23,13 @@ check-keras: all check-tools $(KERAS_ENV)/bin/tflite_convert
 
 EXTRA_DIST += tests/tools/compare_models.py tests/tools/convert_keras.py \
 	tests/tools/operator_manual.py
+
+# Downloads 200 MB on the first run.
+ONNX_MODELS = $(abs_builddir)/onnx-models
+.PHONY: onnx-models check-onnx-models
+onnx-models:
+	$(run_python) scripts/onnx_models.py $(ONNX_MODELS)
+
+check-onnx-models: all check-tools onnx-models
+	export TENSORD_TEST_ONNX_MODELS=$(ONNX_MODELS); \
+		$(run_pytest) -s tests/integration/formats/test_onnx_real_models.py

@@ -22,12 +22,8 @@ bool td_onnx_afford(td_onnx *onnx, size_t bytes) {
 }
 
 void *td_onnx_alloc(td_onnx *onnx, size_t count, size_t size) {
-    size_t bytes;
-    if (!td_onnx_afford(onnx, td_size_mul(count, size, &bytes) ? bytes : SIZE_MAX))
-        return NULL;
-    void *memory = td_pool_alloc(&onnx->graph->pool, count, size);
-    td_onnx_allocated(onnx, memory);
-    return memory;
+    return td_onnx_ok(onnx) ? td_source_alloc(onnx->source, onnx->graph, count, size, onnx->error)
+                            : NULL;
 }
 
 const char *td_onnx_keep(td_onnx *onnx, td_string string) {
@@ -166,7 +162,8 @@ static void permute_in_place(td_onnx *onnx, td_tensor *tensor, const int64_t *or
     }
     size_t size = td_types[tensor->type].size, bytes = td_tensor_bytes(tensor), source = 0;
     char *old = malloc(bytes + 1);
-    if (!td_onnx_allocated(onnx, old))
+    td_onnx_allocated(onnx, old);
+    if (!old)
         return;
     memcpy(old, tensor->data, bytes);
     for (char *to = tensor->data, *end = to + bytes; to < end; to += size) {

@@ -288,7 +288,8 @@ static void read_initializers(td_onnx *onnx, td_message graph) {
 static void read_inputs(td_onnx *onnx, td_message graph, const td_tensor *like, int like_count) {
     td_subgraph *subgraph = &onnx->names->body->subgraph;
     subgraph->inputs = new_operands(onnx, &onnx->graph->pool, td_proto_count(graph, GRAPH_INPUT));
-    for (td_message info; td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_INPUT, &info);) {
+    for (td_message info;
+         subgraph->inputs && td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_INPUT, &info);) {
         td_string name = td_proto_string(info, INFO_NAME);
         /* Old files list their weights as inputs too. */
         const binding *known = find(&onnx->names->tree, (binding){.name = name});

@@ -335,7 +335,10 @@ void td_lower_matmul_integer(td_onnx *onnx) {
 
 static int lower_gemm(td_onnx *onnx, int a, int b, int c) {
     bool has_rows = td_onnx_int(onnx, "transB", 0);
-    a = TD_EVAL(onnx, "r = RANK(%0); @transA|0 == 0 ? %0 : r == 1 ? %0 : TRANSPOSE(%0, [iota(r - 2), r - 1, r - 2])", a);
+    a = TD_EVAL(onnx,
+                "r = RANK(%0); @transA|0 == 0 ? %0 : r == 1 ? %0 : TRANSPOSE(%0, [iota(r - 2), r - "
+                "1, r - 2])",
+                a);
     const td_tensor *stored = td_onnx_weights(onnx, b);
     bool is_layer = has_fast_product(onnx, a) && is_weight_matrix(onnx, b);
     bool has_bias = is_layer && stored && td_onnx_facts(onnx, c).is_constant &&

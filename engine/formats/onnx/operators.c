@@ -26,7 +26,8 @@ static const struct {
     {"below_max", "%0 - REDUCE_MAX(%0, [%1], keep_dims=1)"},
     {"softmax", "e = TYPE(%0) == 'FP64' ? EXP(below_max(%0, %1)) : none;"
                 "(e / SUM(e, [%1], keep_dims=1)) | SOFTMAX(%0, axis=%1)"},
-    /* The largest term is kept out of the sum, so that a log probability near 0 keeps its digits. */
+    /* The largest term is kept out of the sum, so that a log probability near 0 keeps its digits.
+     */
     {"log_softmax", "d = below_max(%0, %1); is_top = EQUAL(d, 0.0);"
                     "ties = SUM(CAST(is_top, as=d), [%1], keep_dims=1) - 1.0;"
                     "d - LOG1P(SUM(SELECT_V2(is_top, 0.0, EXP(d)), [%1], keep_dims=1) + ties)"},
@@ -40,7 +41,8 @@ static const struct {
                      "sums = scatter(wide, CAST($2, as=wide), 'add', %0);"
                      "counts = scatter(FILL(SHAPE($0), one), FILL(SHAPE($2), one), 'add', %0);"
                      "CAST(is_real ? sums / counts : FLOOR_DIV(sums, counts), as=$0)"},
-    {"normal", "CAST(RANDOM_STANDARD_NORMAL(%0, as='FP32') * @scale|1.0 + @mean|0.0, as=@dtype|%1)"},
+    {"normal",
+     "CAST(RANDOM_STANDARD_NORMAL(%0, as='FP32') * @scale|1.0 + @mean|0.0, as=@dtype|%1)"},
     {"uniform", "CAST(RANDOM_UNIFORM(%0, as='FP32') * (@high|1.0 - @low|0.0) + @low|0.0,"
                 "     as=@dtype|%1)"},
     {"power_norm", "POW(SUM(POW(ABS(%0), CAST(%1, as=%0)), %2, keep_dims=1), 1.0 / %1)"},
@@ -372,6 +374,9 @@ void td_onnx_lower(td_onnx *onnx) {
     const rule *found = find_rule(node->domain, node->type, onnx->opset);
     if (td_onnx_attr_named(onnx, "broadcast") && td_onnx_attr_named(onnx, "axis"))
         td_onnx_fail(onnx, TD_UNSUPPORTED, "it broadcasts as before opset 7; convert the model");
+    if (td_string_is(node->type, "QuantizeLinear") &&
+        td_onnx_facts(onnx, td_onnx_input(onnx, 2)).is_narrow)
+        td_onnx_fail(onnx, TD_UNSUPPORTED, "only constants may have fewer than 8 bits");
     td_type type = td_onnx_tensor(onnx, td_onnx_input(onnx, 0))->type;
     bool widens = found->is_wide && is_half(type);
     for (int i = 0; widens && i < node->input_count; i++)

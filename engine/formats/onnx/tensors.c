@@ -199,8 +199,9 @@ static void declare_shape(td_onnx *onnx, td_message shape, int index) {
     }
     if (facts->rank == TD_UNKNOWN)
         facts->rank = declared->rank;
-    if (facts->producer == TD_UNKNOWN && facts->rank == 1 && declared->rank == 1 &&
-        !value->free_axes)
+    /* Only the model's own inputs are held to their declared sizes. */
+    if (!onnx->names->outer && facts->producer == TD_UNKNOWN && facts->rank == 1 &&
+        declared->rank == 1 && !value->free_axes)
         facts->length = declared->dims[0];
 }
 

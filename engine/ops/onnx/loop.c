@@ -47,7 +47,7 @@ static td_status push(progress *self, stack *onto, const td_tensor *result) {
         onto->turn.data = larger;
         onto->capacity = capacity;
     }
-    if (bytes)
+    if (onto->turn.data)
         memcpy((char *)onto->turn.data + used, result->data, bytes);
     return TD_OK;
 }

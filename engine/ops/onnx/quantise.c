@@ -19,7 +19,7 @@ td_status td_quant_from(td_pool *pool, const td_tensor *scales, const td_tensor 
     size_t zero_count = zeros ? td_tensor_count(zeros) : 1, count = TD_MAX(scale_count, zero_count);
     int rank = tensor->shape.rank;
     tensor->quant = (td_quant){0};
-    if (!count || !td_type_in(tensor->type, TD_TYPES_QUANTISED) ||
+    if (!scale_count || !zero_count || !td_type_in(tensor->type, TD_TYPES_QUANTISED) ||
         !is_constant_vector(scales, TD_TYPE(FP32), count) ||
         !is_constant_vector(zeros, 1u << tensor->type, count))
         return TD_OK;

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,25 +11,31 @@ import pytest
 from onnx import TensorProto, helper
 
 from tests import support
-from tests.support import random_tensor, refusal
+from tests.support import Array, Server, random_tensor, refusal
 from tests.support.dtypes import NUMPY_TYPES
 from tests.support.onnx_graphs import Graph
 from tests.support.oracle import difference
 
 
-def dense(rng, inputs=4, outputs=300):
+def dense(rng: np.random.Generator, inputs: int = 4, outputs: int = 300) -> Graph:
     g = Graph()
-    y = g.op("MatMul", g.input(random_tensor(rng, [2, inputs])), random_tensor(rng, [inputs, outputs]))
+    y = g.op(
+        "MatMul", g.input(random_tensor(rng, [2, inputs])), random_tensor(rng, [inputs, outputs])
+    )
     return g.output(g.op("Add", y, random_tensor(rng, [outputs])))
 
 
-def assert_agrees(server, name, graph, feed=None):
+def assert_agrees(
+    server: Server, name: str, graph: Graph, feed: dict[str, Array] | None = None
+) -> None:
     answers = server.infer(name, feed or graph.feed)
     for ours, theirs in zip(answers, graph.expected(feed), strict=True):
         assert difference(ours, theirs, 1e-5, 1e-6) is None
 
 
-def test_tensors_in_raw_bytes_and_in_typed_fields(rng, serve, tmp_path):
+def test_tensors_in_raw_bytes_and_in_typed_fields(
+    rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path
+) -> None:
     g, expected = Graph(), []
     g.output(g.input(np.zeros(1, "f4")))
     for dtype in sorted(NUMPY_TYPES.keys() - {"COMPLEX64"}):
@@ -37,14 +44,20 @@ def test_tensors_in_raw_bytes_and_in_typed_fields(rng, serve, tmp_path):
             value, name = random_tensor(rng, [2, 3], dtype), dtype + "_" * padding
             code = helper.np_dtype_to_tensor_dtype(value.dtype)
             typed = helper.make_tensor(name, code, value.shape, value.flatten())
-            g.proto.initializer.append(onnx.numpy_helper.from_array(value, name) if padding else typed)
+            g.proto.initializer.append(
+                onnx.numpy_helper.from_array(value, name) if padding else typed
+            )
             g.output(name)
             expected.append(value)
     answers = serve(g.save(tmp_path / "m.onnx")).infer("m", g.feed)[1:]
-    assert [difference(*pair) for pair in zip(answers, expected, strict=True)] == [None] * len(expected)
+    assert [difference(*pair) for pair in zip(answers, expected, strict=True)] == [None] * len(
+        expected
+    )
 
 
-def test_four_bit_weights_in_blocks(rng, serve, tmp_path):
+def test_four_bit_weights_in_blocks(
+    rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path
+) -> None:
     g = Graph(opset=21)
     values = random_tensor(rng, [7, 3], "INT4").flatten().tolist()
     g.proto.initializer.append(helper.make_tensor("w", TensorProto.INT4, [7, 3], values))
@@ -53,7 +66,7 @@ def test_four_bit_weights_in_blocks(rng, serve, tmp_path):
     assert_agrees(serve(g.save(tmp_path / "m.onnx")), "m", g)
 
 
-def save_external(graph, path, **changes):
+def save_external(graph: Graph, path: Path, **changes) -> Path:
     path.parent.mkdir(exist_ok=True)
     onnx.save(graph.model(), path, save_as_external_data=True, location="m.data", size_threshold=0)
     model = onnx.load(path, load_external_data=False)
@@ -63,7 +76,9 @@ def save_external(graph, path, **changes):
     return path
 
 
-def test_external_data(rng, serve, tmp_path):
+def test_external_data(
+    rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path
+) -> None:
     g = dense(rng)
     assert_agrees(serve(save_external(g, tmp_path / "m.onnx")), "m", g)
 
@@ -79,14 +94,18 @@ def test_external_data(rng, serve, tmp_path):
         ({"length": "8"}, "it has 8 bytes; expected 1200"),
     ],
 )
-def test_bad_external_data(rng, tmp_path, changes, message):
+def test_bad_external_data(
+    rng: np.random.Generator, tmp_path: Path, changes: dict[str, str], message: str
+) -> None:
     path = save_external(dense(rng), tmp_path / "model" / "m.onnx", **changes)
     (tmp_path / "outside").write_bytes(bytes(10000))
     (path.parent / "link").symlink_to(tmp_path / "outside")
     assert message in refusal(path)
 
 
-def test_nested_graphs_read_outer_values(rng, serve, tmp_path):
+def test_nested_graphs_read_outer_values(
+    rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path
+) -> None:
     g, body, yes, no = Graph(), Graph(prefix="b"), Graph(prefix="y"), Graph(prefix="n")
     x, turns = g.input(random_tensor(rng, [2, 4])), g.input(np.array(5))
     weights, twice = g.constant(random_tensor(rng, [4, 4])), g.op("Add", x, x)
@@ -103,7 +122,9 @@ def test_nested_graphs_read_outer_values(rng, serve, tmp_path):
         assert_agrees(server, "m", g, g.feed | {turns: np.array(count)})
 
 
-def test_scan_along_other_axes(rng, serve, tmp_path):
+def test_scan_along_other_axes(
+    rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path
+) -> None:
     g, body = Graph(), Graph(prefix="b")
     total = body.op("Add", body.input(np.zeros((2, 3), "f4")), body.input(np.zeros((2, 3), "f4")))
     body.output(total, body.op("Neg", total), dtype="f4")
@@ -113,7 +134,7 @@ def test_scan_along_other_axes(rng, serve, tmp_path):
     assert_agrees(serve(g.save(tmp_path / "m.onnx")), "m", g)
 
 
-def test_a_loop_without_end_is_stopped(serve, tmp_path):
+def test_a_loop_without_end_is_stopped(serve: Callable[..., Server], tmp_path: Path) -> None:
     g, body = Graph(), Graph(prefix="b")
     _, goes_on, x = (body.input(v) for v in (np.array(0), np.array(True), np.zeros(2, "f4")))
     body.output(goes_on, x, x)
@@ -123,12 +144,14 @@ def test_a_loop_without_end_is_stopped(serve, tmp_path):
         server.infer("m", g.feed)
 
 
-def function(name, nodes, **options):
+def function(name: str, nodes: list[onnx.NodeProto], **options) -> onnx.FunctionProto:
     imports = [helper.make_opsetid("", 17), helper.make_opsetid("local", 1)]
     return helper.make_function("local", name, ["x"], ["y"], nodes, imports, **options)
 
 
-def test_functions_are_inlined(rng, serve, tmp_path):
+def test_functions_are_inlined(
+    rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path
+) -> None:
     g = Graph()
     leaky = helper.make_node("LeakyRelu", ["t"], ["y"])
     leaky.attribute.append(helper.make_attribute_ref("alpha", onnx.AttributeProto.FLOAT))
@@ -138,13 +161,15 @@ def test_functions_are_inlined(rng, serve, tmp_path):
         helper.make_node("MatMul", ["x", "w"], ["t"]),
         leaky,
     ]
-    g.functions.append(function("Layer", nodes, attribute_protos=[helper.make_attribute("alpha", 0.5)]))
+    g.functions.append(
+        function("Layer", nodes, attribute_protos=[helper.make_attribute("alpha", 0.5)])
+    )
     y = g.op("Layer", g.input(random_tensor(rng, [4, 3])), domain="local", alpha=0.25)
     g.output(g.op("Layer", y, domain="local"))
     assert_agrees(serve(g.save(tmp_path / "m.onnx")), "m", g)
 
 
-def test_random_numbers(serve, tmp_path):
+def test_random_numbers(serve: Callable[..., Server], tmp_path: Path) -> None:
     g = Graph()
     x = g.input(np.zeros(20000, "f4"))
     g.output(g.op("RandomNormalLike", x, mean=3.0, scale=2.0), g.op("RandomNormal", shape=[20000]))
@@ -153,45 +178,53 @@ def test_random_numbers(serve, tmp_path):
     assert np.allclose(moments, [(3, 2), (0, 1), (5, 3**0.5), (0.5, 12**-0.5)], atol=0.1)
 
 
-def one_node(op, *inputs, opset=17, **attributes):
+def one_node(op: str, *inputs, opset=17, **attributes) -> Graph:
     g = Graph(opset)
     return g.output(g.op(op, g.input(np.zeros((1, 1, 4, 4), "f4")), *inputs, **attributes))
 
 
-def calling(functions):
+def calling(functions: list[onnx.FunctionProto]) -> Graph:
     g = one_node("F0", domain="local")
     g.functions = functions
     return g
 
 
-def call(name, x, y):
+def call(name: str, x: str, y: str) -> onnx.NodeProto:
     return helper.make_node(name, [x], [y], domain="local")
 
 
-def field(number, contents):
+def field(number: int, contents: bytes) -> bytes:
     size, length = len(contents), b""
     while size >= 0x80:
         size, length = size >> 7, length + bytes([size & 0x7F | 0x80])
     return bytes([number << 3 | 2]) + length + bytes([size]) + contents
 
 
-def nested_deeply():
+def nested_deeply() -> bytes:
     graph = b""
     for _ in range(3000):
         graph = field(1, field(4, b"If") + field(5, field(6, graph)))
     return b"\x08\x08" + field(7, graph) + field(8, b"\x10\x11")
 
 
-def test_refusals(serve, tmp_path):
+def test_refusals(serve: Callable[..., Server], tmp_path: Path) -> None:
     unknown = one_node("Det")
     unknown.op("Frobnicate", "v1", domain="acme")
-    doubling = [function(f"F{i}", [call(f"F{i + 1}", "x", "t"), call(f"F{i + 1}", "t", "y")]) for i in range(28)]
-    doubling.append(function("F28", [helper.make_node("Identity", ["x"], ["y"], doc_string="." * 9999)]))
+    doubling = [
+        function(f"F{i}", [call(f"F{i + 1}", "x", "t"), call(f"F{i + 1}", "t", "y")])
+        for i in range(28)
+    ]
+    doubling.append(
+        function("F28", [helper.make_node("Identity", ["x"], ["y"], doc_string="." * 9999)])
+    )
     short = one_node("Add", np.zeros(4, "f4"))
     short.proto.initializer[0].raw_data = bytes(15)
     sequence = one_node("Relu")
     sequence.proto.input[0].type.sequence_type.elem_type.tensor_type.elem_type = 1
+    narrow = one_node("QuantizeLinear", 0.5, "zero", opset=21)
+    narrow.proto.initializer.append(helper.make_tensor("zero", TensorProto.INT4, [], [0]))
     files = {
+        "only constants may have fewer than 8 bits": narrow,
         "operator Det, operator acme.Frobnicate": unknown,
         "opset 99; expected up to": one_node("Relu", opset=99),
         "Relu for 'v2': nothing before it sets 'ghost'": one_node("Relu", "ghost"),
@@ -207,16 +240,22 @@ def test_refusals(serve, tmp_path):
         "damaged or cut short": one_node("Relu").serialised()[:-9],
     }
     for i, file in enumerate(files.values()):
-        (tmp_path / f"m{i}.onnx").write_bytes(file if isinstance(file, bytes) else file.serialised())
+        (tmp_path / f"m{i}.onnx").write_bytes(
+            file if isinstance(file, bytes) else file.serialised()
+        )
     one_node("Relu").save(tmp_path / "sound.onnx")
     index = serve(tmp_path, wait_for="/v2/models/sound/ready").settled_index(len(files) + 1)
     for i, message in enumerate(files):
         assert message in index[f"m{i}"]["reason"]
 
 
-def test_damaged_files_never_end_the_server(rng, serve, tmp_path):
+def test_damaged_files_never_end_the_server(
+    rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path
+) -> None:
     g = Graph()
-    x = g.op("Conv", g.input(np.ones((1, 2, 4, 4), "f4")), np.ones((2, 2, 1, 1), "f4"), pads=[1] * 4)
+    x = g.op(
+        "Conv", g.input(np.ones((1, 2, 4, 4), "f4")), np.ones((2, 2, 1, 1), "f4"), pads=[1] * 4
+    )
     x = g.op("DequantizeLinear", g.op("QuantizeLinear", x, 0.5), 0.5)
     x = g.op("Resize", g.op("Slice", x, [1], [5], [2]), "", [1.0, 1.0, 2.0, 1.5], mode="cubic")
     sound = g.output(g.op("Softmax", g.op("Transpose", x, perm=[0, 2, 1, 3]))).serialised()
@@ -234,17 +273,23 @@ def test_damaged_files_never_end_the_server(rng, serve, tmp_path):
     assert_agrees(server, "sound", g)
 
 
-def test_loading_takes_about_twice_the_file(rng, serve, tmp_path):
+def test_loading_takes_about_twice_the_file(
+    rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path
+) -> None:
     g = Graph()
     x = g.input(random_tensor(rng, [1, 256, 3, 3]))
     for _ in range(8):
         x = g.op("Conv", x, random_tensor(rng, [256, 256, 3, 3]), pads=[1] * 4)
         x = g.op("BatchNormalization", x, *np.ones((4, 256), "f4"))
-        x = g.op("Reshape", g.op("MatMul", g.op("Flatten", x), random_tensor(rng, [2304, 256])), [1, 256, 1, 1])
+        x = g.op(
+            "Reshape",
+            g.op("MatMul", g.op("Flatten", x), random_tensor(rng, [2304, 256])),
+            [1, 256, 1, 1],
+        )
         x = g.op("Expand", x, [1, 256, 3, 3])
     path = g.output(x).save(tmp_path / "large.onnx")
 
-    def peak(model):
+    def peak(model: Path) -> int:
         process = Path(f"/proc/{serve(model).process.pid}")
         if "libasan" in (process / "maps").read_text():
             pytest.skip("the sanitizer holds on to freed memory")

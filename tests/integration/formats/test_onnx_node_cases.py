@@ -2,14 +2,18 @@
 
 import re
 import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import pytest
+from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import load_model_tests
 
 from tests import support
-from tests.support import covers
+from tests.support import Array, Server, covers
 from tests.support.oracle import difference
 from tests.support.server import ROOT
 
@@ -26,27 +30,27 @@ EXCEPTIONS = re.compile(
 )
 
 
-def listed_operators():
+def listed_operators() -> set[str]:
     section = MANUAL.split("\n## Operators\n")[1].split("\nIn the domain")[0]
     rows = re.findall(r"^\| [A-Z][a-z ]+ \| (.*) \|$", section, re.MULTILINE)[1:]
     return {name for row in rows for name in row.split(", ")}
 
 
-def operators_of(graph):
+def operators_of(graph: onnx.GraphProto) -> Iterator[str]:
     for node in graph.node:
         yield f"{node.domain}.{node.op_type}" if node.domain else node.op_type
         for attribute in node.attribute:
             yield from operators_of(attribute.g)
 
 
-def as_array(value):
+def as_array(value: Any) -> Array:
     array = np.asarray(
         onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
     )
     return support.strings(array) if array.dtype.kind in "OUS" else array
 
 
-def fault_in(server, case):
+def fault_in(server: Server, case: TestCase) -> str | None:
     for inputs, outputs in case.data_sets:
         names = (port.name for port in case.model.graph.input)
         try:
@@ -54,7 +58,7 @@ def fault_in(server, case):
         except support.RequestError as error:
             return str(error)
         for answer, expected in zip(answers, map(as_array, outputs), strict=True):
-            # As in ONNX's own runner: integers are exact, and BF16 gets two units in the last place.
+            # As in ONNX's own runner: integers are exact, and BF16 gets two last places.
             rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
             tolerance = (rtol, case.atol) if "float" in expected.dtype.name else ()
             if fault := difference(answer, expected, *tolerance):
@@ -63,7 +67,7 @@ def fault_in(server, case):
 
 
 @pytest.fixture(scope="module")
-def cases():
+def cases() -> list[TestCase]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Some cases overflow on purpose as they are made.
         every = load_model_tests(kind="node")
@@ -79,7 +83,7 @@ def cases():
 
 @covers("ONNX_POOL ONNX_GRID_SAMPLE ONNX_DYNAMIC_QUANTIZE_LINEAR", "FP32", oracle="NumPy")
 @covers("ONNX_LOOP", "INT64", oracle="NumPy")
-def test_every_listed_operator_passes_its_cases(cases, tmp_path):
+def test_every_listed_operator_passes_its_cases(cases: list[TestCase], tmp_path: Path) -> None:
     listed = listed_operators()
     tried = [case for case in cases if set(operators_of(case.model.graph)) <= listed]
     for case in tried:
@@ -99,7 +103,7 @@ def test_every_listed_operator_passes_its_cases(cases, tmp_path):
     assert claim in " ".join(MANUAL.split())
 
 
-def test_the_manual_names_every_operator_that_is_left_out(cases):
+def test_the_manual_names_every_operator_that_is_left_out(cases: list[TestCase]) -> None:
     used = {op for case in cases for op in operators_of(case.model.graph)}
     left_out = MANUAL.split("\nIn the domain")[1]
     missing = {op.rpartition(".")[0] or op for op in used - listed_operators()}

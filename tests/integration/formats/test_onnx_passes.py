@@ -1,13 +1,16 @@
 """What exporters write, against ONNX Runtime, with the passes on and off."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
 
 from tests import support
-from tests.support import random_tensor
+from tests.support import Array, Server, random_tensor
 from tests.support.onnx_graphs import Graph, steps_of
 from tests.support.oracle import difference
 
@@ -24,8 +27,12 @@ class Expected:
     tolerance: float = 2e-5
 
 
-def case(*variants):
-    def register(build):
+Builder = Callable[..., Expected]
+Built = tuple[dict[str, tuple[Path, Graph, Expected]], dict[str, Server]]
+
+
+def case(*variants) -> Callable[[Builder], Builder]:
+    def register(build: Builder) -> Builder:
         for variant in variants or [None]:
             name = build.__name__ + ("" if variant is None else f"_{variant}")
             BUILDERS[name] = (build, () if variant is None else (variant,))
@@ -34,18 +41,28 @@ def case(*variants):
     return register
 
 
-def conv(g, rng, x, inputs, outputs, size=3, group=1, axes=2, **attributes):
+def conv(
+    g: Graph,
+    rng: np.random.Generator,
+    x: str,
+    inputs: int,
+    outputs: int,
+    size: int = 3,
+    group: int = 1,
+    axes: int = 2,
+    **attributes,
+) -> str:
     weights = random_tensor(rng, [outputs, inputs // group, *[size] * axes]) / np.float32(size)
     attributes.setdefault("pads", [size // 2] * 2 * axes)
     return g.op("Conv", x, weights, random_tensor(rng, [outputs]), group=group, **attributes)
 
 
-def batch_norm(g, rng, x, channels):
+def batch_norm(g: Graph, rng: np.random.Generator, x: str, channels: int) -> str:
     parts = [random_tensor(rng, [channels]) for _ in range(3)]
     return g.op("BatchNormalization", x, *parts, random_tensor(rng, [channels], "FP32", 0.5, 2))
 
 
-def image(g, rng, *sizes):
+def image(g: Graph, rng: np.random.Generator, *sizes) -> str:
     return g.input(random_tensor(rng, [2, 3, *(sizes or [12, 10])]), free=[0])
 
 
@@ -53,8 +70,8 @@ def image(g, rng, *sizes):
 
 
 @case()
-def classifier(g, rng):
-    x = g.op("Pad", image(g, rng), [0, 0, 1, 2, 0, 0, 2, 1], 0.0)
+def classifier(g: Graph, rng: np.random.Generator) -> Expected:
+    x = g.op("Pad", conv(g, rng, image(g, rng), 3, 3), [0, 0, 1, 2, 0, 0, 2, 1], 0.0)
     x = g.op("Relu", batch_norm(g, rng, g.op("Conv", x, random_tensor(rng, [8, 3, 3, 3])), 8))
     x = g.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)
     y = g.op("Clip", batch_norm(g, rng, conv(g, rng, x, 8, 16, group=8), 16), 0.0, 6.0)
@@ -68,7 +85,7 @@ def classifier(g, rng):
 
 
 @case("scales", "sizes")
-def detector(g, rng, resized_by):
+def detector(g: Graph, rng: np.random.Generator, resized_by: str) -> Expected:
     x = conv(g, rng, image(g, rng), 3, 8)
     x = g.op("Mul", x, g.op("Sigmoid", x))
     a, b = g.ops(2, "Split", x, [3, 5], axis=1)
@@ -88,7 +105,7 @@ def detector(g, rng, resized_by):
 
 
 @case()
-def channels_last(g, rng):
+def channels_last(g: Graph, rng: np.random.Generator) -> Expected:
     """As converted from TensorFlow: the model's own transposes cancel ours."""
     x = g.op("Transpose", g.input(random_tensor(rng, [1, 6, 7, 3])), perm=[0, 3, 1, 2])
     x = g.op("Mul", conv(g, rng, x, 3, 4), random_tensor(rng, [1, 4, 1, 1]))
@@ -97,7 +114,7 @@ def channels_last(g, rng):
 
 
 @case(1, 3)
-def other_ranks(g, rng, axes):
+def other_ranks(g: Graph, rng: np.random.Generator, axes: int) -> Expected:
     x = conv(g, rng, image(g, rng, *[6] * axes), 3, 4, axes=axes, dilations=[2] * axes)
     x = conv(g, rng, g.op("LeakyRelu", x), 4, 4, group=4 if axes == 1 else 1, axes=axes)
     weights = random_tensor(rng, [4, 3, *[3] * axes])
@@ -106,7 +123,7 @@ def other_ranks(g, rng, axes):
 
 
 @case()
-def shared_weights(g, rng):
+def shared_weights(g: Graph, rng: np.random.Generator) -> Expected:
     """Nothing may be reordered or scaled in place under another reader."""
     x, weights = image(g, rng), g.constant(random_tensor(rng, [3, 3, 3, 3]))
     twin = g.op("Identity", random_tensor(rng, [3, 3, 1, 1]))
@@ -121,7 +138,7 @@ def shared_weights(g, rng):
 
 
 @case("pow", "product", "positive_axis", "rms")
-def norm(g, rng, form):
+def norm(g: Graph, rng: np.random.Generator, form: str) -> Expected:
     x, axes = g.input(random_tensor(rng, [2, 5, 24])), [2] if form == "positive_axis" else [-1]
     d = x if form == "rms" else g.op("Sub", x, g.op("ReduceMean", x, axes=axes))
     square = g.op("Mul", d, d) if form == "product" else g.op("Pow", d, 2.0)
@@ -133,7 +150,7 @@ def norm(g, rng, form):
 
 
 @case()
-def norm_over_another_axis(g, rng):
+def norm_over_another_axis(g: Graph, rng: np.random.Generator) -> Expected:
     x = g.input(random_tensor(rng, [2, 5, 24]))
     d = g.op("Sub", x, g.op("ReduceMean", x, axes=[1]))
     spread = g.op("ReduceMean", g.op("Pow", d, 2.0), axes=[1])
@@ -142,7 +159,7 @@ def norm_over_another_axis(g, rng):
 
 
 @case("erf", "half_first", "half_gate", "tanh", "other_constant")
-def gelu(g, rng, form):
+def gelu(g: Graph, rng: np.random.Generator, form: str) -> Expected:
     x = g.input(random_tensor(rng, [3, 40], "FP32", -4, 4))
     if form == "tanh":
         cubic = g.op("Add", x, g.op("Mul", 0.044715, g.op("Pow", x, 3.0)))
@@ -158,14 +175,14 @@ def gelu(g, rng, form):
 
 
 @case()
-def hard_swish(g, rng):
+def hard_swish(g: Graph, rng: np.random.Generator) -> Expected:
     x = g.input(random_tensor(rng, [3, 40], "FP32", -4, 4))
     g.output(*(g.op("Mul", x, g.op("HardSigmoid", x, alpha=alpha)) for alpha in (1 / 6, 0.2)))
     return Expected({"HARD_SWISH": 1, "HARD_SIGMOID": 1})
 
 
 @case()
-def runtime_operators(g, rng):
+def runtime_operators(g: Graph, rng: np.random.Generator) -> Expected:
     x, vector = g.input(random_tensor(rng, [2, 3, 8])), lambda: random_tensor(rng, [8])
     theirs = {"domain": "com.microsoft"}
     y = g.op("FastGelu", g.op("BiasGelu", x, vector(), **theirs), vector(), **theirs)
@@ -177,13 +194,13 @@ def runtime_operators(g, rng):
 # ---- Attention ----
 
 
-def dense(g, rng, x, inputs, outputs):
+def dense(g: Graph, rng: np.random.Generator, x: str, inputs: int, outputs: int) -> str:
     y = g.op("MatMul", x, random_tensor(rng, [inputs, outputs]) / np.float32(3))
     return g.op("Add", random_tensor(rng, [outputs]), y)
 
 
 @case("bert", "sdpa", "where", "unmasked")
-def attention(g, rng, form):
+def attention(g: Graph, rng: np.random.Generator, form: str) -> Expected:
     x = g.input(random_tensor(rng, [2, 7, 24]), free=[0, 1])
     seen = np.arange(7) < np.array([7, 0 if form == "sdpa" else 4]).reshape(2, 1, 1, 1)
     seen = g.input(seen, free=[0, 3])
@@ -211,7 +228,7 @@ def attention(g, rng, form):
 
 
 @case("bhqd,bhkd->bhqk", "ibnd,jbnd->bnij", "abcd,abed->ec")
-def einsum(g, rng, equation):
+def einsum(g: Graph, rng: np.random.Generator, equation: str) -> Expected:
     a, b = (g.input(random_tensor(rng, [3, 3, 3, 5])) for _ in range(2))
     g.output(g.op("Einsum", a, b, equation=equation))
     return Expected({"BATCH_MATMUL": 1}, "ONNX_EINSUM")
@@ -220,16 +237,18 @@ def einsum(g, rng, equation):
 # ---- Quantisation ----
 
 
-def activation(dtype, scale):
+def activation(dtype: str, scale: float) -> list[Any]:
     return [scale, np.array(120 if dtype == "uint8" else -7, dtype)]
 
 
-def qdq(g, x, dtype, scale):
+def qdq(g: Graph, x: str, dtype: str, scale: float) -> str:
     parameters = activation(dtype, scale)
     return g.op("DequantizeLinear", g.op("QuantizeLinear", x, *parameters), *parameters)
 
 
-def weights_and_bias(g, rng, shape, axis, input_scale):
+def weights_and_bias(
+    g: Graph, rng: np.random.Generator, shape: list[int], axis: int, input_scale: float
+) -> tuple[str, str]:
     scales = random_tensor(rng, [shape[axis]], "FP32", 0.001, 0.002)
     zeros = np.zeros(shape[axis], np.int8)
     weights = random_tensor(rng, shape, "INT8")
@@ -241,7 +260,7 @@ def weights_and_bias(g, rng, shape, axis, input_scale):
 
 
 @case("uint8", "int8")
-def static_qdq(g, rng, dtype):
+def static_qdq(g: Graph, rng: np.random.Generator, dtype: str) -> Expected:
     x = qdq(g, image(g, rng), dtype, 0.01)
     x = g.op("Conv", x, *weights_and_bias(g, rng, [8, 3, 3, 3], 0, 0.01), pads=[1] * 4)
     x = qdq(g, g.op("Relu", x), dtype, 0.02)
@@ -250,11 +269,18 @@ def static_qdq(g, rng, dtype):
     x = qdq(g, g.op("MaxPool", x, kernel_shape=[2, 2]), dtype, 0.03)
     x = qdq(g, g.op("Flatten", qdq(g, g.op("GlobalAveragePool", x), dtype, 0.01)), dtype, 0.01)
     g.output(qdq(g, g.op("Gemm", x, *weights_and_bias(g, rng, [8, 5], 1, 0.01)), dtype, 0.01))
-    return Expected({"QUANTIZE": 1, "DEQUANTIZE": 1, "TRANSPOSE": 1}, "RELU", 0.0101)
+    return Expected({"QUANTIZE": 1, "DEQUANTIZE": 1}, "RELU", 0.0101)
 
 
 @case()
-def trained_with_fake_quantisation(g, rng):
+def quantised_table(g: Graph, rng: np.random.Generator) -> Expected:
+    table = g.op("DequantizeLinear", random_tensor(rng, [9, 4], "INT8"), 0.5, np.int8(3))
+    g.output(g.op("Gather", table, g.input(np.array([[8, -1, 0]]))))
+    return Expected({"GATHER": 1, "DEQUANTIZE": 1})
+
+
+@case()
+def trained_with_fake_quantisation(g: Graph, rng: np.random.Generator) -> Expected:
     """The weights are floats that the graph quantises, and the bias stays a float."""
     weights = qdq(g, random_tensor(rng, [4, 3, 3, 3]), "int8", 0.01)
     y = g.op("Conv", qdq(g, image(g, rng), "int8", 0.01), weights, random_tensor(rng, [4]))
@@ -263,15 +289,15 @@ def trained_with_fake_quantisation(g, rng):
 
 
 @case()
-def quantised_values_are_plain_integers(g, rng):
+def quantised_values_are_plain_integers(g: Graph, rng: np.random.Generator) -> Expected:
     stored = g.op("QuantizeLinear", g.input(random_tensor(rng, [9])), *activation("uint8", 0.25))
     g.output(g.op("Add", stored, stored), g.op("DequantizeLinear", stored, 3.0, np.uint8(1)))
     return Expected({"QUANTIZE": 1})
 
 
 @case()
-def qlinear_operators(g, rng):
-    def per_channel(shape, axis):
+def qlinear_operators(g: Graph, rng: np.random.Generator) -> Expected:
+    def per_channel(shape: list[int], axis: int) -> tuple[Array, Array, Array]:
         scales = random_tensor(rng, [shape[axis]], "FP32", 0.001, 0.002)
         return random_tensor(rng, shape, "INT8"), scales, np.zeros(shape[axis], np.int8)
 
@@ -289,7 +315,7 @@ def qlinear_operators(g, rng):
 
 
 @case("per_tensor", "per_channel", "unsigned")
-def dynamic_quantisation(g, rng, form):
+def dynamic_quantisation(g: Graph, rng: np.random.Generator, form: str) -> Expected:
     shape, dtype = [] if form == "per_tensor" else [12], "UINT8" if form == "unsigned" else "INT8"
     x, scale, zero = g.ops(3, "DynamicQuantizeLinear", g.input(random_tensor(rng, [2, 5, 20])))
     weights, zeros = random_tensor(rng, [20, 12], dtype), random_tensor(rng, shape, dtype, 0, 9)
@@ -300,8 +326,11 @@ def dynamic_quantisation(g, rng, form):
 
 
 @case()
-def integer_sums(g, rng):
-    x, zero = g.input(random_tensor(rng, [1, 600, 4, 4], "UINT8", 200, 255)), g.input(np.array(3, "u1"))
+def integer_sums(g: Graph, rng: np.random.Generator) -> Expected:
+    x, zero = (
+        g.input(random_tensor(rng, [1, 600, 4, 4], "UINT8", 200, 255)),
+        g.input(np.array(3, "u1")),
+    )
     kernel = random_tensor(rng, [2, 600, 3, 3], "UINT8", 200, 255)
     g.output(g.op("ConvInteger", x, kernel, zero, np.uint8(5), pads=[1] * 4))
     g.output(g.op("MatMulInteger", x, random_tensor(rng, [4, 3], "INT8"), zero))
@@ -309,7 +338,7 @@ def integer_sums(g, rng):
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory):
+def built(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Built]:
     folder, models = tmp_path_factory.mktemp("passes"), {}
     for seed, (label, (build, arguments)) in enumerate(BUILDERS.items()):
         graph = Graph()
@@ -320,7 +349,7 @@ def built(tmp_path_factory):
 
 
 @pytest.mark.parametrize("label", BUILDERS)
-def test_answers_agree_and_the_pass_has_worked(built, label):
+def test_answers_agree_and_the_pass_has_worked(built: Built, label: str) -> None:
     models, servers = built
     path, graph, expected = models[label]
     answers = graph.expected()

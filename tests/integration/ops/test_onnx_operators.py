@@ -1,24 +1,34 @@
-"""The operators that exist for ONNX, in each of their types. ONNX's node cases try their options."""
+"""The operators that exist for ONNX, in each type. ONNX's node cases try their options."""
 
 import numpy as np
 
 from tests.integration.ops.single import applied
-from tests.support import Case, Quant, check, covers, random_tensor, refusal, request_error
+from tests.support import (
+    Array,
+    Case,
+    Model,
+    Quant,
+    check,
+    covers,
+    random_tensor,
+    refusal,
+    request_error,
+)
 from tests.support.dtypes import NUMPY_TYPES
 
 MOVING = "ONNX_FLATTEN ONNX_SLICE ONNX_GATHER_ELEMENTS ONNX_SCATTER_ELEMENTS ONNX_SCATTER_ND"
 
 
-def one(op, x, *constants, **options):
+def one(op: str, x: Array, *constants, **options) -> Model:
     return applied(op, x, *constants, suffix=".json", **options)
 
 
-def case(expected, op, x, *constants, **options):
+def case(expected: Array, op: str, x: Array, *constants, **options) -> Case:
     return Case(one(op, x, *constants, dtype=expected.dtype, **options), expected=[expected])
 
 
 @covers(MOVING, list(NUMPY_TYPES), oracle="NumPy")
-def test_moving(rng):
+def test_moving(rng: np.random.Generator) -> None:
     cases = []
     for dtype in NUMPY_TYPES:
         x, updates = (random_tensor(rng, shape, dtype) for shape in ([3, 4, 5], [3, 2, 5]))
@@ -39,7 +49,7 @@ def test_moving(rng):
 @covers("ONNX_EINSUM ONNX_CUM_PROD", "FP32 FP64 INT32 INT64", oracle="NumPy")
 @covers("ONNX_LOG_CUM_SUM_EXP", "FP32 FP64", oracle="NumPy")
 @covers("ONNX_RESIZE", "FP32 UINT8 INT8 INT32 INT64", oracle="NumPy")
-def test_sums_products_and_resizing(rng):
+def test_sums_products_and_resizing(rng: np.random.Generator) -> None:
     cases = []
     for dtype in "FP32", "FP64", "INT32", "INT64":
         x, y = (random_tensor(rng, shape, dtype, -3, 3) for shape in ([2, 3, 3], [1, 3, 4]))
@@ -59,7 +69,7 @@ def test_sums_products_and_resizing(rng):
 @covers("ONNX_QUANTIZE_LINEAR", "FP32", oracle="NumPy")
 @covers("ONNX_DEQUANTIZE_LINEAR", "UINT8 INT8 UINT16 INT16 INT32", oracle="NumPy")
 @covers("RELABEL", "UINT8 INT8 INT16", oracle="NumPy")
-def test_quantisation(rng):
+def test_quantisation(rng: np.random.Generator) -> None:
     cases, scales = [], np.float32([0.5, 0.001, 3])
     for dtype in "UINT8", "INT8", "UINT16", "INT16", "INT32":
         stored, zeros = random_tensor(rng, [2, 3], dtype), random_tensor(rng, [3], dtype)
@@ -73,7 +83,7 @@ def test_quantisation(rng):
     check([*cases, case(saturated, "ONNX_QUANTIZE_LINEAR", extremes, 1.0, np.int8(0))])
 
 
-def test_refusals():
+def test_refusals() -> None:
     x = np.zeros((2, 3), "f4")
     assert "out of range" in request_error(one("ONNX_GATHER_ELEMENTS", x, [[0, 2, 0]]))
     assert "reach outside" in refusal(one("ONNX_GATHER_ELEMENTS", x, [[0, 0, 0, 0]]))
