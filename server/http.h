@@ -37,7 +37,8 @@ struct td_call {
     const char *method, *path;
     td_headers headers;
     td_buffer body;
-    size_t body_held; /* Its share of the budget. Whoever takes the body takes this too. */
+    size_t body_held;      /* Its share of the budget. Whoever takes the body takes this too. */
+    size_t declared_bytes; /* 0 if no length was given. */
     uint64_t arrival_ns;
 
     td_reply reply;
@@ -50,7 +51,7 @@ struct td_call {
 
     /* Private. */
     struct td_connection *connection;
-    size_t declared_bytes, received_bytes, streamed_bytes;
+    size_t received_bytes, streamed_bytes;
     bool is_handled, is_suspended;
 };
 

@@ -95,13 +95,19 @@ static void place(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list 
         TAILQ_INSERT_TAIL(finished, task, link);
 }
 
-void td_queue_add(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list *finished) {
-    task->submitted_ns = now_ns;
-    task->early_decode_ns = task->timing.decode;
-    if (queue->length >= queue->settings.max_queue_size && !task->kind->is_admitted) {
+void td_queue_check_room(const td_queue *queue, td_task *task) {
+    if (queue->length >= queue->settings.max_queue_size)
         td_task_fail(task, TD_REJECTED, 503,
                      "Exceeds maximum queue size: %zu requests are waiting; try again",
                      queue->length);
+}
+
+void td_queue_add(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list *finished) {
+    task->submitted_ns = now_ns;
+    task->early_decode_ns = task->timing.decode;
+    if (task->outcome == TD_SUCCEEDED && !task->kind->is_admitted)
+        td_queue_check_room(queue, task);
+    if (task->outcome != TD_SUCCEEDED) {
         TAILQ_INSERT_TAIL(finished, task, link);
         return;
     }

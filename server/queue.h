@@ -44,6 +44,9 @@ static inline bool td_queue_has_work(const td_queue *queue) {
     return !TAILQ_EMPTY(&queue->unread) || !TAILQ_EMPTY(&queue->ready);
 }
 
+/* Fails the task if the queue has no room for it. */
+void td_queue_check_room(const td_queue *queue, td_task *task);
+
 void td_queue_add(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list *finished);
 
 /* When a batch can be taken: a time already past, one to come, or TD_NEVER. */

@@ -4,6 +4,8 @@
 
 #include "api/text.h"
 
+enum { SHED_BODY_BYTES = 16 << 10 };
+
 typedef enum need {
     OPEN,     /* Not even a key. */
     KEY,      /* As do all below. */
@@ -89,6 +91,21 @@ static const route *find_route(const td_call *call, td_target *target) {
     return NULL;
 }
 
+/* Under overload, a large body that would only be refused is not worth storing. */
+static void shed_load(const td_server *server, td_call *call, const td_target *target) {
+    const td_catalogue_version *version = td_catalogue_find_version(
+        td_catalogue_find(&server->repository.catalogue, target->name), target->version);
+    if (!version || !version->servable)
+        return;
+    td_task task;
+    td_task_init(&task, NULL, version->servable, call->arrival_ns);
+    td_scheduler_check_room(server->scheduler, &task);
+    if (task.outcome == TD_SUCCEEDED)
+        return;
+    td_statistics_count_request(&task.servable->statistics, &task);
+    td_reply_error(&call->reply, task.status, "%s", task.error.message);
+}
+
 void td_routes_admit(void *context, td_call *call) {
     const td_server *server = context;
     td_target target;
@@ -104,6 +121,8 @@ void td_routes_admit(void *context, td_call *call) {
         td_reply_error(&call->reply, 405, "%.300s takes %s, not %.20s", call->path, found->method,
                        call->method);
         td_reply_header(&call->reply, "Allow", found->method);
+    } else if (found->needs == SERVABLE && call->declared_bytes >= SHED_BODY_BYTES) {
+        shed_load(server, call, &target);
     }
 }
 

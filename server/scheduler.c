@@ -260,10 +260,7 @@ void td_scheduler_submit(td_scheduler *self, td_task *task) {
     td_queue *queue = &task->servable->queue;
     uint64_t now_ns = td_now_ns();
     uv_mutex_lock(&self->lock);
-    if (task->outcome == TD_SUCCEEDED)
-        td_queue_add(queue, task, now_ns, &self->finished);
-    else
-        TAILQ_INSERT_TAIL(&self->finished, task, link);
+    td_queue_add(queue, task, now_ns, &self->finished);
     review(self, queue);
     worker *sleeper = queue->length == EARLY_WAKE_LENGTH ? rouse(self) : NULL;
     unlock_and_report(self);
@@ -271,6 +268,12 @@ void td_scheduler_submit(td_scheduler *self, td_task *task) {
         uv_cond_signal(&sleeper->woken);
     self->has_news = true;
     self->outstanding++;
+}
+
+void td_scheduler_check_room(td_scheduler *self, td_task *task) {
+    uv_mutex_lock(&self->lock);
+    td_queue_check_room(&task->servable->queue, task);
+    uv_mutex_unlock(&self->lock);
 }
 
 bool td_scheduler_is_idle(const td_scheduler *self) {

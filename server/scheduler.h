@@ -22,6 +22,8 @@ void td_scheduler_stop(td_scheduler *scheduler);
 /* The task's `finished` is called later, never from within this call. One that has failed
  * already is only handed back. */
 void td_scheduler_submit(td_scheduler *scheduler, td_task *task);
+/* Fails the task if its queue is full at this moment, and does not submit it. */
+void td_scheduler_check_room(td_scheduler *scheduler, td_task *task);
 /* Whether every task has been handed back. */
 bool td_scheduler_is_idle(const td_scheduler *scheduler);
 /* Drops a submitted task soon, unless it runs first. */

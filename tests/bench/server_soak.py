@@ -26,7 +26,8 @@ def overload(_: Path) -> None:
     with serve(real_model(MOBILENET), "--workers", 1, "--max-queue", queue) as server:
         request = one_row(server, MOBILENET)
         before = post(request, 4, 3).rate
-        pause_ms = int(1000 * refused_connections / (10.5 * before))
+        # A connection's cycle is its pause and its reply's time, so this aims well above ten.
+        pause_ms = int(1000 * refused_connections / (16 * before))
         with ThreadPoolExecutor() as pool:
             running = pool.submit(post, request, queue + refused_connections, 60, pause_ms)
             memory = []
@@ -36,7 +37,7 @@ def overload(_: Path) -> None:
         load, peak = running.result(), (before + post(request, 4, 3).rate) / 2
     offered = (load.succeeded + load.refused) / load.seconds / peak
     counts = f"{load.succeeded} got 200, {load.refused} got 503, {load.failed} anything else"
-    judge(f"offered {offered:.1f}x of {peak:.0f}/s: {counts}", holds=offered >= 9.5)
+    judge(f"offered {offered:.1f}x of {peak:.0f}/s: {counts}", holds=offered >= 10)
     judge(f"successes are {load.rate / peak:.2f} of peak, for 0.9", holds=load.rate >= 0.9 * peak)
     early, late = max(memory[5:20]), max(memory[-15:])
     judge(f"memory {early:.1f} MB early, {late:.1f} MB late", holds=late <= 1.05 * early)

@@ -95,11 +95,13 @@ def test_work_that_nobody_waits_for_is_dropped_unrun(serve: Serve, models: Path)
     full = s.ask(server, "double", 1)
     assert (full.status, full.headers["Retry-After"]) == (503, "1")
     assert "queue size" in full.json()["error"]
+    with s.raw(server, s.head("double/infer", 10**7)) as uploading:
+        assert "queue size" in s.read_reply(uploading).json()["error"]
 
     for request in waiting:
         request.connection.close()
     s.until(lambda: failures(server, "CANCELED") == 2)
-    assert failures(server, "REJECTED") == 3
+    assert failures(server, "REJECTED") == 4
     assert s.metric(server, "nv_inference_exec_count") == 0
     s.until(lambda: s.metric(server, "tensord_in_flight_bytes") == 0)
 
