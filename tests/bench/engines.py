@@ -17,6 +17,7 @@ import numpy as np
 import onnx
 from ai_edge_litert.interpreter import Interpreter
 
+from scripts.onnx_models import crops
 from tests.bench import chart, report
 from tests.bench import results as names
 from tests.bench.entrants import Entrant, Inputs, LiteRT, OnnxRuntime, OpenVino, Tensord
@@ -75,6 +76,10 @@ def onnx_input(port: onnx.ValueInfoProto, rng: np.random.Generator) -> Array:
     # Beside the tokens, an encoder takes a mask that keeps them all and their segment's number.
     if dtype.kind == "i" and ("mask" in port.name or "type" in port.name):
         return np.full(shape, "mask" in port.name, dtype)
+    # Noise is far from what a network was calibrated on, and there two right engines drift apart.
+    photos = list(crops())
+    if dtype.kind == "f" and tuple(shape) == photos[0].shape:
+        return photos[rng.integers(len(photos))].astype(dtype)
     return sample(rng, shape, dtype.type)
 
 
@@ -116,7 +121,7 @@ def entries(
     path: Path, result: Result, example: Inputs, run: Run, running: contextlib.ExitStack
 ) -> Iterator[tuple[str, Callable[[], Entrant]]]:
     def tensord(threads: int, *flags: str, tier: str = run.tier) -> Callable[[], Entrant]:
-        arguments = (path, "--name", "model", "--workers", threads, "--threads", threads, *flags)
+        arguments = (str(path), "--name=model", f"--workers={threads}", *flags)
         return lambda: Tensord(running.enter_context(serve(*arguments, env={"TENSORD_CPU": tier})))
 
     yield names.TENSORD, tensord(1)
@@ -186,7 +191,7 @@ def race(path: Path, run: Run) -> Result:
             if agrees(answers, expected, plain, tolerance):
                 field[name] = entrant
             else:
-                result.faults[name] = names.WRONG
+                result.faults[name] = names.DIFFERS
         if isinstance(server := field.get(names.TENSORD), Tensord):
             result.macs = count_macs(path, server, cases[0])
         times: dict[str, list[float]] = {name: [] for name in field}
@@ -278,7 +283,7 @@ def main() -> None:
         options.page.write_text(f"{before}\n{text}\n{after}")
     peers = {names.OPENVINO, names.LITERT_TWO_THREADS}
     if failed := [result.name for result in run.results if result.faults.keys() - peers]:
-        sys.exit(f"tensord fails or is wrong on {', '.join(failed)}")
+        sys.exit(f"tensord fails or differs on {', '.join(failed)}")
 
 
 if __name__ == "__main__":

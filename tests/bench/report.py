@@ -142,9 +142,10 @@ def method(run: Run) -> list[str]:
         "### Method",
         paragraph(f"""
             `make bench` on {run.cpu}, tier {run.tier}, with {versions}. Each model gets one row of
-            seeded noise; an ONNX model's free sizes are {TEXT_LENGTH} for text and {IMAGE_SIZE} for
-            images. The engines take turns on one pinned core for {run.rounds} rounds. A turn starts
-            with a run that is not counted, and a figure is the median of all the others.
+            seeded noise, or a photo if it is an ONNX image model; free sizes are {TEXT_LENGTH} for
+            text and {IMAGE_SIZE} for images. The engines take turns on one pinned core for
+            {run.rounds} rounds. A turn starts by warming up, and a figure is the median of all the
+            runs that follow.
         """),
         paragraph("""
             tensord runs as a server, and its time is the `infer` of `Server-Timing`, which includes
@@ -153,9 +154,9 @@ def method(run: Run) -> list[str]:
             reports, compiled for fixed shapes and with floats kept at 32 bits.
         """),
         paragraph(f"""
-            No time is given for an engine that *{names.FAILS}* to run a model, or whose answer is
-            *{names.WRONG}*. Answers are compared with those of LiteRT or ONNX Runtime, with and
-            without XNNPACK or the optimisations. An output is wrong if its RMS distance from the
+            No time is given for an engine that *{names.FAILS}* to run a model, or whose answer
+            *{names.DIFFERS}*. Answers are compared with those of LiteRT or ONNX Runtime, with and
+            without XNNPACK or the optimisations. An output differs if its RMS distance from the
             nearer is more than twice theirs from each other, and also more than
             {FLOAT_TOLERANCE:.0%} of its standard deviation, or {QUANTISED_TOLERANCE:.0%} in a
             quantised model.
@@ -175,8 +176,8 @@ def markdown(run: Run, chart_name: str) -> str:
         paragraph(f"""
             Times are in milliseconds, on one thread unless it says otherwise. "Against" is the
             other's time over tensord's, so above 1 tensord is faster. † marks a model that a peer
-            runs in under {names.SHORTEST_AVERAGED_MS * 1000:.0f} µs, which is left out of the means
-            and the chart.
+            runs in under {names.SHORTEST_AVERAGED_MS * 1000:.0f} microseconds, which is left out of
+            the means and the chart.
         """),
     ]
     for group, results in run.groups().items():

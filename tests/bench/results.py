@@ -13,7 +13,7 @@ EIGHT_BIT, FLOAT, MIXED = "TFLite, 8-bit", "TFLite, float", "TFLite, dynamic-ran
 ONNX = "ONNX"
 GROUPS = (EIGHT_BIT, FLOAT, MIXED, ONNX)
 
-FAILS, WRONG = "fails", "wrong"
+FAILS, DIFFERS = "fails", "differs"
 
 # Below this, calls and timers decide a ratio more than kernels do.
 SHORTEST_AVERAGED_MS = 0.05
@@ -25,8 +25,8 @@ class Result:
     group: str
     arithmetic: str  # "int8" or "fp32", or "" where no one peak applies.
     macs: int = 0
-    ms: dict[str, float] = field(default_factory=dict)  # Medians, of those that answered right.
-    faults: dict[str, str] = field(default_factory=dict)  # FAILS or WRONG, for the others.
+    ms: dict[str, float] = field(default_factory=dict)  # Medians, of those that agreed.
+    faults: dict[str, str] = field(default_factory=dict)  # FAILS or DIFFERS, for the others.
 
     @property
     def native_peer(self) -> str:

@@ -17,9 +17,7 @@ def bench(*words: object) -> Any:
     return json.loads(tensord("bench", *words, *QUICK, "--json").stdout)
 
 
-def test_the_figures_agree(
-    tmp_path: Path, rng: np.random.Generator
-) -> None:
+def test_the_figures_agree(tmp_path: Path, rng: np.random.Generator) -> None:
     path = convolver(rng).save(tmp_path / "m.tflite")
     found = bench(path, "--rows", 3, "--exact", "--profile", "--disable-passes", "all")
     macs, ms = 3 * 8 * 8 * 4 * 27, found["latency_ms"]

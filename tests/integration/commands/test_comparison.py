@@ -16,7 +16,7 @@ from tests.bench.results import Result, Run
 def run() -> Run:
     def result(name: str, tensord: float, litert: float, openvino: float = 0) -> Result:
         ms = {names.TENSORD: tensord, names.LITERT: litert}
-        faults = {} if openvino else {names.OPENVINO: names.WRONG}
+        faults = {} if openvino else {names.OPENVINO: names.DIFFERS}
         ms |= {names.OPENVINO: openvino} if openvino else {}
         return Result(name, names.EIGHT_BIT, "int8", 50_000_000, ms, faults)
 
@@ -27,13 +27,13 @@ def run() -> Run:
 def test_ratios_are_against_the_faster_peer_that_is_right(run: Run) -> None:
     lines = report.markdown(run, "chart.svg").splitlines()
     assert "| `<win>` | 1.00 | 32.0 | 8.00 | 25% | 32.00x | 8.00x |" in lines
-    assert "| `loss` | 2.00 | 1.00 | wrong | 12% | 0.50x | 0.50x |" in lines
+    assert "| `loss` | 2.00 | 1.00 | differs | 12% | 0.50x | 0.50x |" in lines
     assert "| **Geometric mean** |  |  |  |  | **4.00x** | **2.00x** |" in lines
 
 
 def test_the_chart_shows_losses_and_leaves_out_tiny_models(run: Run) -> None:
     words = {element.text for element in ElementTree.fromstring(chart.svg(run))}
-    assert {"<win>", "32.00x", "0.50x", "OpenVINO: wrong"} <= words and "tiny" not in words
+    assert {"<win>", "32.00x", "0.50x", "OpenVINO: differs"} <= words and "tiny" not in words
 
 
 def test_only_a_page_with_both_markers_is_written(tmp_path: Path) -> None:
