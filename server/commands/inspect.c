@@ -112,7 +112,7 @@ static void write_json(const inspection *self, td_buffer *out) {
     td_json_text(out, self->subject.name);
     if (format_of(self))
         td_buffer_format(out, ",\"format\":\"%s\"", format_of(self));
-    if (self->optimised.graph)
+    if (self->subject.presentation.info)
         write_loaded(out, &self->subject.presentation);
     write_operators(out, "operators", &self->read);
     write_operators(out, "optimised_operators", &self->optimised);
@@ -222,7 +222,7 @@ static td_status print_text(const inspection *self, td_error *error) {
         printf(" (%s%s)", format_of(self),
                model->info && model->info->is_stateful ? ", stateful" : "");
     putchar('\n');
-    if (self->optimised.graph)
+    if (model->info)
         TD_TRY(print_loaded(model, error));
     if (format_of(self))
         TD_TRY(print_operators(self, error));

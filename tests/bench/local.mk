@@ -14,8 +14,10 @@ tests_bench_peak_neondot_CFLAGS = $(kernels_libneondot_a_CFLAGS)
 endif
 check_PROGRAMS += $(peak_programs)
 
-# Needs `scripts/python-env tests/bench/requirements.txt`. MODELS are files or folders, as in:
-#     make bench MODELS="$HOME/models $PWD/onnx-models" BENCH_FLAGS=--dry-run
+# Needs `scripts/python-env tests/bench/requirements.txt`. MODELS are files or folders; by default
+# the tests' real models, and what `make onnx-models` has fetched. For example:
+#     make bench MODELS=$HOME/models BENCH_FLAGS=--dry-run
+MODELS = $(TENSORD_TEST_MODELS) $(wildcard $(ONNX_MODELS))
 .PHONY: bench
 bench: tensord$(EXEEXT) $(peak_programs)
 	$(run_python) -m tests.bench.engines $(BENCH_FLAGS) $(abspath $(MODELS))
