@@ -178,7 +178,7 @@ def test_random_numbers(serve: Callable[..., Server], tmp_path: Path) -> None:
     assert np.allclose(moments, [(3, 2), (0, 1), (5, 3**0.5), (0.5, 12**-0.5)], atol=0.1)
 
 
-def one_node(op: str, *inputs, opset=17, **attributes) -> Graph:
+def one_node(op: str, *inputs, opset: int = 17, **attributes) -> Graph:
     g = Graph(opset)
     return g.output(g.op(op, g.input(np.zeros((1, 1, 4, 4), "f4")), *inputs, **attributes))
 
