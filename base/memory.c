@@ -11,6 +11,10 @@
 enum { FIRST_BLOCK_BYTES = 2048, LARGEST_SHARED_BLOCK_BYTES = 32768, SMALL_ALIGNMENT = 16 };
 enum { HUGE_PAGE_BYTES = 2 << 20, OVERHEAD = TD_ALIGNMENT + TD_SLACK };
 
+/* Each block of a swept pool may waste most of a huge page, so they are large. What lies beyond
+ * that page is never touched, and takes no memory. */
+enum { SWEPT_BLOCK_BYTES = 16 * HUGE_PAGE_BYTES };
+
 /* The block's memory starts TD_ALIGNMENT bytes after this header. */
 struct td_pool_block {
     struct td_pool_block *previous;
@@ -45,7 +49,7 @@ static char *add_block(td_pool *pool, size_t bytes) {
         return NULL;
     block->previous = pool->blocks;
     pool->blocks = block;
-    pool->bytes += total;
+    pool->bytes += pool->is_swept ? 0 : total;
     return (char *)block + TD_ALIGNMENT;
 }
 
@@ -53,13 +57,14 @@ static char *take(td_pool *pool, size_t count, size_t size) {
     size_t bytes;
     if (!td_size_mul(count, size, &bytes))
         return NULL;
+    pool->bytes += pool->is_swept && bytes < PTRDIFF_MAX / 2 ? bytes : 0;
     size_t block_bytes = TD_CLAMP(pool->bytes, FIRST_BLOCK_BYTES, LARGEST_SHARED_BLOCK_BYTES);
     size_t alignment = bytes < TD_ALIGNMENT ? SMALL_ALIGNMENT : TD_ALIGNMENT;
     size_t gap = -(uintptr_t)pool->next & (alignment - 1);
     size_t room = (uintptr_t)pool->end - (uintptr_t)pool->next;
     if (!pool->next || gap > room || bytes > room - gap) {
-        if (pool->is_swept && bytes < PTRDIFF_MAX / 2 && pool->bytes + bytes >= HUGE_PAGE_BYTES / 4)
-            block_bytes = td_round_up(bytes + OVERHEAD, HUGE_PAGE_BYTES) - OVERHEAD;
+        if (pool->is_swept && bytes < PTRDIFF_MAX / 2 && pool->bytes >= HUGE_PAGE_BYTES / 4)
+            block_bytes = td_round_up(bytes + OVERHEAD, SWEPT_BLOCK_BYTES) - OVERHEAD;
         else if (bytes > block_bytes / 2)
             return add_block(pool, bytes);
         char *block = add_block(pool, block_bytes);

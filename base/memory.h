@@ -24,7 +24,7 @@ typedef struct td_pool {
     struct td_pool_block *blocks;
     char *next, *end;
     size_t bytes;  /* Taken from the system. */
-    bool is_swept; /* Once large, it grows as by td_alloc_swept. */
+    bool is_swept; /* Once large, it grows as by td_alloc_swept; `bytes` is what was asked for. */
 } td_pool;
 
 /* Zeroed memory for `count` things of `size` bytes, aligned to 16 bytes, or to TD_ALIGNMENT if it
