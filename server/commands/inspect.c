@@ -185,7 +185,7 @@ static td_status print_loaded(const td_presentation *model, td_error *error) {
 }
 
 static size_t count_of(const td_outline *outline, const char *name) {
-    for (size_t i = 0; i < outline->op_count; i++)
+    for (size_t i = 0; outline->ops && i < outline->op_count; i++)
         if (strcmp(outline->ops[i].name, name) == 0)
             return outline->ops[i].count;
     return 0;

@@ -135,7 +135,7 @@ static td_status print_totals(const td_profile *self, td_error *error) {
     }
     td_table table = {.columns = "lrrrrrr", .cells.failed = totals.failed};
     td_table_titles(&table, "operator|calls|us|share|GOP/s|moved|GB/s");
-    if (count)
+    if (totals.data)
         qsort(totals.data, (size_t)count, sizeof(step), slowest_first);
     for (int kind = 0; kind < count; kind++) {
         const step *total = (step *)totals.data + kind;

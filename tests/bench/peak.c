@@ -39,7 +39,8 @@ TD_INLINE double peak(size_t values) {
         uint64_t ns = td_now_ns() - start;
         best = TD_MIN(best, ns);
     }
-    return 2.0 * TURNS * SUMS * (double)(TD_LANES * values) / (double)best;
+    size_t products = TD_LANES * values;
+    return 2.0 * TURNS * SUMS * (double)products / (double)best;
 }
 
 int main(void) {
