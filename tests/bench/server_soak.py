@@ -18,16 +18,18 @@ from tests.support import Model, serving
 from tests.support.server import Server, serve
 
 MOBILENET = "mobilenet_v2_224_uint8"
+# On two cores, wrk cannot upload ten times as many images as MobileNetV2 answers.
+MOVENET = "movenet_lightning_int8"
 
 
 def overload(_: Path) -> None:
-    """MobileNetV2 on one worker with a queue of 64, offered ten times its capacity for 60 s"""
+    """MoveNet on one worker with a queue of 64, offered ten times its capacity for 60 s"""
     queue, refused_connections = 64, 200
-    with serve(real_model(MOBILENET), "--workers", 1, "--max-queue", queue) as server:
-        request = one_row(server, MOBILENET)
+    with serve(real_model(MOVENET), "--workers", 1, "--max-queue", queue) as server:
+        request = one_row(server, MOVENET)
         before = post(request, 4, 3).rate
         # A connection's cycle is its pause and its reply's time, so this aims well above ten.
-        pause_ms = int(1000 * refused_connections / (16 * before))
+        pause_ms = int(1000 * refused_connections / (20 * before))
         with ThreadPoolExecutor() as pool:
             running = pool.submit(post, request, queue + refused_connections, 60, pause_ms)
             memory = []
