@@ -3,6 +3,7 @@
 
 #include "engine/execute.h"
 #include "engine/state.h"
+#include "engine/team.h"
 
 td_status td_run_output(td_run *run, int index, td_type type, const td_shape *shape) {
     td_tensor *output = run->outputs[index];
@@ -44,7 +45,8 @@ td_status td_run_subgraph(td_run *run, int index, const td_tensor *inputs, td_te
 }
 
 td_status td_run_count_iteration(td_run *run) {
-    size_t limit = run->frame->program->limits.loop_iterations;
+    size_t limit =
+        td_workspace_loop_limit(run->frame->workspace, run->frame->program->limits.loop_iterations);
     if (++run->frame->iterations > limit)
         return td_fail(run->error, TD_OVER_LIMIT, "the run passed its limit of %zu loop iterations",
                        limit);

@@ -18,6 +18,8 @@ void td_team_close(td_workspace *workspace);
 void td_team_compute(td_workspace *workspace, int threads, td_part_fn *compute, const void *params,
                      const td_part *whole, size_t scratch_stride);
 
+size_t td_workspace_loop_limit(const td_workspace *workspace, size_t model_limit);
+
 bool td_workspace_is_observed(const td_workspace *workspace);
 void td_workspace_report(const td_workspace *workspace, const td_step_report *report);
 

@@ -15,6 +15,7 @@ enum {
 struct td_workspace {
     void *arena;
     size_t capacity;
+    size_t loop_limit; /* 0 for none of its own. */
     int threads;
     td_borrow_fn *borrow;
     void *lender;
@@ -75,6 +76,14 @@ void td_workspace_set_lender(td_workspace *workspace, int threads, td_borrow_fn 
 void td_workspace_observe(td_workspace *workspace, td_observer_fn *observer, void *context) {
     workspace->observer = observer;
     workspace->observer_context = context;
+}
+
+void td_workspace_limit_loops(td_workspace *workspace, size_t iterations) {
+    workspace->loop_limit = iterations;
+}
+
+size_t td_workspace_loop_limit(const td_workspace *workspace, size_t model_limit) {
+    return workspace->loop_limit ? TD_MIN(workspace->loop_limit, model_limit) : model_limit;
 }
 
 bool td_workspace_is_observed(const td_workspace *workspace) {

@@ -16,6 +16,9 @@ void td_workspace_free(td_workspace *workspace);
 /* Gives the arena back to the system, as after a large model is unloaded. */
 void td_workspace_trim(td_workspace *workspace);
 
+/* Holds its runs to fewer loop iterations than their models allow. */
+void td_workspace_limit_loops(td_workspace *workspace, size_t iterations);
+
 /* Called on the running thread when a run starts that is large enough to share. It should ask up
  * to `wanted` idle threads to call td_workspace_assist(their own, owner, ...), without waiting for
  * them, and return how many it asked. The run does not depend on their coming. */

@@ -67,8 +67,10 @@ static td_status present(td_servable *self, const td_servable_source *source,
     return status;
 }
 
-/* Zeros need not be an input that the model accepts, so a failure here means nothing. */
+/* Zeros need not be an input that the model accepts, so a failure here means nothing. Nor need a
+ * loop end on them, and its first turns warm all that the rest would. */
 static void warm(const td_servable *self) {
+    enum { MOST_TURNS = 64 };
     const td_signature *signature = td_model_describe(self->model)->signatures;
     td_pool pool = {0};
     td_tensor *inputs = TD_POOL_NEW(&pool, td_tensor, (size_t)signature->input_count);
@@ -87,6 +89,7 @@ static void warm(const td_servable *self) {
             ((td_string *)input->data)[k].data = "";
     }
     if (can_run) {
+        td_workspace_limit_loops(workspace, MOST_TURNS);
         td_model_run(self->model, 0, &(td_job){inputs, outputs, NULL, &error}, 1, workspace);
         for (int i = 0; i < signature->output_count; i++)
             free(outputs[i].data);

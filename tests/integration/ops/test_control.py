@@ -303,3 +303,15 @@ def test_a_sequence_keeps_its_variables(serve: Callable[..., Server], tmp_path: 
     assert add(1, 2) == [101, 102]
     assert add(5, sequence_id=8, sequence_start=True) == [105]
     assert add(4, sequence_id=7) == [107]
+
+
+def test_a_loop_that_never_ends_on_zeros_does_not_hold_up_loading(
+    serve: Callable[..., Server], tmp_path: Path
+) -> None:
+    m = Model()
+    start = m.input(0)
+    below = function(m, [start], lambda g, n: [g.op("LESS", n, 100, dtype="BOOL")])
+    tripled = function(m, [start], lambda g, n: [g.op("MUL", n, 3)])
+    m.output(m.op("WHILE", start, cond_subgraph_index=below, body_subgraph_index=tripled))
+    server = serve(m.save(tmp_path / "triple.tflite"), "--max-loop-iterations", 2_000_000_000)
+    assert server.infer("triple", {str(start.name): np.array(2, np.int32)})[0] == 162
