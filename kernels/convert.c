@@ -51,5 +51,10 @@ static void to_int(const float *x, int32_t *y, size_t count) {
         y[i] = isnan(x[i]) ? 0 : x[i] >= 0x1p31f ? INT32_MAX : (int32_t)TD_MAX(x[i], -0x1p31f);
 }
 
-const td_convert_kernels td_convert_c = {quantise,  dequantise, requantise, flip_sign,
-                                         from_half, to_half,    from_int,   to_int};
+static void magnitude(const float *pairs, float *y, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        y[i] = td_magnitude(pairs[2 * i], pairs[2 * i + 1]);
+}
+
+const td_convert_kernels td_convert_c = {quantise, dequantise, requantise, flip_sign, from_half,
+                                         to_half,  from_int,   to_int,     magnitude};

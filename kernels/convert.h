@@ -59,6 +59,15 @@ typedef struct td_rescale {
     bool exact;
 } td_rescale;
 
+/* Where the sum of the squares is too small or too large for a float, it is taken in double. */
+#define TD_LEAST_SQUARE 0x1p-100f
+static inline float td_magnitude(float real, float imaginary) {
+    float square = real * real + imaginary * imaginary;
+    if (square >= TD_LEAST_SQUARE && square < INFINITY)
+        return sqrtf(square);
+    return (float)sqrt((double)real * real + (double)imaginary * imaginary);
+}
+
 typedef struct td_convert_kernels {
     /* Divides by the scale and saturates. Ties go to even, or if `exact` away from zero. NaN gives
      * the type's minimum. */
@@ -72,6 +81,8 @@ typedef struct td_convert_kernels {
     void (*from_int)(const int32_t *x, float *y, size_t count);
     /* Truncates and saturates. NaN gives 0. */
     void (*to_int)(const float *x, int32_t *y, size_t count);
+    /* Of complex numbers, as td_magnitude gives it. */
+    void (*magnitude)(const float *pairs, float *y, size_t count);
 } td_convert_kernels;
 
 TD_DECLARE_KERNELS(convert);

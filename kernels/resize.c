@@ -19,6 +19,35 @@ static void blend_rows(td_storage storage, const float *first, const float *seco
         td_element_set(storage, row, i, blend(first[i], second[i], weight));
 }
 
+/* UINT8 is weighed in float, and the others exactly. */
+static int32_t reference_blend(td_storage storage, const int32_t corners[4], float down,
+                               float across) {
+    if (storage == TD_STORED_U8) {
+        float sum = 0;
+        for (int i = 0; i < 4; i++)
+            sum += (float)corners[i] * (i % 2 ? down : 1 - down) * (i / 2 ? across : 1 - across);
+        return (int32_t)fminf(fmaxf(sum + 0.5f, 0), UINT8_MAX);
+    }
+    double left = corners[0] + (double)(corners[1] - corners[0]) * down;
+    double right = corners[2] + (double)(corners[3] - corners[2]) * down;
+    double value = left + (right - left) * across;
+    return (int32_t)(value + copysign(0.5, value));
+}
+
+static void blend_corners(td_storage storage, const void *top, const void *bottom, float down,
+                          const td_blend *columns, size_t width, size_t channels, void *row) {
+    for (size_t x = 0; x < width; x++) {
+        size_t left = columns[x].first * channels, right = columns[x].second * channels;
+        for (size_t c = 0; c < channels; c++) {
+            int32_t corners[4] = {
+                td_stored_get(top, left + c, storage), td_stored_get(bottom, left + c, storage),
+                td_stored_get(top, right + c, storage), td_stored_get(bottom, right + c, storage)};
+            td_stored_set(row, x * channels + c, storage,
+                          reference_blend(storage, corners, down, columns[x].weight));
+        }
+    }
+}
+
 static float filter(td_storage storage, const void *data, size_t at, size_t step, td_taps taps) {
     float sum = 0;
     for (size_t k = 0; k < taps.count; k++)
@@ -40,4 +69,5 @@ static void filter_columns(td_storage storage, const float *filtered, const td_t
                            filter(TD_STORED_F32, filtered, c, channels, columns[x]));
 }
 
-const td_resize_kernels td_resize_c = {blend_columns, blend_rows, filter_rows, filter_columns};
+const td_resize_kernels td_resize_c = {blend_columns, blend_rows, blend_corners, filter_rows,
+                                       filter_columns};

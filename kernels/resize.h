@@ -24,6 +24,10 @@ typedef struct td_resize_kernels {
                           size_t width, size_t channels, float *blended);
     void (*blend_rows)(td_storage storage, const float *first, const float *second, float weight,
                        size_t count, void *row);
+    /* A quantised row from the two that it lies between, as TFLite's reference rounds it: all four
+     * corners at once, with ties away from zero. For signed storage, weights are in 1024ths. */
+    void (*blend_corners)(td_storage storage, const void *top, const void *bottom, float down,
+                          const td_blend *columns, size_t width, size_t channels, void *row);
     /* Rows have `count` elements. */
     void (*filter_rows)(td_storage storage, const void *image, td_taps rows, size_t count,
                         float *filtered);

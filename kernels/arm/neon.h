@@ -51,6 +51,14 @@ TD_INLINE vi vf_to_int(vf x) {
     return (vi)vcvtnq_s32_f32((float32x4_t)x);
 }
 
+TD_INLINE vf vf_evens(vf a, vf b) {
+    return vuzp1q_f32(a, b);
+}
+
+TD_INLINE vf vf_odds(vf a, vf b) {
+    return vuzp2q_f32(a, b);
+}
+
 TD_INLINE float vf_sum(vf x) {
     return vaddvq_f32((float32x4_t)x);
 }

@@ -128,5 +128,20 @@ static void to_int(const float *x, int32_t *y, size_t count) {
     }
 }
 
-TD_TIER_KERNELS(convert) = {quantise,  dequantise, requantise, flip_sign,
-                            from_half, to_half,    from_int,   to_int};
+static void magnitude(const float *pairs, float *y, size_t count) {
+    size_t at = 0;
+    for (; at + TD_LANES <= count; at += TD_LANES) {
+        vf first = vf_load(pairs + 2 * at), second = vf_load(pairs + 2 * at + TD_LANES);
+        vf real = vf_evens(first, second), imaginary = vf_odds(first, second);
+        vf square = real * real + imaginary * imaginary;
+        vi is_zero = (vf)((vi)real | (vi)imaginary) == 0.0f;
+        if (vi_any(~((square >= TD_LEAST_SQUARE) & (square < INFINITY)) & ~is_zero))
+            td_convert_c.magnitude(pairs + 2 * at, y + at, TD_LANES);
+        else
+            vf_store(y + at, vf_sqrt(square));
+    }
+    td_convert_c.magnitude(pairs + 2 * at, y + at, count - at);
+}
+
+TD_TIER_KERNELS(convert) = {quantise, dequantise, requantise, flip_sign, from_half,
+                            to_half,  from_int,   to_int,     magnitude};

@@ -64,6 +64,56 @@ static void blend_rows(td_storage storage, const float *first, const float *seco
         vf_store_part((float *)row + at, blend_at(&rows, at), count - at);
 }
 
+/* Corners are top left, bottom left, top right and bottom right. */
+TD_INLINE vi weigh_in_float(const vi corners[4], float down, float across) {
+    vf sum = {0};
+    TD_UNROLL for (int i = 0; i < 4; i++) {
+        sum += vf_from_int(corners[i]) * (i % 2 ? down : 1 - down) * (i / 2 ? across : 1 - across);
+    }
+    return __builtin_convertvector(vf_min(vf_max(sum + 0.5f, vf_splat(0)), vf_splat(UINT8_MAX)),
+                                   vi);
+}
+
+/* The result has 20 bits of fraction before it is rounded, so INT16 takes them in two halves. */
+TD_INLINE vi weigh_in_1024ths(td_storage storage, const vi corners[4], int32_t down,
+                              int32_t across) {
+    vi left = corners[0] * 1024 + (corners[1] - corners[0]) * down;
+    vi rise = corners[2] * 1024 + (corners[3] - corners[2]) * down - left;
+    if (storage == TD_STORED_I8) {
+        vi value = left * 1024 + rise * across;
+        return (value + (value >> 31) + (1 << 19)) >> 20;
+    }
+    vi high = left + (rise >> 10) * across, low = (rise & 1023) * across;
+    vi sign = (high + (low >> 10)) >> 31;
+    return (high + ((low + sign) >> 10) + 512) >> 10;
+}
+
+TD_INLINE void blend_stored_corners(td_storage storage, const void *top, const void *bottom,
+                                    float down, const td_blend *columns, size_t width,
+                                    size_t channels, void *row) {
+    for (size_t x = 0; x < width; x++) {
+        size_t left = columns[x].first * channels, right = columns[x].second * channels;
+        float across = columns[x].weight;
+        for (size_t c = 0; c < channels; c += TD_LANES) {
+            vi corners[4] = {vi_load_stored(top, left + c, storage),
+                             vi_load_stored(bottom, left + c, storage),
+                             vi_load_stored(top, right + c, storage),
+                             vi_load_stored(bottom, right + c, storage)};
+            vi value = storage == TD_STORED_U8
+                           ? weigh_in_float(corners, down, across)
+                           : weigh_in_1024ths(storage, corners, (int32_t)(down * 1024),
+                                              (int32_t)(across * 1024));
+            vi_store_until(storage, row, x * channels + c, width * channels, value);
+        }
+    }
+}
+
+static void blend_corners(td_storage storage, const void *top, const void *bottom, float down,
+                          const td_blend *columns, size_t width, size_t channels, void *row) {
+    TD_WITH_QUANTISED_STORAGE(storage, blend_stored_corners, top, bottom, down, columns, width,
+                              channels, row);
+}
+
 TD_INLINE void filter(td_storage storage, int vectors, const void *data, size_t at, size_t step,
                       td_taps taps, vf *sums) {
     TD_UNROLL for (int v = 0; v < vectors; v++) {
@@ -118,4 +168,4 @@ static void filter_columns(td_storage storage, const float *filtered, const td_t
     TD_WITH_STORAGE(storage, filter_stored_columns, filtered, columns, width, channels, row);
 }
 
-TD_TIER_KERNELS(resize) = {blend_columns, blend_rows, filter_rows, filter_columns};
+TD_TIER_KERNELS(resize) = {blend_columns, blend_rows, blend_corners, filter_rows, filter_columns};

@@ -14,6 +14,7 @@
  *   vf_sqrt, vf_floor, vf_ceil, vf_round (ties to even)
  *   vf_to_int                   ties to even; the value must fit
  *   vf_sum, vf_largest, vi_sum  across the lanes
+ *   vf_evens(a, b), vf_odds     every other lane of a, and then of b
  *   vf_load_half, vf_to_half    binary16 in memory, and in the low bits of each lane
  *   vi_min, vi_max, vi_any      the last says whether a mask has a lane set
  *   vi_mask_bits                a bit for each lane of a mask, from the lowest

@@ -4,13 +4,13 @@
 #include "kernels/vector/math.h"
 
 enum {
-    SHORT_LINE = TD_LANES * 3 / 4, /* Up to here, lanes are better spent on separate lines. */
+    SHORT_LINE = TD_LANES / 4, /* Up to here, lanes are better spent on separate lines. */
     SHORT_BYTES = 16,     /* The same for quantised lines, whose lookups are not vectors anyway. */
-    BATCH = 8,            /* Lines whose passes are interleaved, to hide their latency. */
+    BATCH_VALUES = 4096,  /* Lines go through each pass together while this many stay in cache. */
     RUN = 256 * TD_LANES, /* Sums restart this often: they stay accurate, or in range. */
 };
 
-TD_INLINE float largest_of(td_storage storage, const void *x, size_t length) {
+TD_INLINE vf largest_by_lane(td_storage storage, const void *x, size_t length) {
     vf even = vf_splat(-INFINITY), odd = even;
     size_t at = 0;
     for (; at + 2 * TD_LANES <= length; at += 2 * TD_LANES) {
@@ -19,7 +19,7 @@ TD_INLINE float largest_of(td_storage storage, const void *x, size_t length) {
     }
     for (; at < length; at += TD_LANES)
         even = vf_max(vf_until(at, length, vf_load_elements(storage, x, at), -INFINITY), even);
-    return vf_largest(vf_max(even, odd));
+    return vf_max(even, odd);
 }
 
 /* ---- Floats ---- */
@@ -32,36 +32,85 @@ TD_INLINE vf corrected(bool logarithm, vf value, vf correction) {
     return logarithm ? value - correction : value * correction;
 }
 
-/* Stores each exponent or its exponential, and gives the sum of the exponentials. */
-TD_INLINE float exponentiate(bool logarithm, const float *x, size_t length, float largest,
-                             float beta, float *y) {
+TD_INLINE vf exp_of(vf x) {
+    vf power, rest = vf_exp_factors(vf_clamp(x, vf_splat(-88.0f), vf_splat(89.0f)), 1, &power);
+    return rest * power;
+}
+
+/* Lane i of the result is the largest, or the sum, of vector i of the TD_LANES, which it spoils.
+ * This takes a third of the shuffles that folding each alone would. */
+TD_INLINE vf fold_each(bool sums, vf *vectors) {
+    TD_UNROLL for (size_t count = TD_LANES / 2; count; count /= 2) {
+        TD_UNROLL for (size_t i = 0; i < count; i++) {
+            vf even = vf_evens(vectors[2 * i], vectors[2 * i + 1]);
+            vf odd = vf_odds(vectors[2 * i], vectors[2 * i + 1]);
+            vectors[i] = sums ? even + odd : vf_max(even, odd);
+        }
+    }
+    return vectors[0];
+}
+
+/* TD_LANES lines that each fit a vector. */
+TD_INLINE void real_narrow(bool logarithm, size_t length, float beta, const float *x, float *y) {
+    vi inside = vi_lane_numbers() < (int32_t)length;
+    vf values[TD_LANES], folded[TD_LANES];
+    float found[TD_LANES];
+    for (size_t line = 0; line < TD_LANES; line++)
+        folded[line] = vf_select(inside, vf_load(x + line * length), vf_splat(-INFINITY));
+    vf_store(found, fold_each(false, folded));
+    for (size_t line = 0; line < TD_LANES; line++) {
+        vf below = (vf)(inside & (vi)(vf_load(x + line * length) - found[line])) * beta;
+        folded[line] = (vf)(inside & (vi)exp_of(below));
+        values[line] = logarithm ? below : folded[line];
+    }
+    vf_store(found, correction_for(logarithm, fold_each(true, folded)));
+    /* The next line covers what a whole vector writes in excess. */
+    for (size_t line = 0; line < TD_LANES; line++)
+        vf_store_until(TD_STORED_F32, y, line * length, TD_LANES * length,
+                       corrected(logarithm, values[line], vf_splat(found[line])));
+}
+
+/* Stores each exponent or its exponential, and gives the sums of the exponentials by lane. */
+TD_INLINE vf exponentiate(bool logarithm, const float *x, size_t length, float largest, float beta,
+                          float *y) {
+    size_t at = 0, whole = length - length % TD_LANES;
     vf total = {0};
-    for (size_t at = 0; at < length;) {
+    while (at < whole) {
         vf sum = {0};
-        for (size_t end = TD_MIN(at + RUN, length); at < end; at += TD_LANES) {
-            /* Stray lanes are cleared first, in case they would be slow to compute. */
-            vf below = (vf_until(at, length, vf_load(x + at), largest) - largest) * beta;
-            vf exp = vf_exp(below);
-            vf_store_until(TD_STORED_F32, y, at, length, logarithm ? below : exp);
-            sum += vf_until(at, length, exp, 0);
+        for (size_t end = TD_MIN(at + RUN, whole); at < end; at += TD_LANES) {
+            vf below = (vf_load(x + at) - largest) * beta, exp = exp_of(below);
+            vf_store(y + at, logarithm ? below : exp);
+            sum += exp;
         }
         total += sum;
     }
-    return vf_sum(total);
+    if (at == length)
+        return total;
+    /* Stray lanes are cleared first, in case they would be slow to compute. */
+    vf below = (vf_until(at, length, vf_load(x + at), largest) - largest) * beta;
+    vf exp = exp_of(below);
+    vf_store_part(y + at, logarithm ? below : exp, length - at);
+    return total + vf_until(at, length, exp, 0);
 }
 
+/* Up to TD_LANES lines. */
 TD_INLINE void real_along(bool logarithm, size_t count, size_t length, float beta, const float *x,
                           float *y) {
-    float found[BATCH];
-    for (size_t line = 0; line < count; line++)
-        found[line] = largest_of(TD_STORED_F32, x + line * length, length);
-    for (size_t line = 0; line < count; line++)
-        found[line] = exponentiate(logarithm, x + line * length, length, found[line], beta,
-                                   y + line * length);
+    vf folded[TD_LANES];
+    float found[TD_LANES];
+    for (size_t line = 0; line < TD_LANES; line++)
+        folded[line] =
+            line < count ? largest_by_lane(TD_STORED_F32, x + line * length, length) : vf_splat(1);
+    vf_store(found, fold_each(false, folded));
+    for (size_t line = 0; line < TD_LANES; line++)
+        folded[line] = line < count ? exponentiate(logarithm, x + line * length, length,
+                                                   found[line], beta, y + line * length)
+                                    : vf_splat(1);
+    vf_store(found, correction_for(logarithm, fold_each(true, folded)));
     /* Each vector is loaded before the store that may overlap it, which would stall the load. */
     vf next = vf_load(y);
     for (size_t line = 0; line < count; line++, y += length) {
-        vf correction = correction_for(logarithm, vf_splat(found[line]));
+        vf correction = vf_splat(found[line]);
         for (size_t at = 0; at < length; at += TD_LANES) {
             vf value = next;
             next = vf_load(y + TD_MIN(at + TD_LANES, length));
@@ -80,7 +129,7 @@ TD_INLINE void real_across(bool logarithm, size_t lanes, size_t length, size_t s
     for (size_t at = 0; at < end;) {
         vf sum = {0};
         for (size_t stop = TD_MIN(at + RUN / TD_LANES * step, end); at < stop; at += step) {
-            vf below = (vf_load(x + at) - largest) * beta, exp = vf_exp(below);
+            vf below = (vf_load(x + at) - largest) * beta, exp = exp_of(below);
             vf_store_until(TD_STORED_F32, y + at, 0, lanes, logarithm ? below : exp);
             sum += exp;
         }
@@ -116,8 +165,11 @@ TD_INLINE void real_lines(bool logarithm, td_lines lines, float beta, const floa
         } else if (lines.length <= SHORT_LINE && left >= TD_LANES) {
             count = TD_LANES;
             real_turned(logarithm, lines.length, beta, x, y);
+        } else if (lines.length <= TD_LANES && left >= TD_LANES) {
+            count = TD_LANES;
+            real_narrow(logarithm, lines.length, beta, x, y);
         } else {
-            count = lines.length > 512 ? 1 : TD_MIN(left, BATCH);
+            count = TD_MIN(left, TD_CLAMP(BATCH_VALUES / TD_MAX(lines.length, 1), 1, TD_LANES));
             real_along(logarithm, count, lines.length, beta, x, y);
         }
     }
@@ -195,7 +247,7 @@ TD_INLINE void quantised_along(td_storage from, td_softmax softmax, td_lines lin
     softmax.from = from;
     for (size_t first = 0; first < lines.outer * length; first += length) {
         const void *line = td_element_in(from, x, first);
-        int32_t largest = (int32_t)largest_of(from, line, length);
+        int32_t largest = (int32_t)vf_largest(largest_by_lane(from, line, length));
         if (from == TD_STORED_I16)
             interpolate_exps(&softmax, line, length, largest, exps);
         else

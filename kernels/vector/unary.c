@@ -2,6 +2,8 @@
 
 #include "kernels/vector/math.h"
 
+enum { IN_FLIGHT = 2 };
+
 #define DEFINE(name, expression)                                                                   \
     TD_INLINE vf apply_##name(vf x, vf a, vf b) {                                                  \
         (void)a, (void)b;                                                                          \
@@ -14,10 +16,14 @@
 TD_INLINE void map(vf (*apply)(vf, vf, vf), const float *x, float *y, size_t count, vf a, vf b) {
     const size_t step = TD_LANES;
     size_t at = 0;
-    for (; at + 2 * step <= count; at += 2 * step) {
-        vf first = apply(vf_load(x + at), a, b), second = apply(vf_load(x + at + step), a, b);
-        vf_store(y + at, first);
-        vf_store(y + at + step, second);
+    for (; at + IN_FLIGHT * step <= count; at += IN_FLIGHT * step) {
+        vf results[IN_FLIGHT];
+        TD_UNROLL
+        for (size_t i = 0; i < IN_FLIGHT; i++)
+            results[i] = apply(vf_load(x + at + i * step), a, b);
+        TD_UNROLL
+        for (size_t i = 0; i < IN_FLIGHT; i++)
+            vf_store(y + at + i * step, results[i]);
     }
     for (; at < count; at += step)
         vf_store_part(y + at, apply(vf_load(x + at), a, b), count - at < step ? count - at : step);
@@ -31,6 +37,13 @@ TD_INLINE vf softplus(vf x) {
     vf e = vf_exp(-vf_abs(x)), sum = 1.0f + e;
     /* The last term gives back what the sum rounded off. */
     return vf_max_keeping_nan(vf_splat(0), x) + (vf_log(sum) + (e - (sum - 1.0f)) / sum);
+}
+
+/* With u = x / sqrt 2, this is x / 2 + u^2 erf(u) / (u sqrt 2). */
+TD_INLINE vf gelu(vf x) {
+    vf half = 0.5f * x, square = half * x;
+    return vf_select(square > TD_ERF_REACH * TD_ERF_REACH, half + vf_abs(half),
+                     vf_fma(square, vf_erf_ratio(square, (float)M_SQRT1_2), half));
 }
 
 /* tanh(log(1 + e)) is n / (n + 2), where n = e (e + 2). */
@@ -79,9 +92,9 @@ DEFINE(COS, wave(x, true))
 DEFINE(TANH, vf_tanh(x))
 DEFINE(LOGISTIC, vf_sigmoid(x))
 DEFINE(ERF, vf_erf(x))
-DEFINE(GELU, 0.5f * x * (1.0f + vf_erf(x * (float)M_SQRT1_2)))
+DEFINE(GELU, gelu(x))
 /* (1 + tanh u) / 2 is the logistic of 2 u. */
-DEFINE(GELU_TANH, x / (1.0f + vf_exp(x * VF_POLYNOMIAL(x * x, -0.0713548163f, -1.59576912f))))
+DEFINE(GELU_TANH, x / vf_logistic_divisor(x * VF_POLYNOMIAL(x * x, 0.0713548163f, 1.59576912f)))
 DEFINE(HARD_SWISH, x * unit_clamp((x + 3.0f) * (1.0f / 6)))
 DEFINE(SOFTPLUS, softplus(x))
 DEFINE(SOFTSIGN, x / (1.0f + vf_abs(x)))
@@ -91,7 +104,7 @@ DEFINE(LEAKY_RELU, vf_select(x < 0.0f, a * x, x))
 DEFINE(ELU, b * vf_select(x < 0.0f, a * vf_expm1_negative(x), x))
 DEFINE(CELU, vf_select(x < 0.0f, a * vf_expm1_negative(x / a), x))
 DEFINE(HARD_SIGMOID, unit_clamp(a * x + b))
-DEFINE(SWISH, x / (1.0f + vf_exp(-a * x)))
+DEFINE(SWISH, x / vf_logistic_divisor(a * x))
 // clang-format on
 
 #ifdef __aarch64__

@@ -132,6 +132,14 @@ TD_INLINE vb vs_pack_i8(vs a, vs b) {
     return (vb)undo_lane_packing(_mm256_packs_epi16((__m256i)a, (__m256i)b));
 }
 
+TD_INLINE vf vf_evens(vf a, vf b) {
+    return (vf)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0x88), 0xd8);
+}
+
+TD_INLINE vf vf_odds(vf a, vf b) {
+    return (vf)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0xdd), 0xd8);
+}
+
 TD_INLINE float vf_sum(vf x) {
     __m128 half = _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
     half = _mm_add_ps(half, _mm_movehl_ps(half, half));

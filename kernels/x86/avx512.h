@@ -132,6 +132,16 @@ TD_INLINE vb vs_pack_i8(vs a, vs b) {
     return (vb)undo_lane_packing(_mm512_packs_epi16((__m512i)a, (__m512i)b));
 }
 
+TD_INLINE vf vf_evens(vf a, vf b) {
+    return _mm512_permutex2var_ps(
+        a, _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30), b);
+}
+
+TD_INLINE vf vf_odds(vf a, vf b) {
+    return _mm512_permutex2var_ps(
+        a, _mm512_setr_epi32(1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31), b);
+}
+
 TD_INLINE float vf_sum(vf x) {
     return _mm512_reduce_add_ps(x);
 }

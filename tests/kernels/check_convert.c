@@ -54,6 +54,13 @@ static void compare(td_tier tier) {
     td_convert_c.from_half(stored, expected, count);
     td_convert_for(tier)->from_half(stored, actual, count);
     check_close(expected, actual, count, 0, "from_half of %zu", count);
+
+    float reach = ldexpf(1, check_int(-80, 80));
+    const float *pairs =
+        check_int(0, 3) ? check_reals(2 * count, -reach, reach) : reals_to_round(2 * count, 1);
+    td_convert_c.magnitude(pairs, expected, count);
+    td_convert_for(tier)->magnitude(pairs, actual, count);
+    check_close(expected, actual, count, 0, "magnitude of %zu", count);
 }
 
 static void time_all(td_tier tier) {
@@ -73,6 +80,7 @@ static void time_all(td_tier tier) {
     CHECK_TIME("flip_sign", COUNT, kernels->flip_sign(stored, y, COUNT));
     CHECK_TIME("from_int", COUNT, kernels->from_int(stored, y, COUNT));
     CHECK_TIME("to_int", COUNT, kernels->to_int(reals, y, COUNT));
+    CHECK_TIME("magnitude", COUNT / 2, kernels->magnitude(reals, y, COUNT / 2));
     CHECK_TIME("from_half", COUNT, kernels->from_half(stored, y, COUNT));
     CHECK_TIME("to_half", COUNT, kernels->to_half(reals, y, COUNT));
 }

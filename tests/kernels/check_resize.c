@@ -7,8 +7,8 @@ static td_blend *random_blends(size_t count) {
     td_blend *blends = check_bytes(count * sizeof *blends);
     for (size_t i = 0; i < count; i++) {
         uint32_t first = (uint32_t)check_int(0, SIDE - 2);
-        blends[i] =
-            (td_blend){first, first + (uint32_t)check_int(0, 1), (float)check_int(0, 10) / 10};
+        int32_t steps = check_int(0, 1) ? check_int(0, 1024) : 256 * check_int(0, 4);
+        blends[i] = (td_blend){first, first + (uint32_t)check_int(0, 1), (float)steps / 1024};
     }
     return blends;
 }
@@ -38,6 +38,10 @@ static void compare(td_tier tier) {
         kernels->blend_columns(storage, below, blends, width, channels, second);
         kernels->blend_rows(storage, first, second, blends[0].weight, count, y);
     });
+    if (storage != TD_STORED_F32)
+        CHECK_ELEMENTS(resize, storage, count, 0, {
+            kernels->blend_corners(storage, x, below, blends[0].weight, blends, width, channels, y);
+        });
     const td_taps *taps = random_taps(width);
     CHECK_ELEMENTS(resize, storage, count, 0, {
         kernels->filter_rows(storage, x, taps[0], row, first);
@@ -59,6 +63,9 @@ static void time_all(td_tier tier) {
                kernels->blend_rows(TD_STORED_I8, first, second, 0.3f, COUNT, y));
     CHECK_TIME("blend_rows, float", COUNT,
                kernels->blend_rows(TD_STORED_F32, first, second, 0.3f, COUNT, y));
+    CHECK_TIME(
+        "blend_corners, int8", COUNT,
+        kernels->blend_corners(TD_STORED_I8, bytes, bytes, 0.25f, blends, WIDTH, CHANNELS, y));
     CHECK_TIME("filter_rows, uint8", COUNT,
                kernels->filter_rows(TD_STORED_U8, bytes, four, COUNT, y));
     CHECK_TIME("filter_columns, RGB", 3 * WIDTH,

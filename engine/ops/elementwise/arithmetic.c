@@ -13,7 +13,7 @@ typedef void wide_fn(const td_wide *left, const td_wide *right, td_wide *y, size
 
 #define LOOP(name, type, member, expression)                                                       \
     static void name(const td_wide *left, const td_wide *right, td_wide *y, size_t count) {        \
-        for (size_t at = 0; at < count; at++) {                                                    \
+        _Pragma("GCC unroll 4") for (size_t at = 0; at < count; at++) {                            \
             type a = left[at].member, b = right[at].member;                                        \
             y[at].member = (expression);                                                           \
         }                                                                                          \
@@ -118,9 +118,13 @@ static void first_span(const void *params, const void *const *x, void *y, size_t
     ((const arithmetic *)params)->of_first(x[0], y, count, 0, 0);
 }
 
+static bool is_wide_already(const arithmetic *self) {
+    return td_types[self->type].size == sizeof(td_wide) && !self->clamps;
+}
+
 static void wide_span(const void *params, const void *const *x, void *y, size_t count) {
     const arithmetic *self = params;
-    if (td_types[self->type].size == sizeof(td_wide) && !self->clamps) {
+    if (is_wide_already(self)) {
         self->wide(x[0], x[1], y, count);
         return;
     }
@@ -172,7 +176,7 @@ static td_status prepare_plain(td_prep *prep, td_activation activation) {
         self->integer = kernels->integer[variant];
         return TD_MAP(prep, int_span, "binary int32", type);
     }
-    TD_TRY(TD_MAP(prep, wide_span, "binary scalar", type, .is_short = true));
+    TD_TRY(TD_MAP(prep, wide_span, "binary scalar", type, .is_short = !is_wide_already(self)));
     if ((function->traits & DIVIDES) && td_types[type].is_integer)
         td_map_refuses_zero(prep);
     return TD_OK;
@@ -284,7 +288,7 @@ const td_op td_arithmetic_ops[] = {
            "saturate, and stay right for quotients below a step, where LiteRT overflows a shift.",
            DIVIDES, EACH(div)),
     PLAIN(SQUARED_DIFFERENCE, TD_BINARY_SQUARED_DIFFERENCE, TD_TYPES_NUMBER,
-          "Quantised tensors have 8 bits.", RESCALES, SHARED(squared_difference)),
+          "LiteRT lacks quantised INT16, which follows TFLite Micro.", RESCALES, SHARED(squared_difference)),
     PLAIN(PRELU, TD_BINARY_PRELU, TD_TYPES_NUMBER,
           "b is the slope below zero, and may be INT8 where a is INT16.", RESCALES,
           prelu_signed, first_unsigned, prelu_real),

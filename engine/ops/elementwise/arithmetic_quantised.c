@@ -3,6 +3,7 @@
 #include "engine/ops/elementwise/arithmetic_quantised.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct rescaling {
     td_binary_quantised_fn *kernel;
@@ -137,7 +138,7 @@ static double derive_factors(td_prep *prep, int function, td_binary_quant *quant
         return range * ((double)quant->factor_a + quant->factor_b);
     }
     case TD_BINARY_SQUARED_DIFFERENCE: {
-        double step = align_inputs(quant, scale, 7);
+        double step = align_inputs(quant, scale, quant->storage == TD_STORED_I16 ? 0 : 7);
         quant->result = td_multiplier_of(step * step / scale.y);
         return INFINITY;
     }
@@ -152,6 +153,38 @@ static double derive_factors(td_prep *prep, int function, td_binary_quant *quant
     }
 }
 
+/* Whether another form gives the same result for every pair of bytes. */
+static bool is_equivalent(const rescaling *self, const td_binary_quant *other) {
+    uint8_t a[256 + TD_SLACK] = {0}, b[256 + TD_SLACK], expected[256], actual[256];
+    for (int byte = 0; byte < 256; byte++)
+        a[byte] = (uint8_t)byte;
+    for (int byte = 0; byte < 256; byte++) {
+        memset(b, byte, sizeof b);
+        self->kernel(a, b, expected, sizeof expected, &self->quant);
+        self->kernel(a, b, actual, sizeof actual, other);
+        if (memcmp(expected, actual, sizeof actual) != 0)
+            return false;
+    }
+    return true;
+}
+
+/* An 8-bit sum in fixed point is so fine that the float form, which is several times as fast,
+ * usually equals it throughout, if need be with a factor moved in its last place. */
+static void find_float_form(void *memory, const void *context) {
+    static const float nudges[] = {1, 1 + 0x1p-23f, 1 - 0x1p-23f};
+    const rescaling *self = context;
+    td_binary_quant *found = memory;
+    for (size_t i = 0; i < TD_COUNT_OF(nudges) * TD_COUNT_OF(nudges); i++) {
+        *found = self->quant;
+        found->in_float = true;
+        found->factor_a *= nudges[i % TD_COUNT_OF(nudges)];
+        found->factor_b *= nudges[i / TD_COUNT_OF(nudges)];
+        if (is_equivalent(self, found))
+            return;
+    }
+    *found = self->quant;
+}
+
 td_status td_prepare_rescaling(td_prep *prep, int function, td_activation activation) {
     const td_tensor *first = prep->inputs[0], *output = prep->outputs[0];
     bool narrows = function == TD_BINARY_MUL && first->type == TD_INT16 &&
@@ -159,8 +192,6 @@ td_status td_prepare_rescaling(td_prep *prep, int function, td_activation activa
     td_type type = narrows ? output->type : first->type;
     if (function != TD_BINARY_PRELU || first->type != TD_INT16 || prep->inputs[1]->type != TD_INT8)
         TD_TRY(td_expect_one_type(prep, 0));
-    if (function == TD_BINARY_SQUARED_DIFFERENCE)
-        TD_TRY(td_expect_type(prep, first, TD_TYPES_8BIT));
     TD_TRY(td_expect_all_quantised(prep, type));
     td_affine a = td_affine_of(first), b = td_affine_of(prep->inputs[1]), y = td_affine_of(output);
     td_int_range range = td_activation_range_quantised(activation, output);
@@ -178,6 +209,13 @@ td_status td_prepare_rescaling(td_prep *prep, int function, td_activation activa
         return TD_MAP(prep, mixed_prelu_span, "prelu int16", type);
     quant->in_float = !prep->exact && bound < 0x1p30;
     self->kernel = td_binary_for(prep->tier)->quantised[function];
+    if (prep->exact && bound < 0x1p30 && a.storage != TD_STORED_I16 && function != TD_BINARY_MUL) {
+        const td_binary_quant *found =
+            td_prep_shared(prep, 0, sizeof *found, find_float_form, self);
+        if (!found)
+            return prep->error->status;
+        *quant = *found;
+    }
     return TD_MAP(prep, kernel_span, quant->in_float ? "binary quantised" : "binary fixed point",
                   type);
 }

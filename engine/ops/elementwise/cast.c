@@ -102,14 +102,19 @@ enum { REAL_PART, IMAGINARY_PART, MAGNITUDE };
 static void part_span(const void *params, const void *const *x, void *y, size_t count) {
     const float *pairs = x[0];
     int part = *(const int *)params;
-    for (size_t i = 0; i < count; i++) {
-        double real = pairs[2 * i], imaginary = pairs[2 * i + 1];
-        ((float *)y)[i] = part == MAGNITUDE ? (float)sqrt(real * real + imaginary * imaginary)
-                                            : pairs[2 * i + (size_t)part];
-    }
+    for (size_t i = 0; i < count; i++)
+        ((float *)y)[i] = pairs[2 * i + (size_t)part];
+}
+
+static void magnitude_span(const void *params, const void *const *x, void *y, size_t count) {
+    ((const td_convert_kernels *)params)->magnitude(x[0], y, count);
 }
 
 static td_status prepare_part(td_prep *prep) {
+    if (prep->op->variant == MAGNITUDE) {
+        prep->action.params = td_convert_for(prep->tier);
+        return TD_MAP(prep, magnitude_span, "magnitude", TD_FP32);
+    }
     prep->action.params = &prep->op->variant;
     return TD_MAP(prep, part_span, "complex part", TD_FP32);
 }

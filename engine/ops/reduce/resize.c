@@ -92,42 +92,15 @@ static void bilinear_rows(const void *params, const td_part *part) {
     }
 }
 
-/* TFLite's reference weighs the four corners at once: UINT8 in float, and the others exactly. */
-static int32_t reference_blend(td_storage storage, const int32_t corners[4], float down,
-                               float across) {
-    if (storage == TD_STORED_U8) {
-        float sum = 0;
-        for (int i = 0; i < 4; i++)
-            sum += (float)corners[i] * (i % 2 ? down : 1 - down) * (i / 2 ? across : 1 - across);
-        return (int32_t)fminf(fmaxf(sum + 0.5f, 0), UINT8_MAX);
-    }
-    double left = corners[0] + (double)(corners[1] - corners[0]) * down;
-    double right = corners[2] + (double)(corners[3] - corners[2]) * down;
-    double value = left + (right - left) * across;
-    return (int32_t)(value + copysign(0.5, value));
-}
-
 static void exact_bilinear_rows(const void *params, const td_part *part) {
     const resize_params *resize = params;
-    const td_blend *columns = resize->columns;
-    size_t channels = resize->channels;
-    td_storage storage = resize->storage;
     for (size_t unit = part->begin; unit < part->end; unit++) {
         td_blend rows = row_blend(resize, unit);
-        const char *top = image_of(resize, part, unit) + rows.first * input_row_bytes(resize);
-        const char *bottom = top + (rows.second - rows.first) * input_row_bytes(resize);
-        void *to = output_row(resize, part, unit);
-        for (size_t x = 0; x < resize->x.output; x++) {
-            size_t left = columns[x].first * channels, right = columns[x].second * channels;
-            for (size_t c = 0; c < channels; c++) {
-                int32_t corners[4] = {td_stored_get(top, left + c, storage),
-                                      td_stored_get(bottom, left + c, storage),
-                                      td_stored_get(top, right + c, storage),
-                                      td_stored_get(bottom, right + c, storage)};
-                td_stored_set(to, x * channels + c, storage,
-                              reference_blend(storage, corners, rows.weight, columns[x].weight));
-            }
-        }
+        const char *image = image_of(resize, part, unit);
+        resize->kernels->blend_corners(
+            resize->storage, image + rows.first * input_row_bytes(resize),
+            image + rows.second * input_row_bytes(resize), rows.weight, resize->columns,
+            resize->x.output, resize->channels, output_row(resize, part, unit));
     }
 }
 
@@ -257,7 +230,7 @@ static td_status choose_method(td_prep *prep, resize_params *resize) {
         prep->action.scratch_bytes = resize->x.input * resize->channels * sizeof(float) + TD_SLACK;
         return use_method(prep, resize, "resize_filter", filtered_rows, tabulate_taps);
     }
-    if (prep->exact && resize->storage != TD_STORED_F32)
+    if (prep->exact && resize->storage != TD_STORED_F32 && td_follows_tflite(&resize->x))
         return use_method(prep, resize, "resize_exact", exact_bilinear_rows, tabulate_blends);
     prep->action.scratch_bytes = 2 * blended_row_bytes(resize);
     return use_method(prep, resize, "resize_bilinear", bilinear_rows, tabulate_blends);

@@ -3,12 +3,14 @@
 #include <math.h>
 
 #include "engine/ops/tensor/operands.h"
+#include "kernels/unary.h"
 
 /* What brings an input to the output's scale: a table for 8 bits, the formula for 16. */
 typedef struct rescale {
     float scale, bias;
     int32_t zero_point;
     td_type type;
+    const td_unary_kernels *kernels;
     uint8_t table[256];
 } rescale;
 
@@ -54,8 +56,7 @@ static void rescale_row(const rescale *rule, void *to, const void *from, size_t 
         for (size_t i = 0; i < bytes / sizeof(int16_t); i++)
             ((int16_t *)to)[i] = (int16_t)rescaled(rule, ((const int16_t *)from)[i]);
     else
-        for (size_t i = 0; i < bytes; i++)
-            ((uint8_t *)to)[i] = rule->table[((const uint8_t *)from)[i]];
+        rule->kernels->lookup(from, to, bytes, rule->table);
 }
 
 static void join_piece(const matrix *whole, int index, char *output, const char *input,
@@ -65,12 +66,22 @@ static void join_piece(const matrix *whole, int index, char *output, const char 
         return;
     char *to = output + first * whole->row_bytes + part->offset;
     const char *from = input + first * part->bytes;
-    if (!part->rescale)
-        whole->kernels->copy(to, (ptrdiff_t)whole->row_bytes, from, (ptrdiff_t)part->bytes, rows,
-                             part->bytes);
-    for (size_t row = 0; part->rescale && row < rows; row++)
-        rescale_row(part->rescale, to + row * whole->row_bytes, from + row * part->bytes,
-                    part->bytes);
+    ptrdiff_t stride = (ptrdiff_t)whole->row_bytes, bytes = (ptrdiff_t)part->bytes;
+    if (!part->rescale) {
+        whole->kernels->copy(to, stride, from, bytes, rows, part->bytes);
+        return;
+    }
+    /* Short rows are rescaled together, and then spread out. */
+    int16_t dense[1024 + TD_SLACK / sizeof(int16_t)];
+    size_t together = TD_MAX((sizeof dense - TD_SLACK) / part->bytes, 1);
+    for (size_t row = 0; row < rows; row += together) {
+        size_t count = TD_MIN(together, rows - row);
+        char *place = to + row * whole->row_bytes;
+        rescale_row(part->rescale, count > 1 ? (char *)dense : place, from + row * part->bytes,
+                    count * part->bytes);
+        if (count > 1)
+            whole->kernels->copy(place, stride, (const char *)dense, bytes, count, part->bytes);
+    }
 }
 
 /* Enough rows to make a call worthwhile, and few enough to stay in cache from piece to piece. */
@@ -113,6 +124,7 @@ static td_status plan_rescale(td_prep *prep, const td_tensor *input, piece *part
     rule->bias = (float)-td_tensor_zero_point(input) * rule->scale;
     rule->zero_point = td_tensor_zero_point(output);
     rule->type = input->type;
+    rule->kernels = td_unary_for(prep->tier);
     for (int byte = 0; byte < 256; byte++)
         rule->table[byte] = (uint8_t)rescaled(rule, input->type == TD_INT8 ? (int8_t)byte : byte);
     part->rescale = rule;

@@ -170,6 +170,26 @@ def test_quantised_results_that_litert_lacks(rng: Generator) -> None:
     check(Case(m, expected=expected, exact_steps=1))
 
 
+def test_16_bit_squared_difference(rng: Generator) -> None:
+    """TFLite Micro rounds each input to twice the larger scale, so a result may move 3 steps."""
+    m, quants = Model(), [Quant(1 / 32768), Quant(0.7 / 32768), Quant(3 / 32768)]
+    a, b = (random_tensor(rng, [2000], "INT16") for _ in range(2))
+    m.output(m.op("SQUARED_DIFFERENCE", *map(m.input, (a, b), quants), quant=quants[2]))
+    expected = quantise((a * quants[0].scale - b * quants[1].scale) ** 2, "INT16", quants[2])
+    check(Case(m, expected=[expected], steps=3, exact_steps=3))
+
+
+def test_exact_sums_of_every_pair_of_bytes(rng: Generator) -> None:
+    cases = []
+    for dtype in "UINT8", "INT8":
+        m, every = Model(), np.arange(256).astype(dtype.lower())
+        for op in ["ADD", "SUB"] * 8:
+            a, b = (m.input(x, random_quant(rng, dtype)) for x in (every, every[:, None]))
+            m.output(m.op(op, a, b, quant=random_quant(rng, dtype, 6)))
+        cases.append(Case(m))
+    check(cases)
+
+
 def test_quantised_results_saturate() -> None:
     m = Model()
     a = m.input(np.array([-128, -1, 0, 1, 127], "i1"), Quant(1.0))
