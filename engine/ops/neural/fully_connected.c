@@ -1,4 +1,5 @@
 #include "engine/ops/neural/product.h"
+#include "engine/ops/neural/wide_weights.h"
 
 /* With fewer rows than this, threads divide the columns, so that each reads part of the weights. */
 enum { MANY_ROWS = 96, ROWS_PER_UNIT = 24 };
@@ -77,7 +78,8 @@ static td_status prepare(td_prep *prep) {
     td_shape shape;
     TD_TRY(td_expect_rank(prep, &weights, 2, 2));
     TD_TRY(output_shape(prep, &weights, &shape));
-    if (td_attr_choice(prep, "weights_format", "DEFAULT SHUFFLED4x16INT8", 0))
+    bool is_shuffled = td_attr_choice(prep, "weights_format", "DEFAULT SHUFFLED4x16INT8", 0);
+    if (is_shuffled)
         TD_TRY(unshuffle(prep, &weights));
     /* That format also declares a workspace as an output. */
     if (prep->output_count > 1)
@@ -92,10 +94,13 @@ static td_status prepare(td_prep *prep) {
         .dynamic = self->per_tensor ? TD_DYNAMIC_PER_TENSOR
                    : asymmetric     ? TD_DYNAMIC_ASYMMETRIC
                                     : TD_DYNAMIC_SYMMETRIC,
-        .reference = TD_REFERENCE_FULLY_CONNECTED,
+        /* The shuffled kernel has kept its fixed-point multiplier. */
+        .reference = is_shuffled ? TD_REFERENCE_CONVOLUTION : TD_REFERENCE_FULLY_CONNECTED,
     };
     td_dense *dense = &self->linear.dense;
     TD_TRY(td_layer_output(prep, &shape, &spec));
+    if (weights.type == TD_INT16 && spec.input->type == TD_INT16)
+        return td_prepare_wide_weights(prep, &spec);
     TD_TRY(td_layer_prepare(prep, &spec, &dense->layer));
     size_t columns = dense->layer.channels, depth = (size_t)weights.shape.dims[1];
     dense->shape = td_dense_rows(columns, depth);
@@ -128,7 +133,8 @@ const td_op td_fully_connected_ops[] = {
                       "asymmetric_quantize_inputs quantize_per_tensor",
         .operands = "x, weights, bias? -> y",
         .note = "FP32 input with 8-bit weights is quantised row by row, or as a whole with "
-                "quantize_per_tensor. An INT32 output takes the plain sums.",
+                "quantize_per_tensor. An INT32 output takes the plain sums. INT16 input may have "
+                "INT16 weights.",
     },
     {0},
 };

@@ -14,6 +14,7 @@ engine_sources += \
 	engine/ops/neural/matmul.c \
 	engine/ops/neural/product.h \
 	engine/ops/neural/transposed.c \
+	engine/ops/neural/wide_weights.c engine/ops/neural/wide_weights.h \
 	engine/ops/neural/winograd.c engine/ops/neural/winograd.h
 
 kernel_sources += \

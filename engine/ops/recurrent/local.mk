@@ -5,6 +5,7 @@ engine_sources += \
 	engine/ops/recurrent/fourier.c \
 	engine/ops/recurrent/lstm.c engine/ops/recurrent/lstm.h \
 	engine/ops/recurrent/lstm_basic.c \
+	engine/ops/recurrent/lstm_byte_gates.c \
 	engine/ops/recurrent/lstm_integer.c \
 	engine/ops/recurrent/onnx_cells.c \
 	engine/ops/recurrent/rnn.c \

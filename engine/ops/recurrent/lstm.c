@@ -190,14 +190,16 @@ const td_op td_lstm_ops[] = {
      .attributes = ATTRIBUTES " kernel_type", .operands = OPERANDS,
      .note =
          "One step of UNIDIRECTIONAL_SEQUENCE_LSTM. With `kernel_type` BASIC (FP32 or UINT8) it "
-         "is x, hidden, weights, bias, cell -> hidden, cell, joined, gates. The integer form with "
-         "8-bit gates (12 intermediates) is refused."},
+         "is x, hidden, weights, bias, cell -> hidden, cell, joined, gates. INT8 may also have "
+         "8-bit gates (12 intermediates), where LiteRT drops the state's share of the output gate "
+         "and we keep it."},
     {"UNIDIRECTIONAL_SEQUENCE_LSTM", prepare_lstm, 3, .min_inputs = 1, .max_inputs = 24,
      .min_outputs = 1, .max_outputs = 3, .types = TD_TYPE(FP32) | TD_TYPE(INT8),
      .value_inputs = INPUTS(1, 17) | INPUTS(20, 23), .flags = TD_RECURRENT_FLAGS,
      .attributes = ATTRIBUTES " time_major diagonal_recurrent_tensors", .operands = OPERANDS,
      .note = "Gates are input (optional), forget, cell and output. States that are variables are "
-             "updated. INT8 needs TFLite's 5 intermediates and an INT16 cell."},
+             "updated. INT8 needs TFLite's 5 intermediates and an INT16 cell. LiteRT has no INT16 "
+             "form."},
     {"BIDIRECTIONAL_SEQUENCE_LSTM", prepare_bidirectional, .min_inputs = 1, .max_inputs = 48,
      .min_outputs = 1, .max_outputs = 2, .types = TD_TYPE(FP32),
      .value_inputs = INPUTS(1, 34) | INPUTS(40, 47), .flags = TD_RECURRENT_FLAGS,

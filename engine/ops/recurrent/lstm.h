@@ -19,6 +19,16 @@ typedef struct td_lstm_operands {
 td_status td_prepare_integer_lstm(td_prep *prep, const td_lstm_operands *operands, int *slot,
                                   td_cell *cell);
 
+/* The same for the form with 8-bit gates, which has 12 intermediates. */
+td_status td_prepare_byte_gate_lstm(td_prep *prep, const td_lstm_operands *operands, int *slot,
+                                    td_cell *cell);
+
+/* A lasting copy of a value input of that type and length. NULL, with the error set, on failure. */
+const void *td_copy_vector(td_prep *prep, const td_tensor *tensor, td_type type, size_t count);
+
+/* The stored range that a clip stands for, in a type that reaches up to `max`. */
+td_int_range td_clip_range(float clip, float scale, int32_t max);
+
 /* The LSTM operator with the kernel type BASIC. */
 td_status td_prepare_basic_lstm(td_prep *prep);
 

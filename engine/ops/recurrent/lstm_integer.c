@@ -7,7 +7,7 @@
 #include "engine/ops/recurrent/lstm.h"
 #include "kernels/fixed_math.h"
 
-enum { HIDDEN_INTERMEDIATE = 4, INTERMEDIATES = 5 };
+enum { HIDDEN_INTERMEDIATE = 4, INTERMEDIATES = 5, BYTE_GATE_INTERMEDIATES = 12 };
 
 typedef struct integer_gate {
     size_t at;
@@ -86,8 +86,7 @@ static void step(const td_cell *cell, const td_cell_row *row) {
 
 /* ---- Preparing. Factors are rounded to float wherever TFLite's are. ---- */
 
-/* NULL, with the error set, on failure. */
-static const void *copy_vector(td_prep *prep, const td_tensor *tensor, td_type type, size_t count) {
+const void *td_copy_vector(td_prep *prep, const td_tensor *tensor, td_type type, size_t count) {
     if (td_expect_type(prep, tensor, 1u << type) != TD_OK ||
         td_expect_shape(prep, tensor, &TD_SHAPE((int64_t)count)) != TD_OK)
         return NULL;
@@ -106,15 +105,15 @@ static td_status prepare_gate(td_prep *prep, const td_lstm_operands *operands, t
         TD_TRY(td_expect_quantised(prep, intermediate));
         TD_TRY(td_expect_quantised(prep, norm));
         *scale = td_tensor_scale(intermediate);
-        if (!(gate->norm_weights = copy_vector(prep, norm, TD_INT16, units)) ||
-            !(gate->norm_biases = copy_vector(prep, operands->biases[which], TD_INT32, units)))
+        if (!(gate->norm_weights = td_copy_vector(prep, norm, TD_INT16, units)) ||
+            !(gate->norm_biases = td_copy_vector(prep, operands->biases[which], TD_INT32, units)))
             return prep->error->status;
         gate->norm_factor = td_multiplier_of(td_tensor_scale(norm) * 0x1p12);
         gate->least_variance = (int32_t)fminf(fmaxf(10000 * td_tensor_scale(norm), 1), 0x1p30f);
     }
     if (peephole) {
         TD_TRY(td_expect_quantised(prep, peephole));
-        if (!(gate->peephole = copy_vector(prep, peephole, TD_INT16, units)))
+        if (!(gate->peephole = td_copy_vector(prep, peephole, TD_INT16, units)))
             return prep->error->status;
         double product = ldexp(td_tensor_scale(peephole), lstm->format.integer_bits - 15);
         gate->peephole_factor = td_multiplier_of((float)(product / *scale));
@@ -141,8 +140,7 @@ static td_status spread_factors(td_prep *prep, const td_cell *cell, td_gate firs
     return TD_OK;
 }
 
-/* The stored range that a clip stands for, in a type that reaches up to `max`. */
-static td_int_range clip_range(float clip, float scale, int32_t max) {
+td_int_range td_clip_range(float clip, float scale, int32_t max) {
     int32_t bound = isinf(clip) ? 0 : (int32_t)fminf(clip / scale, (float)max);
     return bound > 0 ? (td_int_range){-bound, bound} : (td_int_range){-max - 1, max};
 }
@@ -155,7 +153,7 @@ static td_status prepare_format(td_prep *prep, const td_tensor *memory, const td
     TD_REQUIRE(prep, fabsf(power - roundf(power)) < 1e-3f && fabsf(roundf(power) + 15) <= 14,
                "tensor '%s' has the scale %g; expected a power of two from 2^-29 to 2^-1",
                memory->name, scale);
-    td_int_range range = clip_range(td_attr_clip(prep, "cell_clip"), scale, INT16_MAX);
+    td_int_range range = td_clip_range(td_attr_clip(prep, "cell_clip"), scale, INT16_MAX);
     int32_t zero_point = td_tensor_zero_point(hidden);
     *format = (td_gate_format){15 + (int)roundf(power), (int16_t)range.min, (int16_t)range.max,
                                td_multiplier_of((float)(0x1p-30 / td_tensor_scale(hidden))),
@@ -181,7 +179,7 @@ static td_status prepare_projection(td_prep *prep, const td_lstm_operands *opera
     lstm->zero_point = td_tensor_zero_point(operands->hidden);
     TD_TRY(td_expect_quantised(prep, prep->outputs[0]));
     td_int_range range =
-        clip_range(td_attr_clip(prep, "proj_clip"), td_tensor_scale(prep->outputs[0]), INT8_MAX);
+        td_clip_range(td_attr_clip(prep, "proj_clip"), td_tensor_scale(prep->outputs[0]), INT8_MAX);
     lstm->min = range.min;
     lstm->max = range.max;
     return TD_OK;
@@ -189,10 +187,12 @@ static td_status prepare_projection(td_prep *prep, const td_lstm_operands *opera
 
 td_status td_prepare_integer_lstm(td_prep *prep, const td_lstm_operands *operands, int *slot,
                                   td_cell *cell) {
+    if (prep->node->intermediate_count == BYTE_GATE_INTERMEDIATES)
+        return td_prepare_byte_gate_lstm(prep, operands, slot, cell);
     if (prep->node->intermediate_count != INTERMEDIATES)
         return td_prep_unsupported(
-            prep, "it has %d intermediates; expected the %d of an LSTM with 16-bit gates",
-            prep->node->intermediate_count, INTERMEDIATES);
+            prep, "it has %d intermediates; expected %d for 16-bit gates, or %d for 8-bit ones",
+            prep->node->intermediate_count, INTERMEDIATES, BYTE_GATE_INTERMEDIATES);
     integer_lstm *lstm = td_prep_alloc(prep, 1, sizeof *lstm);
     if (!lstm)
         return prep->error->status;

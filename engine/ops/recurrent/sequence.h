@@ -75,7 +75,7 @@ td_status td_sequence_start(td_prep *prep, int rank, bool time_major, int direct
 
 /* One dense layer from `count` matrices of `units` rows each. */
 typedef struct td_stack {
-    const td_tensor *input; /* FP32, which gives FP32 sums, or INT8, which gives INT32. */
+    const td_tensor *input; /* FP32, which gives FP32 sums, or quantised, which gives INT32. */
     size_t count, units, depth;
     const td_tensor *weights[TD_MOST_GATES], *biases[TD_MOST_GATES]; /* Biases may be NULL. */
     size_t rows;

@@ -1,4 +1,5 @@
 /* Picking slices by index. An index out of range fails the run. */
+#include "base/half.h"
 #include "engine/ops/tensor/indices.h"
 #include "engine/ops/tensor/walk.h"
 
@@ -104,8 +105,8 @@ static td_status gather_dequantised(td_run *run) {
     const td_quant *quant = &table->quant;
     const uint32_t *rows = run->scratch;
     size_t width = params->slice_bytes, block = quant->block ? quant->block : width;
-    float *to = run->outputs[0]->data;
-    for (size_t i = 0; i < params->picks; i++) {
+    const td_tensor *output = run->outputs[0];
+    for (size_t i = 0, to = 0; i < params->picks; i++) {
         for (size_t at = rows[i] * width, end = at + width; at < end; at += block, to += block) {
             size_t group = quant->count == 1 ? 0 : at / block;
             float scale = quant->scales[group];
@@ -113,8 +114,13 @@ static td_status gather_dequantised(td_run *run) {
             /* Old converters stored symmetric weights as signed bytes, and called them UINT8. */
             uint8_t sign = table->type == TD_INT8 || zero == 0 ? 0x80 : 0;
             const uint8_t *from = (const uint8_t *)table->data + at;
-            for (size_t k = 0; k < block; k++)
-                to[k] = (float)((from[k] ^ sign) - sign - zero) * scale;
+            for (size_t k = 0; k < block; k++) {
+                float value = (float)((from[k] ^ sign) - sign - zero) * scale;
+                if (output->type == TD_FP16)
+                    ((uint16_t *)output->data)[to + k] = td_float_to_half(value);
+                else
+                    ((float *)output->data)[to + k] = value;
+            }
         }
     }
     return TD_OK;
@@ -138,11 +144,12 @@ static td_status prepare_embedding_lookup(td_prep *prep) {
     TD_TRY(td_expect_rank(prep, table, 2, TD_MAX_RANK));
     td_shape shape;
     TD_TRY(plan_gather(prep, (gather_form){.depth = 1, .index_rank = ids->shape.rank}, &shape));
-    if (!td_type_in(table->type, TD_TYPES_8BIT) || prep->outputs[0]->type != TD_FP32)
+    td_type type = prep->outputs[0]->type;
+    if (!td_type_in(table->type, TD_TYPES_8BIT) || (type != TD_FP32 && type != TD_FP16))
         return td_output_from(prep, 0, table, &shape);
     TD_TRY(check_table_scales(prep, table));
     prep->action.run = gather_dequantised;
-    return td_prep_output(prep, 0, TD_FP32, &shape);
+    return td_prep_output(prep, 0, type, &shape);
 }
 
 const td_op td_gather_ops[] = {
@@ -153,6 +160,6 @@ const td_op td_gather_ops[] = {
      .attributes = "batch_dims negative_indices", .operands = "x, indices -> y"},
     {"EMBEDDING_LOOKUP", prepare_embedding_lookup, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY,
      .typed_input = 1, .attributes = "negative_indices", .operands = "ids, table -> y",
-     .note = "An integer table is dequantised if the output is declared FP32."},
+     .note = "An integer table is dequantised if the output is declared FP32 or FP16."},
     {0},
 };

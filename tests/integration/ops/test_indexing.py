@@ -102,6 +102,7 @@ def test_embeddings(rng: np.random.Generator) -> None:
     for dtype, quant, output in [
         ("INT8", Quant(0.02), "FP32"),
         ("UINT8", Quant(0.02), "FP32"),
+        ("INT8", Quant(0.02), "FP16"),
         ("INT8", random_quant(rng, "INT8", channels=9), "FP32"),
         ("INT4", random_quant(rng, "INT4", channels=9), "FP32"),
         ("INT4", Quant(rng.integers(1, 99, 18) / 64, block=32), "FP32"),

@@ -209,6 +209,23 @@ def test_integer_lstm_has_the_same_bits_in_both_modes(rng: np.random.Generator) 
     check(cases)
 
 
+def byte_gate_lstm(rng: np.random.Generator) -> Case:
+    m = integer_lstm(rng, "LSTM", {"no_input_gate", "projection", "normalised"}, -15).model
+    # LiteRT loses the state's share of the output gate, by reading past the end of an array.
+    m.nodes[0].inputs[8].data[:] = 0
+    for node in m.nodes:
+        node.intermediates = []
+    for _ in range(12):
+        quant = random_quant(rng, "INT8", 4)
+        for node in m.nodes:
+            node.intermediates.append(m.add(Tensor("INT8", quant, [0])))
+    return Case(m, steps=0)
+
+
+def test_integer_lstm_with_8_bit_gates(rng: np.random.Generator) -> None:
+    check(byte_gate_lstm(rng) for _ in range(12))
+
+
 def basic_lstm(rng: np.random.Generator, dtype: str) -> Case:
     m = Model()
     features, units, rows = map(int, rng.integers(1, [20, 40, 4]))
