@@ -199,7 +199,7 @@ def test_edge_values(rng: Generator) -> None:
 SAMPLED = {f"{MATHS} {ACTIVATIONS} SQUARE CLIP": QUANTISED}
 # Where each is smooth enough for a straight line to join two of the 513 knots of 16 bits.
 DOMAINS = dict.fromkeys(["ASIN", "ACOS", "ATANH", "TAN"], (-0.6, 0.6)) | dict.fromkeys(
-    [*POSITIVE, "RECIPROCAL", "ACOSH"], (1.5, 2)
+    [*POSITIVE, "RECIPROCAL", "ACOSH", "LOG1P"], (1.5, 2)
 )
 
 
