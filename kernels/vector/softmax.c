@@ -55,9 +55,11 @@ TD_INLINE void real_narrow(bool logarithm, size_t length, float beta, const floa
     vi inside = vi_lane_numbers() < (int32_t)length;
     vf values[TD_LANES], folded[TD_LANES];
     float found[TD_LANES];
+    TD_UNROLL
     for (size_t line = 0; line < TD_LANES; line++)
         folded[line] = vf_select(inside, vf_load(x + line * length), vf_splat(-INFINITY));
     vf_store(found, fold_each(false, folded));
+    TD_UNROLL
     for (size_t line = 0; line < TD_LANES; line++) {
         vf below = (vf)(inside & (vi)(vf_load(x + line * length) - found[line])) * beta;
         folded[line] = (vf)(inside & (vi)exp_of(below));
@@ -65,6 +67,7 @@ TD_INLINE void real_narrow(bool logarithm, size_t length, float beta, const floa
     }
     vf_store(found, correction_for(logarithm, fold_each(true, folded)));
     /* The next line covers what a whole vector writes in excess. */
+    TD_UNROLL
     for (size_t line = 0; line < TD_LANES; line++)
         vf_store_until(TD_STORED_F32, y, line * length, TD_LANES * length,
                        corrected(logarithm, values[line], vf_splat(found[line])));
@@ -77,7 +80,16 @@ TD_INLINE vf exponentiate(bool logarithm, const float *x, size_t length, float l
     vf total = {0};
     while (at < whole) {
         vf sum = {0};
-        for (size_t end = TD_MIN(at + RUN, whole); at < end; at += TD_LANES) {
+        size_t end = TD_MIN(at + RUN, whole);
+        for (; at + 2 * TD_LANES <= end; at += 2 * TD_LANES) {
+            vf first = (vf_load(x + at) - largest) * beta;
+            vf second = (vf_load(x + at + TD_LANES) - largest) * beta;
+            vf exps[] = {exp_of(first), exp_of(second)};
+            vf_store(y + at, logarithm ? first : exps[0]);
+            vf_store(y + at + TD_LANES, logarithm ? second : exps[1]);
+            sum += exps[0] + exps[1];
+        }
+        for (; at < end; at += TD_LANES) {
             vf below = (vf_load(x + at) - largest) * beta, exp = exp_of(below);
             vf_store(y + at, logarithm ? below : exp);
             sum += exp;
@@ -107,6 +119,14 @@ TD_INLINE void real_along(bool logarithm, size_t count, size_t length, float bet
                                                    found[line], beta, y + line * length)
                                     : vf_splat(1);
     vf_store(found, correction_for(logarithm, fold_each(true, folded)));
+    if (length % TD_LANES == 0) {
+        for (size_t line = 0; line < count; line++, y += length) {
+            _Pragma("GCC unroll 4") for (size_t at = 0; at < length; at += TD_LANES) {
+                vf_store(y + at, corrected(logarithm, vf_load(y + at), vf_splat(found[line])));
+            }
+        }
+        return;
+    }
     /* Each vector is loaded before the store that may overlap it, which would stall the load. */
     vf next = vf_load(y);
     for (size_t line = 0; line < count; line++, y += length) {

@@ -2,7 +2,7 @@
 
 #include "kernels/vector/math.h"
 
-enum { IN_FLIGHT = 2 };
+enum { IN_FLIGHT = 4 };
 
 #define DEFINE(name, expression)                                                                   \
     TD_INLINE vf apply_##name(vf x, vf a, vf b) {                                                  \

@@ -50,6 +50,7 @@ static void convolve(const void *params, const void *image, size_t first, size_t
     size_t tile_bytes = stride * self->piece_bytes, y_bytes = self->images.y_row_bytes;
     char *line = (char *)scratch + td_round_up(self->convolution.scratch_bytes, TD_ALIGNMENT);
     char *band = line + self->line_bytes;
+    bool is_cropped = tiles * self->piece_bytes != y_bytes;
     for (size_t row = first; row < end;) {
         size_t top = (row + pad) / stride;
         size_t bottom = TD_MIN(top + self->band_rows, (end - 1 + pad) / stride + 1);
@@ -57,9 +58,11 @@ static void convolve(const void *params, const void *image, size_t first, size_t
         for (; row < TD_MIN(end, bottom * stride - pad); row++) {
             const char *pieces = band + ((row + pad) / stride - top) * tiles * tile_bytes +
                                  (row + pad) % stride * self->piece_bytes;
-            self->move->copy(line, (ptrdiff_t)self->piece_bytes, pieces, (ptrdiff_t)tile_bytes,
-                             tiles, self->piece_bytes);
-            memcpy((char *)y + (row - first) * y_bytes, line + self->skipped_bytes, y_bytes);
+            char *to = (char *)y + (row - first) * y_bytes;
+            self->move->copy(is_cropped ? line : to, (ptrdiff_t)self->piece_bytes, pieces,
+                             (ptrdiff_t)tile_bytes, tiles, self->piece_bytes);
+            if (is_cropped)
+                memcpy(to, line + self->skipped_bytes, y_bytes);
         }
     }
 }
