@@ -41,7 +41,9 @@ float td_layer_real_weight(const td_layer *layer, size_t index, size_t channel) 
 static double multiplier(const td_layer *layer, size_t channel) {
     float input = td_tensor_scale(&layer->input), weights = weight_scale(layer, channel);
     /* TFLite's older, per-tensor kernels form this product in float. */
-    bool in_float = layer->weights.type == TD_UINT8 || layer->reference == TD_REFERENCE_MATMUL;
+    bool in_float =
+        layer->reference == TD_REFERENCE_MATMUL ||
+        (layer->reference == TD_REFERENCE_CONVOLUTION && layer->weights.type == TD_UINT8);
     double product = in_float ? (double)(input * weights) : (double)input * weights;
     return TD_MIN(product / td_tensor_scale(&layer->output), 0x1p60);
 }

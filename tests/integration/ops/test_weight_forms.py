@@ -136,13 +136,13 @@ def test_shuffled_weights_and_16_bit_outputs(rng: np.random.Generator) -> None:
     for rows in 1, 4:
         m = Model()
         x = m.input(random_tensor(rng, [rows, 48], "UINT8"), Quant(2**-7, 128))
-        weights = m.constant(random_tensor(rng, [12, 48], "UINT8", 0, 127), Quant(0.003, 128))
-        bias = m.constant(random_tensor(rng, [12], "INT32"), Quant(0.003 / 128))
+        weights = m.constant(random_tensor(rng, [8000, 48], "UINT8", 0, 127), Quant(0.003, 128))
+        bias = m.constant(random_tensor(rng, [8000], "INT32"), Quant(0.003 / 128))
         outputs = [Tensor("INT16", Quant(2**-12)), Tensor("UINT8", x.quant, x.shape)]
         y, _ = m.node(DENSE, x, weights, bias, outputs=outputs, weights_format="SHUFFLED4x16INT8")
         m.output(y)
         cases.append(Case(m))
-    plain = random_layer(rng, FORMATS["uint8"], [200, 48], [24, 48])
+    plain = random_layer(rng, FORMATS["uint8"], [4000, 48], [24, 48])
     y = plain.model.op(
         DENSE, plain.x, plain.weights, plain.bias, dtype="INT16", quant=Quant(2**-12)
     )
