@@ -137,7 +137,7 @@ static td_status print_totals(const td_profile *self, td_error *error) {
     td_table_titles(&table, "operator|calls|us|share|GOP/s|moved|GB/s");
     if (totals.data)
         qsort(totals.data, (size_t)count, sizeof(step), slowest_first);
-    for (int kind = 0; kind < count; kind++) {
+    for (int kind = 0; totals.data && kind < count; kind++) {
         const step *total = (step *)totals.data + kind;
         td_table_cell(&table, "%s", total->op);
         add_figures(&table, self, total);
