@@ -126,7 +126,7 @@ typedef struct move {
     const td_node *node;
     order after; /* What then turns its results into the old ones. */
     int *inputs;
-    bool drops_order; /* The results need no transpose. */
+    int ordered_outputs; /* How many of the results need that. */
     const char *attribute;
     int64_t values[TD_MAX_RANK];
     int value_count;
@@ -184,9 +184,9 @@ static unsigned move_axes_input(move *at, int index) {
 
 static bool move_reduction(move *at) {
     unsigned reduced = move_axes_input(at, 1);
-    at->drops_order = !td_node_int(at->node, "keep_dims", 0);
+    at->ordered_outputs = td_node_int(at->node, "keep_dims", 0) != 0;
     int64_t last_kept = -1;
-    for (int i = 0; at->drops_order && i < at->after.rank; i++) {
+    for (int i = 0; !at->ordered_outputs && i < at->after.rank; i++) {
         if (reduced >> at->after.axes[i] & 1)
             continue;
         if (at->after.axes[i] < last_kept)
@@ -237,6 +237,10 @@ static bool move_parameters(move *at) {
         return move_pad(at);
     if (td_node_is(node, "ONNX_RESIZE"))
         return move_resize(at);
+    if (td_node_is(node, "ONNX_DYNAMIC_QUANTIZE_LINEAR")) {
+        at->ordered_outputs = 1;
+        return true;
+    }
     return broadcasts(node) || scales_evenly(at->self, node);
 }
 
@@ -249,12 +253,12 @@ static bool move_past(move *at, int *outputs) {
         if ((broadcasts(node) || i == node->op->typed_input) && !move_operand(at, i))
             return false;
     for (int i = 0; i < node->output_count; i++)
-        outputs[i] = at->drops_order ? node->outputs[i]
-                                     : add_of_rank(self, node->outputs[i], at->after.rank);
+        outputs[i] = i < at->ordered_outputs ? add_of_rank(self, node->outputs[i], at->after.rank)
+                                             : node->outputs[i];
     td_emit_like(self, node, at->inputs, node->input_count, outputs);
     if (at->attribute)
         td_emit_ints(self, at->attribute, at->values, (size_t)at->value_count);
-    for (int i = 0; !at->drops_order && i < node->output_count; i++)
+    for (int i = 0; i < at->ordered_outputs; i++)
         emit_transpose(self, outputs[i], &at->after, node->outputs[i], true);
     return true;
 }
@@ -271,7 +275,7 @@ static void measure_source(td_rebuild *self, const td_node *node, int source, co
 }
 
 static bool visit(td_rebuild *self, const td_node *node) {
-    move at = {self, .node = node};
+    move at = {self, .node = node, .ordered_outputs = node->output_count};
     const td_node *before =
         node->input_count ? td_made_by(self, node->inputs[0], "TRANSPOSE") : NULL;
     if (td_node_is(node, "TRANSPOSE")) {

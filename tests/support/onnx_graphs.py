@@ -38,7 +38,8 @@ def steps_of(path: Path) -> list[str]:
     """The operator of each step that one run of the model takes."""
     command = [str(BINARY), "bench", str(path), "--profile", "--json", "--runs", "1"]
     command += ["--warm-up", "0"]
-    return [step["op"] for step in json.loads(subprocess.check_output(command))["profile"]]
+    steps = json.loads(subprocess.check_output(command))["profile"]
+    return [op for step in steps for op in step["op"].split("+")]
 
 
 class Graph:

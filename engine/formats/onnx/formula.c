@@ -223,7 +223,8 @@ static term apply_operator(parser *self, const char *name, const call *made) {
     if (strcmp(name, "CAST") == 0 && made->type != TD_UNTYPED)
         return tensor_term(td_onnx_cast(onnx, inputs[0], made->type));
     list_attrs(onnx, made, &emitted);
-    if (op->max_outputs <= 1) {
+    /* FULLY_CONNECTED's second output is a workspace that only TFLite declares. */
+    if (op->max_outputs <= 1 || strcmp(name, "FULLY_CONNECTED") == 0) {
         td_onnx_emit(onnx, &emitted, outputs, 1);
         return tensor_term(outputs[0]);
     }

@@ -5,6 +5,8 @@
 
 #include "engine/ops/elementwise/wide.h"
 #include "engine/ops/tensor/operands.h"
+#include "kernels/convert.h"
+#include "kernels/staging.h"
 
 #define STORED_TYPES (TD_TYPES_QUANTISED | TD_TYPE(UINT16))
 
@@ -122,17 +124,15 @@ static td_status prepare_dequantise(td_prep *prep) {
 }
 
 static td_status quantise_dynamically(td_run *run) {
+    td_tier tier = *(const td_tier *)run->params;
     const float *x = run->inputs[0]->data;
     size_t count = td_tensor_count(run->inputs[0]);
-    float min = 0, max = 0;
-    for (size_t i = 0; i < count; i++) {
-        min = x[i] < min ? x[i] : min;
-        max = x[i] > max ? x[i] : max;
-    }
+    float min, max;
+    td_staging_for(tier)->range(x, count, &min, &max);
     float scale = max > min ? (max - min) / UINT8_MAX : 1;
     int32_t zero = quantise(-min, scale, 0, TD_UINT8);
-    for (size_t i = 0; i < count; i++)
-        ((uint8_t *)run->outputs[0]->data)[i] = (uint8_t)quantise(x[i], scale, zero, TD_UINT8);
+    td_convert_for(tier)->quantise(x, run->outputs[0]->data, count,
+                                   &(td_affine){TD_STORED_U8, scale, zero}, false);
     *(float *)run->outputs[1]->data = scale;
     *(uint8_t *)run->outputs[2]->data = (uint8_t)zero;
     return TD_OK;
@@ -140,6 +140,8 @@ static td_status quantise_dynamically(td_run *run) {
 
 /* One scale spans all rows, so they are never merged. */
 static td_status prepare_dynamic(td_prep *prep) {
+    TD_PARAMS(prep, td_tier, tier);
+    *tier = prep->tier;
     prep->action.run = quantise_dynamically;
     TD_TRY(td_prep_output(prep, 0, TD_UINT8, &prep->inputs[0]->shape));
     TD_TRY(td_prep_output(prep, 1, TD_FP32, &(td_shape){0}));

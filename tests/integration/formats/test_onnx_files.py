@@ -223,7 +223,10 @@ def test_refusals(serve: Callable[..., Server], tmp_path: Path) -> None:
     sequence.proto.input[0].type.sequence_type.elem_type.tensor_type.elem_type = 1
     narrow = one_node("QuantizeLinear", 0.5, "zero", opset=21)
     narrow.proto.initializer.append(helper.make_tensor("zero", TensorProto.INT4, [], [0]))
+    two = one_node("MatMul", np.zeros((4, 4), "f4"))
+    two.proto.node[0].output.append("second")
     files = {
+        "needed for output 1": two,
         "only constants may have fewer than 8 bits": narrow,
         "operator Det, operator acme.Frobnicate": unknown,
         "opset 99; expected up to": one_node("Relu", opset=99),

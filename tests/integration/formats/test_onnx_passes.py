@@ -326,6 +326,17 @@ def dynamic_quantisation(g: Graph, rng: np.random.Generator, form: str) -> Expec
 
 
 @case()
+def dynamic_convolutions(g: Graph, rng: np.random.Generator) -> Expected:
+    x = image(g, rng)
+    for _ in range(2):
+        x, scale, zero = g.ops(3, "DynamicQuantizeLinear", x)
+        sums = g.op("ConvInteger", x, random_tensor(rng, [3, 3, 3, 3], "UINT8"), zero, np.uint8(99))
+        x = g.op("Mul", g.op("Cast", sums, to=1), g.op("Mul", scale, 0.01))
+    g.output(x)
+    return Expected({"TRANSPOSE": 2})
+
+
+@case()
 def integer_sums(g: Graph, rng: np.random.Generator) -> Expected:
     x, zero = (
         g.input(random_tensor(rng, [1, 600, 4, 4], "UINT8", 200, 255)),
