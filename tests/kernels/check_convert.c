@@ -64,7 +64,7 @@ static void compare(td_tier tier) {
 }
 
 static void time_all(td_tier tier) {
-    enum { COUNT = 2048 };
+    enum { COUNT = 2048, PAIRS = COUNT / 2 };
     const td_convert_kernels *kernels = td_convert_for(tier);
     const float *reals = check_reals(COUNT, -5, 5);
     const void *stored = check_bytes(COUNT * sizeof(int32_t));
@@ -80,7 +80,7 @@ static void time_all(td_tier tier) {
     CHECK_TIME("flip_sign", COUNT, kernels->flip_sign(stored, y, COUNT));
     CHECK_TIME("from_int", COUNT, kernels->from_int(stored, y, COUNT));
     CHECK_TIME("to_int", COUNT, kernels->to_int(reals, y, COUNT));
-    CHECK_TIME("magnitude", COUNT / 2, kernels->magnitude(reals, y, COUNT / 2));
+    CHECK_TIME("magnitude", PAIRS, kernels->magnitude(reals, y, PAIRS));
     CHECK_TIME("from_half", COUNT, kernels->from_half(stored, y, COUNT));
     CHECK_TIME("to_half", COUNT, kernels->to_half(reals, y, COUNT));
 }
