@@ -42,6 +42,7 @@ static void add_note(td_rebuild *self, int value, int readers) {
 }
 
 int td_add_value(td_rebuild *self, td_value value) {
+    self->has_failed |= self->graph->pool.bytes > self->limit;
     int index =
         self->has_failed ? TD_NO_VALUE : td_graph_add_value(self->graph, self->subgraph, &value);
     self->has_failed |= index == TD_NO_VALUE;
@@ -127,7 +128,8 @@ void td_emit_alias(td_rebuild *self, int output, int value) {
 
 td_status td_rebuild_with(td_rewrite *rewrite, td_visitor *visit) {
     td_subgraph *subgraph = rewrite->subgraph;
-    td_rebuild self = {rewrite->graph, .subgraph = subgraph};
+    td_rebuild self = {rewrite->graph, .subgraph = subgraph,
+                       .limit = rewrite->program->limits.model_bytes};
     bool has_ranks = false;
     for (int i = 0; i < subgraph->value_count; i++)
         has_ranks |= subgraph->values[i].rank.is_known;
@@ -149,8 +151,8 @@ td_status td_rebuild_with(td_rewrite *rewrite, td_visitor *visit) {
             td_emit_like(&self, node, node->inputs, node->input_count, node->outputs);
     }
     td_buffer_free(&self.notes);
-    return self.has_failed ? td_fail_memory(rewrite->error)
-                           : td_program_afford(rewrite->program, 0, rewrite->error);
+    TD_TRY(td_program_afford(rewrite->program, 0, rewrite->error));
+    return self.has_failed ? td_fail_memory(rewrite->error) : TD_OK;
 }
 
 /* ---- Patterns ---- */

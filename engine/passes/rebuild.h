@@ -20,6 +20,7 @@ typedef struct td_rebuild {
     td_graph *graph;
     td_subgraph *subgraph;
     td_buffer notes;
+    size_t limit; /* Of the graph's pool. */
     bool has_failed;
 } td_rebuild;
 

@@ -2,6 +2,9 @@
  * becomes of batch normalisation, and of the Add after a MatMul. */
 #include "engine/passes/rebuild.h"
 
+/* Each fold goes over the weights, so a long chain must not fold whole. */
+enum { MAX_FOLDS = 6 };
+
 /* One number, or one for each index of the last axis, and no more axes than the layer's output. */
 static const td_tensor *per_channel(const td_rebuild *self, int value, int64_t channels, int rank) {
     const td_tensor *tensor = td_constant_at(self, value, TD_TYPE(FP32));
@@ -53,9 +56,12 @@ static bool visit(td_rebuild *self, const td_node *node) {
     for (int i = 0; i < 2 && td_node_is(node, "ADD MUL"); i++) {
         const td_node *layer = td_made_only_for_one(self, node->inputs[i],
                                                     "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED");
+        int folds = TD_MAX(td_note_at(self, node->inputs[i])->memo, 0);
         if (layer && td_value_at(self, node->inputs[i])->tensor.type == TD_FP32 &&
-            fold_into(self, node, layer, node->inputs[!i]))
+            folds < MAX_FOLDS && fold_into(self, node, layer, node->inputs[!i])) {
+            td_note_at(self, node->outputs[0])->memo = folds + 1;
             return true;
+        }
     }
     return false;
 }

@@ -158,8 +158,9 @@ static int look_up(td_onnx *onnx, td_string name) {
     int value = outer == TD_NO_VALUE ? outer : td_onnx_add_value(onnx, &tensor);
     if (value == TD_NO_VALUE)
         return value;
-    *td_onnx_facts_of(onnx, value) = (td_facts){facts.rank,          facts.length, TD_UNKNOWN,
-                                                tensor.data != NULL, true,         facts.is_narrow};
+    *td_onnx_facts_of(onnx, value) =
+        (td_facts){facts.rank,          facts.length, TD_UNKNOWN,
+                   tensor.data != NULL, true,         .is_narrow = facts.is_narrow};
     if (!tensor.data) {
         td_buffer_append(&names->body->captured, &outer, sizeof outer);
         td_buffer_append(&names->body->stand_ins, &value, sizeof value);

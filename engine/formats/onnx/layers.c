@@ -291,7 +291,11 @@ static bool has_fast_product(const td_onnx *onnx, int value) {
 }
 
 static int transposed(td_onnx *onnx, int matrix) {
-    return td_onnx_permute(onnx, matrix, (int64_t[]){1, 0}, 2);
+    int known = td_onnx_facts(onnx, matrix).transposed;
+    int result = known ? known : td_onnx_permute(onnx, matrix, (int64_t[]){1, 0}, 2);
+    if (result != matrix && result != TD_NO_VALUE)
+        td_onnx_facts_of(onnx, matrix)->transposed = result;
+    return result;
 }
 
 static int multiply(td_onnx *onnx, int a, int b) {

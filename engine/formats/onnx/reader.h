@@ -23,6 +23,7 @@ typedef struct td_facts {
     bool is_constant; /* It is computed from constants alone. */
     bool is_shared;   /* More than one ONNX node may read it. */
     bool is_narrow;   /* It has fewer bits in the file than in its type. */
+    int transposed;   /* Of a matrix that several layers share; 0 until one needs it. */
 } td_facts;
 
 /* A subgraph that is being built. */

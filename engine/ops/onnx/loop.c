@@ -25,6 +25,7 @@ typedef struct progress {
     stack *stacks;
     int first_argument, first_result; /* Where the carried values start. */
     int64_t turns;
+    size_t stacked_bytes;
 } progress;
 
 static td_status push(progress *self, stack *onto, const td_tensor *result) {
@@ -37,10 +38,9 @@ static td_status push(progress *self, stack *onto, const td_tensor *result) {
                            td_shape_text(&onto->turn.shape).text);
     size_t bytes = td_tensor_bytes(result), used = (size_t)self->turns * bytes;
     if (used + bytes > onto->capacity) {
-        size_t capacity = 2 * used + bytes, held = 0;
-        for (int i = 0; i < run->output_count - self->params->carried; i++)
-            held += self->stacks[i].capacity;
-        TD_TRY(td_frame_afford(run->frame, held - onto->capacity + capacity, run->error));
+        size_t capacity = 2 * used + bytes;
+        self->stacked_bytes += capacity - onto->capacity;
+        TD_TRY(td_frame_afford(run->frame, self->stacked_bytes, run->error));
         void *larger = realloc(onto->turn.data, capacity);
         if (!larger)
             return td_fail_memory(run->error);

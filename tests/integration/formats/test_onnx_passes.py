@@ -129,7 +129,8 @@ def shared_weights(g: Graph, rng: np.random.Generator) -> Expected:
     twin = g.op("Identity", random_tensor(rng, [3, 3, 1, 1]))
     for kernel in weights, weights, twin, twin:
         x = batch_norm(g, rng, g.op("Conv", x, kernel), 3)
-    y = conv(g, rng, x, 3, 3)
+    y, matrix = conv(g, rng, x, 3, 3), g.constant(random_tensor(rng, [6, 6]))
+    g.output(g.op("MatMul", g.op("Mul", g.op("MatMul", x, matrix), 0.5), matrix))
     g.output(g.op("Mul", y, 2.0), y, weights)
     return Expected({"CONV_2D": 5}, tolerance=1e-4)
 
