@@ -51,7 +51,7 @@ def test_curl_gets_an_answer(tmp_path: Path, served: Server) -> None:
     assert tensors.endswith(b"example") and (tmp_path / "reply.bin").read_bytes().endswith(tensors)
 
 
-@pytest.mark.skipif(not shutil.which("wrk"), reason="needs `scripts/install-packages load`")
+@pytest.mark.skipif(not shutil.which("wrk"), reason="needs `scripts/install-packages check`")
 def test_wrk_gets_only_answers(tmp_path: Path, served: Server) -> None:
     report = paste("wrk", tmp_path, served, "--binary")
     assert int(re.findall(r"(\d+) requests in", report)[0]) > 0 and "Non-2xx" not in report
