@@ -10,7 +10,10 @@ typedef struct td_requantiser {
     const float *scales;               /* Finite. */
     const int32_t *mantissas, *shifts; /* If set, these take the place of `scales`. */
     uint8_t zero_point, min, max;      /* As if the output were unsigned. */
-    uint8_t flip;                      /* 0x80 if it is signed. */
+    /* With mantissas: `min` is at least the zero point and every factor is below 1/4. Kernels then
+     * need not care how negative sums round. */
+    bool is_rectified;
+    uint8_t flip; /* 0x80 if it is signed. */
 } td_requantiser;
 
 static inline uint8_t td_requantise(const td_requantiser *to, int32_t sum, size_t index) {

@@ -30,6 +30,10 @@ TD_INLINE vi vi_dot_pairs(vi sum, vi x, vi weights) {
     return (vi)((vu)sum + (vu)vpaddq_s32(low, high));
 }
 
+TD_INLINE vi vi_mul_high_biased(vi a, vi b) {
+    return vi_mul_high_round(a, b) >> 1;
+}
+
 TD_INLINE vi vi_zip_bytes(vi a, vi b, bool high) {
     return (vi)(high ? vzip2q_u8((uint8x16_t)a, (uint8x16_t)b)
                      : vzip1q_u8((uint8x16_t)a, (uint8x16_t)b));

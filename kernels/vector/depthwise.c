@@ -4,8 +4,6 @@
 
 enum { MAX_VALUES = 4, MAX_ROWS = 4, SIDE = 3 };
 
-typedef enum stage { SUMS, SCALED, EXACT } stage;
-
 /* One stretch of outputs, down all the rows of a job, so that its weights are loaded once. */
 typedef struct strip {
     const uint8_t *x;
@@ -48,13 +46,13 @@ TD_INLINE void store_sums(uint8_t *y, const vi *sums, size_t values, size_t coun
         memcpy(y, ordered, 4 * count);
 }
 
-TD_INLINE void store_row(strip *at, const vi *sums, size_t values, stage output) {
+TD_INLINE void store_row(strip *at, const vi *sums, size_t values, scaling output) {
     vi scaled[MAX_VALUES];
     EACH(v, values) {
         scaled[v] =
-            output == SUMS ? sums[v] : vi_apply_factors(sums[v], at->factors[v], output == EXACT);
+            output == UNSCALED ? sums[v] : vi_apply_factors(sums[v], at->factors[v], output);
     }
-    if (output == SUMS) {
+    if (output == UNSCALED) {
         store_sums(at->y, scaled, values, at->count);
     } else if (values == 4) {
         vb bytes = vb_narrow(&at->narrower, scaled[0], scaled[1], scaled[2], scaled[3]);
@@ -69,7 +67,7 @@ TD_INLINE void store_row(strip *at, const vi *sums, size_t values, stage output)
 }
 
 TD_INLINE void convolve_rows(const td_depthwise *job, strip *at, size_t rows, size_t values,
-                             stage output) {
+                             scaling output) {
     vi sums[MAX_ROWS][MAX_VALUES];
     EACH(r, rows) EACH(v, values) sums[r][v] = at->bias[v];
     const uint8_t *weights = at->weights;
@@ -107,7 +105,7 @@ TD_INLINE void add_window_row(const strip *at, size_t tap_row, const vi *zipped,
 
 /* Each input row is zipped once, and added to every output row whose window it is in. */
 TD_INLINE void slide(const td_depthwise *job, strip *at, size_t stride, size_t values,
-                     stage output) {
+                     scaling output) {
     const size_t taps[SIDE] = {job->taps[0], job->taps[1], job->taps[2]};
     const size_t step = job->x_stride / stride;
     const uint8_t *x = at->x;
@@ -133,7 +131,7 @@ TD_INLINE void slide(const td_depthwise *job, strip *at, size_t stride, size_t v
     }
 }
 
-TD_INLINE void convolve_strip(const td_depthwise *job, strip *at, size_t values, stage output) {
+TD_INLINE void convolve_strip(const td_depthwise *job, strip *at, size_t values, scaling output) {
     const size_t together = 8 / values;
     if (job->sliding_stride == 1) {
         slide(job, at, 1, values, output);
@@ -148,10 +146,10 @@ TD_INLINE void convolve_strip(const td_depthwise *job, strip *at, size_t values,
     }
 }
 
-TD_INLINE void convolve_strips(const td_depthwise *job, size_t values, stage output) {
-    const size_t stretch = values * TD_LANES, y_size = output == SUMS ? 4 : 1;
+TD_INLINE void convolve_strips(const td_depthwise *job, size_t values, scaling output) {
+    const size_t stretch = values * TD_LANES, y_size = output == UNSCALED ? 4 : 1;
     strip at = {.y_stride = job->count * y_size};
-    if (output != SUMS)
+    if (output != UNSCALED)
         at.narrower = vb_narrower_of(job->requantiser);
     for (size_t start = 0; start < job->count; start += job->period) {
         size_t length = TD_MIN(job->period, job->count - start);
@@ -163,8 +161,8 @@ TD_INLINE void convolve_strips(const td_depthwise *job, size_t values, stage out
             EACH(v, values) {
                 size_t index = place + v * TD_LANES;
                 at.bias[v] = vi_load(job->bias + index);
-                if (output != SUMS)
-                    at.factors[v] = vi_load_factors(job->requantiser, index, output == EXACT);
+                if (output != UNSCALED)
+                    at.factors[v] = vi_load_factors(job->requantiser, index, output);
             }
             convolve_strip(job, &at, values, output);
         }
@@ -173,11 +171,13 @@ TD_INLINE void convolve_strips(const td_depthwise *job, size_t values, stage out
 
 TD_INLINE void convolve_words(const td_depthwise *job, size_t values) {
     if (!job->requantiser)
-        convolve_strips(job, values, SUMS);
-    else if (job->requantiser->mantissas)
-        convolve_strips(job, values, EXACT);
+        convolve_strips(job, values, UNSCALED);
+    else if (!job->requantiser->mantissas)
+        convolve_strips(job, values, IN_FLOAT);
+    else if (job->requantiser->is_rectified)
+        convolve_strips(job, values, EXACT_RECTIFIED);
     else
-        convolve_strips(job, values, SCALED);
+        convolve_strips(job, values, EXACT);
 }
 
 static void convolve(const td_depthwise *job) {

@@ -5,6 +5,7 @@
  *   vi_dot_pairs(sum, x, weights)   adds each lane's two int16 products
  *   vi_dot_quads(sum, x, weights)   the same for four bytes, if TD_HAS_QUADS
  *   vi_add_neighbours(a, b)         the sums of a's pairs of lanes, then of b's, likewise
+ *   vi_mul_high_biased(a, b)        (a * b + 2^30) >> 32, with b not negative
  *   vi_zip_bytes, vi_zip_words      interleave the low or high half of each block
  *   vi_pack_blocks, vs_pack_blocks  saturate to int16 and uint8, block by block, undoing the zips
  *   vb_order_packed                 after both packs, puts the four sources one after another
@@ -48,20 +49,29 @@ TD_INLINE vi vi_settled(vi sum) {
     return sum;
 }
 
+typedef enum scaling { UNSCALED, IN_FLOAT, EXACT, EXACT_RECTIFIED } scaling;
+
 /* The factors of TD_LANES columns, loaded once for all the rows of a tile. */
 typedef struct vi_factors {
     vi scale, shift;
 } vi_factors;
 
-TD_INLINE vi_factors vi_load_factors(const td_requantiser *to, size_t index, bool exact) {
-    if (exact)
-        return (vi_factors){vi_load(to->mantissas + index), vi_load(to->shifts + index)};
-    return (vi_factors){.scale = vi_load(to->scales + index)};
+TD_INLINE vi_factors vi_load_factors(const td_requantiser *to, size_t index, scaling how) {
+    if (how == IN_FLOAT)
+        return (vi_factors){.scale = vi_load(to->scales + index)};
+    vi shift = vi_load(to->shifts + index);
+    /* A factor of 0 has a shift of 0, and gives 0 by any other. */
+    return (vi_factors){vi_load(to->mantissas + index), how == EXACT ? shift : ~shift & 31};
 }
 
-TD_INLINE vi vi_apply_factors(vi sum, vi_factors factors, bool exact) {
-    if (exact)
+TD_INLINE vi vi_apply_factors(vi sum, vi_factors factors, scaling how) {
+    if (how == EXACT)
         return vi_scale_exact(sum, factors.scale, factors.shift);
+    if (how == EXACT_RECTIFIED) {
+        /* Both roundings go up, and the first one's last bit is below the second one's half. */
+        vu half = (vu)vi_splat(1) << (vu)factors.shift >> 1;
+        return (vi)((vu)vi_mul_high_biased(sum, factors.scale) + half) >> factors.shift;
+    }
     /* What is too negative for an integer already converts to the least one. */
     return vf_to_int(vf_min(vf_from_int(sum) * (vf)factors.scale, vf_splat(INT16_MAX)));
 }

@@ -6,6 +6,8 @@ enum {
     MAX_VECTORS = TD_VECTOR_REGISTERS == 32 ? 4 : 2,
     PANEL = MAX_VECTORS * TD_LANES,
     MAX_ROWS = 8,
+    LINE_BYTES = 64,
+    WORD_LINES = PANEL * 4 / LINE_BYTES,
     INTEGER_VALUES = TD_HAS_QUADS ? 4 : 2,
 };
 
@@ -22,10 +24,15 @@ typedef vi tile_sums[MAX_ROWS][MAX_VECTORS];
 
 typedef struct panel {
     const uint8_t *weights;
-    size_t weight_step;
+    size_t weight_step, words;
     size_t column, count;
     uint8_t *y;
 } panel;
+
+/* Into the second-level cache. The address may lie past the weights, where no pointer may go. */
+TD_INLINE void fetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
+}
 
 TD_INLINE void start_sums(const td_gemm *gemm, size_t row, size_t column, tile shape,
                           tile_sums sums) {
@@ -53,6 +60,11 @@ TD_INLINE void accumulate(const td_gemm *gemm, const panel *at, size_t row, tile
     } else {
         EACH_ROW(r) x[r] = gemm->x + (row + r) * gemm->x_stride;
     }
+    /* Weights come from memory, so while one panel is in use its tiles fetch the next, a line for
+     * each word. */
+    const bool fetches = shape.rows > 4 && shape.vectors == MAX_VECTORS;
+    uintptr_t ahead =
+        (uintptr_t)weights + at->words * (WORD_LINES + row / shape.rows % WORD_LINES) * LINE_BYTES;
     const size_t *segment = gemm->segments, *last = segment + gemm->segment_count - 1;
     do {
         size_t k = *segment, end = k + gemm->segment_bytes;
@@ -60,6 +72,10 @@ TD_INLINE void accumulate(const td_gemm *gemm, const panel *at, size_t row, tile
             vi factors[MAX_VECTORS];
             EACH_VECTOR(v) factors[v] = vi_load(weights + v * TD_VECTOR_BYTES);
             weights += at->weight_step;
+            if (fetches) {
+                fetch(ahead);
+                ahead += LINE_BYTES;
+            }
             EACH_ROW(r) {
                 int32_t word;
                 memcpy(&word, x[r] + k, sizeof word);
@@ -90,13 +106,13 @@ TD_INLINE void store_words(const td_gemm *gemm, const panel *at, uint8_t *y, til
 
 /* Narrowing takes four vectors at a time, so the rows of a thin tile share it. */
 TD_INLINE void store_bytes(const td_gemm *gemm, const panel *at, uint8_t *y, tile shape,
-                           tile_sums sums, bool exact) {
+                           tile_sums sums, scaling how) {
     const size_t span = shape.vectors == 3 ? 4 : shape.vectors, together = 4 / span;
     size_t y_stride = gemm->y_stride, count = at->count;
     vb_narrower narrower = vb_narrower_of(gemm->requantiser);
     EACH_VECTOR(v) {
-        vi_factors factors = vi_load_factors(gemm->requantiser, at->column + v * TD_LANES, exact);
-        EACH_ROW(r) sums[r][v] = vi_apply_factors(sums[r][v], factors, exact);
+        vi_factors factors = vi_load_factors(gemm->requantiser, at->column + v * TD_LANES, how);
+        EACH_ROW(r) sums[r][v] = vi_apply_factors(sums[r][v], factors, how);
     }
     TD_UNROLL
     for (size_t first = 0; first < shape.rows; first += together) {
@@ -121,10 +137,12 @@ TD_INLINE size_t multiply_tiles(const td_gemm *gemm, const panel *at, size_t row
         uint8_t *y = at->y + row * gemm->y_stride;
         if (shape.values == 1 || !gemm->requantiser)
             store_words(gemm, at, y, shape, sums);
-        else if (gemm->requantiser->mantissas)
-            store_bytes(gemm, at, y, shape, sums, true);
+        else if (!gemm->requantiser->mantissas)
+            store_bytes(gemm, at, y, shape, sums, IN_FLOAT);
+        else if (gemm->requantiser->is_rectified)
+            store_bytes(gemm, at, y, shape, sums, EXACT_RECTIFIED);
         else
-            store_bytes(gemm, at, y, shape, sums, false);
+            store_bytes(gemm, at, y, shape, sums, EXACT);
     }
     return row;
 }
@@ -145,6 +163,7 @@ TD_INLINE void multiply(const td_gemm *gemm, size_t values) {
     for (size_t column = gemm->first; column < gemm->end; column += PANEL) {
         panel at = {
             .weights = (const uint8_t *)gemm->weights + 4 * column * words,
+            .words = words,
             .column = column,
             .count = TD_MIN(PANEL, gemm->end - column),
             .y = (uint8_t *)gemm->y + (column - gemm->first) * y_size,

@@ -23,61 +23,73 @@ TD_INLINE vd limited(vd x) {
     return (vd)(((longs)x & (~is_large | INT64_MIN)) | (limit & is_large));
 }
 
+/* What half a vector of columns needs, loaded once for all the rows. */
+typedef struct half_factors {
+    vd bias, scales;
+    unsigned_longs mantissas, halves;
+    longs shifts;
+} half_factors;
+
+TD_INLINE half_factors load_factors(const td_integer_stage *stage, size_t column) {
+    half_ints mantissas = ((load_half(stage->mantissas + column) >> 15) + 1) >> 1;
+    half_ints bits = 14 - load_half(stage->shifts + column);
+    longs below = CONVERT(bits & (bits > 0), longs);
+    return (half_factors){
+        .bias = (vd)vi_load(stage->bias + column),
+        .scales = (vd)vi_load(stage->scales + column),
+        .mantissas = (unsigned_longs)CONVERT(mantissas - (mantissas >> 15), longs),
+        .halves = ((unsigned_longs){0} + 1) << (unsigned_longs)below,
+        .shifts = below + 1,
+    };
+}
+
 /* What is left for 32-bit lanes: a float to round, a sum to scale, or the scaled sum. */
-TD_INLINE half_ints finish_half(const td_sums *sums, const td_integer_stage *stage, size_t at,
-                                size_t column, td_rounding rounding) {
-    vd sum = (vd)vi_load(stage->bias + column) + vd_from_ints(sums->low + at);
-    vd scales = (vd)vi_load(stage->scales + column);
+TD_INLINE half_ints finish_half(const td_sums *sums, const half_factors *factors, size_t at,
+                                td_rounding rounding) {
+    vd sum = factors->bias + vd_from_ints(sums->low + at);
     if (sums->high)
         sum += vd_from_ints(sums->high + at) * 256.0;
     if (rounding == TD_ROUND_FLOAT)
-        return (half_ints)(CONVERT(sum, half_floats) * CONVERT(scales, half_floats));
+        return (half_ints)(CONVERT(sum, half_floats) * CONVERT(factors->scales, half_floats));
     if (rounding == TD_ROUND_DOUBLE) {
         /* Doubling is exact, so the truncated double tells which half the fraction is in. */
-        vd scaled = limited(sum * scales);
+        vd scaled = limited(sum * factors->scales);
         return CONVERT(scaled + scaled, half_ints) - CONVERT(scaled, half_ints);
     }
     longs whole = CONVERT(sum, longs);
     if (rounding != TD_ROUND_FIXED_WIDE)
         return CONVERT(whole, half_ints);
-    half_ints mantissa = ((load_half(stage->mantissas + column) >> 15) + 1) >> 1;
-    half_ints bits = 14 - load_half(stage->shifts + column);
-    mantissa -= mantissa >> 15;
-    longs below = CONVERT(bits & (bits > 0), longs);
-    unsigned_longs product = (unsigned_longs)whole * (unsigned_longs)CONVERT(mantissa, longs);
-    whole = (longs)(product + (((unsigned_longs){0} + 1) << (unsigned_longs)below)) >> (below + 1);
-    return CONVERT(limited(CONVERT(whole, vd)), half_ints);
-}
-
-/* Without the zero point, and within TD_STORED_LIMIT unless nothing is rounded. */
-TD_INLINE vi finish_lanes(const td_sums *sums, const td_integer_stage *stage, size_t at,
-                          size_t column, td_rounding rounding) {
-    vi value = vi_join(finish_half(sums, stage, at, column, rounding),
-                       finish_half(sums, stage, at + HALF, column + HALF, rounding));
-    if (rounding == TD_ROUND_FLOAT)
-        return vf_to_int(vf_limited((vf)value));
-    if (rounding == TD_ROUND_FIXED)
-        return vi_limited(vi_scale_exact(value, vi_load(stage->mantissas + column),
-                                         vi_load(stage->shifts + column)));
-    return value;
+    whole =
+        (longs)((unsigned_longs)whole * factors->mantissas + factors->halves) >> factors->shifts;
+    /* Whatever a float cannot hold exactly is far out of range. */
+    return (half_ints)CONVERT(whole, half_floats);
 }
 
 TD_INLINE void finish_rows(td_sums sums, td_integer_stage stage, uint8_t *y, size_t y_stride,
                            td_rounding rounding) {
     vi min = vi_splat(stage.min), max = vi_splat(stage.max);
-    for (size_t row = 0; row < sums.rows; row++, y += y_stride) {
-        for (size_t i = 0; i < sums.count; i += TD_LANES) {
-            size_t count = TD_MIN(TD_LANES, sums.count - i);
-            vi value = finish_lanes(&sums, &stage, row * sums.stride + i, sums.first + i, rounding);
+    for (size_t i = 0; i < sums.count; i += TD_LANES) {
+        size_t count = TD_MIN(TD_LANES, sums.count - i), column = sums.first + i;
+        half_factors low = load_factors(&stage, column), high = load_factors(&stage, column + HALF);
+        for (size_t row = 0; row < sums.rows; row++) {
+            size_t at = row * sums.stride + i;
+            uint8_t *to = y + row * y_stride;
+            vi value = vi_join(finish_half(&sums, &low, at, rounding),
+                               finish_half(&sums, &high, at + HALF, rounding));
             if (rounding == TD_ROUND_NONE) {
-                vi_store_part(y + 4 * i, value, count);
+                vi_store_part(to + 4 * i, value, count);
                 continue;
             }
+            if (rounding == TD_ROUND_FIXED)
+                value = vi_limited(vi_scale_exact(value, vi_load(stage.mantissas + column),
+                                                  vi_load(stage.shifts + column)));
+            else if (rounding != TD_ROUND_DOUBLE)
+                value = vf_to_int(vf_limited((vf)value));
             value = vi_min(vi_max(value + stage.zero_point, min), max);
             if (stage.storage == TD_STORED_I16)
-                vi_store_16_part(y + 2 * i, value, count);
+                vi_store_16_part(to + 2 * i, value, count);
             else
-                vi_store_8_part(y + i, value, count);
+                vi_store_8_part(to + i, value, count);
         }
     }
 }

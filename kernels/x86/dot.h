@@ -19,6 +19,14 @@ TD_INLINE vi vi_dot_pairs(vi sum, vi x, vi weights) {
     return sum;
 }
 
+TD_INLINE vi vi_mul_high_biased(vi a, vi b) {
+    __m512i bias = _mm512_set1_epi64(1 << 30);
+    __m512i even = X86(add_epi64, X86(mul_epi32, a, b), bias);
+    __m512i odd =
+        X86(mul_epi32, _mm512_srli_epi64((__m512i)a, 32), _mm512_srli_epi64((__m512i)b, 32));
+    return (vi)_mm512_mask_shuffle_epi32(X86(add_epi64, odd, bias), 0x5555, even, _MM_PERM_DDBB);
+}
+
 TD_INLINE vi vi_add_neighbours(vi a, vi b) {
     const vi even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
     return (vi)_mm512_add_epi32(
@@ -71,6 +79,10 @@ TD_INLINE vi vi_dot_pairs(vi sum, vi x, vi weights) {
             : "+x"(sum), "=&x"(products)
             : "x"(x), "x"(weights));
     return sum;
+}
+
+TD_INLINE vi vi_mul_high_biased(vi a, vi b) {
+    return vi_mul_high_round(a, b) >> 1;
 }
 
 TD_INLINE vb vb_order_packed(vb x) {

@@ -7,10 +7,13 @@
 
 /* Powers of two make ties, and the rest spread sums of a few products over the output's range. */
 static inline td_requantiser random_requantiser(size_t count, bool exact) {
+    bool is_rectified = exact && check_int(0, 1);
+    uint8_t zero_point = (uint8_t)check_int(0, is_rectified ? 100 : 255);
     float *scales = check_reals(count, 0.5f, 1);
     int32_t *mantissas = check_bytes(4 * count), *shifts = check_bytes(4 * count);
     for (size_t i = 0; i < count; i++) {
-        int exponent = check_int(0, 9) ? check_int(-13, -6) : check_int(-31, 20);
+        int exponent =
+            check_int(0, 9) ? check_int(-13, -6) : check_int(-35, is_rectified ? -3 : 20);
         scales[i] = ldexpf(check_int(0, 3) ? scales[i] : 0.5f, exponent);
         td_multiplier factor = td_multiplier_of(scales[i]);
         mantissas[i] = factor.mantissa;
@@ -20,8 +23,9 @@ static inline td_requantiser random_requantiser(size_t count, bool exact) {
         .scales = scales,
         .mantissas = exact ? mantissas : NULL,
         .shifts = shifts,
-        .zero_point = (uint8_t)check_int(0, 255),
-        .min = (uint8_t)(check_int(0, 1) * check_int(0, 100)),
+        .zero_point = zero_point,
+        .is_rectified = is_rectified,
+        .min = is_rectified ? zero_point : (uint8_t)(check_int(0, 1) * check_int(0, 100)),
         .max = (uint8_t)(255 - check_int(0, 1) * check_int(0, 100)),
         .flip = (uint8_t)(check_int(0, 1) << 7),
     };

@@ -1,4 +1,4 @@
-#include "engine/ops/neural/convolution.h"
+#include "engine/ops/neural/depthwise.h"
 #include "engine/ops/neural/product.h"
 #include "engine/ops/neural/winograd.h"
 
@@ -95,10 +95,12 @@ static td_status prepare(td_prep *prep) {
     size_t side = groups == 1 && prep->action.rowwise ? td_winograd_side(&dense.layer, &window) : 0;
     if (side)
         return td_winograd_prepare(prep, &dense.layer, &window, side);
-    td_images_prepare(prep, &self->images, input);
     /* Dynamic range needs the whole image for its scale. */
     if (dense.layer.arithmetic != TD_ARITHMETIC_DYNAMIC)
         prep->action.band = td_window_band(&window);
+    if (groups > 1 && td_depthwise_suits(&dense.layer, &window))
+        return td_depthwise_prepare(prep, &dense.layer, &window);
+    td_images_prepare(prep, &self->images, input);
     if (groups == 1 && is_pointwise(&window.y) && is_pointwise(&window.x))
         return prepare_pointwise(prep, self, &dense);
     self->images.rows = convolve;

@@ -60,8 +60,8 @@ static void pack(void *memory, const void *context) {
     if (layer->bias.data)
         memcpy(packed, layer->bias.data, channels * sizeof(float));
     for (size_t i = 0; i < td_tensor_count(&layer->weights); i++)
-        packed[(1 + i / channels) * stride + i % channels] =
-            td_layer_real_weight(layer, i, i % channels);
+        packed[(1 + i / channels) * stride + i % channels] = td_layer_real_weight(
+            layer, td_depthwise_weight_index(layer, i / channels, i % channels), i % channels);
 }
 
 static td_status prepare_real(td_prep *prep, const td_layer *layer, const td_window *window) {
@@ -96,6 +96,21 @@ static td_status prepare_real(td_prep *prep, const td_layer *layer, const td_win
         prep->action.scratch_bytes = self->x_count * (sizeof(float) + sizeof(int16_t)) + TD_SLACK;
     prep->action.kernel = "depthwise-f32";
     return TD_OK;
+}
+
+bool td_depthwise_suits(const td_layer *layer, const td_window *window) {
+    size_t taps = (size_t)(window->y.size * window->x.size);
+    /* The 16-bit kernel pads with 0, and sums products of up to 2^23 in 32 bits. */
+    if (layer->arithmetic == TD_ARITHMETIC_WIDE &&
+        (taps > 256 || td_tensor_zero_point(&layer->input) != 0))
+        return false;
+    return (size_t)layer->input.shape.dims[3] == layer->channels &&
+           td_tensor_count(&layer->weights) == taps * layer->channels;
+}
+
+td_status td_depthwise_prepare(td_prep *prep, const td_layer *layer, const td_window *window) {
+    return layer->input.type == TD_FP32 ? prepare_real(prep, layer, window)
+                                        : td_depthwise_prepare_integer(prep, layer, window);
 }
 
 typedef struct multiplied {
@@ -150,13 +165,8 @@ static td_status prepare(td_prep *prep) {
         prep->action.band = td_window_band(&window);
     prep->action.rowwise = td_layer_has_fixed_weights(prep, 0);
     prep->action.macs = (uint64_t)td_tensor_count(spec.output) * taps;
-    /* The 16-bit kernel pads with 0, and sums products of up to 2^23 in 32 bits. */
-    bool is_too_wide =
-        layer.arithmetic == TD_ARITHMETIC_WIDE && (taps > 256 || td_tensor_zero_point(input) != 0);
-    if (filter[3] != channels || is_too_wide)
-        return prepare_multiplied(prep, &layer, &window);
-    return input->type == TD_FP32 ? prepare_real(prep, &layer, &window)
-                                  : td_prepare_integer_depthwise(prep, &layer, &window);
+    return td_depthwise_suits(&layer, &window) ? td_depthwise_prepare(prep, &layer, &window)
+                                               : prepare_multiplied(prep, &layer, &window);
 }
 
 const td_op td_depthwise_ops[] = {

@@ -72,7 +72,8 @@ static void pack(void *memory, const void *context) {
         size_t place = td_depthwise_place(index, self->kernels->lanes, job->values);
         int64_t sum = 0;
         for (size_t tap = 0; tap < taps; tap++) {
-            int32_t weight = td_layer_weight(layer, tap * layer->channels + channel, channel);
+            int32_t weight =
+                td_layer_weight(layer, td_depthwise_weight_index(layer, tap, channel), channel);
             size_t slot = tap / across * self->row_slots + tap % across;
             void *word = weights + 4 * td_depthwise_word(place, slot / job->values, job->words,
                                                          self->stretch);
@@ -127,7 +128,7 @@ static td_status lay_taps(td_prep *prep, integer_depthwise *self, const td_windo
     return TD_OK;
 }
 
-td_status td_prepare_integer_depthwise(td_prep *prep, const td_layer *layer,
+td_status td_depthwise_prepare_integer(td_prep *prep, const td_layer *layer,
                                        const td_window *window) {
     TD_PARAMS(prep, integer_depthwise, self);
     td_depthwise *job = &self->job;

@@ -129,6 +129,12 @@ static td_status prepare_integer_output(td_prep *prep, const td_layer_spec *spec
                                           .min = (uint8_t)(range.min + lift),
                                           .max = (uint8_t)(range.max + lift),
                                           .flip = (uint8_t)lift};
+    bool is_rectified = rounding == TD_ROUND_FIXED && range.min >= zero_point;
+    for (size_t channel = 0; is_rectified && channel < layer->weights.quant.count; channel++) {
+        td_multiplier factor = td_multiplier_of(multiplier(layer, channel));
+        is_rectified = factor.shift <= -2 || factor.mantissa == 0;
+    }
+    layer->requantiser.is_rectified = is_rectified;
     return TD_OK;
 }
 

@@ -37,6 +37,8 @@ def random_window(rng: np.random.Generator) -> tuple[list[int], list[int], dict[
 def conv_case(rng: np.random.Generator, name: str, groups: int = 1) -> Case:
     image, size, attributes = random_window(rng)
     inputs, outputs = awkward_size(rng, 40 // groups), awkward_size(rng, 100 // groups)
+    if groups > 3:  # Converters write some depthwise layers so.
+        inputs = outputs = 1
     x_shape = [int(rng.integers(1, 3)), *image, inputs * groups]
     layer = random_layer(rng, FORMATS[name], x_shape, [outputs * groups, *size, inputs])
     m = layer.model
@@ -51,7 +53,7 @@ def conv_case(rng: np.random.Generator, name: str, groups: int = 1) -> Case:
 def test_conv(rng):
     cases = [conv_case(rng, name) for name in FORMATS for _ in range(10)]
     grouped = ("fp32", "uint8", "int8 per channel", "16x8", "dynamic per channel")
-    check(cases + [conv_case(rng, name, groups) for name in grouped for groups in (2, 3)])
+    check(cases + [conv_case(rng, name, groups) for name in grouped for groups in (2, 3, 21)])
 
 
 def depthwise_case(rng: np.random.Generator, name: str, multiplier: int = 1) -> Case:
