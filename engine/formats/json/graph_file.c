@@ -1,6 +1,7 @@
 /* The structure of a graph file: subgraphs, nodes, attributes and the names that join them. */
 #include "engine/formats/json/graph_file.h"
 
+#include <errno.h>
 #include <search.h>
 #include <string.h>
 
@@ -296,9 +297,10 @@ td_status td_graph_file_read(td_graph *graph, const td_source *source, td_error 
         if (strncmp(at, "\\u0000", 6) == 0)
             return td_fail(error, TD_INVALID, "text with \\u0000 in it needs an .npy file");
     const char *stop = source->data;
+    errno = 0;
     cJSON *root = cJSON_ParseWithLengthOpts(source->data, source->size + 1, &stop, true);
     if (!root)
-        return fail_syntax(source, stop, error);
+        return errno == ENOMEM ? td_fail_memory(error) : fail_syntax(source, stop, error);
     td_status status = read_root(&(td_graph_file){graph, source, error}, root);
     cJSON_Delete(root);
     return status;
