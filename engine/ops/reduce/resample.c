@@ -59,7 +59,9 @@ td_status td_resize_pixels(td_tier tier, const uint8_t *input, td_extent from, u
     td_filter along = photo_filter(from.width, to.width);
     size_t reach = td_filter_reach(&along, from.width), row_size = from.width * channels;
     size_t floats = to.width * reach + td_filter_reach(&down, from.height) + row_size;
-    td_taps *columns = td_alloc_padded(to.width * sizeof(td_taps) + floats * sizeof(float));
+    /* The kernels write past the end of `row`. */
+    td_taps *columns =
+        td_alloc_padded(to.width * sizeof(td_taps) + floats * sizeof(float) + TD_SLACK);
     if (!columns)
         return td_fail_memory(error);
     float *weights = (float *)(columns + to.width), *row = weights + floats - row_size;
