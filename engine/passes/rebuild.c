@@ -133,7 +133,7 @@ td_status td_rebuild_with(td_rewrite *rewrite, td_visitor *visit) {
     bool has_ranks = false;
     for (int i = 0; i < subgraph->value_count; i++)
         has_ranks |= subgraph->values[i].rank.is_known;
-    if (!has_ranks)
+    if (!has_ranks || !subgraph->node_count)
         return TD_OK;
     for (int i = 0; i < subgraph->value_count; i++)
         add_note(&self, i, rewrite->readers[i]);
