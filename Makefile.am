@@ -37,6 +37,7 @@ include server/local.mk
 include tests/local.mk
 include tests/bench/local.mk
 include tests/cpus/local.mk
+include tests/fuzz/local.mk
 include tests/tools/local.mk
 include tests/deployment/local.mk
 include man/local.mk

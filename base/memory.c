@@ -1,3 +1,4 @@
+/* tests/fuzz/allocator.c stands in for this file, and so needs a form of each function here. */
 #include "base/memory.h"
 
 #include <stdarg.h>

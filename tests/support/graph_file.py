@@ -16,6 +16,8 @@ _MOST_INLINE_ELEMENTS = 16
 
 def _spelled(value: Any) -> Any:
     """With text for the numbers that JSON lacks."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
     if isinstance(value, list):
         return [_spelled(item) for item in value]
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
@@ -38,11 +40,11 @@ def _shaped(tensor: Tensor) -> dict[str, Any]:
     return _declaration(tensor) | {"shape": free, "example_shape": shape}
 
 
-def _constant(tensor: Tensor, file: Path) -> dict[str, Any]:
+def _constant(tensor: Tensor, file: Path | None) -> dict[str, Any]:
     data = tensor.data
     assert data is not None
     is_small = data.size <= _MOST_INLINE_ELEMENTS and data.itemsize < 8
-    if is_small or tensor.type == "BF16":
+    if file is None or is_small or tensor.type == "BF16":
         return _shaped(tensor) | {"data": _spelled(data.ravel().tolist())}
     np.save(file, data.astype(bytes) if tensor.type == "BYTES" else data)
     return _shaped(tensor) | {"file": file.name}
@@ -58,11 +60,11 @@ def _node(node: Node) -> dict[str, Any]:
     }
 
 
-def _subgraph(subgraph: Subgraph, path: Path) -> dict[str, Any]:
+def _subgraph(subgraph: Subgraph, path: Path | None) -> dict[str, Any]:
     return {
         "inputs": [_shaped(tensor) for tensor in subgraph.inputs],
         "constants": [
-            _constant(tensor, path.with_suffix(f".{subgraph.index}.{index}.npy"))
+            _constant(tensor, path and path.with_suffix(f".{subgraph.index}.{index}.npy"))
             for index, tensor in enumerate(subgraph.tensors)
             if tensor.data is not None
         ],
@@ -72,7 +74,11 @@ def _subgraph(subgraph: Subgraph, path: Path) -> dict[str, Any]:
     }
 
 
-def write(model: Model, path: Path) -> None:
-    """Larger constants go into .npy files beside it."""
+def text(model: Model, path: Path | None = None) -> str:
+    """Given the file's path, larger constants go into .npy files beside it."""
     first, *others = (_subgraph(subgraph, path) for subgraph in model.subgraphs)
-    path.write_text(json.dumps({"tensord_graph": 1, **first, "subgraphs": others}))
+    return json.dumps({"tensord_graph": 1, **first, "subgraphs": others})
+
+
+def write(model: Model, path: Path) -> None:
+    path.write_text(text(model, path))
