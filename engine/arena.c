@@ -83,8 +83,9 @@ static void share_memory(td_plan *plan) {
     }
 }
 
+/* With its own slack, or one thread's read past its end would race with another's writes. */
 static size_t room_for(const td_slot *slot) {
-    return td_round_up(td_tensor_bytes(&slot->tensor), TD_ALIGNMENT);
+    return td_round_up(td_tensor_bytes(&slot->tensor) + TD_SLACK, TD_ALIGNMENT);
 }
 
 static int by_birth_then_size(const void *left, const void *right) {
