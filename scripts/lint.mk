@@ -3,7 +3,7 @@
 tracked = git -C $(abs_srcdir) ls-files --
 in_source = cd $(abs_srcdir) &&
 
-lint_targets = lint-format lint-layers lint-python lint-shell lint-dist lint-tidy
+lint_targets = lint-format lint-layers lint-python lint-types lint-shell lint-dist lint-tidy
 .PHONY: lint $(lint_targets)
 lint: $(lint_targets)
 
@@ -16,6 +16,8 @@ lint-layers:
 lint-python:
 	$(in_source) $(PYTHON) -m ruff format --quiet --check --output-format concise
 	$(in_source) $(PYTHON) -m ruff check --quiet --output-format concise
+
+lint-types:
 	$(in_source) $(tracked) '*.py' ':!*/test_*.py' | xargs $(PYTHON) -m mypy
 
 lint-shell:

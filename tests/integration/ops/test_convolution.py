@@ -50,7 +50,7 @@ def conv_case(rng: np.random.Generator, name: str, groups: int = 1) -> Case:
 
 
 @covers("CONV_2D", "FP32 UINT8 INT8 INT16 INT4 HYBRID")
-def test_conv(rng):
+def test_conv(rng: np.random.Generator) -> None:
     cases = [conv_case(rng, name) for name in FORMATS for _ in range(10)]
     grouped = ("fp32", "uint8", "int8 per channel", "16x8", "dynamic per channel")
     check(cases + [conv_case(rng, name, groups) for name in grouped for groups in (2, 3, 21)])
@@ -69,7 +69,7 @@ def depthwise_case(rng: np.random.Generator, name: str, multiplier: int = 1) -> 
 
 
 @covers("DEPTHWISE_CONV_2D", "FP32 UINT8 INT8 INT16 INT4 HYBRID")
-def test_depthwise(rng):
+def test_depthwise(rng: np.random.Generator) -> None:
     names = [name for name in FORMATS if name not in ("dynamic", "16x8, narrow bias")]
     check(depthwise_case(rng, name, m) for name in names for m in [1] * 12 + [2, 5])
 
@@ -91,7 +91,7 @@ def transposed_case(rng: np.random.Generator, name: str) -> Case:
 
 
 @covers("TRANSPOSE_CONV", "FP32 UINT8 INT8 INT16 HYBRID")
-def test_transposed_conv(rng):
+def test_transposed_conv(rng: np.random.Generator) -> None:
     names = [name for name in FORMATS if name not in ("int4", "dynamic")]
     check(transposed_case(rng, name) for name in names for _ in range(8))
 
@@ -108,7 +108,7 @@ def scattered(x: Array, weights: Array, stride: list[int], dilation: list[int]) 
 
 
 @covers("TRANSPOSE_CONV Convolution2DTransposeBias", "FP32", oracle="NumPy")
-def test_transposed_conv_that_finds_its_own_size(rng):
+def test_transposed_conv_that_finds_its_own_size(rng: np.random.Generator) -> None:
     cases = []
     for index in range(16):
         size, stride = rng.integers(2, 6, 2).tolist(), rng.integers(1, 4, 2).tolist()
@@ -137,7 +137,7 @@ def test_transposed_conv_that_finds_its_own_size(rng):
     check(cases)
 
 
-def test_mixed_signs_and_zero_points_give_plain_sums(rng):
+def test_mixed_signs_and_zero_points_give_plain_sums(rng: np.random.Generator) -> None:
     """As in ONNX's ConvInteger, with a zero point for each channel."""
     cases = []
     for x_type in ("UINT8", "INT8", "INT16"):
@@ -158,7 +158,7 @@ def test_mixed_signs_and_zero_points_give_plain_sums(rng):
     check(cases)
 
 
-def test_large_images_run_in_bands(rng):
+def test_large_images_run_in_bands(rng: np.random.Generator) -> None:
     """Expand, depthwise, project and add, on tensors large enough to run depth first."""
     cases = []
     for name, stride in ("fp32", 1), ("fp32", 2), ("int8 per channel", 1), ("uint8", 2):
@@ -190,7 +190,9 @@ def test_large_images_run_in_bands(rng):
         ("CONV_2D", Format("FP32", "FP32", "INT32"), [4, 3, 3, 6], "is INT32"),
     ],
 )
-def test_operands_that_do_not_fit_are_named(rng, op, form, weight_shape, complaint):
+def test_operands_that_do_not_fit_are_named(
+    rng: np.random.Generator, op: str, form: str, weight_shape: list[int], complaint: str
+) -> None:
     layer = random_layer(rng, form, [1, 5, 5, 6], weight_shape)
     layer.model.output(layer.model.op(op, layer.x, layer.weights, layer.bias, **UNIT))
     message = refusal(layer.model)
@@ -198,7 +200,7 @@ def test_operands_that_do_not_fit_are_named(rng, op, form, weight_shape, complai
     assert f"'{layer.weights.name}'" in message or f"'{layer.bias.name}'" in message
 
 
-def test_wide_float_layers_in_tiles(rng):
+def test_wide_float_layers_in_tiles(rng: np.random.Generator) -> None:
     """3 by 3 layers with enough channels for Winograd's method, against float64."""
     cases = []
     for side, inputs, outputs in (3, 16, 5), (7, 200, 130), (9, 33, 17), (30, 24, 70), (17, 64, 64):

@@ -30,11 +30,11 @@ def fully_connected_case(rng: np.random.Generator, name: str, rows: int) -> Case
 
 
 @covers("FULLY_CONNECTED", "FP32 UINT8 INT8 INT16 INT4 HYBRID")
-def test_fully_connected(rng):
+def test_fully_connected(rng: np.random.Generator) -> None:
     check(fully_connected_case(rng, name, rows) for name in FORMATS for rows in (1, 2, 5, 7, 61))
 
 
-def test_exact_multipliers_are_formed_as_the_reference_forms_them(rng):
+def test_exact_multipliers_are_formed_as_the_reference_forms_them(rng: np.random.Generator) -> None:
     """A product of scales in float or in double shows only in a few of very many outputs."""
     cases = []
     for name in "uint8", "int8", "int8 per channel", "16x8", "16x8, narrow bias":
@@ -49,7 +49,7 @@ def test_exact_multipliers_are_formed_as_the_reference_forms_them(rng):
     check(cases)
 
 
-def test_weights_may_come_with_the_request(rng):
+def test_weights_may_come_with_the_request(rng: np.random.Generator) -> None:
     m = Model()
     operands = (m.input(random_tensor(rng, shape)) for shape in ([3, 20], [17, 20], [17]))
     m.output(m.op("FULLY_CONNECTED", *operands))
@@ -57,7 +57,7 @@ def test_weights_may_come_with_the_request(rng):
     check([Case(m, atol=SUM_TOLERANCE), Case(m, other, atol=SUM_TOLERANCE)])
 
 
-def test_multipliers_above_one(rng):
+def test_multipliers_above_one(rng: np.random.Generator) -> None:
     cases = []
     for scale in 0.37, 1e-6:
         m = Model()
@@ -68,7 +68,7 @@ def test_multipliers_above_one(rng):
     check(cases)
 
 
-def test_one_scale_for_the_whole_input(rng):
+def test_one_scale_for_the_whole_input(rng: np.random.Generator) -> None:
     """ONNX's DynamicQuantizeLinear, then MatMulInteger."""
     x, w = random_tensor(rng, [100, 40], low=-0.3), random_tensor(rng, [70, 40], "UINT8")
     m = Model(".json")
@@ -81,7 +81,7 @@ def test_one_scale_for_the_whole_input(rng):
     check(Case(m, expected=[y.astype(np.float32)], atol=SUM_TOLERANCE))
 
 
-def test_input_must_be_whole_rows(rng):
+def test_input_must_be_whole_rows(rng: np.random.Generator) -> None:
     m = Model()
     m.output(
         m.op("FULLY_CONNECTED", m.input(random_tensor(rng, [2, 5])), random_tensor(rng, [3, 4]))
@@ -110,13 +110,13 @@ def matmul_case(rng: np.random.Generator, a_type: str, b_type: str, is_constant:
 
 
 @covers("BATCH_MATMUL", "FP32 INT8 INT16 HYBRID")
-def test_batch_matmul(rng):
+def test_batch_matmul(rng: np.random.Generator) -> None:
     types = ("FP32", "FP32"), ("INT8", "INT8"), ("INT16", "INT16"), ("FP32", "INT8")
     check(matmul_case(rng, *pair, bool(turn % 2)) for pair in types for turn in range(12))
 
 
 @covers("BATCH_MATMUL", "FP32 UINT8 INT32 INT64", oracle="NumPy")
-def test_batch_matmul_follows_numpy(rng):
+def test_batch_matmul_follows_numpy(rng: np.random.Generator) -> None:
     cases = []
     shapes = (
         ([5], [5]),
@@ -136,7 +136,7 @@ def test_batch_matmul_follows_numpy(rng):
 
 
 @covers("ATTENTION", "FP32", oracle="NumPy")
-def test_attention(rng):
+def test_attention(rng: np.random.Generator) -> None:
     cases = []
     for index in range(12):
         queries, keys, size, v_size = (awkward_size(rng, most) for most in (60, 80, 40, 40))
