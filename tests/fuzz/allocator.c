@@ -64,8 +64,8 @@ void __wrap_free(void *memory) {
         memcpy(&found, seal_of(memory), sizeof found);
     if (found.inverted_address == ~(uintptr_t)memory) {
         uint8_t slack[TD_SLACK];
-        if (memcmp((char *)memory + found.bytes, memset(slack, found.garbage, TD_SLACK),
-                   TD_SLACK)) {
+        memset(slack, found.garbage, TD_SLACK);
+        if (memcmp((char *)memory + found.bytes, slack, TD_SLACK) != 0) {
             fprintf(stderr, "something wrote past the end of %zu bytes\n", found.bytes);
             abort();
         }

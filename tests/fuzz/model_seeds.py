@@ -80,8 +80,8 @@ def skip(*_: Any, **__: Any) -> Any:
 
 
 def pytest_configure() -> None:
-    support.check = oracle.check = collect  # type: ignore[assignment]
-    support.serve = server.serve = skip  # type: ignore[assignment]
+    support.check = oracle.check = collect
+    support.serve = server.serve = skip
     Graph.serialised = collect_onnx  # type: ignore[assignment, method-assign]
     Model.save = collect_saved  # type: ignore[assignment, method-assign]
     litert.run_all = skip

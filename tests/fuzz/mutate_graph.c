@@ -70,6 +70,17 @@ static cJSON *new_size(uint64_t *random) {
                                  : new_integer(random);
 }
 
+/* An empty tensor passes every limit on bytes, however long its other axes are. */
+static void hollow_out(cJSON *shape, uint64_t *random) {
+    static const double lengths[] = {1, 1, 40000, 1 << 24, 1 << 28};
+    cJSON *size, *emptied = any_item(shape, random), *stretched = any_item(shape, random);
+    cJSON_ArrayForEach(size, shape) {
+        double length = size == stretched ? FUZZ_PICK(random, lengths) : 1;
+        if (size == emptied || length > 1)
+            cJSON_SetNumberValue(size, size == emptied ? 0 : length);
+    }
+}
+
 static cJSON *new_type(uint64_t *random) {
     return cJSON_CreateString(td_types[1 + fuzz_below(random, TD_TYPE_COUNT - 1)].name);
 }
@@ -98,7 +109,10 @@ static void mutate_tensor(cJSON *tensor, uint64_t *random) {
         mutate_list(MEMBER(tensor, "data"), (is_real ? new_real : new_integer)(random), random);
         refill(tensor);
     } else if (choice < 8 && MEMBER(tensor, "shape")) {
-        mutate_list(MEMBER(tensor, "shape"), new_size(random), random);
+        if (fuzz_below(random, 5))
+            mutate_list(MEMBER(tensor, "shape"), new_size(random), random);
+        else
+            hollow_out(MEMBER(tensor, "shape"), random);
         cJSON_DeleteItemFromObjectCaseSensitive(tensor, "example_shape");
         refill(tensor);
     } else if (choice % 4 == 0) {

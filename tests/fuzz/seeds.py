@@ -88,8 +88,8 @@ def requests() -> Seeds:
     yield "rows", message("UINT8", bytes(9), "header-length 0", "route stream")
     lines = b"\r\n".join([text, b"", b"{", json.dumps(floats).encode()])
     yield "lines", message("FP32", lines, "route stream", "accept text/event-stream")
-    row = {"x": [1, 2, 3], "y": ["a", {"b64": "AAE="}, ""]}
-    yield "instances", message("pair", {"instances": [row, row]}, "route predict")
+    instance = {"x": [1, 2, 3], "y": ["a", {"b64": "AAE="}, ""]}
+    yield "instances", message("pair", {"instances": [instance, instance]}, "route predict")
     columns = {"signature_name": "first", "inputs": {"x": [[1, 2, 3]]}}
     yield "columns", message("pair", columns, "route predict")
     yield "nested", message("free", {"inputs": [[[1], [2]], [[3], [4]]]}, "route predict")
@@ -158,7 +158,8 @@ def onnx_attribute(attribute: Any, rng: random.Random) -> Any:
 
 def onnx_node(schema: Any, rng: random.Random) -> Graph:
     """Its operands are guesses, so the operator may well refuse them."""
-    g, operands = Graph(schema.since_version), []
+    g = Graph(schema.since_version)
+    operands: list[Any] = []
     shape = rng.choice([[2, 2, 2, 2], [2, 2, 2, 2], [2, 2, 2], [2, 2]])
     for formal in schema.inputs:
         if formal.option.name == "Optional" and rng.random() < 0.3:
