@@ -191,7 +191,7 @@ def test_large_images_run_in_bands(rng: np.random.Generator) -> None:
     ],
 )
 def test_operands_that_do_not_fit_are_named(
-    rng: np.random.Generator, op: str, form: str, weight_shape: list[int], complaint: str
+    rng: np.random.Generator, op: str, form: Format, weight_shape: list[int], complaint: str
 ) -> None:
     layer = random_layer(rng, form, [1, 5, 5, 6], weight_shape)
     layer.model.output(layer.model.op(op, layer.x, layer.weights, layer.bias, **UNIT))
