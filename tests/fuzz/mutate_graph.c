@@ -77,7 +77,7 @@ static void hollow_out(cJSON *shape, uint64_t *random) {
     cJSON_ArrayForEach(size, shape) {
         double length = size == stretched ? FUZZ_PICK(random, lengths) : 1;
         if (size == emptied || length > 1)
-            cJSON_SetNumberValue(size, size == emptied ? 0 : length);
+            cJSON_SetNumberHelper(size, size == emptied ? 0 : length);
     }
 }
 
