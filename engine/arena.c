@@ -140,7 +140,7 @@ td_status td_plan_place(td_plan *plan, td_error *error) {
     }
     free(live);
 
-    plan->scratch_bytes = td_round_up(plan->scratch_bytes, TD_ALIGNMENT);
+    plan->scratch_bytes = td_round_up(plan->scratch_bytes + TD_SLACK, TD_ALIGNMENT);
     size_t bytes = plan->arena_bytes + plan->scratch_bytes + output_bytes;
     size_t limit = plan->scope.program->limits.run_bytes;
     if (bytes > limit)

@@ -53,14 +53,14 @@ static td_status compute(td_frame *frame, const td_step *step, void *scratch, si
     const td_action *action = &step->action;
     if (step->chain) {
         td_part whole = {.end = td_chain_units(step->chain), .scratch = scratch};
-        td_team_compute(frame->workspace, frame->threads, td_chain_compute, step->chain, &whole,
-                        scratch_stride);
+        td_team_compute(frame->workspace, &(td_offer){td_chain_compute, step->chain, whole,
+                                                      scratch_stride, frame->threads, true});
     } else if (frame->threads > 1 && action->part &&
                (action->macs >= SHARED_STEP_MACS ||
                 td_tensor_bytes(step->outputs[0]) >= SHARED_STEP_BYTES)) {
-        td_part whole = td_step_whole_part(step, scratch);
-        td_team_compute(frame->workspace, frame->threads, action->part, action->params, &whole,
-                        scratch_stride);
+        td_team_compute(frame->workspace,
+                        &(td_offer){action->part, action->params, td_step_whole_part(step, scratch),
+                                    scratch_stride, frame->threads, action->band.reach > 0});
     } else if (td_action_compute(step, scratch, frame, error) != TD_OK) {
         return td_step_blame(step, error);
     }
@@ -75,7 +75,7 @@ static td_status compute_deferred(td_frame *frame, td_step *step, const td_scope
             TD_TRY(td_frame_allocate(frame, step->outputs[i], error));
     if (td_step_is_empty(step))
         return TD_OK;
-    size_t stride = td_round_up(step->action.scratch_bytes, TD_ALIGNMENT);
+    size_t stride = td_round_up(step->action.scratch_bytes + TD_SLACK, TD_ALIGNMENT);
     size_t bytes = stride * (size_t)(step->action.part ? frame->threads : 1);
     TD_TRY(td_frame_afford(frame, stride, error));
     void *scratch = td_pool_alloc(scope->pool, bytes, 1);

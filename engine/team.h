@@ -13,10 +13,17 @@ void *td_workspace_arena(td_workspace *workspace, size_t bytes);
 int td_team_open(td_workspace *workspace, uint64_t macs);
 void td_team_close(td_workspace *workspace);
 
-/* Computes all the units of `whole` on up to `threads` threads, and returns when they are done.
- * `whole->scratch` has `scratch_stride` bytes for each. */
-void td_team_compute(td_workspace *workspace, int threads, td_part_fn *compute, const void *params,
-                     const td_part *whole, size_t scratch_stride);
+typedef struct td_offer {
+    td_part_fn *compute;
+    const void *params;
+    td_part whole; /* Its scratch has room for each thread, `scratch_stride` apart. */
+    size_t scratch_stride;
+    int threads;
+    bool is_rows; /* Its units are rows of an image, which cost little to divide finely. */
+} td_offer;
+
+/* Computes all the units, with whichever threads have come to assist. */
+void td_team_compute(td_workspace *workspace, const td_offer *offer);
 
 size_t td_workspace_loop_limit(const td_workspace *workspace, size_t model_limit);
 

@@ -9,6 +9,9 @@
 enum {
     /* Waking a thread takes tens of microseconds, so each must bring several times that. */
     MACS_PER_THREAD = 4000000,
+    /* Smaller shares balance better, but each computes the rows at its edges again. */
+    MIN_SHARE_ROWS = 7,
+    MAX_SHARES_EACH = 6,
     SPINS_BEFORE_YIELDING = 2000,
 };
 
@@ -16,22 +19,17 @@ struct td_workspace {
     void *arena;
     size_t capacity;
     size_t loop_limit; /* 0 for none of its own. */
-    int threads;
+    int threads, borrowed;
     td_borrow_fn *borrow;
     void *lender;
     td_observer_fn *observer;
     void *observer_context;
 
     /* The step on offer. The owner changes it only while no share is unclaimed or unfinished. */
-    struct {
-        td_part_fn *compute;
-        const void *params;
-        td_part whole;
-        size_t scratch_stride;
-        int shares;
-    } offer;
+    td_offer offer;
+    int shares;
     _Alignas(TD_ALIGNMENT) atomic_int unclaimed;
-    atomic_int unfinished, assistants;
+    atomic_int unfinished, last_share, next_seat;
     atomic_bool is_open;
 };
 
@@ -105,31 +103,47 @@ static void wait_a_moment(unsigned *spins) {
 #endif
 }
 
-static void compute_share(const td_workspace *owner, int share) {
-    td_part part = owner->offer.whole;
-    size_t units = part.end, shares = (size_t)owner->offer.shares;
+static void compute_share(const td_workspace *owner, int share, int seat) {
+    const td_offer *offer = &owner->offer;
+    td_part part = offer->whole;
+    size_t units = part.end, shares = (size_t)owner->shares;
     part.begin = td_divide_up(units * (size_t)share, shares);
     part.end = td_divide_up(units * (size_t)(share + 1), shares);
-    part.scratch = (char *)part.scratch + (size_t)share * owner->offer.scratch_stride;
-    owner->offer.compute(owner->offer.params, &part);
+    part.scratch = (char *)part.scratch + (size_t)seat * offer->scratch_stride;
+    offer->compute(offer->params, &part);
 }
 
-static bool take_share(td_workspace *owner) {
-    int share = atomic_load(&owner->unclaimed);
-    if (share == 0 || !atomic_compare_exchange_weak(&owner->unclaimed, &share, share - 1))
+static bool claim_share(td_workspace *owner) {
+    int unclaimed = atomic_load(&owner->unclaimed);
+    while (unclaimed > 0)
+        if (atomic_compare_exchange_weak(&owner->unclaimed, &unclaimed, unclaimed - 1))
+            return true;
+    return false;
+}
+
+/* Given one claim, works on the step until it has no share left. The step stays on offer until
+ * they are reported as finished. False if it has no scratch for one more thread. */
+static bool assist_step(td_workspace *owner, const atomic_int *recalled) {
+    int seat = atomic_fetch_add(&owner->next_seat, 1), finished = 0;
+    if (seat >= owner->offer.threads) {
+        atomic_fetch_add(&owner->unclaimed, 1);
         return false;
-    compute_share(owner, share);
-    atomic_fetch_sub(&owner->unfinished, 1);
+    }
+    do {
+        compute_share(owner, atomic_fetch_sub(&owner->last_share, 1), seat);
+        finished++;
+    } while (!atomic_load(recalled) && claim_share(owner));
+    atomic_fetch_sub(&owner->unfinished, finished);
     return true;
 }
 
-void td_workspace_assist(td_workspace *own, td_workspace *owner, const atomic_int *recalled) {
-    (void)own;
-    atomic_fetch_add(&owner->assistants, 1);
-    for (unsigned spins = 0; atomic_load(&owner->is_open) && !atomic_load(recalled);)
-        if (!take_share(owner))
+void td_workspace_assist(td_workspace *owner, const atomic_int *recalled) {
+    for (unsigned spins = 0; atomic_load(&owner->is_open) && !atomic_load(recalled);) {
+        if (!claim_share(owner))
             wait_a_moment(&spins);
-    atomic_fetch_sub(&owner->assistants, 1);
+        else if (!assist_step(owner, recalled))
+            return;
+    }
 }
 
 int td_team_open(td_workspace *workspace, uint64_t macs) {
@@ -137,32 +151,39 @@ int td_team_open(td_workspace *workspace, uint64_t macs) {
     if (threads < 2)
         return 1;
     if (!atomic_exchange(&workspace->is_open, true))
-        workspace->borrow(workspace->lender, workspace, threads - 1);
-    return threads;
+        workspace->borrowed = workspace->borrow(workspace->lender, workspace, threads - 1);
+    return TD_MIN(threads, 1 + workspace->borrowed);
 }
 
 void td_team_close(td_workspace *workspace) {
     atomic_store_explicit(&workspace->is_open, false, memory_order_release);
 }
 
-void td_team_compute(td_workspace *workspace, int threads, td_part_fn *compute, const void *params,
-                     const td_part *whole, size_t scratch_stride) {
-    int present = 1 + atomic_load(&workspace->assistants);
-    int shares = (int)TD_MIN((size_t)TD_MIN(threads, present), whole->end);
-    if (shares < 2) {
-        compute(params, whole);
+void td_team_compute(td_workspace *workspace, const td_offer *offer) {
+    size_t units = offer->whole.end, threads = (size_t)offer->threads;
+    size_t each =
+        offer->is_rows ? TD_CLAMP(units / threads / MIN_SHARE_ROWS, 1, MAX_SHARES_EACH) : 1;
+    int shares = (int)TD_MIN(threads * each, units);
+    if (threads < 2 || shares < 2) {
+        offer->compute(offer->params, &offer->whole);
         return;
     }
-    workspace->offer.compute = compute;
-    workspace->offer.params = params;
-    workspace->offer.whole = *whole;
-    workspace->offer.scratch_stride = scratch_stride;
-    workspace->offer.shares = shares;
-    atomic_store(&workspace->unfinished, shares - 1);
+    workspace->offer = *offer;
+    workspace->shares = shares;
+    atomic_store_explicit(&workspace->next_seat, 1, memory_order_relaxed);
+    atomic_store_explicit(&workspace->last_share, shares - 1, memory_order_relaxed);
+    atomic_store_explicit(&workspace->unfinished, shares - 1, memory_order_relaxed);
     atomic_store(&workspace->unclaimed, shares - 1);
-    /* Always the first share, so that from step to step a thread tends to keep the same rows. */
-    compute_share(workspace, 0);
-    for (unsigned spins = 0; atomic_load(&workspace->unfinished);)
-        if (!take_share(workspace))
+    /* The owner works from the top and the others from the bottom, so that from step to step a
+     * thread tends to keep the same rows, and one that is late or slow does fewer. */
+    int share = 0;
+    compute_share(workspace, share, 0);
+    for (unsigned spins = 0; atomic_load(&workspace->unfinished);) {
+        if (claim_share(workspace)) {
+            compute_share(workspace, ++share, 0);
+            atomic_fetch_sub(&workspace->unfinished, 1);
+        } else {
             wait_a_moment(&spins);
+        }
+    }
 }

@@ -20,7 +20,7 @@ void td_workspace_trim(td_workspace *workspace);
 void td_workspace_limit_loops(td_workspace *workspace, size_t iterations);
 
 /* Called on the running thread when a run starts that is large enough to share. It should ask up
- * to `wanted` idle threads to call td_workspace_assist(their own, owner, ...), without waiting for
+ * to `wanted` idle threads to call td_workspace_assist(owner, ...), without waiting for
  * them, and return how many it asked. The run does not depend on their coming. */
 typedef int td_borrow_fn(void *context, td_workspace *owner, int wanted);
 
@@ -30,7 +30,7 @@ void td_workspace_set_lender(td_workspace *workspace, int threads, td_borrow_fn 
 
 /* Works on the owner's current run, spinning between its steps. Returns when that run ends, at
  * once if there is none, or as soon as `*recalled` is not 0, as when a request is waiting. */
-void td_workspace_assist(td_workspace *own, td_workspace *owner, const atomic_int *recalled);
+void td_workspace_assist(td_workspace *owner, const atomic_int *recalled);
 
 /* One finished step, for profiles and dumps. Valid only during the call. */
 typedef struct td_step_report {

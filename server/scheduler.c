@@ -167,7 +167,7 @@ static void work(void *argument) {
             me->should_trim &= borrower != NULL;
             uv_mutex_unlock(&self->lock);
             if (borrower)
-                td_workspace_assist(me->workspace, borrower, &self->queue_count);
+                td_workspace_assist(borrower, &self->queue_count);
             else
                 td_workspace_trim(me->workspace);
             uv_mutex_lock(&self->lock);

@@ -4,12 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct member {
-    td_crew *crew;
-    td_workspace *workspace;
-    pthread_t thread;
-} member;
-
 struct td_crew {
     td_workspace *owner;
     pthread_mutex_t lock;
@@ -18,7 +12,7 @@ struct td_crew {
     atomic_int is_dismissed;
     bool was_asked;
     size_t count;
-    member members[];
+    pthread_t members[];
 };
 
 static bool await_call(td_crew *crew) {
@@ -31,9 +25,9 @@ static bool await_call(td_crew *crew) {
 }
 
 static void *assist(void *context) {
-    member *self = context;
-    while (await_call(self->crew))
-        td_workspace_assist(self->workspace, self->crew->owner, &self->crew->is_dismissed);
+    td_crew *crew = context;
+    while (await_call(crew))
+        td_workspace_assist(crew->owner, &crew->is_dismissed);
     return NULL;
 }
 
@@ -49,22 +43,16 @@ static int lend(void *context, td_workspace *owner, int wanted) {
 }
 
 td_status td_crew_start(td_workspace *owner, size_t threads, td_crew **result, td_error *error) {
-    td_crew *crew = *result = calloc(1, sizeof *crew + threads * sizeof(member));
+    td_crew *crew = *result = calloc(1, sizeof *crew + threads * sizeof(pthread_t));
     if (!crew)
         return td_fail_memory(error);
     crew->owner = owner;
     pthread_mutex_init(&crew->lock, NULL);
     pthread_cond_init(&crew->call, NULL);
     for (; crew->count + 1 < threads; crew->count++) {
-        member *next = &crew->members[crew->count];
-        *next = (member){.crew = crew, .workspace = td_workspace_new()};
-        if (!next->workspace)
-            return td_fail_memory(error);
-        int code = pthread_create(&next->thread, NULL, assist, next);
-        if (code != 0) {
-            td_workspace_free(next->workspace);
+        int code = pthread_create(&crew->members[crew->count], NULL, assist, crew);
+        if (code != 0)
             return td_fail(error, TD_SYSTEM, "cannot start a thread: %s", strerror(code));
-        }
     }
     td_workspace_set_lender(owner, (int)threads, lend, crew);
     return TD_OK;
@@ -78,10 +66,8 @@ void td_crew_stop(td_crew *crew) {
     crew->is_dismissed = 1;
     pthread_mutex_unlock(&crew->lock);
     pthread_cond_broadcast(&crew->call);
-    for (size_t i = 0; i < crew->count; i++) {
-        pthread_join(crew->members[i].thread, NULL);
-        td_workspace_free(crew->members[i].workspace);
-    }
+    for (size_t i = 0; i < crew->count; i++)
+        pthread_join(crew->members[i], NULL);
     pthread_cond_destroy(&crew->call);
     pthread_mutex_destroy(&crew->lock);
     free(crew);
