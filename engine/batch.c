@@ -255,7 +255,9 @@ void td_model_run(td_model *model, int signature, td_job *jobs, size_t job_count
                   .session = td_session_take(model),
                   .workspace = workspace};
     size_t input_count = (size_t)self.signature->input_count;
-    self.inputs = calloc(input_count + (size_t)self.signature->output_count + 1, sizeof(td_tensor));
+    td_tensor *ports =
+        calloc(input_count + (size_t)self.signature->output_count + 1, sizeof(td_tensor));
+    self.inputs = ports;
     for (size_t j = 0; j < job_count; j++) {
         jobs[j].error->status = self.session && self.inputs ? TD_OK : td_fail_memory(jobs[j].error);
         for (int i = 0; i < self.signature->output_count; i++)
@@ -271,5 +273,5 @@ void td_model_run(td_model *model, int signature, td_job *jobs, size_t job_count
     if (self.session)
         td_session_return(model, self.session);
     td_pool_clear(&self.strings);
-    free(self.inputs);
+    free(ports);
 }
