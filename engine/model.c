@@ -127,7 +127,9 @@ static td_status build(td_model *model, td_source *source, td_error *error) {
         status = td_model_survey(model, session, error);
     td_session_return(model, session);
     model->info.format = program->graph.format;
-    model->info.weight_bytes = program->graph.pool.bytes + program->shared_pool.bytes;
+    model->program.is_loaded = true;
+    model->info.weight_bytes =
+        program->graph.pool.bytes + program->shared_pool.bytes - program->released_bytes;
     return status;
 }
 

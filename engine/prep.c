@@ -93,6 +93,11 @@ const void *td_prep_shared(td_prep *prep, int slot, size_t bytes,
     return memory;
 }
 
+void td_prep_release(td_prep *prep, int index) {
+    if (can_share(prep))
+        td_program_release(prep->context->scope->program, input_slot(prep, index)->value);
+}
+
 TD_PRINTF(3, 4) static void reject(td_prep *prep, const char *name, const char *format, ...) {
     td_error *error = &prep->context->attribute_error;
     if (error->status != TD_OK)

@@ -29,6 +29,8 @@ typedef struct td_program {
 
     td_shared_list **shared; /* By subgraph and node. */
     td_pool shared_pool;
+    size_t released_bytes;
+    bool is_loaded; /* After that, no constant is released. */
     pthread_mutex_t shared_lock;
 } td_program;
 
@@ -39,6 +41,9 @@ td_status td_program_start_sharing(td_program *program, td_error *error);
 const void *td_program_share(td_program *program, td_shared_list *list, int slot, size_t bytes,
                              void (*fill)(void *memory, const void *context), const void *context,
                              td_error *error);
+
+/* Gives up the bytes of a constant whose one reader has finished with it, if they are its own. */
+void td_program_release(td_program *program, const td_value *value);
 
 /* Fails if `bytes` more would pass the model's limit. While loading, or under the lock. */
 td_status td_program_afford(const td_program *program, size_t bytes, td_error *error);

@@ -211,6 +211,10 @@ void *td_prep_alloc(td_prep *prep, size_t count, size_t size);
 const void *td_prep_shared(td_prep *prep, int slot, size_t bytes,
                            void (*fill)(void *memory, const void *context), const void *context);
 
+/* Says that no plan will read this input again, since td_prep_shared holds all that the node needs
+ * of it for any shapes. Where nothing else reads it either, its memory goes back to the system. */
+void td_prep_release(td_prep *prep, int index);
+
 /* Attributes, or `fallback` where there is none. One of the wrong kind or out of range also gives
  * the fallback, and fails the node once prepare returns, so callers need not check. */
 int64_t td_attr_int(td_prep *prep, const char *name, int64_t fallback, int64_t min, int64_t max);

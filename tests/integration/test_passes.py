@@ -39,7 +39,9 @@ def with_other_sign(rng: np.random.Generator, scale: float) -> Model:
     return m
 
 
-def test_neighbours_are_absorbed_only_where_nothing_is_lost(rng, tmp_path):
+def test_neighbours_are_absorbed_only_where_nothing_is_lost(
+    rng: np.random.Generator, tmp_path: Path
+) -> None:
     expectations = [
         (padded_and_clamped(rng, "fp32"), ["CONV_2D"]),
         (padded_and_clamped(rng, "uint8"), ["CONV_2D"]),
@@ -64,7 +66,7 @@ def large_block(rng: np.random.Generator, name: str) -> Model:
 
 
 @pytest.mark.concurrency
-def test_bands_and_threads_change_no_bit(rng, tmp_path):
+def test_bands_and_threads_change_no_bit(rng: np.random.Generator, tmp_path: Path) -> None:
     models = {f"m{i}": large_block(rng, name) for i, name in enumerate(["uint8", "int8", "fp32"])}
     assert steps(models["m0"], tmp_path) == ["CONV_2D+DEPTHWISE_CONV_2D"]
     paths = [model.save(tmp_path / f"{name}.tflite") for name, model in models.items()]

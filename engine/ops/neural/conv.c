@@ -45,6 +45,7 @@ static td_status prepare_pointwise(td_prep *prep, conv *self, const td_dense *de
     const td_shape *input = &prep->inputs[0]->shape;
     self->pointwise.dense = *dense;
     TD_TRY(td_dense_prepare(prep, 0, &self->pointwise.dense));
+    td_prep_release(prep, 1);
     td_linear_size(prep, &self->pointwise, td_shape_span(input, 0, 3));
     self->width = (size_t)input->dims[2];
     self->pixel_bytes = (size_t)input->dims[3] * td_types[dense->layer.input.type].size;
@@ -105,7 +106,11 @@ static td_status prepare(td_prep *prep) {
         return prepare_pointwise(prep, self, &dense);
     self->images.rows = convolve;
     self->convolution.dense = dense;
-    return td_convolution_prepare(prep, &self->convolution, &window, (size_t)channels);
+    TD_TRY(td_convolution_prepare(prep, &self->convolution, &window, (size_t)channels));
+    /* Another image size may call for Winograd's form of the weights. */
+    if (input->type != TD_FP32 || window.y.stride > 1)
+        td_prep_release(prep, 1);
+    return TD_OK;
 }
 
 const td_op td_conv_ops[] = {

@@ -105,6 +105,7 @@ static td_status prepare(td_prep *prep) {
     size_t columns = dense->layer.channels, depth = (size_t)weights.shape.dims[1];
     dense->shape = td_dense_rows(columns, depth);
     TD_TRY(td_dense_prepare(prep, 0, dense));
+    td_prep_release(prep, 1);
     self->rows = td_tensor_count(spec.input) / depth;
     td_linear_size(prep, &self->linear, self->rows);
 
