@@ -217,7 +217,6 @@ void td_describe_index(const td_index_entry *entries, size_t count, const td_mes
     static const char *const states[] = {
         [TD_VERSION_READY] = "READY",
         [TD_VERSION_LOADING] = "LOADING",
-        [TD_VERSION_UNLOADING] = "UNLOADING",
         [TD_VERSION_UNAVAILABLE] = "UNAVAILABLE",
     };
     td_envelope envelope;

@@ -46,10 +46,10 @@ typedef struct td_model_statistics {
 /* GET MODEL/stats and /v2/models/stats. */
 void td_describe_statistics(const td_model_statistics *models, size_t count, td_reply *reply);
 
+/* From the most available to the least. */
 typedef enum td_version_state {
     TD_VERSION_READY,
     TD_VERSION_LOADING,
-    TD_VERSION_UNLOADING,
     TD_VERSION_UNAVAILABLE,
 } td_version_state;
 

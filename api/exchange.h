@@ -89,7 +89,7 @@ td_status td_inputs_adapt(td_request *request, td_error *error);
 td_status td_v2_read(td_request *request, td_string json, td_string binary, td_error *error);
 td_status td_tf_read(td_request *request, td_error *error);
 td_status td_raw_read(td_request *request, td_error *error);
-/* Takes one row of a stream's only request, which leaves nothing to adapt. */
+/* Takes one row of a stream's only request, which leaves only its images to adapt. */
 td_status td_stream_row_read(td_request *item, td_error *error);
 /* Whether the body is an image, an NPY file or a form, going by its type or its first bytes.
  * One with Inference-Header-Content-Length never is. */

@@ -187,7 +187,11 @@ td_status td_image_file_read(td_string file, const td_image_wish *wish, td_image
                              td_error *error) {
     *image = (td_image){0};
     td_status status;
-    if (td_text_starts(file, JPEG_MAGIC)) {
+    if (td_is_image_file(file) && file.size > 8 && !memchr(file.data, 0, file.size)) {
+        status = td_fail(error, TD_INVALID,
+                         "the image file has lost its zero bytes, as if sent as text (curl needs "
+                         "--data-binary, not -d)");
+    } else if (td_text_starts(file, JPEG_MAGIC)) {
         tjhandle decoder = tjInitDecompress();
         if (!decoder)
             return td_fail_memory(error);

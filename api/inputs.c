@@ -189,6 +189,8 @@ static td_status adapt(td_request *request, int index, td_error *error) {
 
     const td_tensor sent = *input;
     bool has_images = holds_images(port, &sent);
+    if (has_images && request->is_split && request->schedule.rows > 1)
+        return TD_OK;
     input->type = port->type;
     input->quant = port->quant;
     if (has_images)

@@ -218,7 +218,8 @@ static td_status parse_rest(const lifter *scan, cJSON **root, td_error *error) {
     if (!*root && errno == ENOMEM)
         return td_fail_memory(error);
     if (*root)
-        return td_json_unexpected("one JSON object (infer_stream takes several) and no more",
+        return td_json_unexpected("one JSON object and no more (infer_stream takes several, and "
+                                  "binary data needs Inference-Header-Content-Length)",
                                   td_json_skip_space(stop), end, error);
     if (scan->depth)
         return td_fail(error, TD_INVALID,

@@ -4,6 +4,7 @@
 
 #include "api/compression.h"
 #include "api/exchange.h"
+#include "api/json_reader.h"
 #include "api/json_writer.h"
 #include "api/stream.h"
 #include "base/clock.h"
@@ -50,6 +51,16 @@ static td_status measure_header(const td_message *message, size_t *size, td_erro
     return TD_OK;
 }
 
+static td_status check_is_json(td_string body, td_error *error) {
+    td_string text = td_text_trim(td_text_without_bom(body));
+    if (td_text_starts(text, "{"))
+        return TD_OK;
+    if (td_text_starts(body, "\x1f\x8b"))
+        return td_fail(error, TD_INVALID, "the body is gzip; expected Content-Encoding: gzip");
+    return td_json_unexpected("a JSON object in UTF-8, or a JPEG, PNG or NPY file", text.data,
+                              text.data + text.size, error);
+}
+
 static td_status read_body(td_request *request, size_t header_size, td_error *error) {
     const td_message *message = &request->message;
     if (message->protocol == TD_PROTOCOL_TF_SERVING)
@@ -58,6 +69,8 @@ static td_status read_body(td_request *request, size_t header_size, td_error *er
         return td_raw_read(request, error);
     if (td_is_upload(message))
         return td_upload_read(request, error);
+    if (!message->header_length && !request->stream)
+        TD_TRY(check_is_json(message->body, error));
     return td_v2_read(request, (td_string){message->body.data, header_size},
                       td_text_after(message->body, header_size), error);
 }
@@ -79,7 +92,7 @@ static td_status read_request(td_request *request, size_t header_size, td_error 
 /* Takes each step that has at most `budget` bytes to work through. */
 static td_status decode(td_request *request, size_t budget, td_error *error) {
     if (request->stage == TD_STAGE_UNREAD && request->stream && !request->stream->lines)
-        return td_stream_row_read(request, error);
+        TD_TRY(td_stream_row_read(request, error));
     if (request->stage == TD_STAGE_UNREAD) {
         size_t header_size;
         TD_TRY(measure_header(&request->message, &header_size, error));

@@ -75,6 +75,7 @@ typedef struct td_request {
     struct td_exchange *exchange;
     const struct td_stream *stream;
     size_t stream_index;
+    bool is_split; /* Into the rows of a stream, each of which decodes its own image. */
     td_buffer inflated;
     td_pool pool;
 } td_request;

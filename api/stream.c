@@ -53,6 +53,7 @@ td_status td_stream_open(td_stream *stream, const td_presentation *model,
     td_string text = td_text_trim(td_text_without_bom(whole->message.body));
     if (!is_one_request(&whole->message, text))
         return open_lines(stream, text, error);
+    whole->is_split = true;
     TD_TRY(td_request_decode(whole, error));
     stream->count = whole->schedule.rows;
     return TD_OK;
@@ -63,9 +64,10 @@ void td_stream_free(td_stream *stream) {
     *stream = (td_stream){0};
 }
 
-void td_stream_item(const td_stream *stream, size_t index, td_request *item) {
+void td_stream_item(const td_stream *stream, const td_presentation *model, size_t index,
+                    td_request *item) {
     const td_request *whole = &stream->whole;
-    td_request_init(item, whole->model, whole->limits, &whole->message);
+    td_request_init(item, model, whole->limits, &whole->message);
     item->stream = stream;
     item->stream_index = index;
     if (stream->lines) {
@@ -94,7 +96,7 @@ td_status td_stream_row_read(td_request *item, td_error *error) {
             row->data = (char *)row->data + item->stream_index * td_tensor_bytes(row);
         }
     }
-    item->stage = TD_STAGE_DECODED;
+    item->stage = TD_STAGE_SCHEDULED;
     return TD_OK;
 }
 

@@ -11,11 +11,9 @@
 typedef struct td_stream {
     size_t count;             /* Of items. */
     const char *content_type; /* Of the reply: JSON Lines or server-sent events. */
-
-    /* The rest is private to api/. */
-    bool sends_events;
-    const td_string *lines; /* NULL if the items are the rows of `whole`. */
+    const td_string *lines;   /* NULL if the items are the rows of `whole`. */
     td_request whole;
+    bool sends_events;
 } td_stream;
 
 /* Inflates and splits the body, and decodes it if it is one request: work for a worker. A failure
@@ -24,8 +22,10 @@ td_status td_stream_open(td_stream *stream, const td_presentation *model,
                          const td_api_limits *limits, const td_message *message, td_error *error);
 void td_stream_free(td_stream *stream);
 
-/* Takes the place of td_request_init for item `index`. Then decode, run and free it as usual. */
-void td_stream_item(const td_stream *stream, size_t index, td_request *item);
+/* Takes the place of td_request_init for item `index`. Then decode, run and free it as usual.
+ * Unless the stream has `lines`, `model` is the one that it was opened with. */
+void td_stream_item(const td_stream *stream, const td_presentation *model, size_t index,
+                    td_request *item);
 
 /* Each appends one event to `out`; check `out->failed`. If the outputs cannot be encoded,
  * td_stream_result appends an error event instead and returns false. */

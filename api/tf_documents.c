@@ -8,7 +8,6 @@ void td_describe_tf_status(const td_index_entry *versions, size_t count, td_repl
     static const char *const states[] = {
         [TD_VERSION_READY] = "AVAILABLE",
         [TD_VERSION_LOADING] = "LOADING",
-        [TD_VERSION_UNLOADING] = "UNLOADING",
         [TD_VERSION_UNAVAILABLE] = "END",
     };
     td_buffer *out = &reply->text;

@@ -106,10 +106,15 @@ td_status td_upload_read(td_request *request, td_error *error) {
     if (is_form)
         TD_TRY(read_parts(request, false, error));
     TD_TRY(td_inputs_open(request, error));
-    if (is_form)
-        return read_parts(request, true, error);
-    return add_file(request, (td_string){0}, message->body, type_starts(message, TD_NPY_TYPE),
-                    error);
+    if (!is_form)
+        return add_file(request, (td_string){0}, message->body, type_starts(message, TD_NPY_TYPE),
+                        error);
+    TD_TRY(read_parts(request, true, error));
+    if (request->exchange->signature->input_count == 1 && !request->exchange->sources->is_given)
+        return td_fail(
+            error, TD_INVALID,
+            "the form has no file; expected an image or an NPY array (curl needs -F file=@FILE)");
+    return TD_OK;
 }
 
 td_status td_npy_reply_write(td_request *request, td_reply *reply, td_error *error) {

@@ -37,6 +37,12 @@ typedef enum td_refresh_kind {
     TD_REFRESH_UNLOAD,  /* One model. */
 } td_refresh_kind;
 
+typedef struct td_load_note {
+    const char *name;
+    int64_t number;
+    const struct td_load_note *earlier;
+} td_load_note;
+
 typedef struct td_refresh {
     td_refresh_kind kind;
     const char *name;
@@ -45,6 +51,8 @@ typedef struct td_refresh {
     const atomic_bool *is_cancelled;
     /* Gets what was loaded, linked by `next_unused`, whether or not `next` comes to list it. */
     td_servable *loaded;
+    /* The loads begun so far, which any thread may read until `next` is freed. */
+    _Atomic(const td_load_note *) begun;
 } td_refresh;
 
 /* Builds `next` from the disk, and logs what changes. A model that fails to load is recorded, and

@@ -6,6 +6,8 @@
 typedef struct inference {
     td_server *server;
     td_call *call;
+    td_protocol protocol;
+    int64_t version; /* As the path named it. */
     td_field query[TD_MAX_QUERY_FIELDS];
     td_task task;
 } inference;
@@ -36,16 +38,53 @@ static void abandon(td_call *call) {
     td_scheduler_abandon(self->server->scheduler, &self->task);
 }
 
-static void release(td_call *call) {
-    inference *self = call->work;
+static void free_task(inference *self) {
     td_request_free(&self->task.request);
     td_budget_hold(&self->server->budget, &self->task.held_bytes, 0);
     td_repository_release(&self->server->repository, self->task.servable);
-    free(self);
 }
 
-static void begin(td_server *server, td_call *call, td_servable *servable, td_protocol protocol) {
-    static const td_task_kind kind = {.encode = encode, .finished = finish};
+static void release(td_call *call) {
+    free_task(call->work);
+    free(call->work);
+}
+
+static void follow_or_finish(td_task *task);
+
+/* False if the task has failed already. */
+static bool make_task(inference *self, td_servable *servable) {
+    static const td_task_kind kind = {.encode = encode, .finished = follow_or_finish};
+    td_repository_retain(servable);
+    td_task_init(&self->task, &kind, servable, self->call->arrival_ns);
+    td_message message = td_routes_message(self->call, self->protocol, self->query);
+    td_request_init(&self->task.request, &servable->presentation, &self->server->settings.request,
+                    &message);
+    return td_task_decode_quickly(&self->task);
+}
+
+static void submit(inference *self) {
+    td_scheduler_submit(self->server->scheduler, &self->task);
+    if (td_call_is_abandoned(self->call))
+        abandon(self->call);
+}
+
+static void follow_or_finish(td_task *task) {
+    inference *self = TD_CONTAINER(task, inference, task);
+    td_servable *holder =
+        task->lacks_sequence
+            ? td_repository_follow_sequence(&self->server->repository, task->servable,
+                                            self->version, &task->request.schedule)
+            : NULL;
+    if (!holder) {
+        finish(task);
+        return;
+    }
+    free_task(self);
+    make_task(self, holder);
+    submit(self);
+}
+
+static void begin(td_server *server, td_call *call, const td_target *target, td_protocol protocol) {
     static const td_responder responder = {.abandon = abandon, .release = release};
     inference *self = malloc(sizeof *self);
     if (!self) {
@@ -54,27 +93,22 @@ static void begin(td_server *server, td_call *call, td_servable *servable, td_pr
     }
     self->server = server;
     self->call = call;
+    self->protocol = protocol;
+    self->version = target->version;
     call->responder = &responder;
     call->work = self;
-    td_repository_retain(servable);
-    td_task_init(&self->task, &kind, servable, call->arrival_ns);
-    td_message message = td_routes_message(call, protocol, self->query);
-    td_request_init(&self->task.request, &servable->presentation, &server->settings.request,
-                    &message);
-    if (!td_task_decode_quickly(&self->task)) {
+    if (!make_task(self, target->servable)) {
         finish(&self->task);
         return;
     }
     td_call_suspend(call);
-    td_scheduler_submit(server->scheduler, &self->task);
-    if (td_call_is_abandoned(call))
-        abandon(call);
+    submit(self);
 }
 
 void td_route_infer(td_server *server, td_call *call, const td_target *target) {
-    begin(server, call, target->servable, TD_PROTOCOL_V2);
+    begin(server, call, target, TD_PROTOCOL_V2);
 }
 
 void td_route_predict(td_server *server, td_call *call, const td_target *target) {
-    begin(server, call, target->servable, TD_PROTOCOL_TF_SERVING);
+    begin(server, call, target, TD_PROTOCOL_TF_SERVING);
 }

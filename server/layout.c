@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "api/text.h"
+#include "server/suggest.h"
 
 #define MODEL_SUFFIXES ".tflite, .lite, .circle, .onnx or .json"
 
@@ -105,12 +106,10 @@ static td_status add(td_buffer *models, td_found_model model, td_error *error) {
 }
 
 static td_status add_file(const char *path, td_pool *pool, td_buffer *models, td_error *error) {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    const char *dot = strrchr(name, '.');
+    td_string stem = td_stem(path);
     td_found_version version = {1, path};
-    td_found_model model = {
-        td_pool_string(pool, name, dot && dot > name ? (size_t)(dot - name) : strlen(name)), path,
-        false, td_pool_copy(pool, &version, 1, sizeof version), 1};
+    td_found_model model = {td_pool_string(pool, stem.data, stem.size), path, false,
+                            td_pool_copy(pool, &version, 1, sizeof version), 1};
     return add(models, model, error);
 }
 
@@ -169,8 +168,11 @@ static const char *folder_name(const char *path, td_pool *pool) {
 
 td_status td_layout_scan(const char *path, td_pool *pool, td_buffer *models, td_error *error) {
     struct stat facts;
-    if (stat(path, &facts) != 0)
-        return fail_to_read(path, error);
+    if (stat(path, &facts) != 0) {
+        if (fail_to_read(path, error) == TD_NOT_FOUND)
+            td_suggest_file(path, pool, error);
+        return error->status;
+    }
     if (!S_ISDIR(facts.st_mode))
         return add_file(path, pool, models, error);
     listing folder;

@@ -99,6 +99,14 @@ static uint64_t stamp_files(builder *self, const candidate *model,
     return version->path ? td_layout_stamp(stamp, version->path) : stamp;
 }
 
+static void note_load(builder *self, const char *name, int64_t number) {
+    td_load_note *note = TD_POOL_NEW(&self->next->pool, td_load_note, 1);
+    if ((self->lacks_memory |= !note || !name))
+        return;
+    *note = (td_load_note){name, number, self->refresh->begun};
+    self->refresh->begun = note;
+}
+
 static td_status load(builder *self, candidate *model, const td_found_version *found,
                       td_catalogue_version *version, td_error *error) {
     if (model->config_error.status != TD_OK) {
@@ -106,6 +114,7 @@ static td_status load(builder *self, candidate *model, const td_found_version *f
         return error->status;
     }
     warn_about_config(model);
+    note_load(self, model->entry->name, found->number);
     td_servable_source source = {model->found->name, found->number, NULL, model->found->path,
                                  &model->config};
     if (found->path)

@@ -1,9 +1,12 @@
 #include "server/repository.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "server/heap.h"
 #include "server/log.h"
+
+enum { RETIREMENT_CHECK_MS = 500 };
 
 static void start_work(td_repository *self);
 
@@ -11,16 +14,66 @@ void td_repository_init(td_repository *self, uv_loop_t *loop, const td_settings 
                         td_scheduler *scheduler) {
     *self = (td_repository){.loop = loop, .settings = settings, .scheduler = scheduler};
     TAILQ_INIT(&self->orders);
+    uv_timer_init(loop, &self->retirement_timer);
+    self->retirement_timer.data = self;
 }
 
-void td_repository_release(td_repository *self, td_servable *servable) {
-    if (--servable->references)
-        return;
+/* Steps can reach it only while some version of its name is served. */
+static bool awaits_steps(td_repository *self, td_servable *servable) {
+    const td_catalogue_model *model =
+        td_catalogue_find(&self->catalogue, servable->presentation.name);
+    return !self->is_closing && td_catalogue_find_version(model, -1) &&
+           td_scheduler_load(self->scheduler, &servable->queue).sequences;
+}
+
+static void check_retired(uv_timer_t *timer);
+
+/* For a servable with no references. */
+static void retire(td_repository *self, td_servable *servable) {
+    if (servable->queue.info->is_stateful) {
+        if (awaits_steps(self, servable)) {
+            if (!uv_is_active((uv_handle_t *)&self->retirement_timer))
+                uv_timer_start(&self->retirement_timer, check_retired, RETIREMENT_CHECK_MS, 0);
+            return;
+        }
+        LIST_REMOVE(servable, stateful_link);
+    }
     servable->next_unused = self->unused;
     self->unused = servable;
     if (!self->is_closing)
         td_scheduler_trim(self->scheduler);
     start_work(self);
+}
+
+static void check_retired(uv_timer_t *timer) {
+    td_repository *self = timer->data;
+    for (td_servable *servable = LIST_FIRST(&self->stateful), *next; servable; servable = next) {
+        next = LIST_NEXT(servable, stateful_link);
+        if (!servable->references)
+            retire(self, servable);
+    }
+}
+
+void td_repository_release(td_repository *self, td_servable *servable) {
+    if (!--servable->references)
+        retire(self, servable);
+}
+
+td_servable *td_repository_follow_sequence(td_repository *self, const td_servable *addressed,
+                                           int64_t version, const td_schedule *step) {
+    if (!step->sequence_id || step->sequence_start)
+        return NULL;
+    td_servable *holder = NULL, *next;
+    LIST_FOREACH(next, &self->stateful, stateful_link) {
+        if (strcmp(next->presentation.name, addressed->presentation.name) != 0 ||
+            (version >= 0 && next->presentation.version != version) ||
+            !td_scheduler_has_sequence(self->scheduler, &next->queue, step->sequence_id))
+            continue;
+        if (next == addressed)
+            return NULL;
+        holder = holder ? holder : next;
+    }
+    return holder;
 }
 
 /* Leaves `next` empty. */
@@ -78,10 +131,14 @@ static td_status judge(const td_repository *self, const td_order *order, td_erro
 static void finish_order(td_repository *self, td_order *order) {
     if (self->error.status == TD_OK && !self->is_closing)
         replace_catalogue(self, &self->next);
+    check_retired(&self->retirement_timer);
+    self->refresh.begun = NULL;
     td_catalogue_free(&self->next);
     while (self->refresh.loaded) { /* Frees those that no catalogue came to list. */
         td_servable *servable = self->refresh.loaded;
         self->refresh.loaded = servable->next_unused;
+        if (servable->queue.info->is_stateful)
+            LIST_INSERT_HEAD(&self->stateful, servable, stateful_link);
         td_repository_retain(servable);
         td_repository_release(self, servable);
     }
@@ -113,8 +170,11 @@ static void start_work(td_repository *self) {
     if (order) {
         TAILQ_REMOVE(&self->orders, order, link);
         order->is_waiting = false;
-        self->refresh = (td_refresh){order->kind,      order->name,       self->settings,
-                                     &self->catalogue, &self->is_closing, NULL};
+        self->refresh = (td_refresh){.kind = order->kind,
+                                     .name = order->name,
+                                     .settings = self->settings,
+                                     .current = &self->catalogue,
+                                     .is_cancelled = &self->is_closing};
     }
     self->work.data = self;
     uv_queue_work(self->loop, &self->work, work_off_loop, finish_work);
@@ -129,7 +189,10 @@ void td_repository_order(td_repository *self, td_order *order) {
 }
 
 void td_repository_close(td_repository *self) {
+    if (!self->is_closing)
+        uv_close((uv_handle_t *)&self->retirement_timer, NULL);
     self->is_closing = true;
+    check_retired(&self->retirement_timer);
     if (!self->is_working) /* Otherwise the catalogue is being read, and goes when that ends. */
         replace_catalogue(self, &(td_catalogue){0});
 }

@@ -27,6 +27,8 @@ typedef struct td_repository {
     td_scheduler *scheduler;
     TAILQ_HEAD(, td_order) orders;
     td_servable *unused;
+    LIST_HEAD(, td_servable) stateful; /* Listed or not; the newest first. */
+    uv_timer_t retirement_timer;
     atomic_bool is_closing;
 
     /* The work that is off the loop. */
@@ -51,5 +53,11 @@ static inline void td_repository_retain(td_servable *servable) {
     servable->references++;
 }
 void td_repository_release(td_repository *repository, td_servable *servable);
+
+/* A sequence ends on the model that it began with, even after a reload. For a step that was sent
+ * to `addressed`, this gives the other servable of that name which holds its sequence, or NULL.
+ * `version` is the one that the client named, or negative. */
+td_servable *td_repository_follow_sequence(td_repository *repository, const td_servable *addressed,
+                                           int64_t version, const td_schedule *step);
 
 #endif

@@ -91,6 +91,17 @@ static const route *find_route(const td_call *call, td_target *target) {
     return NULL;
 }
 
+/* TF Serving's other verbs would pass for the end of a model's name. */
+static bool names_other_verb(const char *path) {
+    const char *colon = strrchr(path, ':');
+    return colon && (strcmp(colon, ":classify") == 0 || strcmp(colon, ":regress") == 0);
+}
+
+static bool has_long_query(const td_call *call) {
+    td_field query[TD_MAX_QUERY_FIELDS + 1];
+    return td_call_query(call, query, TD_COUNT_OF(query)) > TD_MAX_QUERY_FIELDS;
+}
+
 /* Under overload, a large body that would only be refused is not worth storing. */
 static void shed_load(const td_server *server, td_call *call, const td_target *target) {
     const td_catalogue_version *version = td_catalogue_find_version(
@@ -114,13 +125,16 @@ void td_routes_admit(void *context, td_call *call) {
         (!(found && found->needs == OPEN) && !td_access_check_key(&server->access, call)))
         return;
     const char *method = strcmp(call->method, "HEAD") == 0 ? "GET" : call->method;
-    if (!found) {
+    if (!found || (strcmp(method, found->method) != 0 && names_other_verb(call->path))) {
         td_reply_error(&call->reply, 404, "there is no route %.300s; GET /openapi.json lists them",
                        call->path);
     } else if (strcmp(method, found->method) != 0) {
         td_reply_error(&call->reply, 405, "%.300s takes %s, not %.20s", call->path, found->method,
                        call->method);
         td_reply_header(&call->reply, "Allow", found->method);
+    } else if (has_long_query(call)) {
+        td_reply_error(&call->reply, 400, "the query has more than the limit of %d parameters",
+                       TD_MAX_QUERY_FIELDS);
     } else if (found->needs == SERVABLE && call->declared_bytes >= SHED_BODY_BYTES) {
         shed_load(server, call, &target);
     }

@@ -304,11 +304,20 @@ void td_scheduler_trim(td_scheduler *self) {
     uv_mutex_unlock(&self->lock);
 }
 
-td_queue_load td_scheduler_load(td_scheduler *self, const td_queue *queue) {
+td_queue_load td_scheduler_load(td_scheduler *self, td_queue *queue) {
     uv_mutex_lock(&self->lock);
+    td_sequences_expire(&queue->sequences, td_now_ns());
     td_queue_load load = {queue->length, queue->sequences.count};
     uv_mutex_unlock(&self->lock);
     return load;
+}
+
+bool td_scheduler_has_sequence(td_scheduler *self, td_queue *queue, const char *id) {
+    uv_mutex_lock(&self->lock);
+    td_sequences_expire(&queue->sequences, td_now_ns());
+    bool has_it = td_sequences_have(&queue->sequences, id);
+    uv_mutex_unlock(&self->lock);
+    return has_it;
 }
 
 static void free_worker(worker *member) {

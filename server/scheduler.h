@@ -37,6 +37,8 @@ void td_scheduler_trim(td_scheduler *scheduler);
 typedef struct td_queue_load {
     size_t waiting, sequences;
 } td_queue_load;
-td_queue_load td_scheduler_load(td_scheduler *scheduler, const td_queue *queue);
+/* Both first close the queue's expired sequences. */
+td_queue_load td_scheduler_load(td_scheduler *scheduler, td_queue *queue);
+bool td_scheduler_has_sequence(td_scheduler *scheduler, td_queue *queue, const char *id);
 
 #endif

@@ -34,7 +34,7 @@ void td_sequences_free(td_sequences *sequences) {
     tdestroy(sequences->by_id, free_sequence);
 }
 
-static void expire(td_sequences *sequences, uint64_t now_ns) {
+void td_sequences_expire(td_sequences *sequences, uint64_t now_ns) {
     td_sequence *oldest = sequences->idle_limit_ns ? TAILQ_FIRST(&sequences->idle) : NULL;
     while (oldest && now_ns > oldest->idle_since_ns + sequences->idle_limit_ns) {
         td_sequence *next = TAILQ_NEXT(oldest, idle_link);
@@ -42,6 +42,16 @@ static void expire(td_sequences *sequences, uint64_t now_ns) {
         close_sequence(sequences, oldest);
         oldest = next;
     }
+}
+
+static td_sequence *find(const td_sequences *sequences, const char *id) {
+    td_sequence **found = tfind(&(td_sequence){.id = id}, &sequences->by_id, compare_ids);
+    return found ? *found : NULL;
+}
+
+bool td_sequences_have(const td_sequences *sequences, const char *id) {
+    const td_sequence *sequence = find(sequences, id);
+    return sequence && !sequence->has_ended;
 }
 
 static td_sequence *open_sequence(td_sequences *sequences, td_task *task) {
@@ -74,17 +84,17 @@ static void give_turn(td_task *task) {
 
 bool td_sequences_join(td_sequences *sequences, td_task *task, uint64_t now_ns) {
     const td_schedule *schedule = &task->request.schedule;
-    expire(sequences, now_ns);
-    td_sequence **found =
-        tfind(&(td_sequence){.id = schedule->sequence_id}, &sequences->by_id, compare_ids);
-    if (!schedule->sequence_start && (!found || (*found)->has_ended)) {
+    td_sequences_expire(sequences, now_ns);
+    td_sequence *found = find(sequences, schedule->sequence_id);
+    if (!schedule->sequence_start && (!found || found->has_ended)) {
         td_task_fail(task, TD_OTHER, 400,
                      "sequence '%.100s' has ended, expired or never begun; "
                      "its first request must set sequence_start",
                      schedule->sequence_id);
+        task->lacks_sequence = true;
         return false;
     }
-    td_sequence *sequence = found ? *found : open_sequence(sequences, task);
+    td_sequence *sequence = found ? found : open_sequence(sequences, task);
     if (!sequence)
         return false;
     task->sequence = sequence;

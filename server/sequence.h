@@ -26,6 +26,11 @@ void td_sequences_init(td_sequences *sequences, size_t limit, uint64_t idle_limi
 /* No task may be in one. */
 void td_sequences_free(td_sequences *sequences);
 
+/* Closes those that have been idle too long. */
+void td_sequences_expire(td_sequences *sequences, uint64_t now_ns);
+/* Whether a step with this id would continue one. */
+bool td_sequences_have(const td_sequences *sequences, const char *id);
+
 /* Puts the task in the sequence that it names. True if it may run now; otherwise it is held back,
  * or has failed. */
 bool td_sequences_join(td_sequences *sequences, td_task *task, uint64_t now_ns);

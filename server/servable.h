@@ -2,7 +2,8 @@
  *
  * It is made and freed off the loop. In between, the loop counts references to it: one for each
  * catalogue that lists it and one for each request, so a request finishes on the version that it
- * began with, whatever is loaded or unloaded meanwhile. */
+ * began with, whatever is loaded or unloaded meanwhile. One that has been replaced also stays
+ * until its sequences end. */
 #ifndef TD_SERVER_SERVABLE_H
 #define TD_SERVER_SERVABLE_H
 
@@ -25,6 +26,7 @@ typedef struct td_servable {
     /* The repository's. */
     size_t references;
     struct td_servable *next_unused;
+    LIST_ENTRY(td_servable) stateful_link;
 } td_servable;
 
 typedef struct td_servable_source {

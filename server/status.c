@@ -1,4 +1,7 @@
 /* The routes that describe the server and its models. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "server/routes.h"
 
 #define ROUTE(name)                                                                                \
@@ -107,11 +110,45 @@ static void list_entry(const char *name, const td_catalogue_version *version, td
     td_buffer_append(list, &entry, sizeof entry);
 }
 
+/* Of two entries for one version, the truer comes first. */
+static int compare_entries(const void *a, const void *b) {
+    const td_index_entry *left = a, *right = b;
+    int order = strcmp(left->name, right->name);
+    if (!order)
+        order = (left->version > right->version) - (left->version < right->version);
+    return order ? order : (int)left->state - (int)right->state;
+}
+
+/* The catalogue's entries, with those of the reload that is under way. */
+static bool list_entries(const td_server *server, const td_target *target, td_buffer *list,
+                         td_reply *reply) {
+    for (const td_load_note *note = server->repository.refresh.begun; note; note = note->earlier) {
+        td_index_entry entry = {note->name, note->number, TD_VERSION_LOADING, NULL};
+        if ((!target->model || strcmp(target->name, note->name) == 0) &&
+            (target->version < 0 || target->version == note->number))
+            td_buffer_append(list, &entry, sizeof entry);
+    }
+    bool is_loading = list->size != 0;
+    if (!collect(server, target, list_entry, list, NULL, reply))
+        return false;
+    if (!is_loading)
+        return true;
+    td_index_entry *entries = (td_index_entry *)list->data;
+    size_t count = list->size / sizeof *entries, kept = 1;
+    qsort(entries, count, sizeof *entries, compare_entries);
+    for (size_t i = 1; i < count; i++)
+        if (entries[i].version != entries[kept - 1].version ||
+            strcmp(entries[i].name, entries[kept - 1].name) != 0)
+            entries[kept++] = entries[i];
+    list->size = kept * sizeof *entries;
+    return true;
+}
+
 ROUTE(td_route_index) {
     td_buffer list = {0};
     td_field query[TD_MAX_QUERY_FIELDS];
     td_message message = td_routes_message(call, TD_PROTOCOL_V2, query);
-    if (collect(server, target, list_entry, &list, NULL, &call->reply))
+    if (list_entries(server, target, &list, &call->reply))
         td_describe_index((td_index_entry *)list.data, list.size / sizeof(td_index_entry), &message,
                           &td_control_limits, &call->reply);
     td_buffer_free(&list);
@@ -119,7 +156,7 @@ ROUTE(td_route_index) {
 
 ROUTE(td_route_tf_status) {
     td_buffer list = {0};
-    if (collect(server, target, list_entry, &list, NULL, &call->reply))
+    if (list_entries(server, target, &list, &call->reply))
         td_describe_tf_status((td_index_entry *)list.data, list.size / sizeof(td_index_entry),
                               &call->reply);
     td_buffer_free(&list);

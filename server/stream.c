@@ -14,6 +14,7 @@ enum { FIRST_WINDOW = 2, WIDEST_WINDOW = 128 };
 
 typedef struct item {
     struct stream *stream;
+    size_t index;
     td_buffer event;
     bool is_submitted;
     LIST_ENTRY(item) link;
@@ -22,7 +23,8 @@ typedef struct item {
 
 typedef struct stream {
     td_server *server;
-    td_call *call; /* NULL once it has ended, which may be before the items do. */
+    td_call *call;   /* NULL once it has ended, which may be before the items do. */
+    int64_t version; /* As the path named it. */
     /* The message, which must outlast the call. */
     td_buffer body;
     size_t body_held;
@@ -31,7 +33,7 @@ typedef struct stream {
     td_message message;
 
     td_stream source;
-    bool is_opened, has_summary;
+    bool has_summary;
     size_t started, succeeded, failed;
     size_t window, item_count;
     LIST_HEAD(, item) items;
@@ -43,21 +45,24 @@ typedef struct stream {
 
 static void free_item(item *self) {
     td_budget_hold(&self->stream->server->budget, &self->task.held_bytes, 0);
+    td_repository_release(&self->stream->server->repository, self->task.servable);
     td_buffer_free(&self->event);
     LIST_REMOVE(self, link);
     self->stream->item_count--;
     free(self);
 }
 
+static void close_source(stream *self) {
+    td_stream_free(&self->source);
+    td_budget_hold(&self->server->budget, &self->opener.held_bytes, 0);
+    td_repository_release(&self->server->repository, self->opener.servable);
+}
+
 static void free_if_unused(stream *self) {
     if (self->call || self->item_count)
         return;
-    td_server *server = self->server;
-    if (self->is_opened)
-        td_stream_free(&self->source);
-    td_budget_hold(&server->budget, &self->opener.held_bytes, 0);
-    td_budget_hold(&server->budget, &self->body_held, 0);
-    td_repository_release(&server->repository, self->opener.servable);
+    close_source(self);
+    td_budget_hold(&self->server->budget, &self->body_held, 0);
     td_buffer_free(&self->body);
     td_buffer_free(&self->summary);
     td_pool_clear(&self->texts);
@@ -71,9 +76,42 @@ static size_t encode_item(td_task *task) {
     return event->size;
 }
 
+static void finish_item(td_task *task);
+
+static void submit_item(item *self, td_servable *servable) {
+    static const td_task_kind kind = {
+        .encode = encode_item, .finished = finish_item, .is_admitted = true};
+    td_repository_retain(servable);
+    td_task_init(&self->task, &kind, servable, td_now_ns());
+    td_stream_item(&self->stream->source, &servable->presentation, self->index,
+                   &self->task.request);
+    td_task_decode_quickly(&self->task);
+    td_scheduler_submit(self->stream->server->scheduler, &self->task);
+}
+
+/* True if the item has been passed on to an earlier model, which holds its sequence. */
+static bool follow_line(item *self) {
+    stream *owner = self->stream;
+    td_server *server = owner->server;
+    td_task *task = &self->task;
+    if (!task->lacks_sequence || !owner->source.lines || !owner->call)
+        return false;
+    td_servable *holder = td_repository_follow_sequence(&server->repository, task->servable,
+                                                        owner->version, &task->request.schedule);
+    if (!holder)
+        return false;
+    td_request_free(&task->request);
+    td_budget_hold(&server->budget, &task->held_bytes, 0);
+    td_repository_release(&server->repository, task->servable);
+    submit_item(self, holder);
+    return true;
+}
+
 static void finish_item(td_task *task) {
     item *done = TD_CONTAINER(task, item, task);
     stream *self = done->stream;
+    if (follow_line(done))
+        return;
     done->is_submitted = false;
     td_statistics_count_request(&task->servable->statistics, task);
     if (task->status) {
@@ -94,21 +132,17 @@ static void finish_item(td_task *task) {
 }
 
 static void fill_window(stream *self) {
-    static const td_task_kind kind = {
-        .encode = encode_item, .finished = finish_item, .is_admitted = true};
     while (self->item_count < self->window && self->started < self->source.count) {
         item *next = malloc(sizeof *next);
         if (!next)
             return;
         next->stream = self;
+        next->index = self->started++;
         next->event = (td_buffer){0};
         next->is_submitted = true;
         LIST_INSERT_HEAD(&self->items, next, link);
         self->item_count++;
-        td_task_init(&next->task, &kind, self->opener.servable, td_now_ns());
-        td_stream_item(&self->source, self->started++, &next->task.request);
-        td_task_decode_quickly(&next->task);
-        td_scheduler_submit(self->server->scheduler, &next->task);
+        submit_item(next, self->opener.servable);
     }
 }
 
@@ -189,7 +223,6 @@ static void release(td_call *call) {
 static void open_source(td_task *task) {
     stream *self = TD_CONTAINER(task, stream, opener);
     td_budget *budget = &self->server->budget;
-    self->is_opened = true;
     if (td_stream_open(&self->source, &task->servable->presentation,
                        &self->server->settings.request, &self->message, &task->error) != TD_OK)
         td_task_adopt_error(task, TD_OTHER);
@@ -197,8 +230,31 @@ static void open_source(td_task *task) {
         td_task_fail(task, TD_REJECTED, 503, TD_BUDGET_MESSAGE, budget->limit);
 }
 
+static void begin_reply(td_task *task);
+
+static void make_opener(stream *self, td_servable *servable) {
+    static const td_task_kind kind = {.chore = open_source, .finished = begin_reply};
+    td_repository_retain(servable);
+    td_task_init(&self->opener, &kind, servable, self->call->arrival_ns);
+}
+
+/* As follow_line, for rows: they are decoded together, so they move together. */
+static bool follow_rows(stream *self) {
+    td_servable *holder =
+        td_repository_follow_sequence(&self->server->repository, self->opener.servable,
+                                      self->version, &self->source.whole.schedule);
+    if (!holder)
+        return false;
+    close_source(self);
+    make_opener(self, holder);
+    td_scheduler_submit(self->server->scheduler, &self->opener);
+    return true;
+}
+
 static void begin_reply(td_task *task) {
     stream *self = TD_CONTAINER(task, stream, opener);
+    if (task->outcome == TD_SUCCEEDED && follow_rows(self))
+        return;
     td_reply *reply = &self->call->reply;
     if (task->outcome == TD_SUCCEEDED) {
         reply->status = 200;
@@ -235,7 +291,6 @@ static bool take_message(stream *self, td_call *call) {
 }
 
 void td_route_infer_stream(td_server *server, td_call *call, const td_target *target) {
-    static const td_task_kind kind = {.chore = open_source, .finished = begin_reply};
     static const td_responder responder = {abandon, release, read_events};
     stream *self = calloc(1, sizeof *self);
     if (!self) {
@@ -247,8 +302,8 @@ void td_route_infer_stream(td_server *server, td_call *call, const td_target *ta
     TAILQ_INIT(&self->unsent);
     call->responder = &responder;
     call->work = self;
-    td_repository_retain(target->servable);
-    td_task_init(&self->opener, &kind, target->servable, call->arrival_ns);
+    self->version = target->version;
+    make_opener(self, target->servable);
     if (!take_message(self, call))
         td_task_fail(&self->opener, TD_REJECTED, 503, "out of memory");
     td_call_suspend(call);

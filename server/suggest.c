@@ -1,9 +1,11 @@
 #include "server/suggest.h"
 
 #include <ctype.h>
+#include <dirent.h>
 #include <stdbool.h>
 #include <string.h>
 
+#include "api/text.h"
 #include "base/numeric.h"
 
 enum { LONGEST_WORD = 64, MOST_EDITS = 3 };
@@ -49,4 +51,32 @@ void td_suggestion_offer(td_suggestion *suggestion, const char *word) {
         suggestion->best = word;
         suggestion->distance = distance;
     }
+}
+
+td_string td_stem(const char *path) {
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *dot = strrchr(name, '.');
+    return dot && dot > name ? td_text_between(name, dot) : td_text(name);
+}
+
+void td_suggest_file(const char *path, td_pool *pool, td_error *error) {
+    const char *slash = strrchr(path, '/'), *typed = slash ? slash + 1 : path, *best = NULL;
+    const char *folder = td_pool_string(pool, path, (size_t)(typed - path));
+    DIR *listing = folder ? opendir(*folder ? folder : ".") : NULL;
+    if (!listing)
+        return;
+    td_suggestion suggestion = {.typed = typed};
+    for (const struct dirent *item; (item = readdir(listing));) {
+        td_string stem = td_stem(item->d_name);
+        const char *name = td_pool_format(pool, "%s", item->d_name);
+        const char *word = strchr(typed, '.') ? name : td_pool_string(pool, stem.data, stem.size);
+        if (!name || !word || name[0] == '.' || strcmp(name, typed) == 0)
+            continue;
+        td_suggestion_offer(&suggestion, word);
+        best = suggestion.best == word ? name : best;
+    }
+    closedir(listing);
+    if (best)
+        td_error_set(error, TD_NOT_FOUND, "there is no file %s; did you mean %s%s?", path, folder,
+                     best);
 }

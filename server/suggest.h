@@ -2,7 +2,9 @@
 #ifndef TD_SERVER_SUGGEST_H
 #define TD_SERVER_SUGGEST_H
 
-#include <stddef.h>
+#include "base/error.h"
+#include "base/memory.h"
+#include "engine/tensor.h"
 
 /* Set `typed`, zero the rest, and offer each known word. */
 typedef struct td_suggestion {
@@ -12,5 +14,12 @@ typedef struct td_suggestion {
 } td_suggestion;
 
 void td_suggestion_offer(td_suggestion *suggestion, const char *word);
+
+/* For a `path` that is missing: if a file beside it has a name or stem like it, the message comes
+ * to name that one. `pool` is for scratch. */
+void td_suggest_file(const char *path, td_pool *pool, td_error *error);
+
+/* A file's name without its folder and extension, which is the name of the model in it. */
+td_string td_stem(const char *path);
 
 #endif

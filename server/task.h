@@ -46,6 +46,7 @@ struct td_task {
     /* The result. After a failure, `status` is for HTTP and `error` has the message. */
     td_outcome outcome;
     int status;
+    bool lacks_sequence; /* It failed because its sequence is not open in this queue. */
     td_timing timing;
 
     /* The scheduler's. */

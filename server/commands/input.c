@@ -6,9 +6,7 @@
 #include <unistd.h>
 #include <uv.h>
 
-#include "api/image_file.h"
 #include "api/text.h"
-#include "engine/formats/npy.h"
 
 enum { CHUNK_BYTES = 1 << 16 };
 
@@ -70,14 +68,6 @@ static td_status read_form(td_input *self, char *const *operands, int count, siz
     return self->body.failed ? td_fail_memory(error) : TD_OK;
 }
 
-static void blame_file(const td_input *self, const char *path, td_error *error) {
-    td_string file = {self->body.data, self->body.size};
-    if (self->request.model && !td_is_image_file(file) && !td_npy_has_magic(file.data, file.size) &&
-        !td_text_starts(td_text_trim(td_text_without_bom(file)), "{"))
-        td_error_prefix(error, "not JPEG, PNG or NPY, so it was read as a JSON request");
-    td_error_prefix(error, "%s", path);
-}
-
 td_status td_input_read(td_input *self, const td_subject *subject, char *const *operands, int count,
                         const td_field *options, size_t option_count, td_error *error) {
     bool is_form = td_input_is_named(operands[0]);
@@ -93,7 +83,7 @@ td_status td_input_read(td_input *self, const td_subject *subject, char *const *
         status = td_request_decode(&self->request, error);
     }
     if (status != TD_OK && !is_form)
-        blame_file(self, operands[0], error);
+        td_error_prefix(error, "%s", operands[0]);
     return status;
 }
 

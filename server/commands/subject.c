@@ -1,14 +1,12 @@
 #include "server/commands/subject.h"
 
-#include <dirent.h>
 #include <stdlib.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 #include "api/text.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "server/demo/demo.h"
-#include "server/suggest.h"
 
 const td_flag td_subject_flags[] = {
     {"signature", TD_FLAG_TEXT, offsetof(td_subject, signature_name), "NAME",
@@ -20,44 +18,18 @@ void td_subject_init(td_subject *self) {
     *self = (td_subject){.engine = td_model_defaults, .limits = td_api_default_limits};
 }
 
-td_string td_stem(const char *path) {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    const char *dot = strrchr(name, '.');
-    return dot && dot > name ? td_text_between(name, dot) : td_text(name);
-}
-
-/* Adds to the message the file beside `path` whose name or stem is most like it. */
-static void suggest_file(const char *path, td_pool *pool, td_error *error) {
-    const char *slash = strrchr(path, '/'), *typed = slash ? slash + 1 : path, *best = NULL;
-    const char *folder = td_pool_string(pool, path, (size_t)(typed - path));
-    DIR *listing = folder ? opendir(*folder ? folder : ".") : NULL;
-    if (!listing)
-        return;
-    td_suggestion suggestion = {.typed = typed};
-    for (const struct dirent *item; (item = readdir(listing));) {
-        td_string stem = td_stem(item->d_name);
-        const char *name = td_pool_format(pool, "%s", item->d_name);
-        const char *word = strchr(typed, '.') ? name : td_pool_string(pool, stem.data, stem.size);
-        if (!name || !word || name[0] == '.' || strcmp(name, typed) == 0)
-            continue;
-        td_suggestion_offer(&suggestion, word);
-        best = suggestion.best == word ? name : best;
-    }
-    closedir(listing);
-    if (best)
-        td_error_set(error, TD_NOT_FOUND, "there is no file %s; did you mean %s%s?", path, folder,
-                     best);
-}
-
 static td_status load_model(td_subject *self, const char *path, td_error *error) {
-    bool exists = access(path, F_OK) == 0;
+    struct stat facts;
+    bool exists = stat(path, &facts) == 0;
     if (!exists && strcmp(path, TD_DEMO_NAME) == 0)
         return td_model_load_bytes(td_demo_model, td_demo_model_size, &self->engine, &self->model,
                                    error);
     self->path = path;
+    if (exists && S_ISDIR(facts.st_mode))
+        return td_fail(error, TD_INVALID, "%s is a folder; expected a model file", path);
     td_status status = td_model_load(path, &self->engine, &self->model, error);
     if (status == TD_NOT_FOUND && !exists)
-        suggest_file(path, &self->pool, error);
+        td_suggest_file(path, &self->pool, error);
     else if (status != TD_OK && !strstr(error->message, path))
         td_error_prefix(error, "%s", path);
     return status;

@@ -3,6 +3,7 @@
 #define TD_SERVER_COMMANDS_SUBJECT_H
 
 #include "server/settings.h"
+#include "server/suggest.h"
 
 typedef struct td_subject {
     /* Settings. */
@@ -32,8 +33,5 @@ void td_subject_free(td_subject *subject);
 
 /* Runs the chosen signature and throws the outputs away. */
 td_status td_subject_try(td_subject *subject, const td_tensor *inputs, td_error *error);
-
-/* A path's last part, without its suffix. */
-td_string td_stem(const char *path);
 
 #endif

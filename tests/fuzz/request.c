@@ -172,7 +172,7 @@ static void answer_stream(const td_presentation *model, const td_message *messag
         fuzz_note_status(outcome, td_stream_open(&stream, model, &limits, message, &error), &error);
     for (size_t i = 0; is_open && i < stream.count; i++) {
         td_request item;
-        td_stream_item(&stream, i, &item);
+        td_stream_item(&stream, model, i, &item);
         if (fuzz_note_status(outcome, decode_and_run(&item, outcome, &error), &error))
             outcome->answers += td_stream_result(&item, &(td_timing){0}, &events);
         else

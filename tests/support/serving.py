@@ -33,13 +33,13 @@ def times(factor: float, width: int = 1) -> bytes:
 
 
 @functools.cache
-def running_total() -> bytes:
+def running_total(initial: float = 0) -> bytes:
     """Stateful: doubles its total and adds "x", so that the order of the steps shows."""
     m = Model()
     start = m.subgraph()
     m.node("CALL_ONCE", outputs=[], init_subgraph_index=start.index)
     first, handle = (g.op("VAR_HANDLE", dtype="RESOURCE", shared_name="total") for g in (start, m))
-    start.node("ASSIGN_VARIABLE", first, np.array([[0]], np.float32), outputs=[])
+    start.node("ASSIGN_VARIABLE", first, np.array([[initial]], np.float32), outputs=[])
     before = m.op("READ_VARIABLE", handle, dtype="FP32", output_shape=[1, 1])
     m.output(
         m.op("ADD", m.op("ADD", before, before), m.input(np.array([[0]], np.float32), name="x"))

@@ -136,7 +136,7 @@ static void rows_of_a_stream_open_and_close_a_sequence_once(void **state) {
     assert_int_equal(stream.count, 3);
     for (size_t row = 0; row < 3; row++) {
         td_request item;
-        td_stream_item(&stream, row, &item);
+        td_stream_item(&stream, &model, row, &item);
         assert_int_equal(td_request_decode_quickly(&item, &error), TD_OK);
         assert_string_equal(item.schedule.sequence_id, "s");
         assert_int_equal(item.schedule.sequence_start, row == 0);

@@ -6,6 +6,7 @@ import io
 import json
 import subprocess
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,41 @@ def test_sixteen_bits(server: Server, rng: np.random.Generator) -> None:
         )
 
 
+def interlaced(image: Image.Image) -> bytes:
+    """Pillow reads Adam7 but does not write it."""
+
+    def chunk(content: bytes) -> bytes:
+        return (len(content) - 4).to_bytes(4) + content + zlib.crc32(content).to_bytes(4)
+
+    passes = [
+        (0, 8, 0, 8),
+        (0, 8, 4, 8),
+        (4, 8, 0, 4),
+        (0, 4, 2, 4),
+        (2, 4, 0, 2),
+        (0, 2, 1, 2),
+        (1, 2, 0, 1),
+    ]
+    pixels = np.asarray(image)
+    lines = [
+        b"\0" + line.tobytes()
+        for y, down, x, across in passes
+        for line in pixels[y::down, x::across]
+    ]
+    plain = saved(image)
+    chunks = [plain[12:28] + b"\1", b"IDAT" + zlib.compress(b"".join(lines)), b"IEND"]
+    return plain[:8] + b"".join(map(chunk, chunks))
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA"])
+def test_interlacing(server: Server, noise: Image.Image, mode: str) -> None:
+    file = interlaced(noise.convert(mode))
+    decoded = Image.open(io.BytesIO(file))
+    assert decoded.info["interlace"]
+    for model, target in [("rgb", "RGB"), ("rgba", "RGBA"), ("grey", "L")]:
+        np.testing.assert_array_equal(through(server, model, file)[0], decoded.convert(target))
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_stands_a_photo_upright(server: Server, noise: Image.Image, orientation: int) -> None:
     exif = Image.Exif()
@@ -130,6 +166,10 @@ def test_bad_images_are_named(server: Server, noise: Image.Image) -> None:
     for cut in (4, 40, len(png) - 80):
         assert "PNG file" in refusal(server, "rgb", png[:cut])
     assert "JPEG or PNG" in refusal(server, "rgb", saved(noise, "GIF"), Content_Type="image/gif")
+    for file in (jpeg, png):
+        assert "--data-binary" in refusal(server, "rgb", file.translate(None, b"\0\r\n"))
+    assert "JPEG, PNG or NPY" in refusal(server, "rgb", saved(noise, "BMP"))
+    assert "Content-Encoding" in refusal(server, "rgb", gzip.compress(png))
     assert "takes no images" in refusal(server, "FP32", png)
 
 
@@ -140,6 +180,20 @@ def test_images_as_elements(server: Server, noise: Image.Image) -> None:
     rows = [{"b64": base64.b64encode(file).decode()} for file in files]
     reply = server.post("/v1/models/rgb:predict", {"instances": rows})
     np.testing.assert_array_equal(reply.json()["predictions"], images)
+
+
+def test_a_damaged_image_fails_alone_in_a_stream(server: Server, noise: Image.Image) -> None:
+    images = {0: noise.convert("RGB"), 2: noise.convert("RGB").crop((0, 0, 5, 7))}
+    files = [saved(images[0]), saved(images[0])[:90], saved(images[2])]
+    data = [{"b64": base64.b64encode(file).decode()} for file in files]
+    tensor = {"name": "x", "datatype": "BYTES", "shape": [3], "data": data}
+    reply = server.post("/v2/models/any_size/infer_stream", {"inputs": [tensor]}).checked()
+    *events, last = map(json.loads, reply.body.splitlines())
+    rows = {event["row"]: event for event in events}
+    for row, image in images.items():
+        assert rows[row]["outputs"][0]["data"] == np.ravel(image).tolist()
+    assert (rows[1]["status"], "PNG file" in rows[1]["error"]) == (400, True)
+    assert (last["summary"]["succeeded"], last["summary"]["failed"]) == (2, 1)
 
 
 def test_a_model_of_bytes_gets_the_file_itself(server: Server, noise: Image.Image) -> None:
@@ -166,6 +220,7 @@ def test_curl_uploads(server: Server, noise: Image.Image, tmp_path: Path) -> Non
     assert upload("pair", "b=@b.npy", "a=@a.npy")["outputs"][1]["data"] == [3.5, 6]
     assert "given twice" in upload("pair", "a=@b.npy", "a=@a.npy")["error"]
     assert "no input 'c'" in upload("pair", "c=@one.png")["error"]
+    assert "file=@FILE" in upload("rgb", "file=one.png")["error"]
     kind = "multipart/form-data; boundary=b"
     assert "cut short" in refusal(server, "rgb", b"--b\r\n\r\nabc", Content_Type=kind)
 

@@ -74,3 +74,9 @@ def test_status_and_metadata(server: Server) -> None:
         "tensor_shape": {"dim": dims, "unknown_rank": False},
         "name": "a:0",
     }
+
+
+def test_other_verbs_are_unknown_routes(server: Server) -> None:
+    for verb in "classify", "regress":
+        reply = server.post(f"/v1/models/FP32:{verb}", {})
+        assert (reply.status, "no route" in reply.json()["error"]) == (404, True)

@@ -255,3 +255,10 @@ def test_compression_follows_the_headers(server: Server) -> None:
         reply = server.post(path, body, {"Content-Encoding": "gzip", "Accept-Encoding": "gzip"})
         assert (reply.status, "not the gzip" in reply.json()["error"]) == (400, True)
     assert server.post(path, text, {"Content-Encoding": "br"}).status == 501
+
+
+def test_a_long_query_is_refused_rather_than_cut(server: Server) -> None:
+    body = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 3], "data": [1, 3, 2]}]}
+    path = "/v2/models/FP32/infer?" + "unknown=1&" * 15 + "top=1"
+    assert server.post(path, body).json()["outputs"][0]["data"] == [3]
+    assert "16 parameters" in server.post(path + "&id=x", body).json()["error"]

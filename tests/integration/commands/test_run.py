@@ -44,7 +44,8 @@ def test_images_get_their_labels_and_a_bad_file_stops_no_other(colours: Path) ->
         "  0.2500  1  green?[2J",
     ]
     bad, gone, summary = done.stderr.splitlines()
-    assert "old.bmp: not JPEG, PNG or NPY" in bad and "gone.png: No such file" in gone
+    assert "old.bmp: expected" in bad and "JPEG, PNG or NPY" in bad
+    assert "gone.png: No such file" in gone
     assert summary.endswith("2 of 4 files failed")
 
 
@@ -127,6 +128,7 @@ def test_a_dump_holds_every_tensor_of_the_file(tmp_path: Path, rng: np.random.Ge
         ("m.tflite navy.png orange.png --dump d", 2, "one run"),
         ("m.tflite navy.png --npy d --top 1", 2, "--npy"),
         ("m.tflite navy.png --lables x", 2, "did you mean --labels?"),
+        (". navy.png", 1, "is a folder"),
         ("m navy.png", 1, "did you mean m.tflite?"),
         ("m.tflit navy.png", 1, "did you mean m.tflite?"),
         ("m.tflite navy.png", 1, "mean"),

@@ -1,9 +1,12 @@
 """Layouts, versions, config.pbtxt and reloading."""
 
+import itertools
+import json
 import shutil
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support import refusal
@@ -167,6 +170,8 @@ def test_bad_models_give_their_reasons_and_stop_no_others(serve: Serve, tmp_path
 def test_with_nothing_to_serve_it_says_why(tmp_path: Path) -> None:
     assert "found no model" in refusal(tmp_path)
     assert "No such file" in refusal(tmp_path / "missing.tflite")
+    s.put(tmp_path, {"cats.tflite": s.times(2)})
+    assert f"did you mean {tmp_path}/cats.tflite?" in refusal(tmp_path / "cat.tflite")
 
 
 @pytest.mark.concurrency
@@ -240,3 +245,73 @@ def test_loading_and_unloading(serve: Serve, tmp_path: Path) -> None:
     s.until(lambda: s.served(server) == {"b/1", "c/1"})
     assert s.index(server)["a/1"]["reason"] == "unloaded"
     assert (order("a", "load"), s.served(server)) == (200, {"a/1", "b/1", "c/1"})
+
+
+@pytest.mark.concurrency
+@pytest.mark.parametrize("successor", ["1", "2"])
+def test_a_sequence_ends_on_the_model_that_it_began_with(
+    serve: Serve, tmp_path: Path, successor: str
+) -> None:
+    s.put(tmp_path, {"m/1/model.tflite": s.running_total(), "other.tflite": s.running_total()})
+    server = serve(tmp_path, "--model-control")
+
+    def step(name: int, **options: int) -> list[float]:
+        return s.values(s.ask(server, "m", 1, sequence_id=name, **options))
+
+    def stream(content: bytes) -> list[float]:
+        lines = server.post("/v2/models/m/infer_stream", content).checked().body.splitlines()
+        return [json.loads(line)["outputs"][0]["data"][0] for line in lines[:-1]]
+
+    def replace(initial: float) -> None:
+        s.put(tmp_path, {f"m/{successor}/model.tflite": s.running_total(initial)})
+        server.post("/v2/repository/models/m/load").checked()
+
+    assert step(1, sequence_start=True) == step(9, sequence_start=True) == [1]
+    replace(100)
+    assert (step(1), step(2, sequence_start=True)) == ([3], [201])
+    replace(1000)
+    assert (step(1, padding=100_000), step(2)) == ([7], [403])
+    assert step(3, sequence_start=True) == [2001]
+    assert stream(s.body(1, 1, sequence_id=1)) == [15, 31]
+    assert stream(b"\n".join([s.body(1, sequence_id=1)] * 3)) == [63, 127, 255]
+    assert s.ask(server, "other", 1, sequence_id=1).status == 400
+    assert step(1, sequence_end=True) == [511]
+    assert s.ask(server, "m", 1, sequence_id=1).status == 400
+    assert s.ask(server, "m/versions/1", 1, sequence_id=9).status == (
+        200 if successor == "1" else 404
+    )
+
+    server.post("/v2/repository/models/m/unload").checked()
+    replace(0)
+    assert [s.ask(server, "m", 1, sequence_id=name).status for name in (2, 3, 9)] == [400] * 3
+    step(4, sequence_start=True)
+    replace(0)  # The server must stop cleanly with a sequence left open on a replaced model.
+
+
+@pytest.mark.concurrency
+def test_the_index_shows_what_is_loading(serve: Serve, tmp_path: Path) -> None:
+    server = serve(s.put(tmp_path, {"a/1/model.tflite": s.times(2)}))
+    slow = s.dense([np.ones([256, 256], "f4")] * 8)
+    seen: set[tuple[str, str]] = set()
+    versions = itertools.count(2)
+
+    def has_seen_a_load() -> bool:
+        version = str(next(versions))
+        s.put(tmp_path, {f"a/{version}/model.tflite": s.times(3), "z.tflite": slow})
+        server.process.send_signal(signal.SIGHUP)
+
+        def is_over() -> bool:
+            entries = server.post("/v2/repository/index").json()
+            states = {e["version"]: e["state"] for e in entries if e["name"] == "a"}
+            assert len(states) == sum(e["name"] == "a" for e in entries)
+            assert list(states.values()).count("READY") == 1
+            seen.update(("index", state) for state in states.values())
+            status = server.get("/v1/models/a").json()["model_version_status"]
+            seen.update(("status", entry["state"]) for entry in status)
+            return states.get(version) == "READY"
+
+        s.until(is_over)
+        return {("index", "LOADING"), ("status", "LOADING")} <= seen
+
+    s.until(has_seen_a_load)
+    assert {entry["state"] for entry in s.index(server).values()} == {"READY", "UNAVAILABLE"}

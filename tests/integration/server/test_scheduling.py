@@ -204,6 +204,7 @@ def test_an_idle_sequence_expires_and_makes_room(serve: Serve, models: Path) -> 
     time.sleep(0.04)
     assert s.values(s.ask(server, "total", 5, sequence_id=2, sequence_start=True)) == [5]
     assert "expired" in s.ask(server, "total", 1, sequence_id=1).json()["error"]
+    s.until(lambda: s.metric(server, "tensord_open_sequences") == 0)
 
 
 def test_tritons_client_runs_sequences_and_sees_timeouts(serve: Serve, models: Path) -> None:
