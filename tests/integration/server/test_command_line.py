@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -176,3 +177,13 @@ def test_metrics_add_up_to_what_the_replies_said(serve: Serve, tmp_path: Path) -
     manual = (ROOT / "docs/server.md").read_text()
     for name in re.findall(r"# TYPE (\S+)", server.get("/metrics").body.decode()):
         assert f"`{name}`" in manual
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool, from Prometheus")
+def test_promtool_objects_only_to_tritons_names(serve: Serve, tmp_path: Path) -> None:
+    server = serve(s.put(tmp_path, {'a"b\\c.tflite': s.times(2)}))
+    text = server.get("/metrics").checked().body
+    result = subprocess.run(["promtool", "check", "metrics"], input=text, capture_output=True)
+    objections = (result.stdout + result.stderr).splitlines()
+    assert objections
+    assert [line for line in objections if not line.startswith(b"nv_")] == []
