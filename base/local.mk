@@ -7,4 +7,5 @@ base_libbase_a_SOURCES = \
 	base/file.c base/file.h \
 	base/half.h \
 	base/memory.c base/memory.h \
-	base/numeric.h
+	base/numeric.h \
+	base/permission.c base/permission.h

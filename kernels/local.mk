@@ -10,12 +10,14 @@ kernels_libportable_a_SOURCES = $(kernel_sources) \
 tier_libraries =
 
 if X86_64
-tier_libraries += kernels/libavx2.a kernels/libavx512vnni.a
+tier_libraries += kernels/libavx2.a kernels/libavx512vnni.a kernels/libamx.a
 kernels_libavx2_a_SOURCES = $(vector_sources)
 kernels_libavx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c
 kernels_libavx512vnni_a_SOURCES = $(vector_sources)
 kernels_libavx512vnni_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c \
 	-mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
+kernels_libamx_a_SOURCES = kernels/x86/amx.c
+kernels_libamx_a_CFLAGS = $(kernels_libavx512vnni_a_CFLAGS)
 endif
 
 if AARCH64

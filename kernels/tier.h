@@ -12,11 +12,18 @@
 #define TD_KERNELS_TIER_H
 
 #include "base/error.h"
+#include "base/numeric.h"
 
 /* Each tier needs all that the one before it does. */
 #if defined(__x86_64__)
-typedef enum td_tier { TD_TIER_C, TD_TIER_AVX2, TD_TIER_AVX512VNNI, TD_TIER_COUNT } td_tier;
-#define TD_TIER_NAMES "c avx2 avx512vnni"
+typedef enum td_tier {
+    TD_TIER_C,
+    TD_TIER_AVX2,
+    TD_TIER_AVX512VNNI,
+    TD_TIER_AMX, /* The tables of the tier before, and kernels/amx.h. */
+    TD_TIER_COUNT
+} td_tier;
+#define TD_TIER_NAMES "c avx2 avx512vnni amx"
 #define TD_FOR_TIERS(apply, family) apply(family, c), apply(family, avx2), apply(family, avx512vnni)
 #elif defined(__aarch64__)
 typedef enum td_tier { TD_TIER_C, TD_TIER_NEON, TD_TIER_NEONDOT, TD_TIER_COUNT } td_tier;
@@ -43,7 +50,7 @@ td_status td_tier_named(const char *name, td_tier *tier, td_error *error);
         extern const td_##family##_kernels TD_FOR_TIERS(TD_TABLE_NAME, family);                    \
         static const td_##family##_kernels *const tables[] = {                                     \
             TD_FOR_TIERS(TD_TABLE_ADDRESS, family)};                                               \
-        return tables[tier];                                                                       \
+        return tables[TD_MIN((size_t)tier, TD_COUNT_OF(tables) - 1)];                              \
     }                                                                                              \
     extern const td_##family##_kernels td_##family##_c
 

@@ -1,56 +1,6 @@
 #include "kernels/gemm.h"
 
-#include "kernels/vector/dot.h"
-
-enum {
-    MAX_VECTORS = TD_VECTOR_REGISTERS == 32 ? 4 : 2,
-    PANEL = MAX_VECTORS * TD_LANES,
-    MAX_ROWS = 8,
-    LINE_BYTES = 64,
-    WORD_LINES = PANEL * 4 / LINE_BYTES,
-    INTEGER_VALUES = TD_HAS_QUADS ? 4 : 2,
-};
-
-/* The sums of `rows` by `vectors` stay in registers over the whole depth. */
-typedef struct tile {
-    size_t rows, vectors;
-    size_t values; /* To a word. */
-} tile;
-
-typedef vi tile_sums[MAX_ROWS][MAX_VECTORS];
-
-#define EACH_ROW(r) TD_UNROLL for (size_t r = 0; (r) < shape.rows; (r)++)
-#define EACH_VECTOR(v) TD_UNROLL for (size_t v = 0; (v) < shape.vectors; (v)++)
-
-typedef struct panel {
-    const uint8_t *weights;
-    size_t weight_step, words;
-    size_t column, count;
-    uint8_t *y;
-} panel;
-
-/* Into the second-level cache. The address may lie past the weights, where no pointer may go. */
-TD_INLINE void fetch(uintptr_t address) {
-    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
-}
-
-TD_INLINE void start_sums(const td_gemm *gemm, size_t row, size_t column, tile shape,
-                          tile_sums sums) {
-    EACH_VECTOR(v) {
-        vi bias = {0};
-        if (gemm->bias)
-            bias = vi_load((const int32_t *)gemm->bias + column + v * TD_LANES);
-        EACH_ROW(r) sums[r][v] = bias;
-    }
-    if (shape.values == 4 && gemm->row_terms) {
-        EACH_VECTOR(v) {
-            vu terms = (vu)vi_load(gemm->column_terms + column + v * TD_LANES);
-            EACH_ROW(r) {
-                sums[r][v] = (vi)((vu)sums[r][v] + terms * (uint32_t)gemm->row_terms[row + r]);
-            }
-        }
-    }
-}
+#include "kernels/vector/gemm_tile.h"
 
 TD_INLINE void accumulate(const td_gemm *gemm, const panel *at, size_t row, tile shape,
                           tile_sums sums) {
@@ -87,62 +37,13 @@ TD_INLINE void accumulate(const td_gemm *gemm, const panel *at, size_t row, tile
     EACH_ROW(r) EACH_VECTOR(v) sums[r][v] = vi_settled(sums[r][v]);
 }
 
-TD_INLINE void store_words(const td_gemm *gemm, const panel *at, uint8_t *y, tile shape,
-                           tile_sums sums) {
-    vf min = vf_splat(gemm->min), max = vf_splat(gemm->max);
-    size_t y_stride = gemm->y_stride, last = shape.vectors - 1;
-    size_t last_bytes = 4 * (at->count - last * TD_LANES);
-    EACH_ROW(r) {
-        EACH_VECTOR(v) {
-            vb words = shape.values == 1 ? (vb)vf_clamp((vf)sums[r][v], min, max) : (vb)sums[r][v];
-            if (v < last)
-                vb_store(y + v * TD_VECTOR_BYTES, words);
-            else
-                vb_store_piece(y + v * TD_VECTOR_BYTES, words, 0, TD_VECTOR_BYTES, last_bytes);
-        }
-        y += y_stride;
-    }
-}
-
-/* Narrowing takes four vectors at a time, so the rows of a thin tile share it. */
-TD_INLINE void store_bytes(const td_gemm *gemm, const panel *at, uint8_t *y, tile shape,
-                           tile_sums sums, scaling how) {
-    const size_t span = shape.vectors == 3 ? 4 : shape.vectors, together = 4 / span;
-    size_t y_stride = gemm->y_stride, count = at->count;
-    vb_narrower narrower = vb_narrower_of(gemm->requantiser);
-    EACH_VECTOR(v) {
-        vi_factors factors = vi_load_factors(gemm->requantiser, at->column + v * TD_LANES, how);
-        EACH_ROW(r) sums[r][v] = vi_apply_factors(sums[r][v], factors, how);
-    }
-    TD_UNROLL
-    for (size_t first = 0; first < shape.rows; first += together) {
-        vi four[4];
-        TD_UNROLL
-        for (size_t i = 0; i < 4; i++)
-            four[i] =
-                sums[TD_MIN(first + i / span, shape.rows - 1)][TD_MIN(i % span, shape.vectors - 1)];
-        vb bytes = vb_order_packed(vb_narrow(&narrower, four[0], four[1], four[2], four[3]));
-        TD_UNROLL
-        for (size_t i = 0; i < TD_MIN(together, shape.rows - first); i++, y += y_stride)
-            vb_store_piece(y, bytes, i, span * TD_LANES, count);
-    }
-}
-
 /* Computes whole tiles from `row` on, and gives the first row that is left. */
 TD_INLINE size_t multiply_tiles(const td_gemm *gemm, const panel *at, size_t row, tile shape) {
     for (; row + shape.rows <= gemm->rows; row += shape.rows) {
         tile_sums sums;
         start_sums(gemm, row, at->column, shape, sums);
         accumulate(gemm, at, row, shape, sums);
-        uint8_t *y = at->y + row * gemm->y_stride;
-        if (shape.values == 1 || !gemm->requantiser)
-            store_words(gemm, at, y, shape, sums);
-        else if (!gemm->requantiser->mantissas)
-            store_bytes(gemm, at, y, shape, sums, IN_FLOAT);
-        else if (gemm->requantiser->is_rectified)
-            store_bytes(gemm, at, y, shape, sums, EXACT_RECTIFIED);
-        else
-            store_bytes(gemm, at, y, shape, sums, EXACT);
+        store_tile(gemm, at, row, shape, sums);
     }
     return row;
 }
@@ -158,16 +59,8 @@ TD_INLINE void multiply_panel(const td_gemm *gemm, panel at, size_t vectors, siz
 }
 
 TD_INLINE void multiply(const td_gemm *gemm, size_t values) {
-    size_t words = gemm->weight_stride ? 1 : td_gemm_words(gemm) * gemm->segment_count;
-    size_t y_size = values > 1 && gemm->requantiser ? 1 : 4;
     for (size_t column = gemm->first; column < gemm->end; column += PANEL) {
-        panel at = {
-            .weights = (const uint8_t *)gemm->weights + 4 * column * words,
-            .words = words,
-            .column = column,
-            .count = TD_MIN(PANEL, gemm->end - column),
-            .y = (uint8_t *)gemm->y + (column - gemm->first) * y_size,
-        };
+        panel at = panel_at(gemm, column, values);
         size_t vectors = td_divide_up(at.count, TD_LANES);
         if (vectors == 1)
             multiply_panel(gemm, at, 1, values);

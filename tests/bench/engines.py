@@ -128,8 +128,10 @@ def entries(
     yield names.OPENVINO, lambda: OpenVino(path, example)
     if result.group in (names.EIGHT_BIT, names.MIXED):
         yield names.EXACT, tensord(1, "--exact")
-    if "avx2" in run.peaks and run.tier != "avx2":
-        yield names.AVX2, tensord(1, tier="avx2")
+    for tier, name in names.CAPPED.items():
+        is_the_same = tier == "avx512vnni" and result.arithmetic == "fp32"
+        if tier in run.peaks and tier != run.tier and not is_the_same:
+            yield name, tensord(1, tier=tier)
     if len(CORES) > 1:
         yield names.TWO_THREADS, tensord(2)
     if len(CORES) > 1 and result.group != names.ONNX:
@@ -227,6 +229,7 @@ def start_run(rounds: int) -> Run:
         peaks={
             name: json.loads(output_of(BINARY.parent / "tests" / "bench" / f"peak_{name}"))
             for name in tiers[1 : tiers.index(tier[0]) + 1]
+            if name != "amx"
         },
         rounds=rounds,
         results=[],

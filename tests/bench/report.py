@@ -1,5 +1,6 @@
 """The part of docs/performance.md that `make bench` writes."""
 
+import functools
 import re
 import textwrap
 from collections.abc import Callable, Sequence
@@ -53,7 +54,7 @@ def times(ratio: float | None) -> str:
 
 
 def share_of_peak(run: Run, result: Result) -> str:
-    peak = run.peaks.get(run.tier, {}).get(result.arithmetic)
+    peak = max((tier[result.arithmetic] for tier in run.peaks.values()), default=0)
     if not peak or not result.macs:
         return ""
     return f"{2 * result.macs / result.ms[names.TENSORD] / 1e6 / peak:.0%}"
@@ -107,13 +108,13 @@ def other_modes(run: Run) -> list[str]:
             {"Time over the default's": lambda r: r.ratio(names.EXACT)},
         ),
         (
-            "On the AVX2 tier",
-            """Only tensord is capped, by `TENSORD_CPU=avx2`. The peers still use all that this CPU
-            has, so the last column is not what a CPU with AVX2 alone would show.""",
-            [names.AVX2],
+            "On lower tiers",
+            f"""Only tensord is capped, by `TENSORD_CPU`, and each ratio is the capped time over
+            that on {run.tier}. The peers are not capped, so they are not shown.""",
+            list(names.CAPPED.values()),
             {
-                f"Time over {run.tier}'s": lambda r: r.ratio(names.AVX2),
-                "Against the faster peer, uncapped": lambda r: r.ratio(r.faster_peer, names.AVX2),
+                tier: functools.partial(Result.ratio, over=name)
+                for tier, name in names.CAPPED.items()
             },
         ),
         (
@@ -129,7 +130,7 @@ def other_modes(run: Run) -> list[str]:
     ordered = [result for results in run.groups().values() for result in results]
     blocks = []
     for heading, remark, entrants, ratios in modes:
-        if results := [r for r in ordered if entrants[0] in r.ms | r.faults]:
+        if results := [r for r in ordered if (r.ms | r.faults).keys() & entrants]:
             columns = time_columns(*entrants)
             blocks += [f"### {heading}", paragraph(remark), group_table(results, columns, ratios)]
     return blocks
@@ -164,7 +165,8 @@ def method(run: Run) -> list[str]:
         paragraph("""
             The peak is one core's rate in a loop of the kernels' multiply-add with no loads,
             counted as two operations. A tier with no 8-bit dot product that is exact multiplies in
-            16 bits.
+            16 bits. Shares are of the vector unit's peak: AMX is not counted in it, so a model that
+            uses AMX can pass 100%.
         """),
         table(["Tier", "int8, GOP/s", "fp32, GFLOP/s"], peaks) if peaks else "",
     ]

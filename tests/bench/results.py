@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 TENSORD, TWO_THREADS = "tensord", "tensord, 2 threads"
-EXACT, AVX2 = "tensord, exact", "tensord, AVX2"
+EXACT = "tensord, exact"
+# By the tier that tensord is capped at.
+CAPPED = {"avx512vnni": "tensord, no AMX", "avx2": "tensord, AVX2"}
 LITERT, ONNX_RUNTIME, OPENVINO = "LiteRT", "ONNX Runtime", "OpenVINO"
 LITERT_TWO_THREADS = "LiteRT, 2 threads"
 

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "kernels/gemm.h"
+#include "kernels/amx.h"
 #include "tests/kernels/requantiser.h"
 
 /* A product in no tier's layout. Rows overlap, as the windows of a convolution do. */
@@ -21,7 +21,7 @@ static size_t x_count(const problem *p) {
 static void pack(const problem *p, const td_gemm_kernels *kernels, size_t size, td_gemm *gemm) {
     size_t words = td_gemm_words(gemm), padded = td_round_up(p->columns, kernels->lanes);
     size_t bytes = 4 * padded * words * p->segments;
-    uint8_t *packed = memset(check_bytes(bytes), 0, bytes);
+    uint8_t *packed = memset(check_bytes(bytes + TD_AMX_WEIGHT_SLACK), 0, bytes);
     int32_t *bias = memcpy(check_bytes(4 * padded), p->bias, 4 * p->columns);
     for (size_t n = 0; n < p->columns; n++) {
         td_packed_column at = td_gemm_column(kernels, n, p->columns, words * p->segments);
@@ -79,6 +79,20 @@ static td_gemm lay_out(const problem *p, const td_gemm_kernels *kernels) {
     return gemm;
 }
 
+/* Half the time x is flipped first, for the gathering to flip it back. */
+static td_gemm gathered(const problem *p, const td_amx_kernels *amx, td_gemm gemm) {
+    uint8_t flip = check_int(0, 1) ? 0x80 : 0;
+    uint8_t *x = check_bytes(x_count(p));
+    for (size_t i = 0; i < x_count(p); i++)
+        x[i] = gemm.x[i] ^ flip;
+    gemm.x = x;
+    uint8_t *rows =
+        check_output(td_amx_gathered_bytes(p->rows, td_gemm_words(&gemm) * p->segments));
+    amx->gather(&gemm, flip, rows);
+    gemm.x = rows;
+    return gemm;
+}
+
 static void draw_values(problem *p) {
     size_t count = p->columns * p->segments * p->length;
     p->x = p->is_real ? check_reals(x_count(p), -1, 1) : check_bytes(x_count(p));
@@ -100,13 +114,14 @@ static void compare_plain_matrices(td_tier tier) {
 }
 
 static void compare(td_tier tier) {
-    problem p = {.rows = check_size(24), .columns = check_size(140)};
+    const td_amx_kernels *amx = td_amx_for(tier);
+    problem p = {.rows = check_size(amx ? 110 : 24), .columns = check_size(140)};
     p.segments = (size_t)check_int(1, 3);
-    p.length = check_size(p.segments == 1 ? 140 : 20);
+    p.length = check_size(p.segments == 1 || amx ? 140 : 20);
     p.row_step = check_size(40);
     p.segment_step = check_size(40);
     p.has_offsets = check_int(0, 1);
-    int32_t kind = check_int(0, 3);
+    int32_t kind = check_int(amx ? 1 : 0, 3);
     td_requantiser requantiser = random_requantiser(p.columns, kind == 3);
     p.is_real = kind == 0;
     p.requantiser = kind >= 2 ? &requantiser : NULL;
@@ -123,7 +138,9 @@ static void compare(td_tier tier) {
         compare_plain_matrices(tier);
     } else {
         td_gemm_c.integer(&expected);
-        kernels->integer(&actual);
+        if (amx)
+            actual = gathered(&p, amx, actual);
+        (amx ? amx->multiply : kernels->integer)(&actual);
         check_same(expected.y, actual.y, bytes, "integer %zux%zu, kind %d", p.rows, p.columns,
                    kind);
     }
@@ -138,9 +155,14 @@ static void time_kernels(td_tier tier) {
     p.requantiser = &scaled;
     draw_values(&p);
     td_gemm gemm = lay_out(&p, kernels);
-    CHECK_TIME("integer", operations, kernels->integer(&gemm));
-    gemm.requantiser = &exact;
-    CHECK_TIME("integer, exact", operations, kernels->integer(&gemm));
+    const td_amx_kernels *amx = td_amx_for(tier);
+    td_gemm ready = amx ? gathered(&p, amx, gemm) : gemm;
+    void (*integer)(const td_gemm *) = amx ? amx->multiply : kernels->integer;
+    if (amx)
+        CHECK_TIME("gather", p.rows * p.length, amx->gather(&gemm, 0, (uint8_t *)ready.x));
+    CHECK_TIME("integer", operations, integer(&ready));
+    ready.requantiser = &exact;
+    CHECK_TIME("integer, exact", operations, integer(&ready));
     int32_t *sums = check_output(4 * p.rows);
     if (kernels->row_sums)
         CHECK_TIME("row sums", p.rows * p.length, kernels->row_sums(&gemm, sums));

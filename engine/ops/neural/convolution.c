@@ -15,7 +15,11 @@ static td_status size_bands(td_prep *prep, td_convolution *self) {
     size_t shared = (size_t)((window->y.size - 1) * window->y.dilation / window->y.stride);
     rows = TD_MIN(TD_MAX(rows, 2 * shared), height);
     self->band_rows = td_divide_up(height, height / rows);
-    if (!self->reads_input)
+    self->reads_input = td_dense_reads_input(&self->dense, self->band_rows * width) &&
+                        !is_padded(&window->x) && !is_padded(&window->y);
+    if (self->reads_input)
+        self->canvas.row_bytes = (size_t)window->x.input * self->canvas.pixel_bytes;
+    else
         TD_TRY(td_canvas_bytes(prep, &self->canvas, self->band_rows, &self->canvas_bytes));
     self->scratch_bytes = (size_t)self->dense.planes * self->canvas_bytes +
                           td_dense_scratch_bytes(&self->dense, self->band_rows * width);
@@ -60,9 +64,6 @@ td_status td_convolution_prepare(td_prep *prep, td_convolution *self, const td_w
         .phases = 1,
     };
     TD_TRY(td_canvas_lay(prep, &self->canvas));
-    self->reads_input = dense->reads_input && !is_padded(&window->x) && !is_padded(&window->y);
-    if (self->reads_input)
-        self->canvas.row_bytes = (size_t)window->x.input * self->canvas.pixel_bytes;
     TD_TRY(size_bands(prep, self));
     prep->action.kernel = td_dense_kernel_name(dense);
     return make_offsets(prep, self);
@@ -90,7 +91,8 @@ void td_convolution_run(const td_convolution *self, const void *image, size_t fi
                               .offsets = self->offsets,
                               .segments = self->segments,
                               .scales = &scale,
-                              .zeros = &zero};
+                              .zeros = &zero,
+                              .flip = self->reads_input ? staging->flip : 0};
         if (self->reads_input)
             operand.planes[0] =
                 (const uint8_t *)image + row * (size_t)window->y.stride * canvas->row_bytes;

@@ -10,6 +10,15 @@ enum {
     MAX_BLOCK_ROWS = 16 * TILE_ROWS,
 };
 
+/* Shallower or smaller products are mostly output stage, which AMX only makes longer. */
+enum {
+    AMX_MIN_WORDS = 16,
+    AMX_MIN_WEIGHT_WORDS = 1536,
+    AMX_MIN_ROWS = 8,
+    AMX_GATHERED_BYTES = 256 << 10,
+    AMX_ROW_UNIT = 64,
+};
+
 td_status td_dense_plan(td_prep *prep, td_dense *dense) {
     const td_layer *layer = &dense->layer;
     const td_dense_shape *shape = &dense->shape;
@@ -18,7 +27,6 @@ td_status td_dense_plan(td_prep *prep, td_dense *dense) {
     for (int plane = 0; plane < dense->planes; plane++)
         dense->staging[plane] = td_layer_staging(layer, kernels->dot, plane);
     const td_staging *staging = &dense->staging[0];
-    dense->reads_input = staging->from == TD_FROM_BYTES && !staging->flip && !staging->widens;
     dense->value_bytes = layer->arithmetic == TD_ARITHMETIC_REAL ? 4 : staging->widens ? 2 : 1;
     dense->words = shape->segments * td_divide_up(shape->segment_length * dense->value_bytes, 4);
     dense->group_stride = td_round_up(shape->columns, kernels->lanes);
@@ -26,7 +34,11 @@ td_status td_dense_plan(td_prep *prep, td_dense *dense) {
     if (!td_size_mul(columns, dense->words, &words) || words > TD_MAX_ELEMENTS)
         return td_fail(prep->error, TD_OVER_LIMIT, "tensor '%s' is too large to pack",
                        layer->weights.name);
-    dense->bytes = td_columns_bytes(columns) + 4 * words;
+    bool is_large =
+        dense->words >= AMX_MIN_WORDS && dense->words * dense->group_stride >= AMX_MIN_WEIGHT_WORDS;
+    if (layer->arithmetic != TD_ARITHMETIC_REAL && is_large)
+        dense->amx = td_amx_for(layer->tier);
+    dense->bytes = td_columns_bytes(columns) + 4 * words + (dense->amx ? TD_AMX_WEIGHT_SLACK : 0);
     return TD_OK;
 }
 
@@ -109,13 +121,45 @@ static bool stores_sums(const td_dense *dense) {
     return dense->layer.arithmetic != TD_ARITHMETIC_REAL && !dense->layer.in_registers;
 }
 
-/* A plane's row sums, then its sums for one panel. */
-static size_t plane_words(const td_dense *dense, size_t rows) {
+static bool suits_amx(const td_dense *dense, size_t rows) {
+    return dense->amx && rows >= AMX_MIN_ROWS;
+}
+
+/* Gathering rows for AMX flips them at no cost, but row sums are taken before that. */
+bool td_dense_reads_input(const td_dense *dense, size_t rows) {
+    const td_staging *staging = &dense->staging[0];
+    return staging->from == TD_FROM_BYTES && !staging->widens &&
+           (!staging->flip || (suits_amx(dense, rows) && !dense->layer.weights_have_zero));
+}
+
+static bool uses_amx(const td_dense *dense, const td_operand *x) {
+    return x->flip || suits_amx(dense, x->rows);
+}
+
+static size_t sum_words(const td_dense *dense, size_t rows) {
     return td_round_up(rows, TD_ALIGNMENT) * (stores_sums(dense) ? 1 + dense->kernels->panel : 1);
 }
 
+/* A plane's row sums, its sums for one panel, then its gathered rows. */
+static size_t plane_words(const td_dense *dense, size_t rows) {
+    return sum_words(dense, rows) +
+           (suits_amx(dense, rows) ? td_amx_gathered_bytes(rows, dense->words) / 4 : 0);
+}
+
+static void multiply_integers(const td_dense *dense, const td_operand *x, const td_gemm *gemm) {
+    (uses_amx(dense, x) ? dense->amx->multiply : dense->kernels->integer)(gemm);
+}
+
+/* Gathering copies each window of a convolution, so it takes a bounded number at a time. */
+static size_t rows_at_once(const td_dense *dense, size_t rows) {
+    if (!dense->amx)
+        return rows;
+    size_t fitting = AMX_GATHERED_BYTES / td_amx_stride(dense->words);
+    return TD_MIN(rows, td_round_up(fitting + 1, AMX_ROW_UNIT));
+}
+
 size_t td_dense_scratch_bytes(const td_dense *dense, size_t rows) {
-    return 4 * (size_t)dense->planes * plane_words(dense, rows);
+    return 4 * (size_t)dense->planes * plane_words(dense, rows_at_once(dense, rows));
 }
 
 const char *td_dense_kernel_name(const td_dense *dense) {
@@ -160,7 +204,7 @@ static void multiply_and_finish(const td_dense *dense, const td_operand *x, td_g
             gemm.x = x->planes[plane];
             gemm.row_terms = gemm.row_terms ? own : NULL;
             planes[plane] = gemm.y = own + td_round_up(x->rows, TD_ALIGNMENT);
-            dense->kernels->integer(&gemm);
+            multiply_integers(dense, x, &gemm);
         }
         td_sums sums = {planes[0], planes[1],          panel,
                         x->rows,   start + gemm.first, gemm.end - gemm.first};
@@ -168,8 +212,8 @@ static void multiply_and_finish(const td_dense *dense, const td_operand *x, td_g
     }
 }
 
-void td_dense_multiply(const td_dense *dense, const td_operand *x, size_t group, size_t first,
-                       size_t end, void *y, size_t y_stride, void *scratch) {
+static void multiply_rows(const td_dense *dense, const td_operand *x, size_t group, size_t first,
+                          size_t end, void *y, size_t y_stride, void *scratch) {
     static const size_t whole_row = 0;
     const td_layer *layer = &dense->layer;
     size_t start = group * dense->group_stride;
@@ -195,15 +239,22 @@ void td_dense_multiply(const td_dense *dense, const td_operand *x, size_t group,
         dense->kernels->real(&gemm);
         return;
     }
-    for (int plane = dense->planes;
-         layer->weights_have_zero && dense->value_bytes == 1 && plane--;) {
-        int32_t *sums = (int32_t *)scratch + (size_t)plane * plane_words(dense, x->rows);
+    td_operand ready = *x;
+    for (int plane = dense->planes; plane--;) {
+        int32_t *own = (int32_t *)scratch + (size_t)plane * plane_words(dense, x->rows);
         gemm.x = x->planes[plane];
-        gemm.row_terms = sums;
-        dense->kernels->row_sums(&gemm, sums);
+        if (layer->weights_have_zero && dense->value_bytes == 1) {
+            gemm.row_terms = own;
+            dense->kernels->row_sums(&gemm, own);
+        }
+        if (uses_amx(dense, x)) {
+            uint8_t *gathered = (uint8_t *)(own + sum_words(dense, x->rows));
+            dense->amx->gather(&gemm, x->flip, gathered);
+            gemm.x = ready.planes[plane] = gathered;
+        }
     }
     if (!layer->in_registers) {
-        multiply_and_finish(dense, x, gemm, start, scratch);
+        multiply_and_finish(dense, &ready, gemm, start, scratch);
         return;
     }
     td_requantiser requantiser = layer->requantiser;
@@ -212,5 +263,21 @@ void td_dense_multiply(const td_dense *dense, const td_operand *x, size_t group,
     if (requantiser.mantissas)
         requantiser.mantissas += start;
     gemm.requantiser = &requantiser;
-    dense->kernels->integer(&gemm);
+    multiply_integers(dense, x, &gemm);
+}
+
+void td_dense_multiply(const td_dense *dense, const td_operand *x, size_t group, size_t first,
+                       size_t end, void *y, size_t y_stride, void *scratch) {
+    td_operand part = *x;
+    for (size_t row = 0; row < x->rows; row += part.rows) {
+        part.rows = rows_at_once(dense, x->rows - row);
+        if (x->offsets)
+            part.offsets = x->offsets + row;
+        for (int plane = 0; !x->offsets && plane < dense->planes; plane++)
+            part.planes[plane] = x->planes[plane] + row * x->stride;
+        part.scales = x->scales + row * x->step;
+        part.zeros = x->zeros + row * x->step;
+        multiply_rows(dense, &part, group, first, end, (uint8_t *)y + row * y_stride, y_stride,
+                      scratch);
+    }
 }

@@ -4,6 +4,7 @@
 #define TD_ENGINE_OPS_NEURAL_DENSE_H
 
 #include "engine/ops/neural/layer.h"
+#include "kernels/amx.h"
 
 enum { TD_MAX_PLANES = 2 };
 
@@ -35,9 +36,9 @@ typedef struct td_dense {
     td_layer layer;
     td_dense_shape shape;
     const td_gemm_kernels *kernels;
+    const td_amx_kernels *amx; /* NULL unless the tier has it and the layer suits it. */
     int planes;
     td_staging staging[TD_MAX_PLANES];
-    bool reads_input;    /* The input has the form that staging would give it. */
     size_t value_bytes;  /* Of a staged value. */
     size_t words;        /* Of a column. */
     size_t group_stride; /* In columns. */
@@ -64,7 +65,11 @@ typedef struct td_operand {
     const float *scales;
     const int32_t *zeros;
     size_t step;
+    uint8_t flip; /* The staging's, if the rows are the input itself; otherwise 0. */
 } td_operand;
+
+/* Whether blocks of up to this many rows may be multiplied without staging. */
+bool td_dense_reads_input(const td_dense *dense, size_t rows);
 
 /* How many rows to stage and multiply at a time, for the caches' sake. */
 size_t td_dense_block_rows(const td_dense *dense, size_t row_bytes);

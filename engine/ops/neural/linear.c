@@ -7,7 +7,7 @@ enum { FIRST_SLOT = 1000 };
 static size_t staged_bytes(const td_linear *linear) {
     const td_dense *dense = &linear->dense;
     size_t bytes = linear->block_rows * dense->shape.segment_length * dense->value_bytes;
-    return dense->reads_input ? 0 : td_round_up(bytes, TD_ALIGNMENT) + TD_SLACK;
+    return linear->reads_input ? 0 : td_round_up(bytes, TD_ALIGNMENT) + TD_SLACK;
 }
 
 static size_t row_table_bytes(const td_linear *linear) {
@@ -19,6 +19,7 @@ void td_linear_size(td_prep *prep, td_linear *linear, size_t rows) {
     size_t most = td_dense_block_rows(dense, dense->shape.segment_length * dense->value_bytes);
     /* A few rows left over would read all the weights once more. */
     linear->block_rows = rows < most + most / 2 ? TD_MAX(rows, 1) : most;
+    linear->reads_input = td_dense_reads_input(dense, linear->block_rows);
     linear->scratch_bytes = (size_t)dense->planes * staged_bytes(linear) +
                             2 * row_table_bytes(linear) +
                             td_dense_scratch_bytes(dense, linear->block_rows);
@@ -42,7 +43,8 @@ void td_linear_multiply(const td_linear *linear, const td_product *product, void
     td_operand operand = {.stride = depth * dense->value_bytes,
                           .scales = scales,
                           .zeros = zeros,
-                          .step = is_dynamic && !product->fit_to};
+                          .step = is_dynamic && !product->fit_to,
+                          .flip = linear->reads_input ? staging->flip : 0};
     if (is_dynamic && product->fit_to) {
         scales[0] = td_layer_fit(layer, product->fit_to, product->fit_count, staging);
         zeros[0] = td_staged_zero(staging, dense->kernels->dot);
@@ -50,7 +52,7 @@ void td_linear_multiply(const td_linear *linear, const td_product *product, void
     for (size_t row = 0; row < product->rows; row += operand.rows) {
         const uint8_t *x = (const uint8_t *)product->x + row * x_stride;
         operand.rows = TD_MIN(linear->block_rows, product->rows - row);
-        operand.planes[0] = dense->reads_input ? x : staged;
+        operand.planes[0] = linear->reads_input ? x : staged;
         for (size_t r = 0; operand.step && r < operand.rows; r++) {
             const void *values = x + r * x_stride;
             scales[r] = td_layer_fit(layer, values, depth, staging);
@@ -58,7 +60,7 @@ void td_linear_multiply(const td_linear *linear, const td_product *product, void
             kernels->stage(staging, values, staged + r * operand.stride,
                            &(td_runs){.runs = 1, .count = depth});
         }
-        for (int plane = 0; !dense->reads_input && !operand.step && plane < dense->planes;
+        for (int plane = 0; !linear->reads_input && !operand.step && plane < dense->planes;
              plane++) {
             uint8_t *to = staged + (size_t)plane * staged_bytes(linear);
             kernels->stage(&staging[plane], x, to,

@@ -18,13 +18,14 @@ engine_sources += \
 	engine/ops/neural/winograd.c engine/ops/neural/winograd.h
 
 kernel_sources += \
+	kernels/amx.h \
 	kernels/arm/dot.h \
 	kernels/depthwise.c kernels/depthwise.h \
 	kernels/depthwise_real.c kernels/depthwise_real.h \
 	kernels/gemm.c kernels/gemm.h \
 	kernels/output_stage.c kernels/output_stage.h \
 	kernels/staging.c kernels/staging.h \
-	kernels/vector/dot.h \
+	kernels/vector/dot.h kernels/vector/gemm_tile.h \
 	kernels/winograd.c kernels/winograd.h \
 	kernels/x86/dot.h
 

@@ -7,6 +7,7 @@
 typedef struct td_linear {
     td_dense dense; /* One group, one segment. */
     size_t block_rows;
+    bool reads_input;
     size_t scratch_bytes;
 } td_linear;
 

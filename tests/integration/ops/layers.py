@@ -6,7 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from ai_edge_litert.schema_py_generated import TensorType
 
-from tests.support import Model, Quant, Tensor, quantise, random_quant, random_tensor
+from tests.support import (
+    Array,
+    Model,
+    Quant,
+    Tensor,
+    numpy_type,
+    quantise,
+    random_quant,
+    random_tensor,
+)
 
 ACTIVATIONS = ("NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1")
 # Sums of hundreds of products near 1, added up in another order than the oracle's.
@@ -54,6 +63,20 @@ def awkward_size(rng: np.random.Generator, most: int) -> int:
     if rng.random() < 0.5:
         return int(rng.integers(1, most, endpoint=True))
     return int(np.clip(8 * rng.integers(0, most // 8 + 1) + rng.integers(-1, 2), 1, most))
+
+
+def clear_of_ties(rng: np.random.Generator, x: Tensor, axes: int) -> list[Array] | None:
+    """A large float input whose last `axes` share a scale; None for other types.
+
+    Among very many random values one lies within a float's error of half a step, where either
+    rounding is right. These lie on 256 even levels, with both ends present.
+    """
+    if numpy_type(x.dtype) != np.float32:
+        return None
+    levels = rng.integers(-100, 155, x.shape, endpoint=True)
+    levels[..., :2] = -100, 155
+    steps = rng.uniform(0.003, 0.006, [*x.shape[:-axes], *[1] * axes])
+    return [(levels * steps).astype(np.float32)]
 
 
 def random_layer(

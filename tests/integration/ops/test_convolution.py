@@ -9,6 +9,7 @@ from tests.integration.ops.layers import (
     SUM_TOLERANCE,
     Format,
     awkward_size,
+    clear_of_ties,
     random_layer,
 )
 from tests.support import Array, Case, Model, Quant, check, covers, random_tensor, refusal
@@ -54,6 +55,35 @@ def test_conv(rng: np.random.Generator) -> None:
     cases = [conv_case(rng, name) for name in FORMATS for _ in range(10)]
     grouped = ("fp32", "uint8", "int8 per channel", "16x8", "dynamic per channel")
     check(cases + [conv_case(rng, name, groups) for name in grouped for groups in (2, 3, 21)])
+
+
+@pytest.mark.parametrize(
+    ("image", "size", "inputs", "outputs", "groups", "stride"),
+    [
+        ([33, 5], 1, 70, 130, 1, 1),
+        ([23, 7], 1, 200, 50, 1, 2),
+        ([12, 41], 3, 250, 24, 1, 1),
+        ([9, 9], 3, 21, 70, 2, 1),
+    ],
+)
+def test_layers_large_enough_for_amx(
+    rng: np.random.Generator,
+    image: list[int],
+    size: int,
+    inputs: int,
+    outputs: int,
+    groups: int,
+    stride: int,
+) -> None:
+    cases = []
+    for name in "uint8", "int8 per channel", "16x8", "dynamic per channel":
+        shapes = [1, *image, inputs * groups], [outputs * groups, size, size, inputs]
+        layer = random_layer(rng, FORMATS[name], *shapes)
+        m, operands = layer.model, (layer.x, layer.weights, layer.bias)
+        attributes = UNIT | {"stride_h": stride, "stride_w": stride}
+        m.output(m.op("CONV_2D", *operands, quant=layer.output_quant, **attributes))
+        cases.append(Case(m, clear_of_ties(rng, layer.x, 3), label=name, atol=SUM_TOLERANCE))
+    check(cases)
 
 
 def depthwise_case(rng: np.random.Generator, name: str, multiplier: int = 1) -> Case:

@@ -5,13 +5,14 @@ from tests.integration.ops.layers import (
     FORMATS,
     SUM_TOLERANCE,
     awkward_size,
+    clear_of_ties,
     random_layer,
 )
 from tests.support import Case, Model, Quant, check, covers, random_quant, random_tensor, refusal
 
 
-def fully_connected_case(rng: np.random.Generator, name: str, rows: int) -> Case:
-    depth, columns = 2 * awkward_size(rng, 100), awkward_size(rng, 150)
+def fully_connected_case(rng: np.random.Generator, name: str, rows: int, least: int = 0) -> Case:
+    depth, columns = 2 * (least + awkward_size(rng, 100)), least + awkward_size(rng, 150)
     layer = random_layer(rng, FORMATS[name], [2, rows, depth], [columns, depth])
     m = layer.model
     y = m.op(
@@ -26,12 +27,19 @@ def fully_connected_case(rng: np.random.Generator, name: str, rows: int) -> Case
         **FORMATS[name].options,
     )
     m.output(y)
-    return Case(m, label=name, atol=SUM_TOLERANCE)
+    inputs = clear_of_ties(rng, layer.x, 1) if least else None
+    return Case(m, inputs, label=name, atol=SUM_TOLERANCE)
 
 
 @covers("FULLY_CONNECTED", "FP32 UINT8 INT8 INT16 INT4 HYBRID")
 def test_fully_connected(rng: np.random.Generator) -> None:
     check(fully_connected_case(rng, name, rows) for name in FORMATS for rows in (1, 2, 5, 7, 61))
+
+
+def test_rows_in_several_blocks(rng: np.random.Generator) -> None:
+    """First with a last block of too few rows for AMX, then with blocks gathered in parts."""
+    sizes = (385, 150), (200, 600)
+    check(fully_connected_case(rng, name, *size) for name in FORMATS for size in sizes)
 
 
 def test_exact_multipliers_are_formed_as_the_reference_forms_them(rng: np.random.Generator) -> None:
