@@ -7,7 +7,7 @@
 /* The usual case, which kernels do in registers: 32-bit sums to 8 bits. The arrays are indexed like
  * the layer's bias. */
 typedef struct td_requantiser {
-    const float *scales;               /* Finite. */
+    const float *scales;               /* Below 1, so that a scaled sum fits an int32. */
     const int32_t *mantissas, *shifts; /* If set, these take the place of `scales`. */
     uint8_t zero_point, min, max;      /* As if the output were unsigned. */
     /* With mantissas: `min` is at least the zero point and every factor is below 1/4. Kernels then

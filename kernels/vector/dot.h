@@ -72,8 +72,7 @@ TD_INLINE vi vi_apply_factors(vi sum, vi_factors factors, scaling how) {
         vu half = (vu)vi_splat(1) << (vu)factors.shift >> 1;
         return (vi)((vu)vi_mul_high_biased(sum, factors.scale) + half) >> factors.shift;
     }
-    /* What is too negative for an integer already converts to the least one. */
-    return vf_to_int(vf_min(vf_from_int(sum) * (vf)factors.scale, vf_splat(INT16_MAX)));
+    return vf_to_int(vf_from_int(sum) * (vf)factors.scale);
 }
 
 typedef struct vb_narrower {

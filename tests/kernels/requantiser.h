@@ -12,8 +12,10 @@ static inline td_requantiser random_requantiser(size_t count, bool exact) {
     float *scales = check_reals(count, 0.5f, 1);
     int32_t *mantissas = check_bytes(4 * count), *shifts = check_bytes(4 * count);
     for (size_t i = 0; i < count; i++) {
-        int exponent =
-            check_int(0, 9) ? check_int(-13, -6) : check_int(-35, is_rectified ? -3 : 20);
+        int exponent = check_int(0, 9) ? check_int(-13, -6)
+                                       : check_int(-35, is_rectified ? -3
+                                                        : exact      ? 20
+                                                                     : -1);
         scales[i] = ldexpf(check_int(0, 3) ? scales[i] : 0.5f, exponent);
         td_multiplier factor = td_multiplier_of(scales[i]);
         mantissas[i] = factor.mantissa;

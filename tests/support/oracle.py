@@ -54,8 +54,10 @@ class Mode:
 
 
 _IS_X86 = platform.machine() == "x86_64"
+_HAS_AMX = "amx_int8" in Path("/proc/cpuinfo").read_text()
 MODES = (
     Mode("default"),
+    *([Mode("no AMX", tier="avx512vnni")] if _HAS_AMX else []),
     Mode("portable C", tier="c"),
     *([Mode("AVX2", tier="avx2")] if _IS_X86 else []),
     Mode("no passes", ("--disable-passes", "all")),

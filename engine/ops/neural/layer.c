@@ -101,6 +101,13 @@ static td_rounding choose_rounding(const td_prep *prep, const td_layer_spec *spe
     return is_wide ? TD_ROUND_FIXED_WIDE : TD_ROUND_FIXED;
 }
 
+static bool only_shrinks(const td_layer *layer) {
+    for (size_t channel = 0; channel < layer->weights.quant.count; channel++)
+        if (!((float)multiplier(layer, channel) < 1))
+            return false;
+    return true;
+}
+
 static td_status prepare_integer_output(td_prep *prep, const td_layer_spec *spec, td_layer *layer) {
     const td_tensor *output = spec->output;
     if (output->type == TD_INT32) {
@@ -122,8 +129,9 @@ static td_status prepare_integer_output(td_prep *prep, const td_layer_spec *spec
         .min = range.min,
         .max = range.max,
     };
-    layer->in_registers = layer->arithmetic == TD_ARITHMETIC_BYTES && output->type != TD_INT16 &&
-                          rounding != TD_ROUND_DOUBLE;
+    layer->in_registers =
+        layer->arithmetic == TD_ARITHMETIC_BYTES && output->type != TD_INT16 &&
+        (rounding == TD_ROUND_FIXED || (rounding == TD_ROUND_FLOAT && only_shrinks(layer)));
     int32_t lift = output->type == TD_INT8 ? 128 : 0;
     layer->requantiser = (td_requantiser){.zero_point = (uint8_t)(zero_point + lift),
                                           .min = (uint8_t)(range.min + lift),

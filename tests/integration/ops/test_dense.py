@@ -76,6 +76,15 @@ def test_multipliers_above_one(rng: np.random.Generator) -> None:
     check(cases)
 
 
+def test_scaled_sums_beyond_int32_saturate(rng: np.random.Generator) -> None:
+    m, x = Model(), random_tensor(rng, [5, 4], "INT8")
+    weights = random_tensor(rng, [21, 4], "INT8", -127, 127)
+    operands = m.input(x, Quant(1.0)), m.constant(weights, Quant(1.0)), None
+    m.output(m.op("FULLY_CONNECTED", *operands, quant=Quant(1e-9)))
+    expected = (x.astype(int) @ weights.T.astype(int) * 10**9).clip(-128, 127).astype(np.int8)
+    check(Case(m, expected=[expected], steps=0))
+
+
 def test_one_scale_for_the_whole_input(rng: np.random.Generator) -> None:
     """ONNX's DynamicQuantizeLinear, then MatMulInteger."""
     x, w = random_tensor(rng, [100, 40], low=-0.3), random_tensor(rng, [70, 40], "UINT8")
