@@ -70,9 +70,11 @@ static bool read_single(operands given, int index, int64_t *number) {
 }
 
 static int64_t part_of(int64_t length, int64_t start, int64_t end) {
+    if (length < 0)
+        return TD_UNKNOWN;
     start = TD_CLAMP(start < 0 ? start + length : start, 0, length);
     end = TD_CLAMP(end < 0 ? end + length : end, start, length);
-    return length < 0 ? TD_UNKNOWN : end - start;
+    return end - start;
 }
 
 static extent broadcast(operands given) {
