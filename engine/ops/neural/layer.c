@@ -57,7 +57,7 @@ static td_status check_weights(td_prep *prep, const td_layer_spec *spec, td_laye
                weights->name);
     if (weights->type == TD_FP32 || (is_real && quant->block))
         return TD_OK;
-    TD_REQUIRE(prep, quant->count > 0 || spec->output->type == TD_INT32,
+    TD_REQUIRE(prep, quant->count > 0 || (!is_real && spec->output->type == TD_INT32),
                "tensor '%s' has no scale; expected quantised weights", weights->name);
     TD_REQUIRE(prep,
                !quant->block && (quant->count <= 1 || quant->count == layer->channels) &&
