@@ -1,6 +1,7 @@
 #include "api/json_reader.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #include "api/json_writer.h"
 
@@ -209,15 +210,37 @@ static td_status lift_all(lifter *scan, const td_lifted_key *keys, td_error *err
     return scan->rest.failed || scan->lifted->failed ? td_fail_memory(error) : TD_OK;
 }
 
-static td_status parse_rest(const lifter *scan, cJSON **root, td_error *error) {
+/* cJSON allocates twice for each member, which would be most of a small request's allocations. Its
+ * hooks are the whole process's, so they use a pool only while this thread parses an envelope. */
+static _Thread_local td_pool *tree_pool;
+
+static void *allocate_for_tree(size_t bytes) {
+    void *memory = tree_pool ? td_pool_alloc(tree_pool, 1, bytes) : malloc(bytes);
+    if (!memory)
+        errno = ENOMEM;
+    return memory;
+}
+
+static void free_for_tree(void *memory) {
+    if (!tree_pool)
+        free(memory);
+}
+
+__attribute__((constructor)) static void install_tree_hooks(void) {
+    cJSON_InitHooks(&(cJSON_Hooks){allocate_for_tree, free_for_tree});
+}
+
+static td_status parse_rest(const lifter *scan, td_envelope *envelope, td_error *error) {
     const char *text = scan->rest.data, *end = text + scan->rest.size, *stop = text;
     errno = 0;
-    *root = cJSON_ParseWithLengthOpts(text, scan->rest.size + 1, &stop, false);
-    if (*root && stop == end)
+    tree_pool = &envelope->tree;
+    envelope->root = cJSON_ParseWithLengthOpts(text, scan->rest.size + 1, &stop, false);
+    tree_pool = NULL;
+    if (envelope->root && stop == end)
         return TD_OK;
-    if (!*root && errno == ENOMEM)
+    if (!envelope->root && errno == ENOMEM)
         return td_fail_memory(error);
-    if (*root)
+    if (envelope->root)
         return td_json_unexpected("one JSON object and no more (infer_stream takes several, and "
                                   "binary data needs Inference-Header-Content-Length)",
                                   td_json_skip_space(stop), end, error);
@@ -237,7 +260,7 @@ td_status td_envelope_parse(td_envelope *envelope, td_string text, const td_lift
         return td_json_unexpected("a JSON object in UTF-8", scan.at, scan.end, error);
     td_status status = lift_all(&scan, keys, error);
     if (status == TD_OK)
-        status = parse_rest(&scan, &envelope->root, error);
+        status = parse_rest(&scan, envelope, error);
     td_buffer_free(&scan.rest);
     if (status != TD_OK)
         td_envelope_free(envelope);
@@ -245,7 +268,7 @@ td_status td_envelope_parse(td_envelope *envelope, td_string text, const td_lift
 }
 
 void td_envelope_free(td_envelope *envelope) {
-    cJSON_Delete(envelope->root);
+    td_pool_clear(&envelope->tree);
     td_buffer_free(&envelope->lifted);
 }
 

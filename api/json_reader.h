@@ -18,7 +18,8 @@ typedef struct td_lifted_key {
 } td_lifted_key;
 
 typedef struct td_envelope {
-    cJSON *root; /* An object. */
+    const cJSON *root; /* An object, in `tree`. */
+    td_pool tree;
     td_buffer lifted;
 } td_envelope;
 

@@ -1,6 +1,7 @@
 #include "api/json_writer.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "api/base64.h"
 #include "api/decimal.h"
@@ -111,6 +112,15 @@ static inline char *put_signed(char *at, int64_t value) {
     return put_unsigned(at + (sign & 1), ((uint64_t)value ^ sign) - sign);
 }
 
+/* From -128 to 255, with no branch. */
+static inline char *put_byte(char *at, int value) {
+    uint32_t size = (uint32_t)abs(value), hundreds = size / 100, tens = size / 10;
+    uint32_t digits = hundreds | (tens - 10 * hundreds) << 8 | (size - 10 * tens) << 16;
+    int zeros = (size < 100) + (size < 10);
+    *at = '-';
+    return put_digits(at + (value < 0), digits >> 8 * zeros, 3 - zeros);
+}
+
 /* Always with a point or an exponent, so that clients read a float. */
 static char *put_decimal(char *at, td_decimal decimal) {
     char digits[NUMBER_BYTES];
@@ -203,9 +213,9 @@ static char *put_numbers(char *at, const td_tensor *tensor, size_t first, size_t
     case TD_BOOL:
         PUT_EACH(stpcpy(at, ((const uint8_t *)data)[i] ? "true" : "false"));
     case TD_UINT8:
-        PUT_EACH(put_below_1e8(at, ((const uint8_t *)data)[i]));
+        PUT_EACH(put_byte(at, ((const uint8_t *)data)[i]));
     case TD_INT8:
-        PUT_EACH(put_signed(at, ((const int8_t *)data)[i]));
+        PUT_EACH(put_byte(at, ((const int8_t *)data)[i]));
     case TD_UINT64:
         PUT_EACH(put_unsigned(at, ((const uint64_t *)data)[i]));
     case TD_FP32:

@@ -16,7 +16,7 @@ enum { HUGE_PAGE_BYTES = 2 << 20, OVERHEAD = TD_ALIGNMENT + TD_SLACK };
  * that page is never touched, and takes no memory. */
 enum { SWEPT_BLOCK_BYTES = 16 * HUGE_PAGE_BYTES };
 
-/* The block's memory starts TD_ALIGNMENT bytes after this header. */
+/* The block's memory starts at the next multiple of TD_ALIGNMENT after this header. */
 struct td_pool_block {
     struct td_pool_block *previous;
 };
@@ -43,15 +43,16 @@ void *td_alloc_swept(size_t bytes) {
 
 static char *add_block(td_pool *pool, size_t bytes) {
     size_t total;
-    if (!td_size_add(bytes, TD_ALIGNMENT, &total))
+    if (!td_size_add(bytes, TD_ALIGNMENT, &total) || total > PTRDIFF_MAX - TD_SLACK)
         return NULL;
-    struct td_pool_block *block = pool->is_swept ? td_alloc_swept(total) : td_alloc_padded(total);
+    /* Not posix_memalign, which is several times as slow, and each request has pools. */
+    struct td_pool_block *block = pool->is_swept ? td_alloc_swept(total) : malloc(total + TD_SLACK);
     if (!block)
         return NULL;
     block->previous = pool->blocks;
     pool->blocks = block;
     pool->bytes += pool->is_swept ? 0 : total;
-    return (char *)block + TD_ALIGNMENT;
+    return (char *)block + TD_ALIGNMENT - (uintptr_t)block % TD_ALIGNMENT;
 }
 
 static char *take(td_pool *pool, size_t count, size_t size) {

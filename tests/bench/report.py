@@ -54,7 +54,7 @@ def times(ratio: float | None) -> str:
 
 
 def share_of_peak(run: Run, result: Result) -> str:
-    peak = max((tier[result.arithmetic] for tier in run.peaks.values()), default=0)
+    peak = max((tier.get(result.arithmetic, 0) for tier in run.peaks.values()), default=0)
     if not peak or not result.macs:
         return ""
     return f"{2 * result.macs / result.ms[names.TENSORD] / 1e6 / peak:.0%}"

@@ -1,6 +1,5 @@
 #include "tests/fuzz/allocator.h"
 
-#include <cJSON.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
@@ -82,7 +81,6 @@ int __wrap_getentropy(void *bytes, size_t size) {
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 __attribute__((constructor)) static void start(void) {
-    cJSON_InitHooks(&(cJSON_Hooks){malloc, free});
     const char *path = getenv("TENSORD_FAULTS");
     if (!path)
         return;

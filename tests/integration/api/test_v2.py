@@ -47,6 +47,13 @@ def test_values_return_as_they_were_written(server: Server, datatype: str, text:
     assert f'"datatype":"{datatype}","shape":[1,3],"data":[{text}]' in reply.body.decode()
 
 
+@pytest.mark.parametrize(("datatype", "least"), [("UINT8", 0), ("INT8", -128)])
+def test_every_byte_is_written_as_its_number(server: Server, datatype: str, least: int) -> None:
+    values = [least + i % 256 for i in range(258)]
+    reply = infer(server, datatype, tensor(np.reshape(values, [-1, 3]).tolist(), datatype))
+    assert reply["outputs"][0]["data"] == values
+
+
 def test_a_reply_has_identity_and_timing(server: Server) -> None:
     body = {"id": 'é"\0', "inputs": [tensor([[1, 2, 3], [4, 5, 6]])], "unknown": {"data": [[]]}}
     reply = server.post("/v2/models/FP32/versions/1/infer", body)
