@@ -113,7 +113,7 @@ def other_modes(run: Run) -> list[str]:
             that on {run.tier}. The peers are not capped, so they are not shown.""",
             list(names.CAPPED.values()),
             {
-                tier: functools.partial(Result.ratio, over=name)
+                f"{tier} over {run.tier}": functools.partial(Result.ratio, over=name)
                 for tier, name in names.CAPPED.items()
             },
         ),
