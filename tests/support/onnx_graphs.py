@@ -21,17 +21,45 @@ from tests.support.server import BINARY
 
 onnxruntime.disable_telemetry_events()
 
+# The inputs of each integer product that are its weights and their zero point.
+WEIGHT_INPUTS = {
+    "MatMulInteger": (1, 3),
+    "QGemm": (3, 5),
+    "QLinearConv": (3, 5),
+    "QLinearMatMul": (3, 5),
+}
+
 
 def session(model: Path | bytes, optimised: bool = False) -> Any:
     """Unless `optimised`, it runs each node as written."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    # Without VNNI, its 8-bit products otherwise saturate.
+    # Against saturation, as with_unsigned_weights, but it acts only when optimised.
     options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimised:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def with_unsigned_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Adds 128 to signed weights and their zero points, which leaves the meaning as it was.
+
+    On a CPU without VNNI, ONNX Runtime's sums of uint8 by int8 saturate; of uint8 by uint8, not.
+    """
+    constants = {x.name: numpy_helper.to_array(x) for x in model.graph.initializer}
+    for number, node in enumerate(model.graph.node):
+        places = WEIGHT_INPUTS.get(node.op_type)
+        weights = constants.get(node.input[places[0]]) if places else None
+        if places is None or weights is None or weights.dtype != np.int8:
+            continue
+        node.input.extend([""] * (places[1] + 1 - len(node.input)))
+        for place in places:
+            signed = constants[node.input[place]] if node.input[place] else np.zeros([], np.int8)
+            node.input[place] = f"unsigned_{number}_{place}"
+            unsigned = np.asarray(signed.astype(np.int16) + 128, np.uint8)
+            model.graph.initializer.append(numpy_helper.from_array(unsigned, node.input[place]))
+    return model
 
 
 def steps_of(path: Path) -> list[str]:
@@ -102,4 +130,5 @@ class Graph:
         return path
 
     def expected(self, feed: dict[str, Array] | None = None) -> list[Array]:
-        return list(session(self.serialised()).run(None, feed or self.feed))
+        exact = with_unsigned_weights(self.model()).SerializeToString()
+        return list(session(exact).run(None, feed or self.feed))
