@@ -73,6 +73,7 @@ def clear_of_ties(rng: np.random.Generator, x: Tensor, axes: int) -> list[Array]
     """
     if numpy_type(x.dtype) != np.float32:
         return None
+    assert x.shape is not None
     levels = rng.integers(-100, 155, x.shape, endpoint=True)
     levels[..., :2] = -100, 155
     steps = rng.uniform(0.003, 0.006, [*x.shape[:-axes], *[1] * axes])
