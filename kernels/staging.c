@@ -7,7 +7,9 @@ static uint8_t source_byte(const td_staging *staging, const void *x, size_t i) {
         return ((const uint8_t *)x)[i];
     if (staging->from != TD_FROM_REALS)
         return (uint8_t)(((const uint16_t *)x)[i] >> (staging->from == TD_FROM_HIGH_BYTES ? 8 : 0));
-    float scaled = ((const float *)x)[i] * staging->factor + staging->offset;
+    float value = ((const float *)x)[i];
+    float scaled =
+        staging->divides ? value / staging->factor : value * staging->factor + staging->offset;
     return (uint8_t)td_round_clamped(staging->ties_away ? roundf(scaled) : scaled,
                                      staging->zero_point, INT8_MIN, INT8_MAX);
 }

@@ -23,6 +23,7 @@ typedef struct td_staging {
     bool widens;  /* Stores that byte less `zero` as an int16. */
     uint8_t zero; /* The flipped byte of a real 0. */
     float factor, offset;
+    bool divides; /* x / factor instead, as ONNX has it: a reciprocal differs near ties. */
     int32_t zero_point;
     bool ties_away; /* Otherwise to even. */
 } td_staging;

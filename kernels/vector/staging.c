@@ -3,7 +3,9 @@
 #include "kernels/vector/stored.h"
 
 TD_INLINE vi quantise_lanes(const td_staging *staging, const uint8_t *x) {
-    vf scaled = vf_limited(vf_load(x) * staging->factor + staging->offset);
+    vf values = vf_load(x);
+    vf scaled = vf_limited(staging->divides ? values / staging->factor
+                                            : values * staging->factor + staging->offset);
     if (staging->ties_away)
         return __builtin_convertvector(scaled + scaled, vi) - __builtin_convertvector(scaled, vi);
     return vf_to_int(scaled);

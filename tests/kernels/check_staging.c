@@ -21,13 +21,16 @@ static void compare(td_tier tier) {
     staging.offset = (float)check_int(-50, 50);
     staging.zero_point = check_int(-50, 50);
     staging.ties_away = check_int(0, 1);
+    staging.divides = check_int(0, 1);
+    if (staging.divides)
+        staging.factor = 6;
     td_runs runs = {.runs = (size_t)check_int(1, 3), .count = check_size(150)};
     runs.x_stride = runs.count * (staging.from == TD_FROM_REALS   ? 4
                                   : staging.from == TD_FROM_BYTES ? 1
                                                                   : 2);
     runs.y_stride = runs.count * (staging.widens ? 2 : 1);
     float *x = check_bytes(runs.runs * runs.x_stride);
-    /* Quarters, so that many are ties. The rest stay random bits, NaN and all. */
+    /* Whole numbers, so that many are ties. The rest stay random bits, NaN and all. */
     for (size_t i = 0; staging.from == TD_FROM_REALS && i < runs.runs * runs.count; i++)
         x[i] = check_int(0, 9) ? (float)check_int(-600, 600) : x[i];
     size_t bytes = runs.runs * runs.y_stride;
@@ -48,6 +51,8 @@ static void time_kernels(td_tier tier) {
     CHECK_TIME("widen", COUNT, kernels->stage(&(td_staging){.widens = true}, x, y, &runs));
     td_staging quantise = {.from = TD_FROM_REALS, .factor = 99};
     CHECK_TIME("quantise", COUNT, kernels->stage(&quantise, x, y, &runs));
+    quantise.divides = true;
+    CHECK_TIME("quantise by division", COUNT, kernels->stage(&quantise, x, y, &runs));
     CHECK_TIME("range", COUNT, kernels->range(x, COUNT, &min, &max));
 }
 

@@ -210,6 +210,7 @@ float td_layer_fit(const td_layer *layer, const float *x, size_t count, td_stagi
     min = TD_MAX(min, -FLT_MAX / 2);
     max = TD_MIN(max, FLT_MAX / 2);
     staging->ties_away = layer->dynamic != TD_DYNAMIC_PER_TENSOR;
+    staging->divides = layer->dynamic == TD_DYNAMIC_PER_TENSOR;
     staging->offset = 0;
     staging->zero_point = 0;
     if (max - min < 256 * FLT_MIN) {
@@ -224,8 +225,7 @@ float td_layer_fit(const td_layer *layer, const float *x, size_t count, td_stagi
         staging->factor = 1 / scale;
         staging->offset = (float)zero_point;
     } else {
-        scale = (max - min) / 255;
-        staging->factor = 1 / scale;
+        scale = staging->factor = (max - min) / 255;
         staging->zero_point = zero_point = td_round_clamped(-min / scale, -128, -128, 127);
     }
     staging->zero = (uint8_t)zero_point ^ staging->flip;

@@ -98,6 +98,19 @@ def test_one_scale_for_the_whole_input(rng: np.random.Generator) -> None:
     check(Case(m, expected=[y.astype(np.float32)], atol=SUM_TOLERANCE))
 
 
+def test_one_scale_divides_values_near_a_tie() -> None:
+    """The spec divides by the scale. Its reciprocal rounds some of these the other way."""
+    top = np.float32(3.3)
+    scale = top / np.float32(255)
+    x = np.append((np.arange(255, dtype=np.float32) + 0.5) * scale, top)[:, None]
+    steps = np.rint(x / scale)
+    assert (steps != np.rint(x * (1 / scale))).any()
+    m = Model(".json")
+    weights = m.constant(np.ones([1, 1], np.int8), Quant(1.0))
+    m.output(m.op("FULLY_CONNECTED", m.input(x), weights, quantize_per_tensor=True))
+    check(Case(m, expected=[steps * scale], atol=1e-6))
+
+
 def test_input_must_be_whole_rows(rng: np.random.Generator) -> None:
     m = Model()
     m.output(
