@@ -9,7 +9,8 @@
  *   y = clamp(d / max(sqrt(weight * sum(d^2) + epsilon), floor) * scale + bias) */
 typedef struct td_norm {
     bool centre;
-    float weight, epsilon, floor;
+    double weight;
+    float epsilon, floor;
     /* One for each position in a line if `inner` is 1, and else for each of the `inner` lines. */
     const float *scales, *biases;
     float gain, offset; /* Stand in for whichever of those is NULL. */

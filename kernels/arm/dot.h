@@ -60,6 +60,10 @@ TD_INLINE vd vd_from_ints(const int32_t *from) {
     return (vd)vcvtq_f64_s64(vmovl_s32(vld1_s32(from)));
 }
 
+TD_INLINE vd vd_from_reals(const float *from) {
+    return (vd)vcvt_f64_f32(vld1_f32(from));
+}
+
 TD_INLINE vi vi_join(half_ints low, half_ints high) {
     return (vi)vcombine_s32((int32x2_t)low, (int32x2_t)high);
 }

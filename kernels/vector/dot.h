@@ -10,6 +10,7 @@
  *   vi_pack_blocks, vs_pack_blocks  saturate to int16 and uint8, block by block, undoing the zips
  *   vb_order_packed                 after both packs, puts the four sources one after another
  *   vd_from_ints(from), vi_join     half a vector of int32 as doubles; two halves as one
+ *   vd_from_reals(from)             half a vector of floats as doubles
  *   vb_store_piece(to, x, piece, size, count)
  *                                   `count` bytes, at least one, of that piece of `size` bytes */
 #ifndef TD_KERNELS_VECTOR_DOT_H

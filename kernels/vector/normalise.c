@@ -1,6 +1,7 @@
 /* The mean is found before the deviations are squared: one pass would cancel when it is large. */
 #include "kernels/normalise.h"
 
+#include "kernels/vector/dot.h"
 #include "kernels/vector/elements.h"
 
 enum {
@@ -32,13 +33,29 @@ TD_INLINE vf sum_vectors(bool squares, const float *x, size_t count, size_t step
     return total;
 }
 
-TD_INLINE float sum_along(bool squares, const float *x, size_t length, float mean) {
-    size_t whole = length / TD_LANES * TD_LANES;
-    vf sum = sum_vectors(squares, x, length / TD_LANES, TD_LANES, vf_splat(mean));
-    if (whole < length)
-        sum = add_term(squares, sum, vf_until(whole, length, vf_load(x + whole), mean),
-                       vf_splat(mean));
-    return vf_sum(sum);
+/* In doubles, so that the result hardly depends on the vectors' width. A dynamically quantised
+ * layer that follows takes its scale from one value here, and magnifies a change in its last bit.
+ */
+TD_INLINE double sum_along(bool squares, const float *x, size_t length, double mean) {
+    const size_t lanes = TD_LANES / 2;
+    vd sums[CHAINS] = {0};
+    size_t at = 0;
+    for (; at + CHAINS * lanes <= length; at += CHAINS * lanes) {
+        TD_UNROLL for (size_t chain = 0; chain < CHAINS; chain++) {
+            vd value = vd_from_reals(x + at + chain * lanes);
+            sums[chain] += squares ? (value - mean) * (value - mean) : value;
+        }
+    }
+    for (; at + lanes <= length; at += lanes) {
+        vd value = vd_from_reals(x + at);
+        sums[0] += squares ? (value - mean) * (value - mean) : value;
+    }
+    vd sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    double total = 0;
+    TD_UNROLL for (size_t lane = 0; lane < lanes; lane++) total += sum[lane];
+    for (; at < length; at++)
+        total += squares ? (x[at] - mean) * (x[at] - mean) : x[at];
+    return total;
 }
 
 TD_INLINE vf finish(const td_norm *norm, vf standard, size_t feature) {
@@ -50,10 +67,10 @@ TD_INLINE vf finish(const td_norm *norm, vf standard, size_t feature) {
 static void along(td_norm norm, size_t count, size_t length, const float *x, float *y) {
     float means[BATCH] = {0}, inverses[BATCH];
     for (size_t line = 0; norm.centre && line < count; line++)
-        means[line] = sum_along(false, x + line * length, length, 0) / (float)length;
+        means[line] = (float)(sum_along(false, x + line * length, length, 0) / (double)length);
     for (size_t line = 0; line < count; line++) {
-        float squares = sum_along(true, x + line * length, length, means[line]);
-        float size = sqrtf(norm.weight * squares + norm.epsilon);
+        double squares = sum_along(true, x + line * length, length, means[line]);
+        float size = sqrtf((float)(norm.weight * squares) + norm.epsilon);
         inverses[line] = 1 / TD_MAX(norm.floor, size);
     }
     for (size_t line = 0; line < count; line++, x += length, y += length) {
@@ -73,7 +90,7 @@ static void across(td_norm norm, size_t length, size_t inner, const float *x, fl
         if (norm.centre)
             mean = sum_vectors(false, x + first, length, inner, mean) / (float)length;
         vf squares = sum_vectors(true, x + first, length, inner, mean);
-        vf size = vf_sqrt(norm.weight * squares + norm.epsilon);
+        vf size = vf_sqrt((float)norm.weight * squares + norm.epsilon);
         vf inverse = 1.0f / vf_max_keeping_nan(vf_splat(norm.floor), size);
         for (size_t row = 0; row < length * inner; row += inner)
             vf_store_until(TD_STORED_F32, y + row, first, inner,

@@ -43,6 +43,10 @@ TD_INLINE vd vd_from_ints(const int32_t *from) {
     return _mm512_cvtepi32_pd(_mm256_loadu_si256((const void *)from));
 }
 
+TD_INLINE vd vd_from_reals(const float *from) {
+    return _mm512_cvtps_pd(_mm256_loadu_ps(from));
+}
+
 TD_INLINE vi vi_join(half_ints low, half_ints high) {
     return (vi)_mm512_inserti64x4(_mm512_castsi256_si512((__m256i)low), (__m256i)high, 1);
 }
@@ -91,6 +95,10 @@ TD_INLINE vb vb_order_packed(vb x) {
 
 TD_INLINE vd vd_from_ints(const int32_t *from) {
     return _mm256_cvtepi32_pd(_mm_loadu_si128((const void *)from));
+}
+
+TD_INLINE vd vd_from_reals(const float *from) {
+    return _mm256_cvtps_pd(_mm_loadu_ps(from));
 }
 
 TD_INLINE vi vi_join(half_ints low, half_ints high) {

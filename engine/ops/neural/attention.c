@@ -29,28 +29,36 @@ static const float *head_of(const attention *self, const operand *of, const void
            head / (self->q.heads / of->heads) * of->size;
 }
 
-static void add_mask(const attention *self, const float *mask, size_t rows, float *scores) {
+/* Scaling the keys would be less work, but would round every sum unlike the graph as exporters
+ * write it, and a quantised layer that follows magnifies the difference. */
+static void scale_and_mask(const attention *self, const float *scales, const float *mask,
+                           size_t rows, float *scores) {
+    td_binary_real_fn *const *apply = td_binary_for(self->tier)->real;
     size_t keys = self->k.length;
-    /* A constant along the keys does not change their softmax. */
-    for (size_t row = 0; self->mask_strides[3] && row < rows; row++, scores += keys)
-        td_binary_for(self->tier)
-            ->real[TD_BINARY_ADD](scores, mask + row * self->mask_strides[2], scores, keys,
-                                  -INFINITY, INFINITY);
+    for (size_t row = 0; row < rows; row++, scores += keys) {
+        apply[TD_BINARY_MUL](scores, scales, scores, keys, -INFINITY, INFINITY);
+        /* A constant along the keys does not change their softmax. */
+        if (mask && self->mask_strides[3])
+            apply[TD_BINARY_ADD](scores, mask + row * self->mask_strides[2], scores, keys,
+                                 -INFINITY, INFINITY);
+    }
 }
 
 static void attend(const attention *self, const td_part *part, size_t batch, size_t head) {
     const td_gemm_kernels *gemm = td_gemm_for(self->tier);
     const operand *q = &self->q, *k = &self->k, *v = &self->v;
     const float *mask = part->inputs[3];
-    float *keys = part->scratch, *scores = keys + k->size * self->key_stride;
+    if (mask)
+        mask += batch * self->mask_strides[0] + head * self->mask_strides[1];
+    float *keys = part->scratch, *scales = keys + k->size * self->key_stride;
+    float *scores = scales + self->key_stride;
     td_move_for(self->tier)
         ->transpose((char *)keys, (ptrdiff_t)(self->key_stride * sizeof(float)),
                     (const char *)head_of(self, k, part->inputs[1], batch, head),
                     (ptrdiff_t)(k->heads * k->size * sizeof(float)), k->size, k->length,
                     sizeof(float));
-    for (float *at = keys; at < scores; at += ALIGNED_FLOATS)
-        for (size_t i = 0; i < ALIGNED_FLOATS; i++)
-            at[i] *= self->scale;
+    for (size_t i = 0; i < k->length; i++)
+        scales[i] = self->scale;
 
     for (size_t row = 0; row < q->length; row += QUERY_BLOCK) {
         size_t rows = TD_MIN(QUERY_BLOCK, q->length - row);
@@ -60,11 +68,8 @@ static void attend(const attention *self, const td_part *part, size_t batch, siz
         product.x_stride *= q->heads;
         product.weight_stride = self->key_stride * sizeof(float);
         gemm->real(&product);
-        if (mask)
-            add_mask(self,
-                     mask + batch * self->mask_strides[0] + head * self->mask_strides[1] +
-                         row * self->mask_strides[2],
-                     rows, scores);
+        scale_and_mask(self, scales, mask ? mask + row * self->mask_strides[2] : NULL, rows,
+                       scores);
         td_softmax_for(self->tier)->real((td_lines){rows, k->length, 1}, 1, false, scores, scores);
 
         float *y = (float *)part->output + ((batch * q->length + row) * q->heads + head) * v->size;
@@ -142,7 +147,8 @@ static td_status prepare(td_prep *prep) {
     self->tier = prep->tier;
     action->part = compute;
     action->units = q->batch * q->heads;
-    action->scratch_bytes = (k->size + QUERY_BLOCK) * self->key_stride * sizeof(float) + TD_SLACK;
+    action->scratch_bytes =
+        (k->size + 1 + QUERY_BLOCK) * self->key_stride * sizeof(float) + TD_SLACK;
     action->macs = (uint64_t)action->units * q->length * k->length * (q->size + v->size);
     action->kernel = "attention-f32";
     return TD_OK;

@@ -71,7 +71,7 @@ static td_status finish_norm(td_prep *prep, norm_params *params, size_t features
 
 static td_norm standardising(td_prep *prep, size_t length) {
     return (td_norm){.centre = prep->op->variant,
-                     .weight = 1.0f / (float)TD_MAX(length, 1),
+                     .weight = 1.0 / (double)TD_MAX(length, 1),
                      .epsilon = (float)td_attr_real(prep, "epsilon", 1e-5)};
 }
 
