@@ -49,9 +49,12 @@ def test_sentence_embeddings_agree(
 ) -> None:
     oracle = session(folder / f"{name}.onnx", optimised=True)
     as_written = session(folder / f"{name}.onnx")
+    # Quantised cosines scatter by 0.003, and a run's rows move together. This many bring the
+    # standard error of their mean down to about 0.0003.
+    sentence_count, run_count = (128, 16) if name == "minilm_int8" else (16, 1)
     for length, rows in LENGTHS_AND_ROWS:
         ours, their_own = [], []
-        while len(ours) < 16:
+        while len(ours) < max(sentence_count, run_count * rows):
             feed = sentences(rng, length, rows)
             answers = [
                 *oracle.run(None, feed),
