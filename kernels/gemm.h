@@ -40,6 +40,9 @@ typedef enum td_dot {
     TD_DOT_SIGNED_QUADS,   /* int8 by int8 */
 } td_dot;
 
+/* Two products of a byte and a weight no larger than this, of either sign, fit in 16 bits. */
+enum { TD_SMALL_WEIGHT = 64 };
+
 typedef struct td_gemm_kernels {
     size_t lanes; /* A panel's width is a multiple of this, */
     size_t panel; /* and is this for all but the last. */
@@ -48,6 +51,8 @@ typedef struct td_gemm_kernels {
     void (*integer)(const td_gemm *gemm);
     /* For quads: the sum of each row of x. Pairs have room for the weights' zero point. */
     void (*row_sums)(const td_gemm *gemm, int32_t *sums);
+    /* If not NULL, faster integer kernels for small weights that have no zero point. */
+    const struct td_gemm_kernels *for_small_weights;
 } td_gemm_kernels;
 
 TD_DECLARE_KERNELS(gemm);

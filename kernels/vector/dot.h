@@ -3,7 +3,8 @@
  *
  *   vi_dot_reals(sum, x, weights)   vf_fma on the bits
  *   vi_dot_pairs(sum, x, weights)   adds each lane's two int16 products
- *   vi_dot_quads(sum, x, weights)   the same for four bytes, if TD_HAS_QUADS
+ *   vi_dot_quads(sum, x, weights)   the same for four bytes, if TD_HAS_QUADS; or only for weights
+ *                                   up to TD_SMALL_WEIGHT, if TD_HAS_SMALL_QUADS is defined
  *   vi_add_neighbours(a, b)         the sums of a's pairs of lanes, then of b's, likewise
  *   vi_mul_high_biased(a, b)        (a * b + 2^30) >> 32, with b not negative
  *   vi_zip_bytes, vi_zip_words      interleave the low or high half of each block
@@ -32,7 +33,7 @@ typedef int32_t half_ints __attribute__((vector_size(TD_VECTOR_BYTES / 2)));
 TD_INLINE vi vi_dot(vi sum, vi x, vi weights, size_t values) {
     if (values == 1)
         return vi_dot_reals(sum, x, weights);
-#if TD_HAS_QUADS
+#if TD_HAS_QUADS || defined(TD_HAS_SMALL_QUADS)
     if (values == 4)
         return vi_dot_quads(sum, x, weights);
 #endif

@@ -118,6 +118,19 @@ static void row_sums(const td_gemm *gemm, int32_t *sums) {
 }
 #endif
 
+#ifdef TD_HAS_SMALL_QUADS
+static void multiply_small_quads(const td_gemm *gemm) {
+    multiply(gemm, 4);
+}
+
+static const td_gemm_kernels small_quads = {
+    .lanes = TD_LANES,
+    .panel = PANEL,
+    .dot = TD_DOT_UNSIGNED_QUADS,
+    .integer = multiply_small_quads,
+};
+#endif
+
 TD_TIER_KERNELS(gemm) = {
     .lanes = TD_LANES,
     .panel = PANEL,
@@ -126,5 +139,8 @@ TD_TIER_KERNELS(gemm) = {
     .integer = multiply_integers,
 #if TD_HAS_QUADS
     .row_sums = row_sums,
+#endif
+#ifdef TD_HAS_SMALL_QUADS
+    .for_small_weights = &small_quads,
 #endif
 };

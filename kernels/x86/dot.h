@@ -72,11 +72,22 @@ TD_INLINE void vb_store_piece(void *to, vb x, size_t piece, size_t size, size_t 
 #else
 
 #define TD_HAS_QUADS 0
+#define TD_HAS_SMALL_QUADS
 #define TD_THIS_DOT TD_DOT_PAIRS
 #define X86(name, a, b) _mm256_##name((__m256i)(a), (__m256i)(b))
 
-/* Not vpmaddubsw on quads, which saturates. One statement, or GCC starts all the products of a tile
- * at once and runs out of registers. */
+/* vpmaddubsw saturates the sum of two products at 16 bits, which small weights cannot reach. The
+ * ones stay in memory, as a tile leaves them no register. */
+TD_INLINE vi vi_dot_quads(vi sum, vi x, vi weights) {
+    static const vs ones = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    vi products;
+    __asm__("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+            : "+x"(sum), "=&x"(products)
+            : "x"(x), "x"(weights), "m"(ones));
+    return sum;
+}
+
+/* One statement, or GCC starts all the products of a tile at once and runs out of registers. */
 TD_INLINE vi vi_dot_pairs(vi sum, vi x, vi weights) {
     vi products;
     __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"

@@ -101,6 +101,17 @@ static void draw_values(problem *p) {
                          : (void *)random_ints(p->columns, -9999, 9999);
 }
 
+/* A third are at each limit, where a sum of products would saturate first. */
+static void draw_small_weights(problem *p) {
+    size_t count = p->columns * p->segments * p->length;
+    int8_t *weights = check_bytes(count);
+    for (size_t i = 0; i < count; i++) {
+        int32_t weight = check_int(-3 * TD_SMALL_WEIGHT, 3 * TD_SMALL_WEIGHT);
+        weights[i] = (int8_t)TD_CLAMP(weight, -TD_SMALL_WEIGHT, TD_SMALL_WEIGHT);
+    }
+    p->weights = weights;
+}
+
 static void compare_plain_matrices(td_tier tier) {
     size_t rows = check_size(20), depth = check_size(20), columns = check_size(90);
     td_gemm gemm =
@@ -129,6 +140,10 @@ static void compare(td_tier tier) {
     draw_values(&p);
 
     const td_gemm_kernels *kernels = td_gemm_for(tier);
+    if (kernels->for_small_weights && !p.is_real && !p.weight_zero && check_int(0, 1)) {
+        kernels = kernels->for_small_weights;
+        draw_small_weights(&p);
+    }
     td_gemm expected = lay_out(&p, &td_gemm_c), actual = lay_out(&p, kernels);
     size_t bytes = p.rows * actual.y_stride;
     if (p.is_real) {
@@ -166,6 +181,12 @@ static void time_kernels(td_tier tier) {
     int32_t *sums = check_output(4 * p.rows);
     if (kernels->row_sums)
         CHECK_TIME("row sums", p.rows * p.length, kernels->row_sums(&gemm, sums));
+    if (kernels->for_small_weights) {
+        draw_small_weights(&p);
+        gemm = lay_out(&p, kernels->for_small_weights);
+        CHECK_TIME("integer, small weights", operations,
+                   kernels->for_small_weights->integer(&gemm));
+    }
     p.is_real = true;
     p.requantiser = NULL;
     draw_values(&p);

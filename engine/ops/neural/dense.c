@@ -1,5 +1,6 @@
 #include "engine/ops/neural/dense.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -19,10 +20,10 @@ enum {
     AMX_ROW_UNIT = 64,
 };
 
-td_status td_dense_plan(td_prep *prep, td_dense *dense) {
+static td_status plan_for(td_prep *prep, const td_gemm_kernels *kernels, td_dense *dense) {
     const td_layer *layer = &dense->layer;
     const td_dense_shape *shape = &dense->shape;
-    const td_gemm_kernels *kernels = dense->kernels = td_gemm_for(layer->tier);
+    dense->kernels = kernels;
     dense->planes = layer->arithmetic == TD_ARITHMETIC_WIDE ? 2 : 1;
     for (int plane = 0; plane < dense->planes; plane++)
         dense->staging[plane] = td_layer_staging(layer, kernels->dot, plane);
@@ -40,6 +41,10 @@ td_status td_dense_plan(td_prep *prep, td_dense *dense) {
         dense->amx = td_amx_for(layer->tier);
     dense->bytes = td_columns_bytes(columns) + 4 * words + (dense->amx ? TD_AMX_WEIGHT_SLACK : 0);
     return TD_OK;
+}
+
+td_status td_dense_plan(td_prep *prep, td_dense *dense) {
+    return plan_for(prep, td_gemm_for(dense->layer.tier), dense);
 }
 
 /* Gives the sum of the column's weights. */
@@ -99,8 +104,28 @@ void td_dense_attach(td_dense *dense, const void *memory) {
     td_layer_use_columns(&dense->layer, &dense->columns);
 }
 
+static void find_whether_small(void *memory, const void *context) {
+    const td_layer *layer = context;
+    size_t count = td_tensor_count(&layer->weights), at = 0;
+    /* With no zero points, the channel makes no difference. */
+    while (at < count && abs(td_layer_weight(layer, at, 0)) <= TD_SMALL_WEIGHT)
+        at++;
+    *(bool *)memory = at == count;
+}
+
 td_status td_dense_prepare(td_prep *prep, int slot, td_dense *dense) {
-    TD_TRY(td_dense_plan(prep, dense));
+    const td_layer *layer = &dense->layer;
+    const td_gemm_kernels *kernels = td_gemm_for(layer->tier);
+    if (kernels->for_small_weights && layer->arithmetic != TD_ARITHMETIC_REAL &&
+        !layer->weights_have_zero) {
+        /* Shared, since the weights may be gone by the time of a later plan. */
+        const bool *is_small = td_prep_shared(prep, ~slot, sizeof(bool), find_whether_small, layer);
+        if (!is_small)
+            return prep->error->status;
+        if (*is_small)
+            kernels = kernels->for_small_weights;
+    }
+    TD_TRY(plan_for(prep, kernels, dense));
     const void *memory = td_prep_shared(prep, slot, dense->bytes, td_dense_pack, dense);
     if (!memory)
         return prep->error->status;

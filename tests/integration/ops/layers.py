@@ -28,6 +28,7 @@ class Format:
     weights: str
     bias: str
     per_channel: bool = False
+    largest_int8: int = 127
 
     @property
     def options(self) -> dict[str, int]:
@@ -46,6 +47,9 @@ FORMATS = {
     "16x8, narrow bias": Format("INT16", "INT8", "INT32", per_channel=True),
     "dynamic": Format("FP32", "INT8", "FP32"),
     "dynamic per channel": Format("FP32", "INT8", "FP32", per_channel=True),
+    "int8, 7-bit weights": Format("INT8", "INT8", "INT32", per_channel=True, largest_int8=64),
+    "16x8, 7-bit weights": Format("INT16", "INT8", "INT64", per_channel=True, largest_int8=64),
+    "dynamic, 7-bit weights": Format("FP32", "INT8", "FP32", per_channel=True, largest_int8=64),
 }
 
 
@@ -104,7 +108,7 @@ def random_layer(
     )
     values = quantise(rng.uniform(-reach, reach, weight_shape), form.weights, quant)
     if form.weights == "INT8":
-        values = values.clip(-127, 127)
+        values = values.clip(-form.largest_int8, form.largest_int8)
     weights = model.constant(values, quant, dtype=form.weights)
     bias_quant = Quant(x_quant.scales * quant.scales) if x_quant and quant else None
     bias = model.constant(quantise(rng.uniform(-1, 1, channels), form.bias, bias_quant), bias_quant)

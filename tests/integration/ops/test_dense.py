@@ -85,6 +85,21 @@ def test_scaled_sums_beyond_int32_saturate(rng: np.random.Generator) -> None:
     check(Case(m, expected=[expected], steps=0))
 
 
+def test_sums_are_exact_on_either_side_of_small_weights() -> None:
+    """AVX2 adds pairs of products in 16 bits where no weight is beyond 64. One pair decides."""
+    x, cases = np.full([7, 40], 127, np.int8), []
+    for last in 64, 65, -64, -65:
+        weights = np.full([21, 40], 64 * np.sign(last), np.int8)
+        weights[-1, -2:] = last
+        sums = x.astype(np.int32) @ weights.T.astype(np.int32)
+        m = Model()
+        operands = m.input(x, Quant(1.0)), m.constant(weights, Quant(1.0))
+        bias = m.constant(-sums[0], Quant(1.0))
+        m.output(m.op("FULLY_CONNECTED", *operands, bias, quant=Quant(1.0)))
+        cases.append(Case(m, expected=[np.zeros(sums.shape, np.int8)], steps=0))
+    check(cases)
+
+
 def test_one_scale_for_the_whole_input(rng: np.random.Generator) -> None:
     """ONNX's DynamicQuantizeLinear, then MatMulInteger."""
     x, w = random_tensor(rng, [100, 40], low=-0.3), random_tensor(rng, [70, 40], "UINT8")
