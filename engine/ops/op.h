@@ -207,7 +207,8 @@ void *td_prep_alloc(td_prep *prep, size_t count, size_t size);
  * node and `slot` zeroes `bytes` and calls `fill`; later ones return the same memory. The contents
  * may depend on the node's attributes, types, quantisation and `value_inputs`, and on shapes only
  * through the choice of slot. (If a value input is not a constant of the graph, nothing is shared
- * and `fill` is called each time.) NULL, with the error set, when memory is short. */
+ * and `fill` is called each time.) Blocks of different sizes are distinct even in one slot, and
+ * negative slots are the engine's. NULL, with the error set, when memory is short. */
 const void *td_prep_shared(td_prep *prep, int slot, size_t bytes,
                            void (*fill)(void *memory, const void *context), const void *context);
 

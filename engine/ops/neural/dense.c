@@ -119,7 +119,7 @@ td_status td_dense_prepare(td_prep *prep, int slot, td_dense *dense) {
     if (kernels->for_small_weights && layer->arithmetic != TD_ARITHMETIC_REAL &&
         !layer->weights_have_zero) {
         /* Shared, since the weights may be gone by the time of a later plan. */
-        const bool *is_small = td_prep_shared(prep, ~slot, sizeof(bool), find_whether_small, layer);
+        const bool *is_small = td_prep_shared(prep, slot, sizeof(bool), find_whether_small, layer);
         if (!is_small)
             return prep->error->status;
         if (*is_small)

@@ -52,7 +52,7 @@ td_status td_dense_plan(td_prep *prep, td_dense *dense);
 /* Fills `dense->bytes` of zeroed memory. */
 void td_dense_pack(void *memory, const void *dense);
 void td_dense_attach(td_dense *dense, const void *memory);
-/* All three, with memory that the model's plans share. It takes `slot` and `~slot`. */
+/* All three, with memory that the model's plans share. */
 td_status td_dense_prepare(td_prep *prep, int slot, td_dense *dense);
 
 /* Rows of staged values; offsets and strides are in bytes. */
