@@ -1,7 +1,7 @@
 # One make for the whole tree. Each folder's local.mk adds its files to the lists below.
 
 AM_CPPFLAGS = -I$(srcdir) -I$(builddir) -D_GNU_SOURCE \
-	$(ENGINE_CFLAGS) $(API_CFLAGS) $(SERVER_CFLAGS) $(CMOCKA_CFLAGS)
+	$(ENGINE_CFLAGS) $(MEDIA_CFLAGS) $(API_CFLAGS) $(SERVER_CFLAGS) $(CMOCKA_CFLAGS)
 # Contraction would let a * b + c round differently from tier to tier.
 common_flags = -Wall -Wextra -Wformat-security -Wvla -pthread -ffp-contract=off -fno-math-errno \
 	$(TD_CFLAGS)
@@ -19,10 +19,6 @@ CLEANFILES =
 EXTRA_DIST = README.md bootstrap.sh docs requirements.txt scripts \
 	.clang-format .clang-tidy mypy.ini ruff.toml
 
-kernel_sources =
-vector_sources =
-kernel_check_sources =
-engine_sources =
 # CMocka programs.
 unit_tests =
 clean_folders =
@@ -30,8 +26,8 @@ clean_folders =
 include base/local.mk
 include kernels/local.mk
 include engine/local.mk
+include media/local.mk
 include api/local.mk
-include server/commands/local.mk
 include server/demo/local.mk
 include server/local.mk
 include tests/local.mk

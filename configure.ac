@@ -1,6 +1,6 @@
 AC_PREREQ([2.69])
 AC_INIT([tensord], [0.1.0])
-AC_CONFIG_SRCDIR([engine/model.h])
+AC_CONFIG_SRCDIR([engine/run/model.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CANONICAL_HOST
 AM_INIT_AUTOMAKE([foreign serial-tests subdir-objects tar-ustar -Wall -Wno-portability])
@@ -19,7 +19,8 @@ AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 # Libraries.
 
 PKG_CHECK_MODULES([ENGINE], [libcjson libzip])
-PKG_CHECK_MODULES([API], [libturbojpeg spng zlib])
+PKG_CHECK_MODULES([MEDIA], [libturbojpeg spng])
+PKG_CHECK_MODULES([API], [zlib])
 PKG_CHECK_MODULES([SERVER], [libuv libmicrohttpd])
 
 # Only `make check` needs CMocka.

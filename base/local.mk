@@ -8,4 +8,6 @@ base_libbase_a_SOURCES = \
 	base/half.h \
 	base/memory.c base/memory.h \
 	base/numeric.h \
-	base/permission.c base/permission.h
+	base/permission.c base/permission.h \
+	base/protobuf.c base/protobuf.h \
+	base/text.h

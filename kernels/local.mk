@@ -2,10 +2,75 @@
 # starts on any CPU of its architecture.
 
 noinst_LIBRARIES += kernels/libportable.a
-kernels_libportable_a_SOURCES = $(kernel_sources) \
+kernels_libportable_a_SOURCES = \
+	kernels/amx.h \
+	kernels/arm/dot.h \
+	kernels/arm/neon.h \
+	kernels/binary.h \
+	kernels/convert.h \
+	kernels/depthwise.h \
+	kernels/depthwise_real.h \
+	kernels/elements.h \
+	kernels/fft.h \
+	kernels/fixed_math.h \
 	kernels/fixed_point.h \
-	kernels/tier.c kernels/tier.h \
-	kernels/vector/simd.h kernels/x86/avx2.h kernels/x86/avx512.h kernels/arm/neon.h
+	kernels/fold.h \
+	kernels/gates.h \
+	kernels/gemm.h \
+	kernels/move.h \
+	kernels/normalise.h \
+	kernels/output_stage.h \
+	kernels/portable/binary.c \
+	kernels/portable/convert.c \
+	kernels/portable/depthwise.c \
+	kernels/portable/depthwise_real.c \
+	kernels/portable/fft.c \
+	kernels/portable/fixed_math.c \
+	kernels/portable/fold.c \
+	kernels/portable/gates.c \
+	kernels/portable/gemm.c \
+	kernels/portable/move.c \
+	kernels/portable/normalise.c \
+	kernels/portable/output_stage.c \
+	kernels/portable/resize.c \
+	kernels/portable/softmax.c \
+	kernels/portable/staging.c \
+	kernels/portable/unary.c \
+	kernels/portable/winograd.c \
+	kernels/resize.h \
+	kernels/softmax.h \
+	kernels/staging.h \
+	kernels/tier.c \
+	kernels/tier.h \
+	kernels/unary.h \
+	kernels/vector/dot.h \
+	kernels/vector/elements.h \
+	kernels/vector/gemm_tile.h \
+	kernels/vector/math.h \
+	kernels/vector/simd.h \
+	kernels/vector/stored.h \
+	kernels/winograd.h \
+	kernels/x86/avx2.h \
+	kernels/x86/avx512.h \
+	kernels/x86/dot.h
+
+vector_sources = \
+	kernels/vector/binary.c \
+	kernels/vector/convert.c \
+	kernels/vector/depthwise.c \
+	kernels/vector/depthwise_real.c \
+	kernels/vector/fft.c \
+	kernels/vector/fold.c \
+	kernels/vector/gates.c \
+	kernels/vector/gemm.c \
+	kernels/vector/move.c \
+	kernels/vector/normalise.c \
+	kernels/vector/output_stage.c \
+	kernels/vector/resize.c \
+	kernels/vector/softmax.c \
+	kernels/vector/staging.c \
+	kernels/vector/unary.c \
+	kernels/vector/winograd.c
 
 tier_libraries =
 
@@ -32,6 +97,25 @@ noinst_LIBRARIES += $(tier_libraries)
 kernel_libraries = $(tier_libraries) kernels/libportable.a base/libbase.a
 
 check_PROGRAMS += tests/kernels/check_kernels
-tests_kernels_check_kernels_SOURCES = $(kernel_check_sources) \
-	tests/kernels/check.c tests/kernels/check.h
+tests_kernels_check_kernels_SOURCES = \
+	tests/kernels/check.c \
+	tests/kernels/check.h \
+	tests/kernels/check_binary.c \
+	tests/kernels/check_convert.c \
+	tests/kernels/check_depthwise.c \
+	tests/kernels/check_depthwise_real.c \
+	tests/kernels/check_fft.c \
+	tests/kernels/check_fold.c \
+	tests/kernels/check_gates.c \
+	tests/kernels/check_gemm.c \
+	tests/kernels/check_normalise.c \
+	tests/kernels/check_output_stage.c \
+	tests/kernels/check_resize.c \
+	tests/kernels/check_softmax.c \
+	tests/kernels/check_staging.c \
+	tests/kernels/check_unary.c \
+	tests/kernels/check_winograd.c \
+	tests/kernels/elements.h \
+	tests/kernels/move.c \
+	tests/kernels/requantiser.h
 tests_kernels_check_kernels_LDADD = $(kernel_libraries) -lm

@@ -1,9 +1,9 @@
 /* Instruction-set tiers, and how a family of kernels offers a table for each.
  *
  * A family is three files. kernels/NAME.h declares `td_NAME_kernels`, a struct of function
- * pointers, and ends with TD_DECLARE_KERNELS(NAME). kernels/NAME.c is portable C and defines
- * `td_NAME_c`. kernels/vector/NAME.c is written against kernels/vector/simd.h, is compiled once per
- * tier with that tier's flags, and defines TD_TIER_KERNELS(NAME).
+ * pointers, and ends with TD_DECLARE_KERNELS(NAME). kernels/portable/NAME.c is portable C and
+ * defines `td_NAME_c`. kernels/vector/NAME.c is written against kernels/vector/simd.h, is compiled
+ * once per tier with that tier's flags, and defines TD_TIER_KERNELS(NAME).
  *
  * Kernels allocate nothing, cannot fail and may be called from any thread. They write exactly
  * their output, and may read TD_SLACK bytes past the end of an input. Integer results are the

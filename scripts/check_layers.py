@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # A layer may include those before it.
-LAYERS = ["base", "kernels", "engine", "api", "server"]
+LAYERS = ["base", "kernels", "engine", "media", "api", "server"]
 
 NETWORK = r"uv\.h|microhttpd\.h|netdb\.h|sys/(socket|epoll|un)\.h|(netinet|arpa)/.*"
 THREADS = r"pthread\.h|threads\.h|semaphore\.h"
@@ -21,6 +21,7 @@ UNKNOWN = {
     "base": NETWORK,
     "kernels": f"{NETWORK}|{THREADS}|{FILES}",
     "engine": NETWORK,
+    "media": f"{NETWORK}|{THREADS}",
     "api": f"{NETWORK}|{THREADS}|{ENGINE_INSIDES}",
     "server": ENGINE_INSIDES,
 }

@@ -4,7 +4,7 @@
 #ifndef TD_ENGINE_FORMATS_FORMATS_H
 #define TD_ENGINE_FORMATS_FORMATS_H
 
-#include "engine/graph.h"
+#include "engine/graph/graph.h"
 
 typedef struct td_source {
     /* In the graph's pool and followed by a NUL, so the graph may point into it. */

@@ -1,16 +1,3 @@
 engine_sources += \
-	engine/formats/formats.c engine/formats/formats.h \
-	engine/formats/json/graph_file.c engine/formats/json/graph_file.h \
-	engine/formats/json/members.c \
-	engine/formats/json/reader.h \
-	engine/formats/json/tensors.c \
-	engine/formats/npy.c engine/formats/npy.h \
-	engine/formats/tflite/builtins.c \
-	engine/formats/tflite/custom.c \
-	engine/formats/tflite/flatbuffer.c engine/formats/tflite/flatbuffer.h \
-	engine/formats/tflite/metadata.c \
-	engine/formats/tflite/options.c \
-	engine/formats/tflite/reader.h \
-	engine/formats/tflite/sparse.c \
-	engine/formats/tflite/tensors.c \
-	engine/formats/tflite/tflite.c engine/formats/tflite/tflite.h
+	engine/formats/check.c \
+	engine/formats/formats.c engine/formats/formats.h

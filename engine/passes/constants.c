@@ -1,7 +1,7 @@
 /* Work that need not be done in a run: nodes whose inputs are all constant, as when FP16 weights
  * are widened, and nodes whose results nothing reads. */
 #include "engine/passes/rewrite.h"
-#include "engine/step.h"
+#include "engine/plan/step.h"
 
 static bool reads_only_constants(const td_step *step) {
     for (int i = 0; i < step->node->input_count; i++)

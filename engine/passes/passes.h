@@ -4,7 +4,7 @@
 #ifndef TD_ENGINE_PASSES_PASSES_H
 #define TD_ENGINE_PASSES_PASSES_H
 
-#include "engine/program.h"
+#include "engine/plan/program.h"
 
 typedef enum td_pass {
     TD_PASS_CONSTANTS = 1 << 0,

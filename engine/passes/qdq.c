@@ -5,7 +5,7 @@
  * integers: RELABEL, a view, leads from one kind to the other. */
 #include <math.h>
 
-#include "engine/ops/onnx/quantise.h"
+#include "engine/ops/quantise/scale_operands.h"
 #include "engine/passes/rebuild.h"
 
 #define LAYERS "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED"

@@ -2,8 +2,8 @@
 #ifndef TD_ENGINE_PASSES_REWRITE_H
 #define TD_ENGINE_PASSES_REWRITE_H
 
-#include "engine/ops/op.h"
-#include "engine/program.h"
+#include "engine/graph/op.h"
+#include "engine/plan/program.h"
 
 typedef struct td_rewrite {
     td_program *program;

@@ -37,7 +37,7 @@ static void gru(const float *from_input, const float *from_state, float *hidden,
     }
 }
 
-/* ---- Fixed point, in 16-bit lanes: see kernels/gates.c for the method ---- */
+/* ---- Fixed point, in 16-bit lanes: see kernels/portable/gates.c for the method ---- */
 
 enum { SHORT_LANES = 2 * TD_LANES };
 

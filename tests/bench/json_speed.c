@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "api/json_writer.h"
-#include "api/request.h"
+#include "api/core/request.h"
+#include "api/json/writer.h"
 #include "base/clock.h"
 #include "base/numeric.h"
 

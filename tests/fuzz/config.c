@@ -1,8 +1,8 @@
 /* The text files beside a model: each input is read as a config.pbtxt and as a label file. */
 #include <string.h>
 
-#include "api/presentation.h"
-#include "server/model_config.h"
+#include "api/core/presentation.h"
+#include "server/repository/model_config.h"
 #include "tests/fuzz/fuzz.h"
 
 static void note_text(fuzz_outcome *outcome, const char *text) {

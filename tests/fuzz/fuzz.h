@@ -3,7 +3,7 @@
 #define TD_TESTS_FUZZ_FUZZ_H
 
 #include "base/numeric.h"
-#include "engine/tensor.h"
+#include "engine/graph/tensor.h"
 
 /* What came of an input. It must not depend on what fresh memory holds. */
 typedef struct fuzz_outcome {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "engine/model.h"
+#include "engine/run/model.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_INPUT_BYTES = 64 << 10, MOST_SIGNATURES = 3, JOBS = 3 };

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/ops/op.h"
+#include "engine/graph/op.h"
 #include "tests/fuzz/mutate.h"
 
 enum { MOST_ELEMENTS = 600 };

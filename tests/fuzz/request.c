@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/stream.h"
-#include "api/text.h"
-#include "engine/formats/npy.h"
+#include "api/v2/stream.h"
+#include "base/text.h"
+#include "engine/formats/npy/npy.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_FIELDS = 16, MOST_PORTS = 2 };

@@ -1,7 +1,7 @@
 /* Prints the operator registry, a line of tab-separated fields for each, for docs/operators.md. */
 #include <stdio.h>
 
-#include "engine/ops/op.h"
+#include "engine/graph/op.h"
 
 int main(void) {
     const td_op *op;

@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "engine/cast.h"
+#include "engine/run/cast.h"
 
 static void each_index_of_an_axis_has_its_own_scale(void **state) {
     (void)state;

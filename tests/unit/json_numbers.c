@@ -8,8 +8,8 @@
 
 #include <cmocka.h>
 
-#include "api/json_tensor.h"
-#include "api/json_writer.h"
+#include "api/json/tensor.h"
+#include "api/json/writer.h"
 
 static uint64_t next_random(void) {
     static uint64_t state = 1;

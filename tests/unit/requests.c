@@ -5,9 +5,9 @@
 
 #include <cmocka.h>
 
-#include "api/negotiation.h"
-#include "api/stream.h"
-#include "api/text.h"
+#include "api/http/negotiation.h"
+#include "api/v2/stream.h"
+#include "base/text.h"
 
 static const td_port port = {
     .name = "x",

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "engine/formats/json/reader.h"
-#include "engine/ops/op.h"
+#include "engine/graph/op.h"
 
 /* Parsed JSON takes some forty times the room of its text. */
 enum { FORMAT_VERSION = 1, MOST_FILE_BYTES = 16 << 20 };

@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "base/half.h"
 #include "engine/formats/json/reader.h"
-#include "engine/formats/npy.h"
+#include "engine/formats/npy/npy.h"
 
 #define COMMON_MEMBERS "name datatype scale zero_point axis"
 

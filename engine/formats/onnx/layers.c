@@ -1,7 +1,7 @@
 /* Convolutions, pools and matrix products. The engine's layers keep channels last, so each is put
  * between two transposes, and the layout pass later cancels those that meet. */
 #include "engine/formats/onnx/reader.h"
-#include "engine/ops/onnx/quantise.h"
+#include "engine/ops/quantise/scale_operands.h"
 
 enum { MAX_SPATIAL = 3 };
 

@@ -7,10 +7,7 @@ engine_sources += \
 	engine/formats/onnx/graphs.c \
 	engine/formats/onnx/infer.c \
 	engine/formats/onnx/layers.c \
-	engine/formats/onnx/onnx.c \
-	engine/formats/onnx/onnx.h \
+	engine/formats/onnx/onnx.c engine/formats/onnx/onnx.h \
 	engine/formats/onnx/operators.c \
-	engine/formats/onnx/protobuf.c \
-	engine/formats/onnx/protobuf.h \
 	engine/formats/onnx/reader.h \
 	engine/formats/onnx/tensors.c

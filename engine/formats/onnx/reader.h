@@ -9,9 +9,9 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "base/protobuf.h"
 #include "engine/formats/formats.h"
-#include "engine/formats/onnx/protobuf.h"
-#include "engine/ops/op.h"
+#include "engine/graph/op.h"
 
 enum { TD_UNKNOWN = -1 };
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "engine/formats/tflite/reader.h"
-#include "engine/ops/op.h"
+#include "engine/graph/op.h"
 
 /* Slots of the schema's tables. */
 enum {

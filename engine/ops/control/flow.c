@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/ops/runtime.h"
-#include "engine/ops/tensor/operands.h"
+#include "engine/graph/runtime.h"
+#include "engine/ops/common/operands.h"
 
 typedef struct flow_params {
     int first, second; /* Subgraphs: then and else, or condition and body. */

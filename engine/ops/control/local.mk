@@ -1,4 +1,4 @@
 engine_sources += \
-	engine/ops/control/families.def \
 	engine/ops/control/flow.c \
+	engine/ops/control/loop.c \
 	engine/ops/control/resources.c

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/ops/runtime.h"
+#include "engine/graph/runtime.h"
+#include "engine/ops/common/operands.h"
 #include "engine/ops/tensor/keys.h"
-#include "engine/ops/tensor/operands.h"
 
 enum { VARIABLE = 'v', TABLE = 't' };
 

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/ops/common/wide.h"
 #include "engine/ops/elementwise/arithmetic_quantised.h"
-#include "engine/ops/elementwise/wide.h"
 #include "kernels/unary.h"
 
 /* ---- The definitions, for the types that have no kernel ---- */

@@ -1,8 +1,8 @@
 /* Functions of one tensor that give another type. */
 #include <string.h>
 
+#include "engine/ops/common/wide.h"
 #include "engine/ops/elementwise/map.h"
-#include "engine/ops/elementwise/wide.h"
 
 /* ---- CAST and BITCAST ---- */
 

@@ -1,8 +1,8 @@
 /* Comparisons, and choosing between tensors by their results. */
 #include <string.h>
 
+#include "engine/ops/common/wide.h"
 #include "engine/ops/elementwise/map.h"
-#include "engine/ops/elementwise/wide.h"
 #include "kernels/binary.h"
 
 typedef struct comparison {

@@ -1,8 +1,8 @@
 /* Functions of one tensor that keep its type: mathematics and activations. */
 #include <math.h>
 
+#include "engine/ops/common/wide.h"
 #include "engine/ops/elementwise/curve.h"
-#include "engine/ops/elementwise/wide.h"
 #include "kernels/unary.h"
 
 enum { NO_KERNEL = -1 };

@@ -3,7 +3,7 @@
 #ifndef TD_ENGINE_OPS_ELEMENTWISE_MAP_H
 #define TD_ENGINE_OPS_ELEMENTWISE_MAP_H
 
-#include "engine/ops/common.h"
+#include "engine/ops/common/common.h"
 #include "kernels/convert.h"
 
 enum { TD_MAP_INPUTS = 3, TD_SHORT_SPAN = 256 };

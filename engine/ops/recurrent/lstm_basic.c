@@ -2,8 +2,8 @@
  * matrix, with gates in the order input, candidate, forget, output. */
 #include <string.h>
 
+#include "engine/ops/common/scratch.h"
 #include "engine/ops/recurrent/lstm.h"
-#include "engine/ops/scratch.h"
 
 enum { X, HIDDEN, WEIGHTS, BIAS, MEMORY, INPUT_COUNT };
 enum { NEW_HIDDEN, NEW_MEMORY, JOINED, GATES, OUTPUT_COUNT };

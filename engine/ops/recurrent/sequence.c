@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "engine/ops/scratch.h"
+#include "engine/ops/common/scratch.h"
 
 enum { SUM_SIZE = 4 };
 

@@ -6,7 +6,7 @@
 #ifndef TD_ENGINE_OPS_RECURRENT_SEQUENCE_H
 #define TD_ENGINE_OPS_RECURRENT_SEQUENCE_H
 
-#include "engine/ops/neural/linear.h"
+#include "engine/ops/linear/linear.h"
 #include "engine/ops/recurrent/transfer.h"
 #include "kernels/gates.h"
 

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "engine/ops/common/scratch.h"
 #include "engine/ops/recurrent/sequence.h"
-#include "engine/ops/scratch.h"
 
 enum { X, FEATURE_WEIGHTS, TIME_WEIGHTS, BIAS, STATE };
 

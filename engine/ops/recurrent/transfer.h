@@ -2,7 +2,7 @@
 #ifndef TD_ENGINE_OPS_RECURRENT_TRANSFER_H
 #define TD_ENGINE_OPS_RECURRENT_TRANSFER_H
 
-#include "engine/ops/common.h"
+#include "engine/ops/common/common.h"
 #include "kernels/unary.h"
 
 typedef struct td_transfer {

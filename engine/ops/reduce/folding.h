@@ -2,7 +2,7 @@
 #ifndef TD_ENGINE_OPS_REDUCE_FOLDING_H
 #define TD_ENGINE_OPS_REDUCE_FOLDING_H
 
-#include "engine/ops/tensor/operands.h"
+#include "engine/ops/common/operands.h"
 #include "kernels/fold.h"
 
 /* The types that have a td_storage. */

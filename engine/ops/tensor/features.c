@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/ops/runtime.h"
+#include "engine/graph/runtime.h"
 #include "engine/ops/tensor/fingerprint.h"
 #include "engine/ops/tensor/keys.h"
 #include "engine/ops/tensor/walk.h"

@@ -2,7 +2,7 @@
 #ifndef TD_ENGINE_OPS_TENSOR_INDICES_H
 #define TD_ENGINE_OPS_TENSOR_INDICES_H
 
-#include "engine/ops/tensor/operands.h"
+#include "engine/ops/common/operands.h"
 
 /* Each run of `depth` indices names one cell in a grid of `sizes`. */
 typedef struct td_index_space {

@@ -2,7 +2,7 @@
  * each piece is a range of columns. */
 #include <math.h>
 
-#include "engine/ops/tensor/operands.h"
+#include "engine/ops/common/operands.h"
 #include "kernels/unary.h"
 
 /* What brings an input to the output's scale: a table for 8 bits, the formula for 16. */

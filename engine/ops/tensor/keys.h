@@ -3,7 +3,7 @@
 #ifndef TD_ENGINE_OPS_TENSOR_KEYS_H
 #define TD_ENGINE_OPS_TENSOR_KEYS_H
 
-#include "engine/tensor.h"
+#include "engine/graph/tensor.h"
 
 typedef struct td_key {
     td_string bytes; /* A view of the element, or of its text. */

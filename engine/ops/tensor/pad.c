@@ -1,5 +1,5 @@
 /* Padding with a constant, or with the input's own elements. Each output byte is written once. */
-#include "engine/ops/tensor/operands.h"
+#include "engine/ops/common/operands.h"
 
 typedef enum pad_mode { REFLECT, SYMMETRIC, EDGE, WRAP, CONSTANT } pad_mode;
 

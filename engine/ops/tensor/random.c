@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/random.h>
 
-#include "engine/ops/runtime.h"
-#include "engine/ops/tensor/operands.h"
+#include "engine/graph/runtime.h"
+#include "engine/ops/common/operands.h"
 
 typedef struct stream {
     uint64_t key, nonce, position;

@@ -1,5 +1,5 @@
 /* Operators that give the same bytes another shape. All are views. */
-#include "engine/ops/tensor/operands.h"
+#include "engine/ops/common/operands.h"
 
 static td_status view_as(td_prep *prep, const td_shape *shape, bool keeps_first_axis) {
     prep->action.is_view = true;

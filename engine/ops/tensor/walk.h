@@ -3,7 +3,7 @@
 #ifndef TD_ENGINE_OPS_TENSOR_WALK_H
 #define TD_ENGINE_OPS_TENSOR_WALK_H
 
-#include "engine/ops/tensor/operands.h"
+#include "engine/ops/common/operands.h"
 
 typedef struct td_walk_axis {
     int64_t count;

@@ -3,7 +3,7 @@
 #define TD_ENGINE_OPS_VISION_BOXES_H
 
 #include "base/half.h"
-#include "engine/ops/common.h"
+#include "engine/ops/common/common.h"
 
 /* Of scores and features. Boxes may also be UINT16, which NNAPI gives the scale 1/8. */
 #define TD_TYPES_SCORES (TD_TYPE(FP32) | TD_TYPES_8BIT)

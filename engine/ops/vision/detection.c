@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/ops/common/scratch.h"
 #include "engine/ops/reduce/folding.h"
-#include "engine/ops/scratch.h"
 #include "engine/ops/vision/suppression.h"
 
 enum { TFLITE, NNAPI, ANCHORS = 2, COUNT_OUTPUT = 3 };

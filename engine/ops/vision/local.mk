@@ -1,7 +1,6 @@
 engine_sources += \
 	engine/ops/vision/boxes.c engine/ops/vision/boxes.h \
 	engine/ops/vision/detection.c \
-	engine/ops/vision/families.def \
 	engine/ops/vision/keypoints.c \
 	engine/ops/vision/nms.c \
 	engine/ops/vision/prior_box.c \

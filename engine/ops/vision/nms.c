@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/ops/runtime.h"
-#include "engine/ops/scratch.h"
+#include "engine/graph/runtime.h"
+#include "engine/ops/common/scratch.h"
 #include "engine/ops/vision/suppression.h"
 
 enum { BOXES, SCORES, LIMIT, OVERLAP, SCORE_THRESHOLD, SIGMA };

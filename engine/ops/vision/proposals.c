@@ -2,8 +2,8 @@
  * have x first, and images' sizes have the height first. */
 #include <math.h>
 
-#include "engine/ops/runtime.h"
-#include "engine/ops/scratch.h"
+#include "engine/graph/runtime.h"
+#include "engine/ops/common/scratch.h"
 #include "engine/ops/vision/suppression.h"
 
 enum { IMAGE_SIZES = 3 };

@@ -2,7 +2,7 @@
  * ONNX's RoiAlign. Regions have x first. */
 #include <math.h>
 
-#include "engine/ops/scratch.h"
+#include "engine/ops/common/scratch.h"
 #include "engine/ops/vision/boxes.h"
 
 enum { ALIGN, POOLING, ONNX_ALIGN };

@@ -1,0 +1,213 @@
+/* Matches what a client sent to the model's inputs, and converts it where that is asked for. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "api/core/exchange.h"
+#include "api/core/photo.h"
+#include "engine/run/cast.h"
+
+td_status td_inputs_open(td_request *request, td_error *error) {
+    td_exchange *exchange = request->exchange;
+    const td_signature *signature = &request->model->info->signatures[request->schedule.signature];
+    size_t inputs = (size_t)signature->input_count, outputs = (size_t)signature->output_count;
+    request->inputs = TD_POOL_NEW(&request->pool, td_tensor, inputs);
+    request->outputs = TD_POOL_NEW(&request->pool, td_tensor, outputs);
+    exchange->sources = TD_POOL_NEW(&request->pool, td_source, inputs);
+    exchange->wanted = TD_POOL_NEW(&request->pool, td_wanted_output, outputs);
+    if (!request->inputs || !request->outputs || !exchange->sources || !exchange->wanted)
+        return td_fail_memory(error);
+    exchange->signature = signature;
+    return TD_OK;
+}
+
+int td_port_find(const td_port *ports, int count, td_string name) {
+    for (int i = 0; i < count; i++)
+        if (td_text_is(name, ports[i].name) || (ports[i].alias && td_text_is(name, ports[i].alias)))
+            return i;
+    return -1;
+}
+
+void td_name_list_add(td_name_list *list, const char *name) {
+    size_t used = strlen(list->text), room = sizeof list->text - used;
+    if ((size_t)snprintf(list->text + used, room, "%s'%s'", used ? ", " : "", name) >= room)
+        memcpy(list->text + sizeof list->text - sizeof "...", "...", sizeof "...");
+}
+
+td_name_list td_port_names(const td_port *ports, int count) {
+    td_name_list list = {""};
+    for (int i = 0; i < count; i++)
+        td_name_list_add(&list, ports[i].name);
+    return list;
+}
+
+td_status td_input_claim(td_request *request, td_string name, int *index, td_error *error) {
+    const td_port *ports = request->exchange->signature->inputs;
+    int count = request->exchange->signature->input_count;
+    if (!name.data && count != 1)
+        return td_fail(error, TD_INVALID,
+                       "the request holds one unnamed tensor, but model '%s' has %d inputs; "
+                       "expected each by name: %s",
+                       request->model->name, count, td_port_names(ports, count).text);
+    *index = name.data ? td_port_find(ports, count, name) : 0;
+    if (*index < 0)
+        return td_fail(error, TD_INVALID, "model '%s' has no input '%.*s'; expected %s",
+                       request->model->name, TD_QUOTE(name), td_port_names(ports, count).text);
+    td_source *source = &request->exchange->sources[*index];
+    request->inputs[*index].name = ports[*index].name;
+    if (source->is_given)
+        return td_fail(error, TD_INVALID, "input '%s' is given twice", ports[*index].name);
+    source->is_given = true;
+    return TD_OK;
+}
+
+td_status td_input_blame(const td_request *request, int index, td_status status, td_error *error) {
+    if (status != TD_OK)
+        td_error_prefix(error, "input '%s'", request->inputs[index].name);
+    return status;
+}
+
+td_status td_input_check_size(const td_request *request, const td_tensor *tensor, td_error *error) {
+    TD_TRY(td_shape_check(&tensor->shape, error));
+    size_t bytes = td_tensor_bytes(tensor) + request->exchange->converted_bytes;
+    if (bytes <= request->limits->body_bytes)
+        return TD_OK;
+    return td_fail(error, TD_OVER_LIMIT,
+                   "%s %s would take the request over the limit of %zu bytes (--max-body)",
+                   td_types[tensor->type].name, td_shape_text(&tensor->shape).text,
+                   request->limits->body_bytes);
+}
+
+static bool holds_images(const td_port *port, const td_tensor *sent) {
+    return sent->type == TD_STRING && port->type != TD_STRING;
+}
+
+static bool needs_cast(const td_port *port, const td_tensor *sent, const td_source *source) {
+    bool is_quantisable = sent->type == TD_FP32 && td_is_quantised(port->type, &port->quant);
+    return sent->type != port->type &&
+           (is_quantisable || (source->may_cast && td_can_cast(sent->type, port->type)));
+}
+
+static td_status check_input(const td_port *port, const td_tensor *sent, const td_source *source,
+                             td_error *error) {
+    if (holds_images(port, sent))
+        return td_photos_check(port, &sent->shape, error);
+    return td_port_check(port, needs_cast(port, sent, source) ? port->type : sent->type,
+                         &sent->shape, error);
+}
+
+static td_status count_rows(td_request *request, td_error *error) {
+    const td_signature *signature = request->exchange->signature;
+    const td_tensor *inputs = request->inputs;
+    request->schedule.rows = 1;
+    if (!signature->takes_rows || signature->input_count == 0)
+        return TD_OK;
+    int64_t rows = inputs[0].shape.dims[0];
+    for (int i = 1; i < signature->input_count; i++)
+        if (inputs[i].shape.dims[0] != rows)
+            return td_fail(error, TD_INVALID,
+                           "input '%s' has %" PRId64 " rows; expected %" PRId64 ", as '%s' has",
+                           inputs[i].name, inputs[i].shape.dims[0], rows, inputs[0].name);
+    if (rows == 0)
+        return td_fail(error, TD_INVALID, "input '%s' has no rows; expected at least one",
+                       inputs[0].name);
+    if ((size_t)rows > request->limits->rows)
+        return td_fail(error, TD_OVER_LIMIT,
+                       "the request has %" PRId64 " rows; the limit is %zu (--max-rows)", rows,
+                       request->limits->rows);
+    request->schedule.rows = (size_t)rows;
+    return TD_OK;
+}
+
+td_status td_inputs_close(td_request *request, td_error *error) {
+    const td_signature *signature = request->exchange->signature;
+    for (int i = 0; i < signature->input_count; i++) {
+        const td_port *port = &signature->inputs[i];
+        const td_source *source = &request->exchange->sources[i];
+        if (!source->is_given)
+            return td_fail(error, TD_INVALID, "input '%s' (%s %s) is missing; expected %s",
+                           port->name, td_types[port->type].name, td_shape_text(&port->shape).text,
+                           td_port_names(signature->inputs, signature->input_count).text);
+        TD_TRY(check_input(port, &request->inputs[i], source, error));
+    }
+    return count_rows(request, error);
+}
+
+size_t td_inputs_work(const td_request *request) {
+    const td_signature *signature = request->exchange->signature;
+    size_t bytes = 0;
+    for (int i = 0; i < signature->input_count; i++) {
+        const td_tensor *sent = &request->inputs[i];
+        if (holds_images(&signature->inputs[i], sent))
+            return SIZE_MAX;
+        if (sent->type != signature->inputs[i].type || sent->type == TD_BOOL ||
+            sent->type == TD_STRING)
+            bytes += td_tensor_bytes(sent);
+    }
+    return bytes;
+}
+
+/* Each element is a 32-bit length and then its bytes. */
+static td_status split_strings(td_tensor *tensor, td_source *source, td_error *error) {
+    size_t count = td_tensor_count(tensor);
+    td_string rest = source->framed;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t length; /* The body's slack covers a prefix that is cut short. */
+        memcpy(&length, rest.data, sizeof length);
+        if (rest.size < sizeof length || length > rest.size - sizeof length)
+            return td_fail(error, TD_INVALID,
+                           "the binary data ends in element %zu of %zu; expected a 4-byte length "
+                           "and then that many bytes for each",
+                           i, count);
+        td_buffer_append(&source->storage, &(td_string){rest.data + sizeof length, length},
+                         sizeof(td_string));
+        rest = td_text_after(rest, sizeof length + length);
+    }
+    if (rest.size)
+        return td_fail(error, TD_INVALID, "the binary data has %zu bytes after its %zu elements",
+                       rest.size, count);
+    tensor->data = source->storage.data ? source->storage.data : (void *)&source->framed;
+    return source->storage.failed ? td_fail_memory(error) : TD_OK;
+}
+
+static td_status check_booleans(const td_tensor *tensor, td_error *error) {
+    const uint8_t *values = tensor->data;
+    for (size_t i = 0, count = td_tensor_count(tensor); i < count; i++)
+        if (values[i] > 1)
+            return td_fail(error, TD_INVALID, "element %zu is %d; expected 0 or 1 (BOOL)", i,
+                           values[i]);
+    return TD_OK;
+}
+
+static td_status adapt(td_request *request, int index, td_error *error) {
+    const td_port *port = &request->exchange->signature->inputs[index];
+    td_source *source = &request->exchange->sources[index];
+    td_tensor *input = &request->inputs[index];
+    if (source->framed.data)
+        TD_TRY(split_strings(input, source, error));
+    if (input->type == port->type)
+        return input->type == TD_BOOL ? check_booleans(input, error) : TD_OK;
+
+    const td_tensor sent = *input;
+    bool has_images = holds_images(port, &sent);
+    if (has_images && request->is_split && request->schedule.rows > 1)
+        return TD_OK;
+    input->type = port->type;
+    input->quant = port->quant;
+    if (has_images)
+        TD_TRY(td_photos_shape(&sent, port, request->limits, &input->shape, error));
+    TD_TRY(td_input_check_size(request, input, error));
+    if (!(input->data = source->converted = td_alloc_padded(td_tensor_bytes(input))))
+        return td_fail_memory(error);
+    request->exchange->converted_bytes += td_tensor_bytes(input);
+    TD_TRY(has_images
+               ? td_photos_convert(&sent, port, request->model, request->limits, input, error)
+               : td_cast(&sent, input, error));
+    td_buffer_free(&source->storage);
+    return TD_OK;
+}
+
+td_status td_inputs_adapt(td_request *request, td_error *error) {
+    for (int i = 0; i < request->exchange->signature->input_count; i++)
+        TD_TRY(td_input_blame(request, i, adapt(request, i, error), error));
+    return TD_OK;
+}

@@ -1,0 +1,165 @@
+/* A request's options. They are read as text, so that a query string, a form's field and a JSON
+ * parameter all mean the same. */
+#include "api/core/exchange.h"
+#include "api/http/negotiation.h"
+
+enum { MAX_SEQUENCE_ID_BYTES = 256 };
+
+static td_status fail_value(td_string name, td_string value, const char *expected,
+                            td_error *error) {
+    return td_fail(error, TD_INVALID, "'%.*s' is '%.*s'; expected %s", TD_QUOTE(name),
+                   TD_QUOTE(value), expected);
+}
+
+static td_status read_count(td_string name, td_string value, uint64_t *count, td_error *error) {
+    if (td_text_to_unsigned(td_text_trim(value), count))
+        return TD_OK;
+    return fail_value(name, value, "a whole number that is not negative", error);
+}
+
+/* A name with no value, as in `?dequantize`, is true. */
+static td_status read_flag(td_string name, td_string value, bool *flag, td_error *error) {
+    value = td_text_trim(value);
+    *flag = td_text_is_like(value, "true") || td_text_is(value, "1") || value.size == 0;
+    if (*flag || td_text_is_like(value, "false") || td_text_is(value, "0"))
+        return TD_OK;
+    return fail_value(name, value, "true or false", error);
+}
+
+td_status td_output_option_set(td_output_form *form, td_string name, td_string value,
+                               td_error *error) {
+    if (td_text_is(name, "binary_data_output") || td_text_is(name, "binary_data"))
+        return read_flag(name, value, &form->is_binary, error);
+    if (td_text_is(name, "dequantize") || td_text_is(name, "dequantise"))
+        return read_flag(name, value, &form->is_dequantised, error);
+    if (td_text_is(name, "classification") || td_text_is(name, "top")) {
+        form->ranks_as_text = !td_text_is(name, "top");
+        return read_count(name, value, &form->classes, error);
+    }
+    if (td_text_is(name, "shared_memory_region"))
+        return td_fail(error, TD_UNSUPPORTED, TD_NO_SHARED_MEMORY);
+    return TD_OK;
+}
+
+static td_status choose_signature(td_request *request, td_string name, td_error *error) {
+    const td_model_info *info = request->model->info;
+    td_name_list names = {""};
+    for (int i = 0; i < info->signature_count; i++) {
+        if (td_text_is(name, info->signatures[i].name)) {
+            request->schedule.signature = i;
+            return TD_OK;
+        }
+        td_name_list_add(&names, info->signatures[i].name);
+    }
+    if (name.size == 0 || td_text_is(name, "serving_default"))
+        return TD_OK;
+    return td_fail(error, TD_INVALID, "model '%s' has no signature '%.*s'; expected one of %s",
+                   request->model->name, TD_QUOTE(name), names.text);
+}
+
+static td_status set_sequence(td_request *request, td_string id, td_error *error) {
+    if (id.size > MAX_SEQUENCE_ID_BYTES || memchr(id.data, '\0', id.size))
+        return td_fail(error, TD_INVALID, "'sequence_id' must be text of at most %d bytes",
+                       MAX_SEQUENCE_ID_BYTES);
+    request->schedule.sequence_id = NULL;
+    if (id.size == 0 || td_text_is(id, "0"))
+        return TD_OK;
+    request->schedule.sequence_id = td_pool_string(&request->pool, id.data, id.size);
+    return request->schedule.sequence_id ? TD_OK : td_fail_memory(error);
+}
+
+td_status td_option_set(td_request *request, td_string name, td_string value, td_error *error) {
+    td_schedule *schedule = &request->schedule;
+    if (td_text_is(name, "signature") || td_text_is(name, "signature_name"))
+        return choose_signature(request, value, error);
+    if (td_text_is(name, "priority"))
+        return read_count(name, value, &schedule->priority, error);
+    if (td_text_is(name, "timeout"))
+        return read_count(name, value, &schedule->timeout_us, error);
+    if (td_text_is(name, "sequence_id"))
+        return set_sequence(request, value, error);
+    if (td_text_is(name, "sequence_start"))
+        return read_flag(name, value, &schedule->sequence_start, error);
+    if (td_text_is(name, "sequence_end"))
+        return read_flag(name, value, &schedule->sequence_end, error);
+    return td_output_option_set(&request->exchange->default_form, name, value, error);
+}
+
+td_status td_field_set(td_request *request, td_string name, td_string value, td_error *error) {
+    if (td_text_is(name, "id"))
+        request->id = value;
+    return td_option_set(request, name, value, error);
+}
+
+td_status td_output_want(td_request *request, td_string name, td_wanted_output **wanted,
+                         td_error *error) {
+    td_exchange *exchange = request->exchange;
+    const td_port *ports = exchange->signature->outputs;
+    int count = exchange->signature->output_count, index = td_port_find(ports, count, name);
+    if (index < 0)
+        return td_fail(error, TD_INVALID, "model '%s' has no output '%.*s'; expected one of %s",
+                       request->model->name, TD_QUOTE(name), td_port_names(ports, count).text);
+    for (int i = 0; i < exchange->wanted_count; i++)
+        if (exchange->wanted[i].index == index)
+            return td_fail(error, TD_INVALID, "output '%.*s' is asked for twice", TD_QUOTE(name));
+    const td_port *port = &ports[index];
+    *wanted = &exchange->wanted[exchange->wanted_count++];
+    **wanted = (td_wanted_output){index, td_text_is(name, port->name) ? port->name : port->alias,
+                                  exchange->default_form};
+    return TD_OK;
+}
+
+static td_status check_form(const td_exchange *exchange, const td_wanted_output *wanted,
+                            td_error *error) {
+    td_type type = exchange->signature->outputs[wanted->index].type;
+    if (!wanted->form.classes)
+        return TD_OK;
+    if (exchange->reply_form != TD_REPLY_V2)
+        return td_fail(error, TD_INVALID, "'top' and 'classification' need a v2 JSON reply");
+    if (!td_types[type].is_float && !td_types[type].is_integer)
+        return td_fail(error, TD_INVALID,
+                       "output '%s' is %s, which has no classes to rank; name the outputs to send",
+                       wanted->name, td_types[type].name);
+    return TD_OK;
+}
+
+static td_status want_from_query(td_request *request, td_error *error) {
+    td_wanted_output *wanted;
+    for (size_t i = 0; i < request->message.query_count; i++)
+        if (strcmp(request->message.query[i].name, "output") == 0)
+            TD_TRY(
+                td_output_want(request, td_text(request->message.query[i].value), &wanted, error));
+    return TD_OK;
+}
+
+td_status td_outputs_settle(td_request *request, td_error *error) {
+    td_exchange *exchange = request->exchange;
+    const td_signature *signature = exchange->signature;
+    if (exchange->wanted_count == 0)
+        TD_TRY(want_from_query(request, error));
+    if (exchange->wanted_count == 0)
+        for (int i = 0; i < signature->output_count; i++)
+            exchange->wanted[exchange->wanted_count++] =
+                (td_wanted_output){i, signature->outputs[i].name, exchange->default_form};
+    if (exchange->reply_form == TD_REPLY_V2 &&
+        td_prefers(request->message.accept, TD_NPY_TYPE, TD_JSON_TYPE)) {
+        exchange->reply_form = TD_REPLY_NPY;
+        if (exchange->wanted_count != 1)
+            return td_fail(error, TD_INVALID,
+                           "an NPY reply holds one output; choose it with ?output= from %s",
+                           td_port_names(signature->outputs, signature->output_count).text);
+    }
+    for (int i = 0; i < exchange->wanted_count; i++)
+        TD_TRY(check_form(exchange, &exchange->wanted[i], error));
+    return TD_OK;
+}
+
+td_status td_request_set_top(td_request *request, uint64_t top, td_error *error) {
+    for (int i = 0; i < request->exchange->wanted_count; i++) {
+        td_wanted_output *wanted = &request->exchange->wanted[i];
+        wanted->form.classes = top;
+        wanted->form.ranks_as_text = false;
+        TD_TRY(check_form(request->exchange, wanted, error));
+    }
+    return TD_OK;
+}

@@ -1,0 +1,19 @@
+/* A BYTES tensor of image files, sent to an input that takes pixels. Any thread. */
+#ifndef TD_API_CORE_PHOTO_H
+#define TD_API_CORE_PHOTO_H
+
+#include "api/core/request.h"
+
+/* Whether the input takes as many images as `shape` holds. The others assume that it passed. */
+td_status td_photos_check(const td_port *port, const td_shape *shape, td_error *error);
+
+/* The input's shape for these files. Where it is free, the first image decides. */
+td_status td_photos_shape(const td_tensor *files, const td_port *port, const td_api_limits *limits,
+                          td_shape *shape, td_error *error);
+
+/* Fills the data of `input`, which has that shape and the port's type and quantisation. */
+td_status td_photos_convert(const td_tensor *files, const td_port *port,
+                            const td_presentation *model, const td_api_limits *limits,
+                            td_tensor *input, td_error *error);
+
+#endif

@@ -1,0 +1,159 @@
+#include "api/core/presentation.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "api/core/exchange.h"
+#include "api/json/writer.h"
+
+td_string td_label(const td_labels *labels, size_t index) {
+    return index < labels->count ? labels->names[index] : td_text("");
+}
+
+/* Whether there is one label for each element of a row, or for each index of the last axis. */
+static bool labels_fit(size_t count, const td_port *port) {
+    size_t elements = 1;
+    for (int axis = 0; axis < port->shape.rank; axis++)
+        elements *= port->shape.dims[axis] == TD_ANY_SIZE ? 1 : (size_t)port->shape.dims[axis];
+    int64_t last = port->shape.rank ? port->shape.dims[port->shape.rank - 1] : 1;
+    return count == elements || last == (int64_t)count || last == TD_ANY_SIZE;
+}
+
+static size_t split_labels(td_string text, bool keeps_blanks, td_string *names) {
+    size_t count = 0, used = 0;
+    while (text.size) {
+        td_string line = td_text_take_line(&text);
+        if (names && line.size)
+            names[count] = line;
+        count += line.size || keeps_blanks;
+        used = line.size ? count : used;
+    }
+    return used;
+}
+
+/* A line for each class, as Triton reads it. A blank line is a class with no label, unless the
+ * count shows that it is only spacing. The text must outlive the labels. */
+static td_status read_labels(td_string text, const td_port *port, td_pool *pool, td_labels *labels,
+                             td_error *error) {
+    text = td_text_without_bom(text);
+    bool keeps_blanks = labels_fit(split_labels(text, true, NULL), port) ||
+                        !labels_fit(split_labels(text, false, NULL), port);
+    size_t count = split_labels(text, keeps_blanks, NULL);
+    td_string *names = TD_POOL_NEW(pool, td_string, count);
+    if (!names)
+        return td_fail_memory(error);
+    for (size_t i = 0; i < count; i++)
+        names[i] = td_text("");
+    *labels = (td_labels){names, split_labels(text, keeps_blanks, names), NULL};
+    if (count == 0 || labels_fit(count, port))
+        return TD_OK;
+    labels->warning =
+        td_pool_format(pool,
+                       "there are %zu labels, but output '%s' has shape %s, so they may be "
+                       "those of other classes",
+                       count, port->name, td_shape_text(&port->shape).text);
+    return labels->warning ? TD_OK : td_fail_memory(error);
+}
+
+static const td_label_file *find_label_file(const td_presentation_settings *settings,
+                                            const td_port *port) {
+    const td_label_file *found = NULL;
+    for (size_t i = 0; i < settings->label_file_count; i++) {
+        const td_label_file *file = &settings->label_files[i];
+        if (file->output && td_port_find(port, 1, td_text(file->output)) == 0)
+            return file;
+        found = file->output || found ? found : file;
+    }
+    return found;
+}
+
+static td_status copy_label_file(const td_label_file *file, td_pool *pool, td_string *text,
+                                 td_error *error) {
+    if (file->text.size &&
+        (memchr(file->text.data, '\0', file->text.size) || !td_is_utf8(file->text)))
+        return td_fail(error, TD_INVALID, "the label file is not UTF-8 text; save it as UTF-8");
+    *text = (td_string){td_pool_string(pool, file->text.data, file->text.size), file->text.size};
+    return text->data ? TD_OK : td_fail_memory(error);
+}
+
+static td_status label_outputs(td_presentation *model, const td_presentation_settings *settings,
+                               const td_signature *signature, const td_labels **result,
+                               td_error *error) {
+    td_labels *labels = TD_POOL_NEW(&model->pool, td_labels, (size_t)signature->output_count);
+    if (!(*result = labels))
+        return td_fail_memory(error);
+    const char *warning = NULL;
+    bool any_fits = false;
+    for (int i = 0; i < signature->output_count; i++) {
+        const td_port *port = &signature->outputs[i];
+        const td_label_file *file = find_label_file(settings, port);
+        td_string text = port->metadata.labels;
+        if (file)
+            TD_TRY(copy_label_file(file, &model->pool, &text, error));
+        if (text.size)
+            TD_TRY(read_labels(text, port, &model->pool, &labels[i], error));
+        warning = file && !warning ? labels[i].warning : warning;
+        any_fits |= file && !labels[i].warning;
+    }
+    if (signature == model->info->signatures && !any_fits)
+        model->warning = warning;
+    return TD_OK;
+}
+
+static td_status copy_numbers(td_presentation *model, const float *values, size_t count,
+                              bool is_divisor, const float **copy, td_error *error) {
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(values[i]) || (is_divisor && values[i] == 0))
+            return td_fail(error, TD_INVALID, "%s is %g; expected a finite number%s",
+                           is_divisor ? "std" : "mean", values[i],
+                           is_divisor ? " other than 0" : "");
+    *copy = td_pool_copy(&model->pool, values, count, sizeof *values);
+    return *copy ? TD_OK : td_fail_memory(error);
+}
+
+static td_status name_model(td_presentation *model, const char *name, td_error *error) {
+    td_buffer text = {0};
+    TD_WRITE(&text, "\"model_name\":");
+    td_json_text(&text, name);
+    td_buffer_format(&text, ",\"model_version\":\"%" PRId64 "\"", model->version);
+    model->name = td_pool_string(&model->pool, name, strlen(name));
+    if (!text.failed)
+        model->identity =
+            (td_string){td_pool_string(&model->pool, text.data, text.size), text.size};
+    td_buffer_free(&text);
+    return model->name && model->identity.data ? TD_OK : td_fail_memory(error);
+}
+
+static td_status fill(td_presentation *model, const td_presentation_settings *settings,
+                      td_error *error) {
+    TD_TRY(name_model(model, settings->name, error));
+    TD_TRY(copy_numbers(model, settings->mean, settings->mean_count, false, &model->mean, error));
+    TD_TRY(copy_numbers(model, settings->std, settings->std_count, true, &model->std, error));
+    const td_labels **labels =
+        TD_POOL_NEW(&model->pool, const td_labels *, (size_t)model->info->signature_count);
+    if (!(model->labels = labels))
+        return td_fail_memory(error);
+    for (int i = 0; i < model->info->signature_count; i++)
+        TD_TRY(label_outputs(model, settings, &model->info->signatures[i], &labels[i], error));
+    return TD_OK;
+}
+
+td_status td_presentation_init(td_presentation *presentation, const td_model_info *info,
+                               const td_presentation_settings *settings, td_error *error) {
+    *presentation = (td_presentation){
+        .info = info,
+        .version = settings->version,
+        .max_batch = info->signatures[0].takes_rows ? TD_MAX(settings->max_batch, 1) : 0,
+        .mean_count = settings->mean_count,
+        .std_count = settings->std_count,
+    };
+    td_status status = fill(presentation, settings, error);
+    if (status != TD_OK)
+        td_presentation_free(presentation);
+    return status;
+}
+
+void td_presentation_free(td_presentation *presentation) {
+    td_pool_clear(&presentation->pool);
+    *presentation = (td_presentation){0};
+}

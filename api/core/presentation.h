@@ -1,0 +1,55 @@
+/* One version of a model as clients see it: its name, its tensors, their labels and how pixels
+ * become its inputs. It never changes once made, so any thread may read it. */
+#ifndef TD_API_CORE_PRESENTATION_H
+#define TD_API_CORE_PRESENTATION_H
+
+#include "base/memory.h"
+#include "engine/run/model.h"
+
+/* The contents of a label file, for the output of that name. */
+typedef struct td_label_file {
+    const char *output; /* NULL: for each output that has no file of its own. */
+    td_string text;
+} td_label_file;
+
+/* What the user said. Labels, mean and deviation that are left zero come from the model's file. */
+typedef struct td_presentation_settings {
+    const char *name;
+    int64_t version;
+    size_t max_batch; /* Shown as max_batch_size, if the model takes rows. */
+    const td_label_file *label_files;
+    size_t label_file_count;
+    const float *mean, *std; /* One value, or one per channel. */
+    size_t mean_count, std_count;
+} td_presentation_settings;
+
+/* By class index. A class with no label has a size of 0. */
+typedef struct td_labels {
+    const td_string *names;
+    size_t count;
+    const char *warning; /* Why they may not belong to the output, or NULL. */
+} td_labels;
+
+/* Empty for a class that has none. */
+td_string td_label(const td_labels *labels, size_t index);
+
+typedef struct td_presentation {
+    const td_model_info *info;
+    const char *name;
+    int64_t version;
+    size_t max_batch; /* 0 if the default signature takes no rows. */
+    const float *mean, *std;
+    size_t mean_count, std_count;
+    const td_labels *const *labels; /* By signature, then by output. */
+    td_string identity;             /* "model_name":"…","model_version":"…" */
+    const char *warning;            /* For the log, or NULL. */
+    td_pool pool;
+} td_presentation;
+
+/* Copies the settings. `info` must outlive the presentation, and the presentation every request
+ * that was made with it. On failure there is nothing to free. */
+td_status td_presentation_init(td_presentation *presentation, const td_model_info *info,
+                               const td_presentation_settings *settings, td_error *error);
+void td_presentation_free(td_presentation *presentation);
+
+#endif

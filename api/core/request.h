@@ -1,0 +1,121 @@
+/* The one request that every inference route shares: a message is decoded into a job's inputs,
+ * and the job's outputs are encoded into a reply.
+ *
+ *     td_request_init -> td_request_decode -> td_model_run -> td_request_encode -> td_request_free
+ *
+ * One thread at a time, and a request stays at one address from init to free. */
+#ifndef TD_API_CORE_REQUEST_H
+#define TD_API_CORE_REQUEST_H
+
+#include "api/core/presentation.h"
+#include "api/core/reply.h"
+
+typedef struct td_api_limits {
+    size_t body_bytes;     /* After inflating. Also bounds the tensors that one body may become. */
+    size_t envelope_bytes; /* Of a request's JSON, without its tensor data. */
+    size_t json_depth;
+    size_t image_pixels; /* Of one image, as it is stored. */
+    size_t rows;         /* Of one request, and the items of one stream. */
+} td_api_limits;
+
+extern const td_api_limits td_api_default_limits;
+
+typedef enum td_protocol {
+    TD_PROTOCOL_V2,         /* infer: JSON, binary, raw, image, multipart or NPY. */
+    TD_PROTOCOL_TF_SERVING, /* :predict */
+} td_protocol;
+
+/* What the client sent. All that it points to stays the caller's, and outlives the request. */
+typedef struct td_message {
+    td_protocol protocol;
+    /* Values of headers, or NULL. `header_length` is Inference-Header-Content-Length. */
+    const char *content_type, *content_encoding, *accept, *accept_encoding, *header_length;
+    const td_field *query; /* Percent-decoded. A value may be NULL. */
+    size_t query_count;
+    /* Followed by a NUL and TD_SLACK readable bytes, as in a td_buffer; NULL will do if empty. It
+     * is never written to, and binary inputs point into it. */
+    td_string body;
+} td_message;
+
+/* What the queue needs to know. */
+typedef struct td_schedule {
+    int signature;
+    size_t rows;             /* 1 if the signature takes none. */
+    uint64_t priority;       /* 0: not given. 1 is the most urgent. */
+    uint64_t timeout_us;     /* 0: not given. */
+    const char *sequence_id; /* NULL: none. A number is given as its digits. */
+    bool sequence_start, sequence_end;
+} td_schedule;
+
+/* Nanoseconds, measured by the caller. `total` runs from the request's arrival to the call that
+ * encodes it; that call adds its own time. */
+typedef struct td_timing {
+    uint64_t decode, queue, infer, total;
+    size_t batch_size;
+    uint64_t encode; /* Set by the call. */
+} td_timing;
+
+typedef enum td_stage {
+    TD_STAGE_UNREAD,
+    TD_STAGE_SCHEDULED, /* `schedule` and `id` are known. */
+    TD_STAGE_DECODED,   /* So are `inputs`, and `outputs` awaits the run. */
+} td_stage;
+
+typedef struct td_request {
+    td_stage stage;
+    td_schedule schedule;
+    td_string id; /* The client's; `data` is NULL if it gave none. */
+    /* For a td_job. The request frees each output's `data`. */
+    td_tensor *inputs, *outputs;
+
+    /* The rest is private to api/. */
+    const td_presentation *model;
+    const td_api_limits *limits;
+    td_message message;
+    struct td_exchange *exchange;
+    const struct td_stream *stream;
+    size_t stream_index;
+    bool is_split; /* Into the rows of a stream, each of which decodes its own image. */
+    td_buffer inflated;
+    td_pool pool;
+} td_request;
+
+/* Takes no time and cannot fail. Copies `*message`, but not what it points to. */
+void td_request_init(td_request *request, const td_presentation *model, const td_api_limits *limits,
+                     const td_message *message);
+
+/* Goes as far as a few microseconds allow, which for small bodies and for binary tensors of any
+ * size is all the way: look at `stage`. Safe on an event loop. */
+td_status td_request_decode_quickly(td_request *request, td_error *error);
+/* Does whatever is left, so that `stage` is TD_STAGE_DECODED on success. After a failure of
+ * either call, the request can only be freed or reported in a stream. */
+td_status td_request_decode(td_request *request, td_error *error);
+
+/* Fills an empty reply from the outputs, in the form and compression that the client asked for,
+ * with its Server-Timing header. A failure becomes an error reply. */
+void td_request_encode(td_request *request, td_timing *timing, td_reply *reply);
+
+/* An output in the form that was asked for. It lies in the request's memory. */
+typedef struct td_shown_output {
+    td_tensor tensor;
+    const int64_t *indices; /* For `top`: the class of each score. Otherwise NULL. */
+    const td_labels *labels;
+} td_shown_output;
+
+/* Makes the reply JSON alone, even if a decoded request asked for binary outputs. */
+void td_request_prefer_text(td_request *request);
+/* Sets `top` for every output, whatever it asked for; 0 gives them whole. */
+td_status td_request_set_top(td_request *request, uint64_t top, td_error *error);
+
+/* In place of encoding: the outputs that a reply would hold, each under its name. */
+int td_request_shown_count(const td_request *request);
+td_status td_request_show(td_request *request, int position, td_shown_output *shown,
+                          td_error *error);
+
+/* Bytes that the request holds beyond the message: inflated text, inputs and outputs. */
+size_t td_request_bytes(const td_request *request);
+
+/* Also safe on a zeroed struct. */
+void td_request_free(td_request *request);
+
+#endif

@@ -1,0 +1,44 @@
+#include "api/json/base64.h"
+
+#include "base/text.h"
+
+static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+td_status td_base64_decode(td_string text, td_pool *pool, td_string *bytes, td_error *error) {
+    uint8_t values[256] = {['-'] = 62 + 1, ['_'] = 63 + 1}; /* 0 marks what is not a digit. */
+    for (uint8_t i = 0; i < 64; i++)
+        values[(uint8_t)alphabet[i]] = i + 1;
+    text = td_text_trim(text);
+    while (text.size && text.data[text.size - 1] == '=')
+        text.size--;
+    char *start = td_pool_alloc(pool, text.size / 4 * 3 + 2, 1), *out = start;
+    if (!start)
+        return td_fail_memory(error);
+    uint32_t pending = 0, bits = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        uint32_t value = values[(uint8_t)text.data[i]];
+        if (!value && td_is_space(text.data[i]))
+            continue;
+        if (!value)
+            return td_fail(error, TD_INVALID, "character %zu of a b64 string is not base64", i);
+        pending = pending << 6 | (value - 1);
+        if ((bits += 6) >= 8)
+            *out++ = (char)(pending >> (bits -= 8));
+    }
+    *bytes = td_text_between(start, out);
+    return bits == 6 ? td_fail(error, TD_INVALID, "a b64 string ends in the middle of a byte")
+                     : TD_OK;
+}
+
+void td_base64_encode(td_string bytes, td_buffer *out) {
+    for (size_t i = 0; i < bytes.size; i += 3) {
+        size_t count = TD_MIN(bytes.size - i, 3);
+        uint32_t group = 0;
+        for (size_t j = 0; j < count; j++)
+            group |= (uint32_t)(uint8_t)bytes.data[i + j] << (16 - 8 * j);
+        char digits[] = "====";
+        for (size_t j = 0; j <= count; j++)
+            digits[j] = alphabet[group >> (18 - 6 * j) & 63];
+        td_buffer_append(out, digits, 4);
+    }
+}

@@ -1,0 +1,2 @@
+api_sources += \
+	api/pages/pages.c

@@ -1,0 +1,3 @@
+api_sources += \
+	api/tf_serving/documents.c \
+	api/tf_serving/predict.c

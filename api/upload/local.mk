@@ -1,0 +1,2 @@
+api_sources += \
+	api/upload/upload.c

@@ -1,0 +1,5 @@
+api_sources += \
+	api/v2/documents.c \
+	api/v2/reply.c \
+	api/v2/request.c \
+	api/v2/stream.c api/v2/stream.h

@@ -1,0 +1,139 @@
+/* Writes an Open Inference Protocol reply: its JSON, and the binary tensors behind it. */
+#include "api/core/exchange.h"
+#include "api/json/writer.h"
+
+/* Copying less than this costs less than sending it as a run of its own. */
+enum { COPIED_BYTES = 16384 };
+
+/* The tensor's bytes on the wire: for BYTES, each element behind its 32-bit length. */
+static td_status make_block(const td_tensor *tensor, td_pool *pool, td_segment *block,
+                            td_error *error) {
+    *block = (td_segment){tensor->data, td_tensor_bytes(tensor)};
+    if (tensor->type != TD_STRING)
+        return TD_OK;
+    const td_string *strings = tensor->data;
+    size_t count = td_tensor_count(tensor), size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += sizeof(uint32_t) + strings[i].size;
+    char *at = size <= UINT32_MAX ? td_pool_alloc(pool, size, 1) : NULL;
+    if (!at)
+        return td_fail_memory(error);
+    *block = (td_segment){at, size};
+    for (size_t i = 0; i < count; i++) {
+        at = mempcpy(at, &(uint32_t){(uint32_t)strings[i].size}, sizeof(uint32_t));
+        if (strings[i].size)
+            at = mempcpy(at, strings[i].data, strings[i].size);
+    }
+    return TD_OK;
+}
+
+/* The members that say which class each of the top scores belongs to. */
+static void write_classes(const td_shown_output *shown, td_buffer *out) {
+    size_t count = td_tensor_count(&shown->tensor);
+    if (shown->labels->warning) {
+        TD_WRITE(out, ",\"warning\":");
+        td_json_text(out, shown->labels->warning);
+    }
+    if (shown->labels->count) {
+        TD_WRITE(out, ",\"labels\":[");
+        for (size_t i = 0; i < count; i++) {
+            td_json_string(out, td_label(shown->labels, (size_t)shown->indices[i]));
+            TD_WRITE(out, ",");
+        }
+        td_json_close(out, ']');
+    }
+    TD_WRITE(out, ",\"indices\":[");
+    td_json_elements(out, &(td_tensor){.type = TD_INT64, .data = (void *)shown->indices}, 0, count);
+    TD_WRITE(out, "]");
+}
+
+td_status td_v2_write_outputs(td_request *request, td_buffer *out, td_segment *blocks,
+                              size_t *block_count, td_error *error) {
+    TD_WRITE(out, "\"outputs\":[");
+    for (int i = 0; i < request->exchange->wanted_count; i++) {
+        const td_wanted_output *wanted = &request->exchange->wanted[i];
+        td_shown_output shown;
+        TD_TRY(td_output_show(request, wanted, &shown, error));
+        TD_WRITE(out, "{");
+        td_json_tensor_members(out, wanted->name, shown.tensor.type, &shown.tensor.shape);
+        if (shown.indices)
+            write_classes(&shown, out);
+        if (wanted->form.is_binary && blocks) {
+            td_segment *block = &blocks[(*block_count)++];
+            TD_TRY(make_block(&shown.tensor, &request->pool, block, error));
+            TD_WRITE(out, ",\"parameters\":{\"binary_data_size\":");
+            td_json_integer(out, (int64_t)block->size);
+            TD_WRITE(out, "}},");
+        } else {
+            TD_WRITE(out, ",\"data\":[");
+            td_json_elements(out, &shown.tensor, 0, td_tensor_count(&shown.tensor));
+            TD_WRITE(out, "]},");
+        }
+    }
+    td_json_close(out, ']');
+    TD_WRITE(out, ",");
+    return TD_OK;
+}
+
+void td_v2_write_id(const td_request *request, td_buffer *out) {
+    if (!request->id.data)
+        return;
+    TD_WRITE(out, "\"id\":");
+    td_json_string(out, request->id);
+    TD_WRITE(out, ",");
+}
+
+void td_v2_write_timing(const td_timing *timing, td_buffer *out) {
+    TD_WRITE(out, "\"parameters\":{\"batch_size\":");
+    td_json_integer(out, (int64_t)timing->batch_size);
+    TD_WRITE(out, ",\"decode_ms\":");
+    td_json_milliseconds(out, timing->decode);
+    TD_WRITE(out, ",\"queue_ms\":");
+    td_json_milliseconds(out, timing->queue);
+    TD_WRITE(out, ",\"infer_ms\":");
+    td_json_milliseconds(out, timing->infer);
+}
+
+/* Makes a body of the reply's text and then the blocks, which are `segments` from 1 on. */
+static void finish_with_blocks(td_reply *reply, td_segment *segments, size_t block_count) {
+    size_t size = 0, used = 1;
+    for (size_t i = 1; i <= block_count; i++) {
+        size += segments[i].size;
+        if (segments[i].size)
+            segments[used++] = segments[i];
+    }
+    for (size_t i = 1; size <= COPIED_BYTES && i < used; i++)
+        td_buffer_append(&reply->text, segments[i].data, segments[i].size);
+    td_reply_finish(reply, 200, "application/octet-stream");
+    if (size <= COPIED_BYTES || reply->status != 200)
+        return;
+    segments[0] = reply->only_segment;
+    reply->segments = segments;
+    reply->segment_count = used;
+    reply->size += size;
+}
+
+td_status td_v2_write(td_request *request, const td_timing *timing, td_reply *reply,
+                      td_error *error) {
+    td_buffer *out = &reply->text;
+    size_t block_count = 0;
+    td_segment *segments =
+        TD_POOL_NEW(&request->pool, td_segment, 1 + (size_t)request->exchange->wanted_count);
+    if (!segments || !td_buffer_reserve(out, 960))
+        return td_fail_memory(error);
+    TD_WRITE(out, "{");
+    td_buffer_append(out, request->model->identity.data, request->model->identity.size);
+    TD_WRITE(out, ",");
+    td_v2_write_id(request, out);
+    TD_TRY(td_v2_write_outputs(request, out, segments + 1, &block_count, error));
+    td_v2_write_timing(timing, out);
+    TD_WRITE(out, "}}");
+    if (block_count == 0) {
+        td_reply_finish(reply, 200, TD_JSON_TYPE);
+        return TD_OK;
+    }
+    *td_put_unsigned(reply->length_text, out->size) = '\0';
+    td_reply_header(reply, "Inference-Header-Content-Length", reply->length_text);
+    finish_with_blocks(reply, segments, block_count);
+    return TD_OK;
+}

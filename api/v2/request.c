@@ -1,0 +1,262 @@
+/* Reads an Open Inference Protocol request: its JSON, and the binary tensors behind it. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "api/core/exchange.h"
+#include "api/json/tensor.h"
+
+typedef struct reader {
+    td_request *request;
+    td_envelope envelope;
+    td_string binary; /* What the inputs so far have not taken. */
+    td_error *error;
+} reader;
+
+typedef struct number_text {
+    char text[32];
+} number_text;
+
+/* A parameter as a query string would give it. */
+static td_string parameter_text(const cJSON *value, number_text *room) {
+    if (cJSON_IsBool(value))
+        return td_text(cJSON_IsTrue(value) ? "true" : "false");
+    if (!cJSON_IsNumber(value))
+        return td_text(cJSON_IsString(value) ? value->valuestring : "a list or object");
+    snprintf(room->text, sizeof room->text, "%.20g", value->valuedouble);
+    return td_text(room->text);
+}
+
+/* NULL is as good as an empty list or object. */
+static td_status find_member(reader *in, const cJSON *object, const char *name, int type,
+                             const cJSON **member) {
+    *member = td_json_member(object, name);
+    if (!*member || ((*member)->type & type))
+        return TD_OK;
+    return td_fail(in->error, TD_INVALID, "\"%s\" must be %s", name,
+                   type == cJSON_Array ? "a list" : "an object");
+}
+
+static td_status read_name(reader *in, const cJSON *tensor, const char *role, td_string *name) {
+    const char *text = cJSON_GetStringValue(td_json_member(tensor, "name"));
+    *name = td_text(text);
+    if (text)
+        return TD_OK;
+    return td_fail(in->error, TD_INVALID, "each %s must be an object with a \"name\" string", role);
+}
+
+/* An id is a string, or a whole number that is taken as its digits. */
+static td_status read_id(reader *in, const cJSON *object, const char *name, td_string *id) {
+    td_string text = td_envelope_lifted(&in->envelope, object, name);
+    uint64_t number;
+    if (td_text_starts(text, "\""))
+        return td_json_read_string(&text.data, text.data + text.size, &in->request->pool, id,
+                                   in->error);
+    if (text.data && !td_text_to_unsigned(text, &number))
+        return td_fail(in->error, TD_INVALID,
+                       "\"%s\" is `%.*s`; expected a string or an unsigned 64-bit number", name,
+                       TD_QUOTE(text));
+    *id = text.data ? text : *id;
+    return TD_OK;
+}
+
+/* Of the request, or of the output that has `form`. */
+static td_status read_parameters(reader *in, const cJSON *object, td_output_form *form) {
+    const cJSON *parameters, *parameter;
+    TD_TRY(find_member(in, object, "parameters", cJSON_Object, &parameters));
+    cJSON_ArrayForEach(parameter, parameters) {
+        if (cJSON_IsNull(parameter))
+            continue;
+        number_text room;
+        td_string name = td_text(parameter->string), value = td_text("");
+        if (td_text_is(name, "sequence_id"))
+            TD_TRY(read_id(in, parameters, "sequence_id", &value));
+        else
+            value = parameter_text(parameter, &room);
+        TD_TRY(form ? td_output_option_set(form, name, value, in->error)
+                    : td_option_set(in->request, name, value, in->error));
+    }
+    return TD_OK;
+}
+
+/* False unless it is a whole number that a double holds exactly, and not negative. */
+static bool read_size(const cJSON *number, int64_t *size) {
+    double value = cJSON_GetNumberValue(number);
+    if (!(value >= 0 && value <= 0x1p53))
+        return false;
+    *size = (int64_t)value;
+    return (double)*size == value;
+}
+
+static td_status read_type_and_shape(reader *in, const cJSON *input, const td_port *port,
+                                     td_tensor *tensor) {
+    const char *type = cJSON_GetStringValue(td_json_member(input, "datatype"));
+    tensor->type = type ? td_type_named(type) : TD_UNTYPED;
+    if (!td_type_in(tensor->type, TD_TYPES_ANY))
+        return td_fail(in->error, TD_INVALID, "\"datatype\" is %.40s; expected %s",
+                       type ? type : "missing", td_types[port->type].name);
+    const cJSON *shape = td_json_member(input, "shape"), *size;
+    bool is_good = cJSON_IsArray(shape);
+    cJSON_ArrayForEach(size, shape) {
+        is_good = is_good && tensor->shape.rank < TD_MAX_RANK &&
+                  read_size(size, &tensor->shape.dims[tensor->shape.rank++]);
+    }
+    if (!is_good)
+        return td_fail(in->error, TD_INVALID,
+                       "\"shape\" must be a list of sizes that fits %s, with the real size in "
+                       "place of any -1",
+                       td_shape_text(&port->shape).text);
+    return td_shape_check(&tensor->shape, in->error) == TD_OK ? TD_OK
+                                                              : (in->error->status = TD_INVALID);
+}
+
+static td_status take_binary(reader *in, const cJSON *declared, td_tensor *tensor,
+                             td_source *source) {
+    int64_t size;
+    if (!read_size(declared, &size))
+        return td_fail(in->error, TD_INVALID, "\"binary_data_size\" must be a number of bytes");
+    if (tensor->type != TD_STRING && (size_t)size != td_tensor_bytes(tensor))
+        return td_fail(in->error, TD_INVALID,
+                       "\"binary_data_size\" is %" PRId64 "; expected %zu for %s %s", size,
+                       td_tensor_bytes(tensor), td_types[tensor->type].name,
+                       td_shape_text(&tensor->shape).text);
+    if ((size_t)size > in->binary.size)
+        return td_fail(in->error, TD_INVALID,
+                       "expected %" PRId64 " bytes of binary data, but %zu are left after the JSON "
+                       "that Inference-Header-Content-Length measures",
+                       size, in->binary.size);
+    if (tensor->type == TD_STRING)
+        source->framed = (td_string){in->binary.data, (size_t)size};
+    else
+        tensor->data = (void *)in->binary.data;
+    in->binary = td_text_after(in->binary, (size_t)size);
+    return TD_OK;
+}
+
+static td_status parse_data(reader *in, td_string text, td_tensor *tensor, td_source *source) {
+    size_t expected = td_tensor_count(tensor);
+    td_json_tensor json = {tensor->type, &text,    1,
+                           false,        expected, in->request->limits->body_bytes};
+    td_shape nesting;
+    TD_TRY(td_json_read_tensor(&json, &in->request->pool, &source->storage, &nesting, in->error));
+    tensor->data = source->storage.data;
+    size_t count = source->storage.size / td_types[tensor->type].size;
+    if (count != expected)
+        return td_fail(in->error, TD_INVALID,
+                       "\"data\" has %zu elements; expected %zu for shape %s", count, expected,
+                       td_shape_text(&tensor->shape).text);
+    /* Triton takes any nesting. Here a full one must match, or axes would be silently mixed up. */
+    if (count && nesting.rank > 1 && nesting.rank == tensor->shape.rank &&
+        !td_shape_equal(&nesting, &tensor->shape))
+        return td_fail(in->error, TD_INVALID,
+                       "\"data\" is nested as %s; expected %s or a flat list",
+                       td_shape_text(&nesting).text, td_shape_text(&tensor->shape).text);
+    return TD_OK;
+}
+
+static td_status read_tensor(reader *in, const cJSON *input, int index) {
+    td_tensor *tensor = &in->request->inputs[index];
+    td_source *source = &in->request->exchange->sources[index];
+    const td_port *port = &in->request->exchange->signature->inputs[index];
+    TD_TRY(read_type_and_shape(in, input, port, tensor));
+    const cJSON *parameters = td_json_member(input, "parameters");
+    const cJSON *binary_size = td_json_member(parameters, "binary_data_size");
+    td_string data = td_envelope_lifted(&in->envelope, input, "data");
+    if (td_json_member(parameters, "shared_memory_region"))
+        return td_fail(in->error, TD_UNSUPPORTED, TD_NO_SHARED_MEMORY);
+    if (!data.data == !binary_size)
+        return td_fail(in->error, TD_INVALID,
+                       "expected either \"data\" or a \"binary_data_size\" parameter, but found %s",
+                       data.data ? "both" : "neither");
+    if (binary_size)
+        return take_binary(in, binary_size, tensor, source);
+    TD_TRY(td_input_check_size(in->request, tensor, in->error));
+    return parse_data(in, data, tensor, source);
+}
+
+static td_status read_inputs(reader *in) {
+    const cJSON *inputs, *input;
+    TD_TRY(find_member(in, in->envelope.root, "inputs", cJSON_Array, &inputs));
+    if (!inputs)
+        return td_fail(in->error, TD_INVALID,
+                       "expected \"inputs\": a list of {name, datatype, shape, data}");
+    cJSON_ArrayForEach(input, inputs) {
+        td_string name;
+        int index;
+        TD_TRY(read_name(in, input, "input", &name));
+        TD_TRY(td_input_claim(in->request, name, &index, in->error));
+        TD_TRY(td_input_blame(in->request, index, read_tensor(in, input, index), in->error));
+    }
+    if (in->binary.size)
+        return td_fail(in->error, TD_INVALID,
+                       "the body has %zu more bytes of binary data than the inputs declare",
+                       in->binary.size);
+    return TD_OK;
+}
+
+static td_status read_outputs(reader *in) {
+    const cJSON *outputs, *output;
+    TD_TRY(find_member(in, in->envelope.root, "outputs", cJSON_Array, &outputs));
+    cJSON_ArrayForEach(output, outputs) {
+        td_string name;
+        td_wanted_output *wanted;
+        TD_TRY(read_name(in, output, "output", &name));
+        TD_TRY(td_output_want(in->request, name, &wanted, in->error));
+        TD_TRY(read_parameters(in, output, &wanted->form));
+    }
+    return TD_OK;
+}
+
+static td_status read_members(reader *in) {
+    TD_TRY(read_id(in, in->envelope.root, "id", &in->request->id));
+    TD_TRY(read_parameters(in, in->envelope.root, NULL));
+    TD_TRY(td_inputs_open(in->request, in->error));
+    TD_TRY(read_inputs(in));
+    return read_outputs(in);
+}
+
+td_status td_v2_read(td_request *request, td_string json, td_string binary, td_error *error) {
+    static const td_lifted_key lifted[] = {{"data", 3}, {"id", 1}, {"sequence_id", 2}, {0}};
+    reader in = {.request = request, .binary = binary, .error = error};
+    TD_TRY(td_envelope_parse(&in.envelope, json, lifted, request->limits, error));
+    td_status status = read_members(&in);
+    td_envelope_free(&in.envelope);
+    return status;
+}
+
+td_status td_raw_read(td_request *request, td_error *error) {
+    int index;
+    request->exchange->default_form.is_binary = true;
+    TD_TRY(td_inputs_open(request, error));
+    TD_TRY(td_input_claim(request, (td_string){0}, &index, error));
+    const td_signature *signature = request->exchange->signature;
+    const td_port *port = signature->inputs;
+    td_tensor *tensor = request->inputs;
+    td_string *body = &request->message.body;
+    tensor->type = port->type;
+    tensor->shape = port->shape;
+    tensor->data = port->type == TD_STRING ? (void *)body : (void *)body->data;
+
+    /* The length decides one axis: the rows, unless another is free too. */
+    int free_axis = -1, free_count = 0;
+    for (int axis = 0; axis < port->shape.rank; axis++) {
+        if (port->shape.dims[axis] == TD_ANY_SIZE) {
+            tensor->shape.dims[free_axis = axis] = 1;
+            free_count += axis > 0 || !signature->takes_rows;
+        }
+    }
+    if (free_count > 1 || (port->type == TD_STRING && td_tensor_count(tensor) != 1))
+        return td_fail(error, TD_INVALID,
+                       "a raw body cannot say how to fill input '%s' (%s %s); send a JSON header",
+                       port->name, td_types[port->type].name, td_shape_text(&port->shape).text);
+    size_t unit = td_tensor_bytes(tensor);
+    if (port->type == TD_STRING || body->size == unit)
+        return TD_OK;
+    if (free_axis < 0 || unit == 0 || body->size % unit)
+        return td_fail(error, TD_INVALID,
+                       "the raw body has %zu bytes; expected %s%zu for input '%s' (%s %s)",
+                       body->size, free_axis < 0 ? "" : "a multiple of ", unit, port->name,
+                       td_types[port->type].name, td_shape_text(&port->shape).text);
+    tensor->shape.dims[free_axis] = (int64_t)(body->size / unit);
+    return TD_OK;
+}

@@ -1,0 +1,2 @@
+engine_sources += \
+	engine/formats/npy/npy.c engine/formats/npy/npy.h

@@ -1,0 +1,6 @@
+engine_sources += \
+	engine/graph/graph.c engine/graph/graph.h \
+	engine/graph/metadata.h \
+	engine/graph/op.h \
+	engine/graph/runtime.h \
+	engine/graph/tensor.c engine/graph/tensor.h

@@ -1,0 +1,21 @@
+/* What a model file says about its own use. It lives as long as the model and never changes. */
+#ifndef TD_ENGINE_GRAPH_METADATA_H
+#define TD_ENGINE_GRAPH_METADATA_H
+
+#include "engine/graph/tensor.h"
+
+/* Members that the file does not give are zero. */
+typedef struct td_port_metadata {
+    /* An input is normalised as (pixel - mean) / std, with one value or one per channel. */
+    const float *mean, *std;
+    size_t mean_count, std_count;
+    /* An output's label file as it is stored: a label per line. */
+    td_string labels;
+} td_port_metadata;
+
+/* The arrays run parallel to the inputs and outputs of subgraph 0, or are NULL. */
+typedef struct td_metadata {
+    td_port_metadata *inputs, *outputs;
+} td_metadata;
+
+#endif

@@ -1,0 +1,3 @@
+engine_sources += \
+	engine/ops/attention/attention.c \
+	engine/ops/attention/rope.c

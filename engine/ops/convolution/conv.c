@@ -1,0 +1,130 @@
+#include "engine/ops/convolution/depthwise.h"
+#include "engine/ops/convolution/winograd.h"
+#include "engine/ops/linear/product.h"
+
+typedef struct conv {
+    td_images images;
+    size_t width, pixel_bytes; /* Of the input. */
+    union {
+        td_convolution convolution;
+        td_linear pointwise;
+    };
+} conv;
+
+static void convolve(const void *params, const void *image, size_t first, size_t end, void *y,
+                     void *scratch) {
+    td_convolution_run(&((const conv *)params)->convolution, image, first, end, y, scratch);
+}
+
+static void multiply(const void *params, const void *image, size_t first, size_t end, void *y,
+                     void *scratch) {
+    const conv *self = params;
+    td_product product = {
+        .x = (const char *)image + first * self->width * self->pixel_bytes,
+        .rows = (end - first) * self->width,
+        .y = y,
+        .end = self->pointwise.dense.shape.columns,
+        .fit_to = image,
+        .fit_count = self->images.x_bytes / sizeof(float),
+    };
+    td_linear_multiply(&self->pointwise, &product, scratch);
+}
+
+/* The rows of several images make one product, so that they share each pass over the weights. */
+static void multiply_across_images(const void *params, const td_part *part) {
+    const conv *self = params;
+    multiply(self, part->inputs[0], part->begin, part->end,
+             (char *)part->output + part->begin * self->images.y_row_bytes, part->scratch);
+}
+
+static bool is_pointwise(const td_window_axis *axis) {
+    return axis->size == 1 && axis->stride == 1 && axis->input == axis->output;
+}
+
+static td_status prepare_pointwise(td_prep *prep, conv *self, const td_dense *dense) {
+    const td_shape *input = &prep->inputs[0]->shape;
+    self->pointwise.dense = *dense;
+    TD_TRY(td_dense_prepare(prep, 0, &self->pointwise.dense));
+    td_prep_release(prep, 1);
+    td_linear_size(prep, &self->pointwise, td_shape_span(input, 0, 3));
+    self->width = (size_t)input->dims[2];
+    self->pixel_bytes = (size_t)input->dims[3] * td_types[dense->layer.input.type].size;
+    self->images.rows = multiply;
+    if (dense->layer.arithmetic != TD_ARITHMETIC_DYNAMIC)
+        prep->action.part = multiply_across_images;
+    prep->action.kernel = td_dense_kernel_name(dense);
+    return TD_OK;
+}
+
+/* TFLite gives the input a zero point where the weights' scales differ, or there are groups. */
+static td_dynamic dynamic_form(const td_quant *weights, size_t groups) {
+    for (size_t i = 1; i < weights->count; i++)
+        if (weights->scales[i] != weights->scales[0])
+            return TD_DYNAMIC_ASYMMETRIC;
+    return groups > 1 ? TD_DYNAMIC_ASYMMETRIC : TD_DYNAMIC_SYMMETRIC;
+}
+
+static td_status prepare(td_prep *prep) {
+    TD_PARAMS(prep, conv, self);
+    const td_tensor *input = prep->inputs[0], *weights = prep->inputs[1];
+    TD_TRY(td_expect_rank(prep, input, 4, 4));
+    TD_TRY(td_expect_rank(prep, weights, 4, 4));
+    const int64_t *filter = weights->shape.dims, channels = input->shape.dims[3];
+    TD_REQUIRE(prep,
+               filter[3] > 0 && channels > 0 && channels % filter[3] == 0 &&
+                   filter[0] % (channels / filter[3]) == 0,
+               "tensor '%s' has shape %s, which does not suit an input of %s", weights->name,
+               td_shape_text(&weights->shape).text, td_shape_text(&input->shape).text);
+    size_t groups = (size_t)(channels / filter[3]), depth = td_shape_span(&weights->shape, 1, 4);
+    td_window window;
+    TD_TRY(td_prepare_window(prep, &input->shape, filter[1], filter[2], &window));
+    td_layer_spec spec = {
+        .input = input,
+        .weights = weights,
+        .bias = td_prep_input(prep, 2),
+        .activation = td_attr_activation(prep),
+        .dynamic = dynamic_form(&weights->quant, groups),
+    };
+    td_dense dense = {.shape = td_dense_rows((size_t)filter[0] / groups, depth)};
+    dense.shape.groups = groups;
+    TD_TRY(td_layer_output(
+        prep, &TD_SHAPE(input->shape.dims[0], window.y.output, window.x.output, filter[0]), &spec));
+    TD_TRY(td_layer_prepare(prep, &spec, &dense.layer));
+
+    prep->action.rowwise = td_layer_has_fixed_weights(prep, 0);
+    prep->action.macs = (uint64_t)td_tensor_count(spec.output) * depth;
+    size_t side = groups == 1 && prep->action.rowwise ? td_winograd_side(&dense.layer, &window) : 0;
+    if (side)
+        return td_winograd_prepare(prep, &dense.layer, &window, side);
+    /* Dynamic range needs the whole image for its scale. */
+    if (dense.layer.arithmetic != TD_ARITHMETIC_DYNAMIC)
+        prep->action.band = td_window_band(&window);
+    if (groups > 1 && td_depthwise_suits(&dense.layer, &window))
+        return td_depthwise_prepare(prep, &dense.layer, &window);
+    td_images_prepare(prep, &self->images, input);
+    if (groups == 1 && is_pointwise(&window.y) && is_pointwise(&window.x))
+        return prepare_pointwise(prep, self, &dense);
+    self->images.rows = convolve;
+    self->convolution.dense = dense;
+    TD_TRY(td_convolution_prepare(prep, &self->convolution, &window, (size_t)channels));
+    /* Another image size may call for Winograd's form of the weights. */
+    if (input->type != TD_FP32 || window.y.stride > 1)
+        td_prep_release(prep, 1);
+    return TD_OK;
+}
+
+const td_op td_conv_ops[] = {
+    {
+        .name = "CONV_2D",
+        .prepare = prepare,
+        .min_inputs = 2,
+        .max_inputs = 3,
+        .types = TD_LAYER_TYPES,
+        .value_inputs = TD_INPUT(1) | TD_INPUT(2),
+        .attributes = TD_WINDOW_ATTRIBUTES " fused_activation_function",
+        .operands = "x (NHWC), weights (OHWI), bias? -> y",
+        .note = "Weights with fewer input channels than x make groups. FP32 input with 8-bit "
+                "weights is quantised image by image. An INT32 output takes the plain sums.",
+    },
+    {0},
+};

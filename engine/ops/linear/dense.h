@@ -1,0 +1,84 @@
+/* A layer's weights packed for the matrix kernels, and their product with staged rows. Once it has
+ * its memory, any thread may use it. */
+#ifndef TD_ENGINE_OPS_LINEAR_DENSE_H
+#define TD_ENGINE_OPS_LINEAR_DENSE_H
+
+#include "engine/ops/linear/layer.h"
+#include "kernels/amx.h"
+
+enum { TD_MAX_PLANES = 2 };
+
+/* Gives the index of the weight for a column at a depth, or SIZE_MAX where it is 0. */
+typedef size_t td_locate_fn(const void *context, size_t column, size_t depth);
+
+/* The depth is `segments` runs of `segment_length` values. Column n of group g is column
+ * g * columns + n, and that modulo the layer's channels is its channel. */
+typedef struct td_dense_shape {
+    size_t groups, columns;
+    size_t segments, segment_length;
+    /* Where the weights are: by `locate`, or if that is NULL by these strides. */
+    size_t column_stride, depth_stride;
+    td_locate_fn *locate;
+    const void *context; /* Only needed for packing. */
+} td_dense_shape;
+
+/* For weights that are a row of `depth` for each column. */
+static inline td_dense_shape td_dense_rows(size_t columns, size_t depth) {
+    return (td_dense_shape){.groups = 1,
+                            .columns = columns,
+                            .segments = 1,
+                            .segment_length = depth,
+                            .column_stride = depth,
+                            .depth_stride = 1};
+}
+
+typedef struct td_dense {
+    td_layer layer;
+    td_dense_shape shape;
+    const td_gemm_kernels *kernels;
+    const td_amx_kernels *amx; /* NULL unless the tier has it and the layer suits it. */
+    int planes;
+    td_staging staging[TD_MAX_PLANES];
+    size_t value_bytes;  /* Of a staged value. */
+    size_t words;        /* Of a column. */
+    size_t group_stride; /* In columns. */
+    size_t bytes;        /* Weights and tables. */
+    const uint8_t *weights;
+    td_columns columns;
+} td_dense;
+
+/* Works out the layout, given `layer` and `shape`. */
+td_status td_dense_plan(td_prep *prep, td_dense *dense);
+/* Fills `dense->bytes` of zeroed memory. */
+void td_dense_pack(void *memory, const void *dense);
+void td_dense_attach(td_dense *dense, const void *memory);
+/* All three, with memory that the model's plans share. */
+td_status td_dense_prepare(td_prep *prep, int slot, td_dense *dense);
+
+/* Rows of staged values; offsets and strides are in bytes. */
+typedef struct td_operand {
+    const uint8_t *planes[TD_MAX_PLANES];
+    size_t rows, stride;
+    const size_t *offsets;  /* If not NULL, they take the place of the stride. */
+    const size_t *segments; /* May be NULL if there is one. */
+    /* For dynamic range: each row's step and staged zero, or with `step` 0 those of all. */
+    const float *scales;
+    const int32_t *zeros;
+    size_t step;
+    uint8_t flip; /* The staging's, if the rows are the input itself; otherwise 0. */
+} td_operand;
+
+/* Whether blocks of up to this many rows may be multiplied without staging. */
+bool td_dense_reads_input(const td_dense *dense, size_t rows);
+
+/* How many rows to stage and multiply at a time, for the caches' sake. */
+size_t td_dense_block_rows(const td_dense *dense, size_t row_bytes);
+size_t td_dense_scratch_bytes(const td_dense *dense, size_t rows);
+const char *td_dense_kernel_name(const td_dense *dense);
+
+/* Computes a group's columns `first` up to `end`, which are whole panels or reach the last column.
+ * `y` is at column `first`. */
+void td_dense_multiply(const td_dense *dense, const td_operand *x, size_t group, size_t first,
+                       size_t end, void *y, size_t y_stride, void *scratch);
+
+#endif

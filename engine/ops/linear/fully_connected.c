@@ -1,0 +1,141 @@
+#include "engine/ops/linear/product.h"
+#include "engine/ops/linear/wide_weights.h"
+
+/* With fewer rows than this, threads divide the columns, so that each reads part of the weights. */
+enum { MANY_ROWS = 96, ROWS_PER_UNIT = 24 };
+
+/* Such weights are stored in blocks of 4 rows by 16, with their sign bits flipped. */
+enum { SHUFFLED_ROWS = 4, SHUFFLED_DEPTH = 16 };
+
+typedef struct fully_connected {
+    td_linear linear;
+    size_t rows;
+    bool per_tensor;
+} fully_connected;
+
+static void compute(const void *params, const td_part *part) {
+    const fully_connected *self = params;
+    const td_dense *dense = &self->linear.dense;
+    size_t depth = dense->shape.segment_length, columns = dense->shape.columns;
+    td_product product = {
+        .x = part->inputs[0],
+        .rows = self->rows,
+        .y = part->output,
+        .end = columns,
+        .fit_to = self->per_tensor ? part->inputs[0] : NULL,
+        .fit_count = self->rows * depth,
+    };
+    if (self->rows < MANY_ROWS) {
+        product.first = part->begin * dense->kernels->panel;
+        product.end = TD_MIN(part->end * dense->kernels->panel, columns);
+    } else {
+        size_t row = part->begin * ROWS_PER_UNIT;
+        product.rows = TD_MIN(part->end * ROWS_PER_UNIT, self->rows) - row;
+        product.x = (const char *)product.x + row * depth * td_types[dense->layer.input.type].size;
+        product.y = (char *)product.y + row * columns * td_types[dense->layer.output.type].size;
+    }
+    td_linear_multiply(&self->linear, &product, part->scratch);
+}
+
+static td_status unshuffle(td_prep *prep, td_tensor *weights) {
+    size_t columns = (size_t)weights->shape.dims[0], depth = (size_t)weights->shape.dims[1];
+    TD_TRY(td_expect_type(prep, weights, TD_TYPE(UINT8)));
+    TD_REQUIRE(prep, columns % SHUFFLED_ROWS == 0 && depth % SHUFFLED_DEPTH == 0,
+               "tensor '%s' has shape %s; shuffled weights come in blocks of 4 by 16",
+               weights->name, td_shape_text(&weights->shape).text);
+    const uint8_t *from = weights->data;
+    uint8_t *to = weights->data = td_prep_alloc(prep, columns, depth);
+    if (!to)
+        return prep->error->status;
+    for (size_t row = 0; row < columns; row += SHUFFLED_ROWS)
+        for (size_t at = 0; at < depth; at += SHUFFLED_DEPTH)
+            for (size_t i = 0; i < (size_t)SHUFFLED_ROWS * SHUFFLED_DEPTH; i++)
+                to[(row + i / SHUFFLED_DEPTH) * depth + at + i % SHUFFLED_DEPTH] = *from++ ^ 0x80;
+    return TD_OK;
+}
+
+static td_status output_shape(td_prep *prep, const td_tensor *weights, td_shape *shape) {
+    const td_tensor *input = prep->inputs[0];
+    int64_t columns = weights->shape.dims[0], depth = weights->shape.dims[1];
+    int64_t count = (int64_t)td_tensor_count(input);
+    bool keeps_axes = td_attr_flag(prep, "keep_num_dims", false);
+    *shape = input->shape;
+    TD_REQUIRE(prep,
+               depth > 0 && count % depth == 0 &&
+                   (!keeps_axes || (shape->rank > 0 && shape->dims[shape->rank - 1] == depth)),
+               "tensor '%s' has shape %s; expected rows of %lld values", input->name,
+               td_shape_text(shape).text, (long long)depth);
+    if (keeps_axes)
+        shape->dims[shape->rank - 1] = columns;
+    else
+        *shape = TD_SHAPE(count / depth, columns);
+    return TD_OK;
+}
+
+static td_status prepare(td_prep *prep) {
+    TD_PARAMS(prep, fully_connected, self);
+    td_tensor weights = *prep->inputs[1];
+    td_shape shape;
+    TD_TRY(td_expect_rank(prep, &weights, 2, 2));
+    TD_TRY(output_shape(prep, &weights, &shape));
+    bool is_shuffled = td_attr_choice(prep, "weights_format", "DEFAULT SHUFFLED4x16INT8", 0);
+    if (is_shuffled)
+        TD_TRY(unshuffle(prep, &weights));
+    /* That format also declares a workspace as an output. */
+    if (prep->output_count > 1)
+        TD_TRY(td_prep_output(prep, 1, td_declared_type(prep, 1, TD_UINT8), &TD_SHAPE(0)));
+    self->per_tensor = td_attr_flag(prep, "quantize_per_tensor", false);
+    bool asymmetric = td_attr_flag(prep, "asymmetric_quantize_inputs", false);
+    td_layer_spec spec = {
+        .input = prep->inputs[0],
+        .weights = &weights,
+        .bias = td_prep_input(prep, 2),
+        .activation = td_attr_activation(prep),
+        .dynamic = self->per_tensor ? TD_DYNAMIC_PER_TENSOR
+                   : asymmetric     ? TD_DYNAMIC_ASYMMETRIC
+                                    : TD_DYNAMIC_SYMMETRIC,
+        /* The shuffled kernel has kept its fixed-point multiplier. */
+        .reference = is_shuffled ? TD_REFERENCE_CONVOLUTION : TD_REFERENCE_FULLY_CONNECTED,
+    };
+    td_dense *dense = &self->linear.dense;
+    TD_TRY(td_layer_output(prep, &shape, &spec));
+    if (weights.type == TD_INT16 && spec.input->type == TD_INT16)
+        return td_prepare_wide_weights(prep, &spec);
+    TD_TRY(td_layer_prepare(prep, &spec, &dense->layer));
+    size_t columns = dense->layer.channels, depth = (size_t)weights.shape.dims[1];
+    dense->shape = td_dense_rows(columns, depth);
+    TD_TRY(td_dense_prepare(prep, 0, dense));
+    td_prep_release(prep, 1);
+    self->rows = td_tensor_count(spec.input) / depth;
+    td_linear_size(prep, &self->linear, self->rows);
+
+    td_action *action = &prep->action;
+    action->part = compute;
+    action->units = self->rows < MANY_ROWS ? td_divide_up(columns, dense->kernels->panel)
+                                           : td_divide_up(self->rows, ROWS_PER_UNIT);
+    action->rowwise = !self->per_tensor && td_layer_has_fixed_weights(prep, 0) && shape.rank > 1 &&
+                      td_shape_span(&spec.input->shape, 1, spec.input->shape.rank) % depth == 0;
+    action->kernel = td_dense_kernel_name(dense);
+    action->macs = (uint64_t)self->rows * columns * depth;
+    return TD_OK;
+}
+
+const td_op td_fully_connected_ops[] = {
+    {
+        .name = "FULLY_CONNECTED",
+        .prepare = prepare,
+        .min_inputs = 2,
+        .max_inputs = 3,
+        .min_outputs = 1,
+        .max_outputs = 2,
+        .types = TD_LAYER_TYPES,
+        .value_inputs = TD_INPUT(1) | TD_INPUT(2),
+        .attributes = "fused_activation_function keep_num_dims weights_format "
+                      "asymmetric_quantize_inputs quantize_per_tensor",
+        .operands = "x, weights, bias? -> y",
+        .note = "FP32 input with 8-bit weights is quantised row by row, or as a whole with "
+                "quantize_per_tensor. An INT32 output takes the plain sums. INT16 input may have "
+                "INT16 weights.",
+    },
+    {0},
+};

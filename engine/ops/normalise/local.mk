@@ -1,0 +1,3 @@
+engine_sources += \
+	engine/ops/normalise/normalise.c \
+	engine/ops/normalise/softmax.c

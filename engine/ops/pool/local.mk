@@ -1,0 +1,3 @@
+engine_sources += \
+	engine/ops/pool/general_pool.c \
+	engine/ops/pool/image_pool.c

@@ -1,0 +1,3 @@
+engine_sources += \
+	engine/ops/quantise/quantise.c \
+	engine/ops/quantise/scale_operands.c engine/ops/quantise/scale_operands.h

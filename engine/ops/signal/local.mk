@@ -1,0 +1,2 @@
+engine_sources += \
+	engine/ops/signal/fourier.c

@@ -1,0 +1,9 @@
+engine_sources += \
+	engine/plan/arena.c \
+	engine/plan/cache.c \
+	engine/plan/chain.c engine/plan/chain.h \
+	engine/plan/plan.c engine/plan/plan.h \
+	engine/plan/prep.c \
+	engine/plan/program.c engine/plan/program.h \
+	engine/plan/step.c engine/plan/step.h \
+	engine/plan/widen.c

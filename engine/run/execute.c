@@ -1,0 +1,262 @@
+#include "engine/run/execute.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "engine/plan/chain.h"
+#include "engine/run/state.h"
+#include "engine/run/team.h"
+
+/* Below these, handing work to another core costs more than it saves. */
+enum { SHARED_STEP_MACS = 100000, SHARED_STEP_BYTES = 64 << 10 };
+
+void td_free_tensors(td_tensor *tensors, int count) {
+    for (int i = 0; i < count; i++) {
+        free(tensors[i].data);
+        tensors[i].data = NULL;
+    }
+}
+
+td_status td_frame_afford(const td_frame *frame, size_t bytes, td_error *error) {
+    size_t limit = frame->program->limits.run_bytes;
+    size_t held = frame->held_bytes + frame->strings->bytes + frame->state->bytes;
+    if (held > limit || bytes > limit - held)
+        return td_fail(error, TD_OVER_LIMIT, "the run needs more than its limit of %zu bytes",
+                       limit);
+    return TD_OK;
+}
+
+td_status td_frame_allocate(td_frame *frame, td_tensor *tensor, td_error *error) {
+    size_t bytes = td_tensor_bytes(tensor);
+    TD_TRY(td_frame_afford(frame, bytes, error));
+    if (!(tensor->data = td_alloc_padded(bytes)))
+        return td_fail_memory(error);
+    frame->held_bytes += bytes;
+    return TD_OK;
+}
+
+/* Frees those of the tensors that are dynamic and not needed after step `index`. */
+static void release(td_frame *frame, td_tensor *const *tensors, int count, int index) {
+    for (int i = 0; i < count; i++) {
+        td_slot *slot = td_slot_of(tensors[i]);
+        if (slot && slot->storage == TD_DYNAMIC && slot->last <= index && slot->tensor.data) {
+            frame->held_bytes -= td_tensor_bytes(&slot->tensor);
+            td_free_tensors(&slot->tensor, 1);
+        }
+    }
+}
+
+static td_status compute(td_frame *frame, const td_step *step, void *scratch, size_t scratch_stride,
+                         td_error *error) {
+    const td_action *action = &step->action;
+    if (step->chain) {
+        td_part whole = {.end = td_chain_units(step->chain), .scratch = scratch};
+        td_team_compute(frame->workspace, &(td_offer){td_chain_compute, step->chain, whole,
+                                                      scratch_stride, frame->threads, true});
+    } else if (frame->threads > 1 && action->part &&
+               (action->macs >= SHARED_STEP_MACS ||
+                td_tensor_bytes(step->outputs[0]) >= SHARED_STEP_BYTES)) {
+        td_team_compute(frame->workspace,
+                        &(td_offer){action->part, action->params, td_step_whole_part(step, scratch),
+                                    scratch_stride, frame->threads, action->band.reach > 0});
+    } else if (td_action_compute(step, scratch, frame, error) != TD_OK) {
+        return td_step_blame(step, error);
+    }
+    return TD_OK;
+}
+
+static td_status compute_deferred(td_frame *frame, td_step *step, const td_scope *scope,
+                                  td_error *error) {
+    TD_TRY(td_step_prepare(step, scope, error));
+    if (!(step->node->op->flags & TD_OP_SHAPES_AT_RUN))
+        for (int i = 0; i < step->node->output_count; i++)
+            TD_TRY(td_frame_allocate(frame, step->outputs[i], error));
+    if (td_step_is_empty(step))
+        return TD_OK;
+    size_t stride = td_round_up(step->action.scratch_bytes + TD_SLACK, TD_ALIGNMENT);
+    size_t bytes = stride * (size_t)(step->action.part ? frame->threads : 1);
+    TD_TRY(td_frame_afford(frame, stride, error));
+    void *scratch = td_pool_alloc(scope->pool, bytes, 1);
+    return scratch ? compute(frame, step, scratch, stride, error) : td_fail_memory(error);
+}
+
+static size_t bytes_touched(const td_step *step) {
+    size_t bytes = 0;
+    for (int i = 0; i < step->node->input_count + step->node->output_count; i++) {
+        const td_slot *slot = td_slot_of(step->inputs[i]); /* The outputs follow the inputs. */
+        if (slot && slot->storage != TD_BANDED && !step->is_idle)
+            bytes += td_tensor_bytes(&slot->tensor);
+    }
+    return bytes;
+}
+
+static void report(const td_frame *frame, const td_plan *plan, int index, uint64_t ns) {
+    const td_step *step = &plan->steps[index];
+    const td_step *last = step + (step->chain ? step->chain->count - 1 : 0);
+    const char *kernel = step->is_idle ? "view" : step->action.kernel;
+    td_step_report report = {
+        .subgraph = plan->subgraph_index,
+        .index = index,
+        .op = step->chain ? step->chain->ops : step->node->op->name,
+        .kernel = step->chain ? "depth-first"
+                  : kernel    ? kernel
+                              : "c",
+        .outputs = last->outputs,
+        .output_count = last->node->output_count,
+        .ns = ns,
+    };
+    for (; step <= last; step++) {
+        report.macs += step->action.macs;
+        report.bytes += bytes_touched(step);
+    }
+    td_workspace_report(frame->workspace, &report);
+}
+
+static td_status run_steps(td_frame *frame, td_plan *plan, void *scratch, td_error *error) {
+    bool is_observed = td_workspace_is_observed(frame->workspace);
+    for (int s = 0; s < plan->step_count; s++) {
+        td_step *step = &plan->steps[s];
+        uint64_t start = is_observed ? td_now_ns() : 0;
+        if (step->is_deferred) {
+            td_pool pool = {0};
+            td_scope scope = plan->scope;
+            scope.pool = &pool;
+            td_status status = compute_deferred(frame, step, &scope, error);
+            td_pool_clear(&pool);
+            TD_TRY(status);
+        } else if (!step->is_idle) {
+            TD_TRY(compute(frame, step, scratch, plan->scratch_bytes, error));
+        }
+        if (is_observed)
+            report(frame, plan, s, td_now_ns() - start);
+        if (step->is_deferred)
+            release(frame, step->inputs, step->node->input_count + step->node->output_count, s);
+        if (step->chain)
+            s += step->chain->count - 1;
+    }
+    return TD_OK;
+}
+
+/* The leading byte keeps these names apart from those that files give to resources. */
+typedef struct variable_name {
+    int32_t marker, subgraph, value;
+} variable_name;
+
+static void load_variable(const td_frame *frame, td_slot *slot, td_string name) {
+    td_tensor *tensor = &slot->tensor;
+    size_t bytes = td_tensor_bytes(tensor), stored_bytes;
+    const void *stored = td_state_load(frame->state, name, &stored_bytes);
+    if (!stored || stored_bytes != bytes)
+        stored = slot->value->tensor.data;
+    if (stored)
+        memcpy(tensor->data, stored, bytes);
+    else
+        memset(tensor->data, td_types[tensor->type].size == 1 ? td_tensor_zero_point(tensor) : 0,
+               bytes);
+}
+
+static td_status move_variables(td_frame *frame, const td_plan *plan, bool storing,
+                                td_error *error) {
+    for (int i = 0; i < plan->placed_count; i++) {
+        td_slot *slot = plan->placed[i];
+        if (!slot->value->is_variable)
+            continue;
+        variable_name key = {-1, plan->subgraph_index, (int32_t)(slot - plan->slots)};
+        td_string name = {(const char *)&key, sizeof key};
+        if (!storing) {
+            load_variable(frame, slot, name);
+            continue;
+        }
+        void *block = td_state_store(frame->state, name, td_tensor_bytes(&slot->tensor));
+        if (!block)
+            return td_fail_memory(error);
+        memcpy(block, slot->tensor.data, td_tensor_bytes(&slot->tensor));
+    }
+    return TD_OK;
+}
+
+static char *find_arena(td_frame *frame, td_plan *plan) {
+    size_t bytes = plan->arena_bytes + plan->scratch_bytes * (size_t)frame->threads;
+    if (frame->depth == 0)
+        return td_workspace_arena(frame->workspace, bytes);
+    if (!plan->own_arena || plan->own_arena_bytes < bytes) {
+        free(plan->own_arena);
+        plan->own_arena = td_alloc_padded(bytes);
+        plan->own_arena_bytes = bytes;
+    }
+    return plan->own_arena;
+}
+
+static td_status bind_memory(td_plan *plan, char *arena, const td_tensor *inputs,
+                             td_tensor *outputs, td_error *error) {
+    const td_subgraph *subgraph = plan->scope.subgraph;
+    for (int i = 0; i < subgraph->output_count; i++) {
+        const td_slot *slot = td_plan_output(plan, i);
+        if (slot->root->output == i &&
+            !(outputs[i].data = td_alloc_padded(td_tensor_bytes(&slot->tensor))))
+            return td_fail_memory(error);
+    }
+    for (int i = 0; i < plan->placed_count; i++) {
+        const td_slot *root = plan->placed[i]->root;
+        plan->placed[i]->tensor.data =
+            root->output >= 0 ? outputs[root->output].data : arena + root->offset;
+    }
+    for (int i = 0; i < subgraph->input_count; i++) {
+        /* A loop's condition is given all of its values, and reads few. */
+        const td_slot *input = td_plan_input(plan, i);
+        if (input->readers && td_tensor_count(&input->tensor))
+            memcpy(input->tensor.data, inputs[i].data, td_tensor_bytes(&input->tensor));
+    }
+    return TD_OK;
+}
+
+static td_status collect_outputs(const td_plan *plan, td_tensor *outputs, td_error *error) {
+    for (int i = 0; i < plan->scope.subgraph->output_count; i++) {
+        const td_tensor *result = &td_plan_output(plan, i)->tensor;
+        void *data = outputs[i].data;
+        if (!data) {
+            if (!(data = td_alloc_padded(td_tensor_bytes(result))))
+                return td_fail_memory(error);
+            memcpy(data, result->data, td_tensor_bytes(result));
+        }
+        outputs[i] = *result;
+        outputs[i].data = data;
+    }
+    return TD_OK;
+}
+
+static td_status run_plan(td_frame *frame, td_plan *plan, const td_tensor *inputs,
+                          td_tensor *outputs, td_error *error) {
+    TD_TRY(td_frame_afford(frame, 0, error));
+    char *arena = find_arena(frame, plan);
+    if (!arena)
+        return td_fail_memory(error);
+    TD_TRY(bind_memory(plan, arena, inputs, outputs, error));
+    if (plan->has_variables)
+        TD_TRY(move_variables(frame, plan, false, error));
+    TD_TRY(run_steps(frame, plan, arena + plan->arena_bytes, error));
+    if (plan->has_variables && (frame->keeps_state || frame->depth > 0))
+        TD_TRY(move_variables(frame, plan, true, error));
+    return collect_outputs(plan, outputs, error);
+}
+
+td_status td_execute(td_frame *frame, td_plan *plan, const td_tensor *inputs, td_tensor *outputs,
+                     td_error *error) {
+    int output_count = plan->scope.subgraph->output_count;
+    for (int i = 0; i < output_count; i++)
+        outputs[i].data = NULL;
+    if (frame->depth == 0)
+        frame->threads = td_team_open(frame->workspace, plan->macs);
+    plan->is_running = true;
+    frame->held_bytes += plan->arena_bytes;
+    td_status status = run_plan(frame, plan, inputs, outputs, error);
+    frame->held_bytes -= plan->arena_bytes;
+    plan->is_running = false;
+    for (int s = 0; plan->has_deferred && s < plan->step_count; s++)
+        release(frame, plan->steps[s].outputs, plan->steps[s].node->output_count, INT_MAX);
+    if (status != TD_OK)
+        td_free_tensors(outputs, output_count);
+    return status;
+}

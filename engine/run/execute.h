@@ -1,0 +1,35 @@
+/* Running a plan. Private to the engine; all on the thread that owns the workspace. */
+#ifndef TD_ENGINE_RUN_EXECUTE_H
+#define TD_ENGINE_RUN_EXECUTE_H
+
+#include "engine/plan/plan.h"
+
+/* How many subgraph calls a run may make for each loop iteration that it is allowed. */
+enum { TD_CALLS_PER_ITERATION = 8 };
+
+/* One run, with the subgraphs that it calls. */
+typedef struct td_frame {
+    td_program *program;
+    td_plan_cache *plans;
+    td_workspace *workspace;
+    td_state *state;
+    bool keeps_state;  /* Variables are stored in `state` after the run. */
+    td_pool *strings;  /* For td_run_alloc. */
+    size_t held_bytes; /* Counted against the run's limit. */
+    size_t iterations, calls, depth;
+    int threads;
+} td_frame;
+
+/* On success each output's data is the caller's to free; strings in it are still views. */
+td_status td_execute(td_frame *frame, td_plan *plan, const td_tensor *inputs, td_tensor *outputs,
+                     td_error *error);
+
+/* Fails if `bytes` more would pass the run's limit. */
+td_status td_frame_afford(const td_frame *frame, size_t bytes, td_error *error);
+
+/* Gives a dynamic tensor its memory. */
+td_status td_frame_allocate(td_frame *frame, td_tensor *tensor, td_error *error);
+
+void td_free_tensors(td_tensor *tensors, int count);
+
+#endif

@@ -1,0 +1,32 @@
+/* The inside of a td_model. Private to the engine. */
+#ifndef TD_ENGINE_RUN_LOADED_H
+#define TD_ENGINE_RUN_LOADED_H
+
+#include "engine/plan/plan.h"
+#include "engine/run/state.h"
+
+/* The plans that one run at a time may use. A model keeps as many as have been needed at once. */
+typedef struct td_session {
+    struct td_session *next;
+    td_plan_cache plans;
+} td_session;
+
+struct td_model {
+    td_program program;
+    td_state initial_state;
+    td_model_info info;
+    int *entry_subgraphs; /* By signature. */
+    bool rows_vouched;
+
+    td_session *idle_sessions;
+    pthread_mutex_t session_lock;
+};
+
+/* NULL when memory is short. Any thread. */
+td_session *td_session_take(td_model *model);
+void td_session_return(td_model *model, td_session *session);
+
+/* Fills in the signatures and the figures of model->info, planning each entry point on the way. */
+td_status td_model_survey(td_model *model, td_session *session, td_error *error);
+
+#endif

@@ -1,0 +1,207 @@
+/* Loading and freeing a model. */
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "engine/formats/formats.h"
+#include "engine/passes/passes.h"
+#include "engine/run/execute.h"
+#include "engine/run/loaded.h"
+#include "engine/run/team.h"
+#include "engine/run/tier.h"
+
+const td_model_options td_model_defaults = {
+    .limits = {.model_bytes = (size_t)8 << 30,
+               .run_bytes = (size_t)2 << 30,
+               .loop_iterations = 1000000,
+               .subgraph_depth = 32},
+};
+
+static td_tier tier_cap = TD_TIER_COUNT - 1;
+
+td_tier td_tier_in_use(void) {
+    td_tier best = td_tier_best();
+    return TD_MIN(best, tier_cap);
+}
+
+td_status td_engine_select_tier(const char *name, td_error *error) {
+    td_tier cap = TD_TIER_COUNT - 1;
+    if (name && name[0])
+        TD_TRY(td_tier_named(name, &cap, error));
+    tier_cap = cap;
+    return TD_OK;
+}
+
+const char *td_engine_tier(void) {
+    return td_tier_name(td_tier_in_use());
+}
+
+const char *td_engine_tiers(void) {
+    return TD_TIER_NAMES;
+}
+
+td_session *td_session_take(td_model *model) {
+    pthread_mutex_lock(&model->session_lock);
+    td_session *session = model->idle_sessions;
+    if (session)
+        model->idle_sessions = session->next;
+    pthread_mutex_unlock(&model->session_lock);
+    return session ? session : calloc(1, sizeof *session);
+}
+
+void td_session_return(td_model *model, td_session *session) {
+    pthread_mutex_lock(&model->session_lock);
+    session->next = model->idle_sessions;
+    model->idle_sessions = session;
+    pthread_mutex_unlock(&model->session_lock);
+}
+
+td_state *td_state_new(const td_model *model) {
+    td_state *state = calloc(1, sizeof *state);
+    if (state)
+        state->parent = &model->initial_state;
+    return state;
+}
+
+static td_status run_initialiser(td_model *model, td_session *session, int subgraph,
+                                 td_error *error) {
+    td_program *program = &model->program;
+    td_plan *plan;
+    TD_TRY(td_plan_cache_get(&session->plans, program, subgraph, NULL, 1, &plan, error));
+    td_frame frame = {.program = program,
+                      .plans = &session->plans,
+                      .workspace = td_workspace_new(),
+                      .state = &model->initial_state,
+                      .strings = &program->graph.pool};
+    td_status status =
+        frame.workspace ? td_execute(&frame, plan, NULL, NULL, error) : td_fail_memory(error);
+    td_workspace_free(frame.workspace);
+    return status;
+}
+
+/* The subgraph that a CALL_ONCE node names, or -1. The operator itself refuses a bad one. */
+static int initialiser_of(const td_graph *graph, const td_node *node) {
+    const td_attr *attr = td_node_attr(node, "init_subgraph_index");
+    if (!attr || attr->kind != TD_ATTR_INTS || attr->count != 1 || attr->ints[0] < 1 ||
+        attr->ints[0] >= graph->subgraph_count)
+        return -1;
+    const td_subgraph *subgraph = &graph->subgraphs[attr->ints[0]];
+    return subgraph->input_count || subgraph->output_count ? -1 : (int)attr->ints[0];
+}
+
+/* Runs the initialisers, and finds whether anything else writes state. */
+static td_status make_initial_state(td_model *model, td_session *session, td_error *error) {
+    td_graph *graph = &model->program.graph;
+    bool *has_run = TD_POOL_NEW(&graph->pool, bool, (size_t)graph->subgraph_count);
+    if (!has_run)
+        return td_fail_memory(error);
+    for (int g = 0; g < graph->subgraph_count; g++) {
+        for (int n = 0; n < graph->subgraphs[g].node_count; n++) {
+            int initialiser = initialiser_of(graph, &graph->subgraphs[g].nodes[n]);
+            if (initialiser >= 0 && !has_run[initialiser]) {
+                has_run[initialiser] = true;
+                TD_TRY(run_initialiser(model, session, initialiser, error));
+            }
+        }
+    }
+    for (int g = 0; g < graph->subgraph_count; g++)
+        for (int n = 0; !has_run[g] && n < graph->subgraphs[g].node_count; n++)
+            if (graph->subgraphs[g].nodes[n].op->flags & TD_OP_WRITES_STATE)
+                model->info.is_stateful = true;
+    return TD_OK;
+}
+
+static td_status build(td_model *model, td_source *source, td_error *error) {
+    td_program *program = &model->program;
+    source->limit = program->limits.model_bytes;
+    TD_TRY(td_graph_read(&program->graph, source, error));
+    TD_TRY(td_graph_check(&program->graph, error));
+    TD_TRY(td_passes_run(program, error));
+    TD_TRY(td_program_start_sharing(program, error));
+    td_session *session = td_session_take(model);
+    if (!session)
+        return td_fail_memory(error);
+    td_status status = make_initial_state(model, session, error);
+    if (status == TD_OK)
+        status = td_model_survey(model, session, error);
+    td_session_return(model, session);
+    model->info.format = program->graph.format;
+    model->program.is_loaded = true;
+    model->info.weight_bytes =
+        program->graph.pool.bytes + program->shared_pool.bytes - program->released_bytes;
+    return status;
+}
+
+static td_status begin_load(const td_model_options *options, td_model **model, td_error *error) {
+    td_model *self = *model = calloc(1, sizeof *self);
+    if (!self)
+        return td_fail_memory(error);
+    pthread_mutex_init(&self->session_lock, NULL);
+    pthread_mutex_init(&self->program.shared_lock, NULL);
+    self->program.tier = td_tier_in_use();
+    self->program.exact = options->exact;
+    self->program.limits = options->limits;
+    self->rows_vouched = options->independent_rows;
+    return td_passes_enabled(options->disabled_passes, &self->program.passes, error);
+}
+
+static td_status end_load(td_status status, td_model **model) {
+    if (status != TD_OK) {
+        td_model_free(*model);
+        *model = NULL;
+    }
+    return status;
+}
+
+static td_status build_from_file(td_model *model, const char *path, td_error *error) {
+    td_pool *pool = &model->program.graph.pool;
+    td_source source = {0};
+    TD_TRY(td_file_read(path, model->program.limits.model_bytes, pool, &source.data, &source.size,
+                        error));
+    char *copy = td_pool_string(pool, path, strlen(path));
+    if (!copy)
+        return td_fail_memory(error);
+    source.folder = dirname(copy);
+    return build(model, &source, error);
+}
+
+static td_status build_from_bytes(td_model *model, const void *bytes, size_t size,
+                                  td_error *error) {
+    TD_TRY(td_program_afford(&model->program, size, error));
+    td_source source = {td_pool_string(&model->program.graph.pool, bytes, size), size, NULL, 0};
+    return source.data ? build(model, &source, error) : td_fail_memory(error);
+}
+
+td_status td_model_load(const char *path, const td_model_options *options, td_model **model,
+                        td_error *error) {
+    td_status status = begin_load(options, model, error);
+    return end_load(status == TD_OK ? build_from_file(*model, path, error) : status, model);
+}
+
+td_status td_model_load_bytes(const void *bytes, size_t size, const td_model_options *options,
+                              td_model **model, td_error *error) {
+    td_status status = begin_load(options, model, error);
+    return end_load(status == TD_OK ? build_from_bytes(*model, bytes, size, error) : status, model);
+}
+
+void td_model_free(td_model *model) {
+    if (!model)
+        return;
+    while (model->idle_sessions) {
+        td_session *session = model->idle_sessions;
+        model->idle_sessions = session->next;
+        td_plan_cache_clear(&session->plans);
+        free(session);
+    }
+    td_state_clear(&model->initial_state);
+    td_pool_clear(&model->program.shared_pool);
+    td_pool_clear(&model->program.graph.pool);
+    pthread_mutex_destroy(&model->program.shared_lock);
+    pthread_mutex_destroy(&model->session_lock);
+    free(model);
+}
+
+const td_model_info *td_model_describe(const td_model *model) {
+    return &model->info;
+}

@@ -1,0 +1,115 @@
+/* The engine as the layers above it see it: load a model, describe it, run it.
+ *
+ * A loaded model is shared: any number of threads may run it at once, each with its own
+ * workspace. The caller frees it after the last run and the last state that was made for it. */
+#ifndef TD_ENGINE_RUN_MODEL_H
+#define TD_ENGINE_RUN_MODEL_H
+
+#include "engine/graph/metadata.h"
+#include "engine/graph/tensor.h"
+#include "engine/run/workspace.h"
+
+/* Caps the kernel tier at `name`, or picks the CPU's best for NULL or "". Call it before any
+ * model is loaded or thread started. */
+td_status td_engine_select_tier(const char *name, td_error *error);
+const char *td_engine_tier(void);
+/* The tiers in this build, lowest first, separated by spaces. */
+const char *td_engine_tiers(void);
+
+typedef struct td_limits {
+    size_t model_bytes;     /* The file, folded constants and packed weights. */
+    size_t run_bytes;       /* The tensors and scratch space of one run. */
+    size_t loop_iterations; /* Over all loops of one run. */
+    size_t subgraph_depth;
+} td_limits;
+
+typedef struct td_model_options {
+    bool exact;
+    /* Names of passes to switch off, separated by commas, or "all". May be NULL. */
+    const char *disabled_passes;
+    /* The user vouches that rows along a free first axis do not affect each other. */
+    bool independent_rows;
+    td_limits limits;
+} td_model_options;
+
+extern const td_model_options td_model_defaults;
+
+/* An input or output as clients see it. */
+typedef struct td_port {
+    const char *name;  /* Unique among the inputs, or among the outputs. */
+    const char *alias; /* The tensor's own name where that differs and is unique too, or NULL. */
+    td_type type;
+    td_shape shape;   /* With TD_ANY_SIZE where the request or the data decides. */
+    td_shape example; /* For an input, a shape that it accepts: one row, if it takes rows. */
+    td_quant quant;
+    td_port_metadata metadata;
+} td_port;
+
+typedef struct td_signature {
+    const char *name; /* "serving_default" unless the file says otherwise. */
+    const td_port *inputs, *outputs;
+    int input_count, output_count;
+    /* The first axis of every input and output counts independent rows, and shows TD_ANY_SIZE.
+     * A job may have any number of them, the same in each input. */
+    bool takes_rows;
+    /* Rows of different jobs can share kernel calls, and that pays. Otherwise they run in turn. */
+    bool merges_rows;
+} td_signature;
+
+typedef struct td_op_count {
+    const char *name;
+    size_t count;
+} td_op_count;
+
+typedef struct td_model_info {
+    const char *format;             /* "tflite", "circle", "onnx" or "graph". */
+    const td_signature *signatures; /* The first is the default. */
+    int signature_count;
+    bool is_stateful; /* A run changes variables, which a td_state can carry to the next. */
+    /* For one run of the default signature on its example shapes. */
+    uint64_t macs;
+    size_t arena_bytes;
+    size_t weight_bytes; /* All that the model holds when loaded. */
+} td_model_info;
+
+typedef struct td_model td_model;
+
+/* Reads, checks, optimises and plans a model, and packs its weights. The format is told from the
+ * contents. Blocks for as long as that takes; any thread. */
+td_status td_model_load(const char *path, const td_model_options *options, td_model **model,
+                        td_error *error);
+/* The same from a copy of `bytes`, for a model that refers to no other file. */
+td_status td_model_load_bytes(const void *bytes, size_t size, const td_model_options *options,
+                              td_model **model, td_error *error);
+void td_model_free(td_model *model);
+
+const td_model_info *td_model_describe(const td_model *model);
+
+/* Whether `type` and `shape` suit the input; the message says what was expected. */
+td_status td_port_check(const td_port *port, td_type type, const td_shape *shape, td_error *error);
+
+/* The variables of one sequence of runs. One run at a time may use it. */
+typedef struct td_state td_state;
+td_state *td_state_new(const td_model *model); /* NULL when memory is short. */
+void td_state_free(td_state *state);
+
+/* One request's share of a batch. */
+typedef struct td_job {
+    /* One per input, in the signature's order; only type, shape and data are read. The data stays
+     * the caller's and may be unaligned, except for arrays of td_string. */
+    const td_tensor *inputs;
+    /* The caller's array, one per output. On success each is filled in and the caller frees its
+     * `data` with free(), strings included; on failure each `data` is NULL. */
+    td_tensor *outputs;
+    /* NULL starts each row from the model's initial state. Otherwise rows continue from this one,
+     * in order, and leave their changes in it. */
+    td_state *state;
+    td_error *error; /* The caller's; `error->status` is the job's result. */
+} td_job;
+
+/* Runs the jobs, which may differ in shape. Each succeeds or fails alone, and gets the answer that
+ * it would get alone. */
+void td_model_run(td_model *model, int signature, td_job *jobs, size_t job_count,
+                  td_workspace *workspace);
+
+#endif

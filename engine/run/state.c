@@ -1,0 +1,92 @@
+#include "engine/run/state.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/numeric.h"
+
+typedef struct td_state_block {
+    size_t size, name_size;
+    _Alignas(TD_ALIGNMENT) char bytes[]; /* The contents, then the name. */
+} block;
+
+static int compare(const block *candidate, td_string name) {
+    if (candidate->name_size != name.size)
+        return candidate->name_size < name.size ? -1 : 1;
+    return name.size ? memcmp(candidate->bytes + candidate->size, name.data, name.size) : 0;
+}
+
+/* Sets where the name is, or would go. */
+static bool find(const td_state *state, td_string name, size_t *at) {
+    size_t end = state->count;
+    for (*at = 0; *at < end;) {
+        size_t middle = (*at + end) / 2;
+        if (compare(state->blocks[middle], name) < 0)
+            *at = middle + 1;
+        else
+            end = middle;
+    }
+    return *at < state->count && compare(state->blocks[*at], name) == 0;
+}
+
+const void *td_state_load(const td_state *state, td_string name, size_t *size) {
+    for (size_t at; state; state = state->parent) {
+        if (find(state, name, &at)) {
+            *size = state->blocks[at]->size;
+            return state->blocks[at]->bytes;
+        }
+    }
+    return NULL;
+}
+
+static bool make_room(td_state *state) {
+    if (state->count < state->capacity)
+        return true;
+    size_t capacity = 2 * state->capacity + 4;
+    block **blocks = realloc(state->blocks, capacity * sizeof(block *));
+    if (!blocks)
+        return false;
+    state->blocks = blocks;
+    state->capacity = capacity;
+    return true;
+}
+
+void *td_state_store(td_state *state, td_string name, size_t size) {
+    size_t at, total;
+    bool exists = find(state, name, &at);
+    if (exists && state->blocks[at]->size == size)
+        return state->blocks[at]->bytes;
+    if (!td_size_add(sizeof(block) + name.size, size, &total) || !make_room(state))
+        return NULL;
+    block *fresh = td_alloc_padded(total);
+    if (!fresh)
+        return NULL;
+    fresh->size = size;
+    fresh->name_size = name.size;
+    if (name.size)
+        memcpy(fresh->bytes + size, name.data, name.size);
+    if (exists) {
+        state->bytes -= state->blocks[at]->size;
+        free(state->blocks[at]);
+    } else {
+        memmove(&state->blocks[at + 1], &state->blocks[at],
+                (state->count++ - at) * sizeof(block *));
+    }
+    state->blocks[at] = fresh;
+    state->bytes += size;
+    return fresh->bytes;
+}
+
+void td_state_clear(td_state *state) {
+    for (size_t i = 0; i < state->count; i++)
+        free(state->blocks[i]);
+    free(state->blocks);
+    *state = (td_state){.parent = state->parent};
+}
+
+void td_state_free(td_state *state) {
+    if (state)
+        td_state_clear(state);
+    free(state);
+}

@@ -1,0 +1,233 @@
+/* What a model's entry points take and give, found by planning them: which output sizes follow
+ * the request, whether the first axis counts rows, and whether merging rows is safe and pays. */
+#include "engine/run/loaded.h"
+#include "engine/run/ports.h"
+
+/* Merging rows saves reading the weights again, which matters only if a row uses each few times. */
+enum { MERGE_BELOW_USES_PER_WEIGHT = 24 };
+
+/* Tried for free axes after the declared size, which is often a 1 that no window fits into. */
+static const int64_t trial_sizes[] = {0, 64, 224, 7};
+
+typedef struct survey {
+    td_model *model;
+    td_session *session;
+    int subgraph;
+    td_port *inputs, *outputs;
+    td_signature *signature;
+    td_tensor *trial; /* One per input. */
+    td_error *error;
+} survey;
+
+static td_status plan_trial(survey *self, int64_t merged_rows, td_plan **plan) {
+    return td_plan_cache_get(&self->session->plans, &self->model->program, self->subgraph,
+                             self->trial, merged_rows, plan, self->error);
+}
+
+/* Sets the free axes from `first_axis` on to `size`, unless it is 0. Says whether there are any. */
+static bool set_trial(survey *self, int first_axis, int64_t size) {
+    bool any = false;
+    for (int i = 0; i < self->signature->input_count; i++) {
+        const td_port *port = &self->inputs[i];
+        self->trial[i] = (td_tensor){.type = port->type, .shape = port->example};
+        for (int axis = first_axis; axis < port->shape.rank; axis++) {
+            any |= port->shape.dims[axis] == TD_ANY_SIZE;
+            if (size && port->shape.dims[axis] == TD_ANY_SIZE)
+                self->trial[i].shape.dims[axis] = size;
+        }
+    }
+    return any;
+}
+
+static void free_all_axes(td_shape *shape) {
+    for (int axis = 0; axis < shape->rank; axis++)
+        shape->dims[axis] = TD_ANY_SIZE;
+}
+
+static void adopt_example(survey *self, const td_plan *plan) {
+    for (int i = 0; i < self->signature->input_count; i++)
+        self->inputs[i].example = self->trial[i].shape;
+    for (int i = 0; i < self->signature->output_count; i++) {
+        const td_slot *slot = td_plan_output(plan, i);
+        td_port *port = &self->outputs[i];
+        if (slot->storage != TD_DYNAMIC) {
+            port->type = slot->tensor.type;
+            port->quant = slot->tensor.quant;
+            port->shape = port->example = slot->tensor.shape;
+        }
+    }
+    if (self->subgraph == 0) {
+        self->model->info.macs = plan->macs;
+        self->model->info.arena_bytes = plan->arena_bytes + plan->scratch_bytes;
+    }
+}
+
+static void free_axes_that_differ(survey *self, const td_plan *plan) {
+    for (int i = 0; i < self->signature->output_count; i++) {
+        const td_slot *slot = td_plan_output(plan, i);
+        td_shape *shape = &self->outputs[i].shape;
+        for (int axis = 0; slot->storage != TD_DYNAMIC && axis < shape->rank; axis++)
+            if (shape->rank != slot->tensor.shape.rank ||
+                shape->dims[axis] != slot->tensor.shape.dims[axis])
+                shape->dims[axis] = TD_ANY_SIZE;
+    }
+}
+
+static bool all_lead_with_one(const td_port *ports, int count) {
+    for (int i = 0; i < count; i++)
+        if (ports[i].example.rank == 0 || ports[i].example.dims[0] != 1)
+            return false;
+    return count > 0;
+}
+
+/* Finds example shapes that can be planned, and which output axes follow the other free axes. */
+static td_status explore_shapes(survey *self, int first_axis, bool *has_example) {
+    td_error first_error = {TD_OK, ""};
+    int planned = *has_example;
+    bool has_free_axes = set_trial(self, first_axis, 0);
+    for (size_t t = *has_example; t < (has_free_axes ? TD_COUNT_OF(trial_sizes) : 1); t++) {
+        set_trial(self, first_axis, trial_sizes[t]);
+        td_plan *plan;
+        td_status status = plan_trial(self, 1, &plan);
+        if (status == TD_OK)
+            (planned++ ? free_axes_that_differ : adopt_example)(self, plan);
+        else if (status == TD_NO_MEMORY || status == TD_UNSUPPORTED || !has_free_axes)
+            return status;
+        else if (first_error.status == TD_OK)
+            first_error = *self->error;
+    }
+    *has_example = planned > 0;
+    for (int i = 0; has_free_axes && planned < 2 && i < self->signature->output_count; i++) {
+        if (self->outputs[i].type == TD_UNTYPED && !planned) {
+            *self->error = first_error;
+            return first_error.status;
+        }
+        free_all_axes(&self->outputs[i].shape);
+    }
+    return TD_OK;
+}
+
+/* A plan that cannot be made only means "no" here, unless memory ran out. */
+static td_status plan_two_rows(survey *self, int64_t merged_rows, td_plan **plan) {
+    set_trial(self, 0, 0);
+    for (int i = 0; i < self->signature->input_count; i++)
+        self->trial[i].shape.dims[0] = 2;
+    td_status status = plan_trial(self, merged_rows, plan);
+    if (status != TD_OK)
+        *plan = NULL;
+    return status == TD_NO_MEMORY ? status : TD_OK;
+}
+
+static td_status explore_rows(survey *self) {
+    td_signature *signature = self->signature;
+    bool is_free = true;
+    for (int i = 0; i < signature->input_count; i++)
+        is_free &= self->inputs[i].shape.dims[0] == TD_ANY_SIZE;
+    td_plan *single, *merged;
+    set_trial(self, 0, 0);
+    TD_TRY(plan_trial(self, 1, &single));
+    bool pays = single->macs <= (uint64_t)single->weight_count * MERGE_BELOW_USES_PER_WEIGHT;
+    signature->takes_rows = true;
+    for (int i = 0; !is_free && i < signature->output_count; i++)
+        if (td_plan_output(single, i)->storage == TD_DYNAMIC &&
+            self->outputs[i].shape.dims[0] == TD_ANY_SIZE)
+            signature->takes_rows = false;
+    if (!signature->takes_rows || (!pays && !is_free))
+        return TD_OK;
+
+    TD_TRY(plan_two_rows(self, 2, &merged));
+    bool is_independent = merged && (td_plan_keeps_rows_apart(merged, single) ||
+                                     (is_free && self->model->rows_vouched));
+    signature->merges_rows = is_independent && pays;
+    if (is_free && !is_independent) {
+        /* If the graph itself can take two, it may mean to relate them: run requests whole. */
+        TD_TRY(plan_two_rows(self, 1, &merged));
+        signature->takes_rows = !merged;
+    }
+    return TD_OK;
+}
+
+static td_status check_port_types(const td_port *ports, int count, const char *role,
+                                  td_error *error) {
+    for (int i = 0; i < count; i++) {
+        if (ports[i].type == TD_UNTYPED)
+            return td_fail(error, TD_INVALID, "%s '%s' needs a declared type", role, ports[i].name);
+        if (ports[i].type == TD_RESOURCE)
+            return td_fail(error, TD_UNSUPPORTED, "%s '%s' is a resource, which cannot be sent",
+                           role, ports[i].name);
+    }
+    return TD_OK;
+}
+
+static td_status explore(survey *self) {
+    td_signature *signature = self->signature;
+    TD_TRY(check_port_types(self->inputs, signature->input_count, "input", self->error));
+    bool may_take_rows = all_lead_with_one(self->inputs, signature->input_count);
+    bool has_example = false;
+    if (may_take_rows) {
+        td_status status = explore_shapes(self, 1, &has_example);
+        if (status != TD_OK && (status != TD_INVALID || !set_trial(self, 0, 0)))
+            return status;
+    }
+    if (has_example && all_lead_with_one(self->outputs, signature->output_count))
+        TD_TRY(explore_rows(self));
+    if (!signature->takes_rows)
+        TD_TRY(explore_shapes(self, 0, &has_example));
+    for (int i = 0; signature->takes_rows && i < signature->input_count; i++)
+        self->inputs[i].shape.dims[0] = TD_ANY_SIZE;
+    for (int i = 0; signature->takes_rows && i < signature->output_count; i++)
+        self->outputs[i].shape.dims[0] = TD_ANY_SIZE;
+    return check_port_types(self->outputs, signature->output_count, "output", self->error);
+}
+
+static td_status add_signature(td_model *model, td_session *session,
+                               const td_graph_signature *entry, td_signature *signatures,
+                               td_error *error) {
+    td_graph *graph = &model->program.graph;
+    const td_subgraph *subgraph = &graph->subgraphs[entry->subgraph];
+    td_metadata metadata = entry->subgraph == 0 ? graph->metadata : (td_metadata){0};
+    survey self = {
+        .model = model,
+        .session = session,
+        .subgraph = entry->subgraph,
+        .inputs = td_ports_new(graph, subgraph, subgraph->inputs, subgraph->input_count, "input",
+                               entry->input_names, metadata.inputs),
+        .outputs = td_ports_new(graph, subgraph, subgraph->outputs, subgraph->output_count,
+                                "output", entry->output_names, metadata.outputs),
+        .signature = &signatures[model->info.signature_count],
+        .trial = TD_POOL_NEW(&graph->pool, td_tensor, (size_t)subgraph->input_count),
+        .error = error,
+    };
+    if (!self.inputs || !self.outputs || !self.trial)
+        return td_fail_memory(error);
+    TD_TRY(td_program_afford(&model->program, 0, error));
+    *self.signature = (td_signature){
+        .name = entry->name && entry->name[0] ? entry->name : "serving_default",
+        .inputs = self.inputs,
+        .outputs = self.outputs,
+        .input_count = subgraph->input_count,
+        .output_count = subgraph->output_count,
+    };
+    model->entry_subgraphs[model->info.signature_count++] = entry->subgraph;
+    return explore(&self);
+}
+
+td_status td_model_survey(td_model *model, td_session *session, td_error *error) {
+    td_graph *graph = &model->program.graph;
+    size_t most = (size_t)graph->signature_count + 1;
+    td_signature *signatures = TD_POOL_NEW(&graph->pool, td_signature, most);
+    model->entry_subgraphs = TD_POOL_NEW(&graph->pool, int, most);
+    if (!signatures || !model->entry_subgraphs)
+        return td_fail_memory(error);
+    model->info.signatures = signatures;
+
+    const td_graph_signature unnamed = {0}, *first = &unnamed;
+    for (int i = graph->signature_count - 1; i >= 0; i--)
+        if (graph->signatures[i].subgraph == 0)
+            first = &graph->signatures[i];
+    TD_TRY(add_signature(model, session, first, signatures, error));
+    for (int i = 0; i < graph->signature_count; i++)
+        if (&graph->signatures[i] != first)
+            TD_TRY(add_signature(model, session, &graph->signatures[i], signatures, error));
+    return TD_OK;
+}

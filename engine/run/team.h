@@ -1,0 +1,33 @@
+/* The engine's side of a workspace: its arena, and sharing a step among the threads that came to
+ * assist. All of it is for the workspace's own thread. */
+#ifndef TD_ENGINE_RUN_TEAM_H
+#define TD_ENGINE_RUN_TEAM_H
+
+#include "engine/graph/op.h"
+#include "engine/run/workspace.h"
+
+/* At least `bytes`, with the old contents gone. NULL when memory is short. */
+void *td_workspace_arena(td_workspace *workspace, size_t bytes);
+
+/* Asks for assistance if a run of `macs` is worth it. Gives how many threads to allow for. */
+int td_team_open(td_workspace *workspace, uint64_t macs);
+void td_team_close(td_workspace *workspace);
+
+typedef struct td_offer {
+    td_part_fn *compute;
+    const void *params;
+    td_part whole; /* Its scratch has room for each thread, `scratch_stride` apart. */
+    size_t scratch_stride;
+    int threads;
+    bool is_rows; /* Its units are rows of an image, which cost little to divide finely. */
+} td_offer;
+
+/* Computes all the units, with whichever threads have come to assist. */
+void td_team_compute(td_workspace *workspace, const td_offer *offer);
+
+size_t td_workspace_loop_limit(const td_workspace *workspace, size_t model_limit);
+
+bool td_workspace_is_observed(const td_workspace *workspace);
+void td_workspace_report(const td_workspace *workspace, const td_step_report *report);
+
+#endif

@@ -1,0 +1,189 @@
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "engine/run/team.h"
+
+enum {
+    /* Waking a thread takes tens of microseconds, so each must bring several times that. */
+    MACS_PER_THREAD = 4000000,
+    /* Smaller shares balance better, but each computes the rows at its edges again. */
+    MIN_SHARE_ROWS = 7,
+    MAX_SHARES_EACH = 6,
+    SPINS_BEFORE_YIELDING = 2000,
+};
+
+struct td_workspace {
+    void *arena;
+    size_t capacity;
+    size_t loop_limit; /* 0 for none of its own. */
+    int threads, borrowed;
+    td_borrow_fn *borrow;
+    void *lender;
+    td_observer_fn *observer;
+    void *observer_context;
+
+    /* The step on offer. The owner changes it only while no share is unclaimed or unfinished. */
+    td_offer offer;
+    int shares;
+    _Alignas(TD_ALIGNMENT) atomic_int unclaimed;
+    atomic_int unfinished, last_share, next_seat;
+    atomic_bool is_open;
+};
+
+td_workspace *td_workspace_new(void) {
+    td_workspace *workspace = td_alloc_padded(sizeof *workspace);
+    return workspace ? memset(workspace, 0, sizeof *workspace) : NULL;
+}
+
+void td_workspace_free(td_workspace *workspace) {
+    if (workspace)
+        free(workspace->arena);
+    free(workspace);
+}
+
+void td_workspace_trim(td_workspace *workspace) {
+    /* free() alone would keep the pages resident in this thread's heap. */
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)workspace->arena % page;
+    if (workspace->arena && workspace->capacity >= lead + page)
+        madvise((char *)workspace->arena + lead, (workspace->capacity - lead) / page * page,
+                MADV_DONTNEED);
+    free(workspace->arena);
+    workspace->arena = NULL;
+    workspace->capacity = 0;
+}
+
+void *td_workspace_arena(td_workspace *workspace, size_t bytes) {
+    if (!workspace->arena || bytes > workspace->capacity) {
+        td_workspace_trim(workspace);
+        workspace->arena = td_alloc_swept(bytes);
+        workspace->capacity = bytes;
+    }
+    return workspace->arena;
+}
+
+void td_workspace_set_lender(td_workspace *workspace, int threads, td_borrow_fn *borrow,
+                             void *context) {
+    workspace->threads = threads;
+    workspace->borrow = borrow;
+    workspace->lender = context;
+}
+
+void td_workspace_observe(td_workspace *workspace, td_observer_fn *observer, void *context) {
+    workspace->observer = observer;
+    workspace->observer_context = context;
+}
+
+void td_workspace_limit_loops(td_workspace *workspace, size_t iterations) {
+    workspace->loop_limit = iterations;
+}
+
+size_t td_workspace_loop_limit(const td_workspace *workspace, size_t model_limit) {
+    return workspace->loop_limit ? TD_MIN(workspace->loop_limit, model_limit) : model_limit;
+}
+
+bool td_workspace_is_observed(const td_workspace *workspace) {
+    return workspace->observer != NULL;
+}
+
+void td_workspace_report(const td_workspace *workspace, const td_step_report *report) {
+    workspace->observer(workspace->observer_context, report);
+}
+
+/* Yields now and then, in case the thread that is awaited needs this very core. */
+static void wait_a_moment(unsigned *spins) {
+    if (++*spins % SPINS_BEFORE_YIELDING == 0)
+        sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static void compute_share(const td_workspace *owner, int share, int seat) {
+    const td_offer *offer = &owner->offer;
+    td_part part = offer->whole;
+    size_t units = part.end, shares = (size_t)owner->shares;
+    part.begin = td_divide_up(units * (size_t)share, shares);
+    part.end = td_divide_up(units * (size_t)(share + 1), shares);
+    part.scratch = (char *)part.scratch + (size_t)seat * offer->scratch_stride;
+    offer->compute(offer->params, &part);
+}
+
+static bool claim_share(td_workspace *owner) {
+    int unclaimed = atomic_load(&owner->unclaimed);
+    while (unclaimed > 0)
+        if (atomic_compare_exchange_weak(&owner->unclaimed, &unclaimed, unclaimed - 1))
+            return true;
+    return false;
+}
+
+/* Given one claim, works on the step until it has no share left. The step stays on offer until
+ * they are reported as finished. False if it has no scratch for one more thread. */
+static bool assist_step(td_workspace *owner, const atomic_int *recalled) {
+    int seat = atomic_fetch_add(&owner->next_seat, 1), finished = 0;
+    if (seat >= owner->offer.threads) {
+        atomic_fetch_add(&owner->unclaimed, 1);
+        return false;
+    }
+    do {
+        compute_share(owner, atomic_fetch_sub(&owner->last_share, 1), seat);
+        finished++;
+    } while (!atomic_load(recalled) && claim_share(owner));
+    atomic_fetch_sub(&owner->unfinished, finished);
+    return true;
+}
+
+void td_workspace_assist(td_workspace *owner, const atomic_int *recalled) {
+    for (unsigned spins = 0; atomic_load(&owner->is_open) && !atomic_load(recalled);) {
+        if (!claim_share(owner))
+            wait_a_moment(&spins);
+        else if (!assist_step(owner, recalled))
+            return;
+    }
+}
+
+int td_team_open(td_workspace *workspace, uint64_t macs) {
+    int threads = (int)TD_MIN((uint64_t)workspace->threads, macs / MACS_PER_THREAD);
+    if (threads < 2)
+        return 1;
+    if (!atomic_exchange(&workspace->is_open, true))
+        workspace->borrowed = workspace->borrow(workspace->lender, workspace, threads - 1);
+    return TD_MIN(threads, 1 + workspace->borrowed);
+}
+
+void td_team_close(td_workspace *workspace) {
+    atomic_store_explicit(&workspace->is_open, false, memory_order_release);
+}
+
+void td_team_compute(td_workspace *workspace, const td_offer *offer) {
+    size_t units = offer->whole.end, threads = (size_t)offer->threads;
+    size_t each =
+        offer->is_rows ? TD_CLAMP(units / threads / MIN_SHARE_ROWS, 1, MAX_SHARES_EACH) : 1;
+    int shares = (int)TD_MIN(threads * each, units);
+    if (threads < 2 || shares < 2) {
+        offer->compute(offer->params, &offer->whole);
+        return;
+    }
+    workspace->offer = *offer;
+    workspace->shares = shares;
+    atomic_store_explicit(&workspace->next_seat, 1, memory_order_relaxed);
+    atomic_store_explicit(&workspace->last_share, shares - 1, memory_order_relaxed);
+    atomic_store_explicit(&workspace->unfinished, shares - 1, memory_order_relaxed);
+    atomic_store(&workspace->unclaimed, shares - 1);
+    /* The owner works from the top and the others from the bottom, so that from step to step a
+     * thread tends to keep the same rows, and one that is late or slow does fewer. */
+    int share = 0;
+    compute_share(workspace, share, 0);
+    for (unsigned spins = 0; atomic_load(&workspace->unfinished);) {
+        if (claim_share(workspace)) {
+            compute_share(workspace, ++share, 0);
+            atomic_fetch_sub(&workspace->unfinished, 1);
+        } else {
+            wait_a_moment(&spins);
+        }
+    }
+}

@@ -1,0 +1,20 @@
+/* JPEG and PNG files, by libjpeg-turbo and libspng. Any thread. */
+#ifndef TD_MEDIA_IMAGE_IMAGE_FILE_H
+#define TD_MEDIA_IMAGE_IMAGE_FILE_H
+
+#include "media/image/pixels.h"
+
+/* Goes by the first bytes alone. */
+bool td_is_image_file(td_string file);
+
+typedef struct td_image_wish {
+    size_t pixel_limit;
+    size_t channels;      /* 1, 3 or 4. Alpha is dropped, not blended. 0 reads the size alone. */
+    size_t height, width; /* The upright size that it is bound for, which may save work. */
+} td_image_wish;
+
+/* The caller frees `image->pixels` with free(), whether it succeeds or not. */
+td_status td_image_file_read(td_string file, const td_image_wish *wish, td_image *image,
+                             td_error *error);
+
+#endif

@@ -1,0 +1,8 @@
+noinst_LIBRARIES += media/libmedia.a
+media_libmedia_a_SOURCES = $(media_sources)
+media_sources =
+
+# What a program that uses these puts in its LDADD, before $(engine_libraries).
+media_libraries = media/libmedia.a $(MEDIA_LIBS)
+
+include media/image/local.mk

@@ -1,0 +1,16 @@
+server_sources += \
+	server/cli/bench.c \
+	server/cli/crew.c server/cli/crew.h \
+	server/cli/dot.c server/cli/dot.h \
+	server/cli/dump.c server/cli/dump.h \
+	server/cli/example.c \
+	server/cli/folder.c server/cli/folder.h \
+	server/cli/health.c \
+	server/cli/input.c server/cli/input.h \
+	server/cli/inspect.c \
+	server/cli/profile.c server/cli/profile.h \
+	server/cli/run.c \
+	server/cli/sample.c server/cli/sample.h \
+	server/cli/serve.c \
+	server/cli/subject.c server/cli/subject.h \
+	server/cli/terminal.c server/cli/terminal.h

@@ -1,0 +1,224 @@
+/* tensord run: files in, and labels, JSON or NPY out, with no server. */
+#include <inttypes.h>
+
+#include "api/json/writer.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "server/cli/dump.h"
+#include "server/cli/input.h"
+#include "server/cli/terminal.h"
+
+enum { DEFAULT_TOP = 5, OTHER_OPTIONS = 3 };
+
+typedef struct runner {
+    size_t top;
+    bool json, dequantise;
+    td_text_list outputs;
+    td_folder npy;
+    td_dump dump;
+
+    td_subject subject;
+    td_field options[OTHER_OPTIONS + TD_MAX_REPEATS]; /* The first is the id. */
+    size_t option_count;
+    bool has_warned;
+} runner;
+
+static const td_flag flags[] = {
+    {"top", TD_FLAG_COUNT, offsetof(runner, top), "K",
+     .help = "Show the K best classes of each row; 5 by default if the model has labels",
+     .least = 1},
+    {"json", TD_FLAG_SWITCH, offsetof(runner, json),
+     .help = "Print the server's reply, a line for each request; the default without labels"},
+    {"npy", TD_FLAG_TEXT, offsetof(runner, npy.path), "FOLDER",
+     .help = "Save each output there as INPUT.OUTPUT.npy"},
+    {"output", TD_FLAG_TEXTS, offsetof(runner, outputs), "NAME",
+     .help = "Only this output; may be repeated"},
+    {"dequantize", TD_FLAG_SWITCH, offsetof(runner, dequantise),
+     .help = "Give quantised outputs as floats"},
+    {"dump", TD_FLAG_TEXT, offsetof(runner, dump.folder.path), "FOLDER",
+     .help = "Save every tensor of one run there, with the graph's optimisations off"},
+    {0},
+};
+
+static bool is_classifier(const td_subject *subject) {
+    const td_labels *labels = subject->presentation.labels[subject->signature_index];
+    return subject->signature->output_count == 1 && labels->count;
+}
+
+static void set_options(runner *self) {
+    const td_subject *subject = &self->subject;
+    if (!self->top && !self->json && !self->npy.path && is_classifier(subject))
+        self->top = DEFAULT_TOP;
+    self->json |= !self->top && !self->npy.path;
+    self->options[1] = (td_field){"signature", subject->signature->name};
+    self->options[2] = (td_field){"dequantize", self->dequantise ? "true" : "false"};
+    self->option_count = OTHER_OPTIONS;
+    for (size_t i = 0; i < self->outputs.count; i++)
+        self->options[self->option_count++] = (td_field){"output", self->outputs.items[i]};
+}
+
+/* A request's own parameters may ask for binary outputs, which a line of JSON cannot hold. */
+static td_status print_json(td_request *request, td_timing *timing, td_error *error) {
+    td_reply reply = {0};
+    td_request_prefer_text(request);
+    td_request_encode(request, timing, &reply);
+    td_status status = reply.status == 200 ? TD_OK : td_fail_memory(error);
+    if (status == TD_OK) {
+        fwrite(reply.segments->data, 1, reply.size, stdout);
+        putchar('\n');
+    }
+    td_reply_free(&reply);
+    return status;
+}
+
+static td_status print_classes(runner *self, const char *title, const td_shown_output *shown,
+                               bool names_output, td_error *error) {
+    const td_tensor *scores = &shown->tensor;
+    if (shown->labels->warning && !self->has_warned) {
+        td_complain(&td_run_command, shown->labels->warning);
+        self->has_warned = true;
+    }
+    size_t rows = td_shape_span(&scores->shape, 0, scores->shape.rank - 1);
+    size_t count = (size_t)scores->shape.dims[scores->shape.rank - 1];
+    for (size_t row = 0; row < rows; row++) {
+        td_put_plain(td_text(title), stdout);
+        if (rows > 1)
+            printf(", row %zu", row);
+        if (names_output) {
+            fputs(", output ", stdout);
+            td_put_plain(td_text(scores->name), stdout);
+        }
+        putchar('\n');
+        td_table table = {.columns = "rrl"};
+        for (size_t i = row * count; i < (row + 1) * count; i++) {
+            td_string label = td_label(shown->labels, (size_t)shown->indices[i]);
+            td_table_cell(&table, "%.4f", td_tensor_real(scores, i));
+            td_table_cell(&table, "%" PRId64, shown->indices[i]);
+            td_table_cell(&table, "%.*s", (int)label.size, label.data);
+        }
+        TD_TRY(td_table_print(&table, error));
+    }
+    return TD_OK;
+}
+
+static td_status save_output(runner *self, const char *title, const td_tensor *output,
+                             td_error *error) {
+    td_string source = strcmp(title, "-") == 0 ? td_text("stdin") : td_stem(title);
+    char stem[256];
+    const char *path;
+    snprintf(stem, sizeof stem, "%.*s.%s", TD_QUOTE(source), output->name);
+    TD_TRY(td_folder_write_npy(&self->npy, stem, output, &path, error));
+    td_put_plain(td_text(title), stdout);
+    fputs(" -> ", stdout);
+    td_put_plain(td_text(path), stdout);
+    putchar('\n');
+    return TD_OK;
+}
+
+static td_status show(runner *self, const char *title, td_request *request, td_timing *timing,
+                      td_error *error) {
+    if (self->json)
+        return print_json(request, timing, error);
+    int count = td_request_shown_count(request);
+    for (int i = 0; i < count; i++) {
+        td_shown_output shown;
+        TD_TRY(td_request_show(request, i, &shown, error));
+        TD_TRY(self->npy.path ? save_output(self, title, &shown.tensor, error)
+                              : print_classes(self, title, &shown, count > 1, error));
+    }
+    return TD_OK;
+}
+
+static td_status infer(runner *self, td_request *request, td_error *error) {
+    td_subject *subject = &self->subject;
+    int signature = request->schedule.signature;
+    if (self->top || !self->json)
+        TD_TRY(td_request_set_top(request, self->top, error));
+    if (self->dump.folder.path)
+        td_dump_start(&self->dump, &subject->presentation.info->signatures[signature],
+                      request->inputs, subject->workspace);
+    td_model_run(subject->model, signature,
+                 &(td_job){request->inputs, request->outputs, NULL, error}, 1, subject->workspace);
+    td_status status = error->status;
+    if (self->dump.folder.path) {
+        TD_TRY(td_dump_finish(&self->dump, subject->workspace, error));
+        fprintf(stderr, "Saved %zu tensors in %s; index.jsonl lists them.\n", self->dump.count,
+                self->dump.folder.path);
+    }
+    return status;
+}
+
+static int answer(runner *self, char *const *operands, int count, const td_progress *progress) {
+    const char *title = td_input_path(operands[0]);
+    self->options[0] = (td_field){"id", title};
+    td_input input = {0};
+    td_error error;
+    uint64_t start = td_now_ns();
+    td_status status = td_input_read(&input, &self->subject, operands, count, self->options,
+                                     self->option_count, &error);
+    td_timing timing = {.decode = td_now_ns() - start, .batch_size = input.request.schedule.rows};
+    if (status == TD_OK && (status = infer(self, &input.request, &error)) != TD_OK)
+        td_error_prefix(&error, "%s", title);
+    timing.infer = td_now_ns() - start - timing.decode;
+    td_progress_hide(progress);
+    if (status == TD_OK)
+        status = show(self, title, &input.request, &timing, &error);
+    td_input_free(&input);
+    return td_conclude(&td_run_command, status, &error);
+}
+
+/* A file that fails does not stop the others. */
+static int answer_all(runner *self, char *const *operands, int count, int per_request) {
+    set_options(self);
+    td_progress progress = td_progress_start((size_t)(count / per_request));
+    int failed = 0;
+    for (int i = 0; i < count && !ferror(stdout); i += per_request) {
+        td_progress_show(&progress, (size_t)i);
+        failed += answer(self, operands + i, per_request, &progress) != TD_EXIT_OK;
+    }
+    if (failed && progress.total > 1)
+        fprintf(stderr, "tensord run: %d of %d files failed\n", failed, count);
+    return failed ? TD_EXIT_FAILURE : TD_EXIT_OK;
+}
+
+static int run(int argc, char **argv) {
+    const td_command *command = &td_run_command;
+    runner self = {0};
+    td_subject *subject = &self.subject;
+    td_subject_init(subject);
+    const td_flag_group groups[] = {
+        {"Results", flags, &self},
+        {"Model", td_subject_flags, subject},
+        {"Images and labels", td_image_flags, &subject->image},
+        {"Engine", td_engine_flags, &subject->engine},
+        {"Limits on one request", td_request_flags, &subject->limits},
+        {0},
+    };
+    int count = td_parse_flags(command, groups, argc, argv) - 1;
+    if (count < 1)
+        td_usage_error(command, "expected a model and at least one input");
+    int per_request = td_input_check(command, argv + 1, count) ? count : 1;
+    if (self.npy.path && (self.json || self.top))
+        td_usage_error(command, "--npy saves whole outputs, so it cannot go with --json or --top");
+    if (self.dump.folder.path && count > per_request)
+        td_usage_error(command, "--dump saves one run, but there are %d files", count);
+    if (self.dump.folder.path && !subject->engine.disabled_passes)
+        subject->engine.disabled_passes = "all";
+
+    td_error error;
+    int code = td_conclude(command, td_subject_load(subject, argv[0], &error), &error);
+    if (code == TD_EXIT_OK)
+        code = answer_all(&self, argv + 1, count, per_request);
+    td_folder_free(&self.npy);
+    td_subject_free(subject);
+    return code;
+}
+
+const td_command td_run_command = {
+    "run", "MODEL INPUT...", "Run a model on files, with no server",
+    "Each INPUT is one request: a JPEG or PNG image, an NPY array or a v2 JSON request, and '-' "
+    "is\n"
+    "standard input. For a model with several inputs, give NAME=FILE for each.\n\n"
+    "  tensord run mobilenet.tflite photos/*.jpg --labels imagenet.txt\n"
+    "  tensord run encoder.onnx ids=ids.npy mask=mask.npy --npy results\n",
+    run};

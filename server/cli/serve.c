@@ -1,0 +1,281 @@
+/* tensord serve: start-up, signals and the stages of stopping. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/numeric.h"
+#include "server/demo/demo.h"
+#include "server/observe/log.h"
+#include "server/routes/routes.h"
+#include "server/settings/heap.h"
+#include "server/settings/resources.h"
+
+enum {
+    USUAL_IN_FLIGHT_BYTES = 1 << 30,
+    STOP_CHECK_MS = 2,
+    /* After the grace period, for the refusals of what was still waiting to be sent. */
+    LAST_REPLIES_NS = 500000000,
+};
+
+static const int handled_signals[] = {SIGINT, SIGTERM, SIGHUP};
+
+typedef struct daemon_state {
+    td_server server;
+    uv_loop_t loop;
+    uv_signal_t signals[TD_COUNT_OF(handled_signals)];
+    uv_timer_t watch_timer, stop_timer;
+    td_order first_load, reload, watch;
+    bool watch_is_failing, has_refused;
+    uint64_t grace_ends_ns;
+    int exit_code;
+} daemon_state;
+
+/* systemd's protocol is one datagram, to the socket that it names. */
+static void notify_supervisor(const char *message) {
+    const char *path = getenv("NOTIFY_SOCKET");
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (!path || strlen(path) >= sizeof address.sun_path)
+        return;
+    strcpy(address.sun_path, path); /* NOLINT(clang-analyzer-security.insecureAPI.strcpy) */
+    if (path[0] == '@')
+        address.sun_path[0] = '\0';
+    int sender = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (sender < 0)
+        return;
+    sendto(sender, message, strlen(message), MSG_DONTWAIT, (struct sockaddr *)&address,
+           (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path)));
+    close(sender);
+}
+
+static void close_all(daemon_state *self) {
+    td_http_close(self->server.http);
+    td_repository_close(&self->server.repository);
+    td_scheduler_stop(self->server.scheduler);
+    uv_close((uv_handle_t *)&self->watch_timer, NULL);
+    uv_close((uv_handle_t *)&self->stop_timer, NULL);
+    /* A second signal must still be heard while a model that was loading holds the loop open. */
+    for (size_t i = 0; i < TD_COUNT_OF(self->signals); i++)
+        uv_unref((uv_handle_t *)&self->signals[i]);
+}
+
+static void await_quiet(uv_timer_t *timer) {
+    daemon_state *self = timer->data;
+    uint64_t now_ns = td_now_ns();
+    if (td_http_is_quiet(self->server.http) && td_scheduler_is_idle(self->server.scheduler)) {
+        close_all(self);
+    } else if (now_ns >= self->grace_ends_ns + LAST_REPLIES_NS) {
+        td_log(TD_LOG_WARNING, "stopping with requests unfinished");
+        _exit(self->exit_code);
+    } else if (now_ns >= self->grace_ends_ns && !self->has_refused) {
+        td_log(TD_LOG_WARNING, "the grace period is over: refusing the requests that still wait");
+        self->has_refused = true;
+        td_scheduler_refuse_all(self->server.scheduler);
+    }
+}
+
+static void stop_accepting(uv_timer_t *timer) {
+    daemon_state *self = timer->data;
+    self->grace_ends_ns = td_now_ns() + (uint64_t)(self->server.settings.grace_period * 1e9);
+    td_http_stop_accepting(self->server.http);
+    uv_timer_start(timer, await_quiet, 0, STOP_CHECK_MS);
+}
+
+static void begin_stopping(daemon_state *self, double delay) {
+    self->server.is_draining = true;
+    notify_supervisor("STOPPING=1");
+    td_http_discourage(self->server.http);
+    uv_timer_stop(&self->watch_timer);
+    uv_timer_start(&self->stop_timer, stop_accepting, (uint64_t)(delay * 1e3), 0);
+}
+
+static void on_signal(uv_signal_t *handle, int number) {
+    daemon_state *self = handle->data;
+    double delay = number == SIGTERM ? self->server.settings.drain_delay : 0;
+    if (number == SIGHUP) {
+        if (!self->server.is_draining) {
+            td_log(TD_LOG_INFO, "SIGHUP: looking for changed models");
+            td_repository_order(&self->server.repository, &self->reload);
+        }
+    } else if (self->server.is_draining) {
+        td_log(TD_LOG_WARNING, "second signal: stopping at once");
+        _exit(TD_EXIT_FAILURE);
+    } else {
+        if (delay > 0)
+            td_log(TD_LOG_INFO, "no longer ready; stopping in %g s", delay);
+        else
+            td_log(TD_LOG_INFO, "stopping");
+        begin_stopping(self, delay);
+    }
+}
+
+static void report_reload(td_order *order) {
+    if (order->error.status != TD_OK)
+        td_log(TD_LOG_ERROR, "nothing was reloaded: %s", order->error.message);
+}
+
+static void look_again(uv_timer_t *timer) {
+    daemon_state *self = timer->data;
+    td_repository_order(&self->server.repository, &self->watch);
+}
+
+/* Polling, unlike inotify, sees changes on network volumes and behind swapped links. */
+static void keep_watching(daemon_state *self) {
+    const td_settings *settings = &self->server.settings;
+    if (settings->watch && !self->server.is_draining)
+        uv_timer_start(&self->watch_timer, look_again,
+                       (uint64_t)(settings->watch_interval * 1e3) + 1, 0);
+}
+
+static void finish_watch(td_order *order) {
+    daemon_state *self = TD_CONTAINER(order, daemon_state, watch);
+    if (!self->watch_is_failing && !self->server.is_draining)
+        report_reload(order);
+    self->watch_is_failing = order->error.status != TD_OK;
+    keep_watching(self);
+}
+
+static void print_demo_command(const td_server *server) {
+    const td_settings *settings = &server->settings;
+    if (settings->log_format == TD_LOG_JSON)
+        return;
+    printf("\nThis is the built-in demo, which reads handwritten digits. Ask it about a seven:\n\n"
+           "curl %s%s%s/v2/models/%s/infer -d '%s'\n\n"
+           "To serve a model of your own, give its path: tensord serve MODEL\n",
+           settings->tls_cert ? "--insecure " : "",
+           server->access.keys.size ? "-H \"Authorization: Bearer $KEY\" " : "",
+           td_http_url(server->http), settings->name ? settings->name : TD_DEMO_NAME,
+           td_demo_request);
+    fflush(stdout);
+}
+
+static td_status check_first_load(const td_server *server, td_error *error) {
+    const td_catalogue *catalogue = &server->repository.catalogue;
+    for (size_t i = 0; i < catalogue->count; i++)
+        if (td_catalogue_find_version(&catalogue->models[i], -1))
+            return TD_OK;
+    if (server->settings.watch || server->settings.model_control) {
+        td_log(TD_LOG_WARNING, "no model is loaded yet");
+        return TD_OK;
+    }
+    if (catalogue->count)
+        return td_fail(error, TD_INVALID, "no model could be loaded");
+    return td_fail(error, TD_NOT_FOUND,
+                   "found no model in %s: expected .tflite, .circle, .onnx or .json files, or "
+                   "folders such as NAME/1/model.onnx",
+                   server->settings.paths[0]);
+}
+
+static void finish_first_load(td_order *order) {
+    daemon_state *self = TD_CONTAINER(order, daemon_state, first_load);
+    td_server *server = &self->server;
+    if (order->error.status != TD_OK || check_first_load(server, &order->error) != TD_OK) {
+        if (!server->is_draining) {
+            td_log(TD_LOG_ERROR, "%s", order->error.message);
+            self->exit_code = TD_EXIT_FAILURE;
+            begin_stopping(self, 0);
+        }
+        return;
+    }
+    server->has_started = true;
+    if (server->is_draining)
+        return;
+    const char *url = td_http_url(server->http);
+    td_log(TD_LOG_INFO, "ready at %s (console: %s/ui)", url, url);
+    if (!server->settings.path_count)
+        print_demo_command(server);
+    notify_supervisor("READY=1");
+    keep_watching(self);
+}
+
+static void tune_process(void) {
+    signal(SIGPIPE, SIG_IGN);
+    /* Models load one at a time, so libuv's other three threads would only sit there. */
+    setenv("UV_THREADPOOL_SIZE", "1", 1);
+    td_heap_favour_reuse();
+}
+
+static void settle_defaults(td_settings *settings) {
+    if (!settings->path_count && settings->default_path && !access(settings->default_path, F_OK)) {
+        settings->paths = (char *const *)&settings->default_path;
+        settings->path_count = 1;
+    }
+    td_cpus cpus = {settings->workers, "--workers says so"};
+    if (!cpus.count)
+        cpus = td_usable_cpus(settings->cgroup_root);
+    settings->workers = TD_MIN(cpus.count, (size_t)TD_MAX_WORKERS);
+    if (!settings->threads || settings->threads > settings->workers)
+        settings->threads = settings->workers;
+    td_log(TD_LOG_INFO, "tensord %s, %s kernels%s, %zu worker%s (%s)", PACKAGE_VERSION,
+           td_engine_tier(), settings->engine.exact ? " in exact mode" : "", settings->workers,
+           settings->workers == 1 ? "" : "s", cpus.reason);
+    if (settings->max_in_flight)
+        return;
+    settings->max_in_flight =
+        TD_MIN(td_usable_memory(settings->cgroup_root) / 2, (size_t)USUAL_IN_FLIGHT_BYTES);
+    if (settings->max_in_flight < USUAL_IN_FLIGHT_BYTES)
+        td_log(TD_LOG_INFO, "requests may hold %zu MiB, half of the cgroup's memory limit",
+               settings->max_in_flight >> 20);
+}
+
+static td_status start(daemon_state *self, td_error *error) {
+    td_server *server = &self->server;
+    const td_settings *settings = &server->settings;
+    server->budget.limit = settings->max_in_flight;
+    TD_TRY(td_access_init(&server->access, settings, error));
+    td_http_handlers handlers = {server, td_routes_admit, td_routes_handle};
+    TD_TRY(td_http_start(&self->loop, settings, &server->budget, &handlers, &server->http, error));
+    td_status status = td_scheduler_start(&self->loop, settings->workers, settings->threads,
+                                          &server->budget, &server->scheduler, error);
+    if (status != TD_OK) {
+        td_http_close(server->http);
+        return status;
+    }
+    uv_timer_init(&self->loop, &self->watch_timer);
+    uv_timer_init(&self->loop, &self->stop_timer);
+    self->watch_timer.data = self->stop_timer.data = self;
+    for (size_t i = 0; i < TD_COUNT_OF(handled_signals); i++) {
+        uv_signal_init(&self->loop, &self->signals[i]);
+        self->signals[i].data = self;
+        uv_signal_start(&self->signals[i], on_signal, handled_signals[i]);
+    }
+    self->first_load = (td_order){.kind = TD_REFRESH_ALL, .done = finish_first_load};
+    self->reload = (td_order){.kind = TD_REFRESH_ALL, .done = report_reload};
+    self->watch = (td_order){.kind = TD_REFRESH_CHANGED, .done = finish_watch};
+    td_repository_init(&server->repository, &self->loop, settings, server->scheduler);
+    td_repository_order(&server->repository, &self->first_load);
+    return TD_OK;
+}
+
+static int serve(int argc, char **argv) {
+    /* Static, since the signal handles stay open to the end: closing them would let a late signal
+     * turn a clean exit into a killed one. */
+    static daemon_state self;
+    td_settings *settings = &self.server.settings;
+    td_settings_parse(settings, argc, argv);
+    td_log_configure(settings->log_format, settings->log_level);
+    tune_process();
+    settle_defaults(settings);
+    int code = uv_loop_init(&self.loop);
+    if (code != 0) {
+        td_log(TD_LOG_ERROR, "cannot start the event loop: %s", uv_strerror(code));
+        return TD_EXIT_FAILURE;
+    }
+    td_error error;
+    if (start(&self, &error) != TD_OK) {
+        td_log(TD_LOG_ERROR, "%s", error.message);
+        self.exit_code = TD_EXIT_FAILURE;
+    }
+    uv_run(&self.loop, UV_RUN_DEFAULT);
+    td_access_free(&self.server.access);
+    return self.exit_code;
+}
+
+const td_command td_serve_command = {
+    "serve", "[PATH...]", "Serve models over HTTP",
+    "Serves each PATH: a model file, a folder of them, or a Triton or TF Serving repository.\n"
+    "With no PATH it serves a built-in demo. SIGHUP reloads the models that have changed;\n"
+    "SIGINT and SIGTERM finish the accepted requests and stop.\n",
+    serve};

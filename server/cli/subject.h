@@ -1,0 +1,37 @@
+/* The model that a command works on, with the flags that load it. Main thread. */
+#ifndef TD_SERVER_CLI_SUBJECT_H
+#define TD_SERVER_CLI_SUBJECT_H
+
+#include "server/settings/settings.h"
+#include "server/settings/suggest.h"
+
+typedef struct td_subject {
+    /* Settings. */
+    td_model_options engine;
+    td_image_settings image;
+    td_api_limits limits;
+    const char *name, *signature_name; /* May be NULL. The name is then the file's stem. */
+
+    const char *path; /* NULL for the demo. */
+    td_model *model;
+    td_presentation presentation;
+    int signature_index;
+    const td_signature *signature;
+    td_workspace *workspace;
+    uint64_t load_ns;
+    td_pool pool; /* For whatever lasts as long as the command. */
+} td_subject;
+
+/* For the group of a command's flags whose values are the subject. */
+extern const td_flag td_subject_flags[];
+
+/* Sets the defaults, which the flags then change. */
+void td_subject_init(td_subject *subject);
+/* `path` is a model file, or the demo's name. */
+td_status td_subject_load(td_subject *subject, const char *path, td_error *error);
+void td_subject_free(td_subject *subject);
+
+/* Runs the chosen signature and throws the outputs away. */
+td_status td_subject_try(td_subject *subject, const td_tensor *inputs, td_error *error);
+
+#endif

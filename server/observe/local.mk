@@ -1,0 +1,3 @@
+server_sources += \
+	server/observe/log.c server/observe/log.h \
+	server/observe/statistics.c server/observe/statistics.h

@@ -1,0 +1,223 @@
+#include "server/repository/model_config.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "server/repository/pbtxt.h"
+#include "server/settings/settings.h"
+#include "server/settings/suggest.h"
+
+enum { MOST_WARNINGS = 100 };
+
+#define LONGEST_US 1000000000000000
+
+typedef struct reader {
+    td_model_config *config;
+    td_pool *pool;
+    td_error *error;
+    const td_config_warning **last_warning;
+    size_t warning_count;
+} reader;
+
+typedef struct rule rule;
+typedef td_status read_fn(reader *self, const rule *how, const td_pbtxt *field, const char *path);
+
+struct rule {
+    const char *path; /* Names from the top, with dots between. */
+    read_fn *read;    /* NULL: the field is read along with the message that holds it. */
+    size_t offset;
+    uint64_t most;
+};
+
+static td_status read_members(reader *self, const td_pbtxt *fields, const char *parent);
+
+static void *target(reader *self, const rule *how) {
+    return (char *)self->config + how->offset;
+}
+
+static td_status expected(reader *self, const td_pbtxt *field, const char *what) {
+    return td_fail(self->error, TD_INVALID, "line %zu: %s should be %s", field->line, field->name,
+                   what);
+}
+
+static const td_pbtxt *member(const td_pbtxt *message, const char *name) {
+    const td_pbtxt *field = message ? message->members : NULL;
+    while (field && strcmp(field->name, name) != 0)
+        field = field->next;
+    return field;
+}
+
+static const char *member_value(const td_pbtxt *message, const char *name) {
+    const td_pbtxt *field = member(message, name);
+    return field ? field->value : NULL;
+}
+
+static td_status warn_ignored(reader *self, size_t line, const char *what, const char *nearest) {
+    td_config_warning *warning = TD_POOL_NEW(self->pool, td_config_warning, 1);
+    if (!warning)
+        return td_fail_memory(self->error);
+    if (self->warning_count++ >= MOST_WARNINGS)
+        return TD_OK;
+    warning->text = nearest
+                        ? td_pool_format(self->pool, "line %zu: %s is ignored; did you mean %s?",
+                                         line, what, nearest)
+                        : td_pool_format(self->pool, "line %zu: %s is ignored", line, what);
+    *self->last_warning = warning;
+    self->last_warning = &warning->next;
+    return warning->text ? TD_OK : td_fail_memory(self->error);
+}
+
+static td_status read_message(reader *self, const rule *how, const td_pbtxt *field,
+                              const char *path) {
+    (void)how;
+    return field->value ? expected(self, field, "a message in braces")
+                        : read_members(self, field->members, path);
+}
+
+static td_status read_presence(reader *self, const rule *how, const td_pbtxt *field,
+                               const char *path) {
+    *(bool *)target(self, how) = true;
+    return read_message(self, how, field, path);
+}
+
+static td_status read_text(reader *self, const rule *how, const td_pbtxt *field, const char *path) {
+    (void)path;
+    *(const char **)target(self, how) = field->value && *field->value ? field->value : NULL;
+    return field->value ? TD_OK : expected(self, field, "a string");
+}
+
+static td_status parse_number(reader *self, const rule *how, const td_pbtxt *field,
+                              uint64_t *value) {
+    if (td_text_to_unsigned(td_text(field->value), value) && *value <= how->most)
+        return TD_OK;
+    char range[64];
+    snprintf(range, sizeof range, "a whole number from 0 to %" PRIu64, how->most);
+    return expected(self, field, range);
+}
+
+static td_status read_number(reader *self, const rule *how, const td_pbtxt *field,
+                             const char *path) {
+    (void)path;
+    td_config_number *number = target(self, how);
+    number->is_given = true;
+    return parse_number(self, how, field, &number->value);
+}
+
+static td_status read_version(reader *self, const rule *how, const td_pbtxt *field,
+                              const char *path) {
+    (void)path;
+    uint64_t number;
+    TD_TRY(parse_number(self, how, field, &number));
+    td_config_version version = {(int64_t)number, self->config->specific_versions};
+    self->config->specific_versions = td_pool_copy(self->pool, &version, 1, sizeof version);
+    return self->config->specific_versions ? TD_OK : td_fail_memory(self->error);
+}
+
+static td_status add_labels(reader *self, const char *output, const char *file) {
+    td_config_labels labels = {output, file, self->config->labels};
+    self->config->labels = td_pool_copy(self->pool, &labels, 1, sizeof labels);
+    return self->config->labels ? TD_OK : td_fail_memory(self->error);
+}
+
+static td_status read_output(reader *self, const rule *how, const td_pbtxt *field,
+                             const char *path) {
+    const char *file = member_value(field, "label_filename");
+    if (file && *file)
+        TD_TRY(add_labels(self, member_value(field, "name"), file));
+    return read_message(self, how, field, path);
+}
+
+static td_status read_parameter(reader *self, const rule *how, const td_pbtxt *field,
+                                const char *path) {
+    (void)how;
+    const char *key = member_value(field, "key");
+    const char *value = member_value(member(field, "value"), "string_value");
+    if (!key || !value)
+        return expected(self, field, "{ key: \"NAME\" value: { string_value: \"TEXT\" } }");
+    td_string name = td_text_trim(td_text(key));
+    if (td_text_is_like(name, "labels"))
+        return add_labels(self, NULL, value);
+    bool is_mean = td_text_is_like(name, "mean");
+    if (!is_mean && !td_text_is_like(name, "std")) {
+        char what[128];
+        snprintf(what, sizeof what, "%s '%.100s'", path, key);
+        return warn_ignored(self, field->line, what, NULL);
+    }
+    td_channel_values *values = is_mean ? &self->config->mean : &self->config->std;
+    td_status status = td_parse_channel_values(value, values, self->error);
+    if (status != TD_OK)
+        td_error_prefix(self->error, "line %zu: %s", field->line, key);
+    return status;
+}
+
+static td_status refuse(reader *self, const rule *how, const td_pbtxt *field, const char *path) {
+    (void)how;
+    return td_fail(self->error, TD_UNSUPPORTED, "line %zu: %s is not supported", field->line, path);
+}
+
+#define AT(name) offsetof(td_model_config, name)
+#define QUEUE_POLICY "dynamic_batching.default_queue_policy"
+
+static const rule rules[] = {
+    {"name", read_text, AT(name), 0},
+    {"default_model_filename", read_text, AT(model_filename), 0},
+    {"max_batch_size", read_number, AT(max_batch), TD_MAX_BATCH},
+    {"version_policy", read_message, 0, 0},
+    {"version_policy.all", read_presence, AT(all_versions), 0},
+    {"version_policy.latest", read_message, 0, 0},
+    {"version_policy.latest.num_versions", read_number, AT(latest_versions), UINT32_MAX},
+    {"version_policy.specific", read_message, 0, 0},
+    {"version_policy.specific.versions", read_version, 0, INT64_MAX},
+    {"output", read_output, 0, 0},
+    {"output.name", NULL, 0, 0},
+    {"output.label_filename", NULL, 0, 0},
+    {"parameters", read_parameter, 0, 0},
+    {"dynamic_batching", read_message, 0, 0},
+    {"dynamic_batching.max_queue_delay_microseconds", read_number, AT(max_delay_us), LONGEST_US},
+    {"dynamic_batching.priority_levels", read_number, AT(priority_levels), INT64_MAX},
+    {"dynamic_batching.default_priority_level", read_number, AT(default_priority), INT64_MAX},
+    {QUEUE_POLICY, read_message, 0, 0},
+    {QUEUE_POLICY ".max_queue_size", read_number, AT(max_queue), UINT32_MAX},
+    {QUEUE_POLICY ".default_timeout_microseconds", read_number, AT(timeout_us), LONGEST_US},
+    {"sequence_batching", read_message, 0, 0},
+    {"sequence_batching.max_sequence_idle_microseconds", read_number, AT(sequence_idle_us),
+     LONGEST_US},
+    {"ensemble_scheduling", refuse, 0, 0},
+};
+
+static td_status read_field(reader *self, const td_pbtxt *field, const char *path) {
+    td_suggestion suggestion = {.typed = path};
+    for (const rule *how = rules; how < rules + TD_COUNT_OF(rules); how++) {
+        if (strcmp(how->path, path) == 0)
+            return how->read ? how->read(self, how, field, path) : TD_OK;
+        td_suggestion_offer(&suggestion, how->path);
+    }
+    /* Triton's other fields have names that are near ours, so only a slip is worth a hint. */
+    return warn_ignored(self, field->line, path, suggestion.distance <= 1 ? suggestion.best : NULL);
+}
+
+static td_status read_members(reader *self, const td_pbtxt *fields, const char *parent) {
+    size_t warnings_before = self->warning_count;
+    for (const td_pbtxt *field = fields, *previous = NULL; field; field = field->next) {
+        /* The items of a list share their name, and an ignored list gets one warning. */
+        if (previous && previous->name == field->name && field->value &&
+            self->warning_count > warnings_before)
+            continue;
+        char path[192];
+        snprintf(path, sizeof path, "%s%s%s", parent, *parent ? "." : "", field->name);
+        warnings_before = self->warning_count;
+        TD_TRY(read_field(self, field, path));
+        previous = field;
+    }
+    return TD_OK;
+}
+
+td_status td_model_config_parse(td_string text, td_pool *pool, td_model_config *config,
+                                td_error *error) {
+    const td_pbtxt *fields;
+    *config = (td_model_config){0};
+    TD_TRY(td_pbtxt_parse(text, pool, &fields, error));
+    reader self = {config, pool, error, &config->warnings, 0};
+    return read_members(&self, fields, "");
+}

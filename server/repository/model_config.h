@@ -1,0 +1,53 @@
+/* The parts of Triton's config.pbtxt that we act on. Any thread. */
+#ifndef TD_SERVER_REPOSITORY_MODEL_CONFIG_H
+#define TD_SERVER_REPOSITORY_MODEL_CONFIG_H
+
+#include "base/memory.h"
+#include "engine/graph/tensor.h"
+#include "server/settings/flags.h"
+
+enum { TD_MAX_CONFIG_BYTES = 1 << 20 };
+
+/* A number that the file may leave out. */
+typedef struct td_config_number {
+    bool is_given;
+    uint64_t value;
+} td_config_number;
+
+typedef struct td_config_labels {
+    const char *output; /* NULL: for any. */
+    const char *file;
+    const struct td_config_labels *next;
+} td_config_labels;
+
+typedef struct td_config_version {
+    int64_t number;
+    const struct td_config_version *next;
+} td_config_version;
+
+typedef struct td_config_warning {
+    const char *text;
+    const struct td_config_warning *next;
+} td_config_warning;
+
+/* A zeroed struct stands for no file. */
+typedef struct td_model_config {
+    const char *name, *model_filename;
+    td_config_number max_batch, max_delay_us, max_queue, timeout_us, priority_levels,
+        default_priority, sequence_idle_us;
+    const td_config_labels *labels;
+    td_channel_values mean, std;
+
+    /* The version policy: these, or else all, or else the latest few; by default the latest. */
+    const td_config_version *specific_versions;
+    bool all_versions;
+    td_config_number latest_versions;
+
+    const td_config_warning *warnings; /* One for each field that is ignored. */
+} td_model_config;
+
+/* `config` points into `pool`, and not into `text`. */
+td_status td_model_config_parse(td_string text, td_pool *pool, td_model_config *config,
+                                td_error *error);
+
+#endif

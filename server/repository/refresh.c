@@ -1,0 +1,302 @@
+/* td_catalogue_refresh: from the current catalogue and the disk to the next catalogue. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/numeric.h"
+#include "server/demo/demo.h"
+#include "server/observe/log.h"
+#include "server/repository/catalogue.h"
+#include "server/repository/layout.h"
+
+typedef struct builder {
+    td_refresh *refresh;
+    td_catalogue *next;
+    td_pool scratch;
+    bool lacks_memory;
+} builder;
+
+/* One model while its entry is built. */
+typedef struct candidate {
+    const td_found_model *found;
+    const td_catalogue_model *old;
+    td_catalogue_model *entry;
+    td_model_config config;
+    td_error config_error;
+    bool has_warned;
+} candidate;
+
+static const char *keep_text(builder *self, const char *text) {
+    const char *copy = text ? td_pool_string(&self->next->pool, text, strlen(text)) : NULL;
+    self->lacks_memory |= text && !copy;
+    return copy;
+}
+
+static td_catalogue_model *add_model(builder *self, const char *name, size_t most_versions) {
+    td_catalogue_model *model = &self->next->models[self->next->count];
+    model->name = keep_text(self, name);
+    model->versions = TD_POOL_NEW(&self->next->pool, td_catalogue_version, most_versions);
+    if ((self->lacks_memory |= !model->versions))
+        return NULL;
+    self->next->count++;
+    return model;
+}
+
+static void add_version(builder *self, td_catalogue_model *model, td_catalogue_version version) {
+    version.reason = keep_text(self, version.reason);
+    model->versions[model->version_count++] = version;
+}
+
+static void copy_model(builder *self, const td_catalogue_model *old, bool unloads) {
+    td_catalogue_model *model = add_model(self, old->name, old->version_count);
+    if (!model)
+        return;
+    model->is_unloaded = old->is_unloaded || unloads;
+    for (const td_catalogue_version *v = old->versions; v < old->versions + old->version_count; v++)
+        add_version(self, model,
+                    unloads ? (td_catalogue_version){.number = v->number, .reason = "unloaded"}
+                            : *v);
+}
+
+static td_status read_config(builder *self, candidate *model, td_error *error) {
+    if (!model->found->is_folder)
+        return TD_OK;
+    const char *path = td_pool_format(&self->scratch, "%s/" TD_CONFIG_NAME, model->found->path);
+    if (!path)
+        return td_fail_memory(error);
+    char *text;
+    size_t size;
+    td_status status = td_file_read(path, TD_MAX_CONFIG_BYTES, &self->scratch, &text, &size, error);
+    if (status != TD_OK)
+        return status == TD_NOT_FOUND ? TD_OK : status;
+    status = td_model_config_parse((td_string){text, size}, &self->scratch, &model->config, error);
+    if (status != TD_OK) {
+        td_error_prefix(error, "%s", path);
+        model->config = (td_model_config){0};
+    }
+    return status;
+}
+
+static void warn_about_config(candidate *model) {
+    const td_found_model *found = model->found;
+    if (model->has_warned)
+        return;
+    model->has_warned = true;
+    for (const td_config_warning *next = model->config.warnings; next; next = next->next)
+        td_log(TD_LOG_WARNING, "%s/" TD_CONFIG_NAME ": %s", found->path, next->text);
+    if (model->config.name && strcmp(model->config.name, found->name) != 0)
+        td_log(TD_LOG_WARNING, "%s/" TD_CONFIG_NAME ": the name '%s' is ignored; serving as '%s'",
+               found->path, model->config.name, found->name);
+}
+
+static uint64_t stamp_files(builder *self, const candidate *model,
+                            const td_found_version *version) {
+    const char *labels = self->refresh->settings->image.labels;
+    uint64_t stamp = labels ? td_layout_stamp(1, labels) : 1;
+    if (model->found->is_folder)
+        stamp = td_layout_stamp(stamp, model->found->path);
+    return version->path ? td_layout_stamp(stamp, version->path) : stamp;
+}
+
+static void note_load(builder *self, const char *name, int64_t number) {
+    td_load_note *note = TD_POOL_NEW(&self->next->pool, td_load_note, 1);
+    if ((self->lacks_memory |= !note || !name))
+        return;
+    *note = (td_load_note){name, number, self->refresh->begun};
+    self->refresh->begun = note;
+}
+
+static td_status load(builder *self, candidate *model, const td_found_version *found,
+                      td_catalogue_version *version, td_error *error) {
+    if (model->config_error.status != TD_OK) {
+        *error = model->config_error;
+        return error->status;
+    }
+    warn_about_config(model);
+    note_load(self, model->entry->name, found->number);
+    td_servable_source source = {model->found->name, found->number, NULL, model->found->path,
+                                 &model->config};
+    if (found->path)
+        TD_TRY(td_layout_model_file(found, model->config.model_filename, &self->scratch,
+                                    &source.path, error));
+    td_servable *servable;
+    TD_TRY(td_servable_load(&source, self->refresh->settings, &servable, error));
+    /* What was read while it was being overwritten could parse and yet mix two models. */
+    if (version->servable && stamp_files(self, model, found) != version->stamp) {
+        td_servable_free(servable);
+        return td_fail(error, TD_INVALID, "its files changed while they were being read");
+    }
+    td_servable_announce(servable);
+    servable->next_unused = self->refresh->loaded;
+    version->servable = self->refresh->loaded = servable;
+    return TD_OK;
+}
+
+static void log_failure(const char *name, const td_catalogue_version *version) {
+    td_log(TD_LOG_ERROR, "cannot load %s version %" PRId64 ": %s%s", name, version->number,
+           version->reason, version->servable ? "; what was loaded before keeps serving" : "");
+}
+
+/* True if the version is being served. */
+static bool refresh_version(builder *self, candidate *model, const td_found_version *found) {
+    const td_catalogue_version *old = td_catalogue_find_version(model->old, found->number);
+    td_catalogue_version version = {.number = found->number,
+                                    .servable = old ? old->servable : NULL,
+                                    .stamp = stamp_files(self, model, found)};
+    td_error error;
+    if (old && old->stamp == version.stamp &&
+        (!old->has_failed || self->refresh->kind == TD_REFRESH_CHANGED)) {
+        version = *old;
+    } else if (load(self, model, found, &version, &error) != TD_OK) {
+        version.has_failed = true;
+        version.reason = error.message;
+        log_failure(model->found->name, &version);
+    }
+    add_version(self, model->entry, version);
+    return version.servable != NULL;
+}
+
+static bool is_wanted(const candidate *model, int64_t number, size_t served) {
+    const td_model_config *config = &model->config;
+    if (model->config_error.status != TD_OK) { /* With no policy to go by, change nothing. */
+        const td_catalogue_version *old = td_catalogue_find_version(model->old, number);
+        return !served || (old && old->servable);
+    }
+    for (const td_config_version *named = config->specific_versions; named; named = named->next)
+        if (named->number == number)
+            return true;
+    return !config->specific_versions &&
+           (config->all_versions || served < TD_MAX(config->latest_versions.value, 1));
+}
+
+static int highest_first(const void *a, const void *b) {
+    int64_t left = ((const td_catalogue_version *)a)->number;
+    int64_t right = ((const td_catalogue_version *)b)->number;
+    return (left < right) - (left > right);
+}
+
+/* When one version's folder is replaced by another's that does not load, the first serves on. */
+static void keep_vanished_versions(builder *self, candidate *model) {
+    td_catalogue_model *entry = model->entry;
+    for (size_t i = 0; model->old && i < model->old->version_count; i++) {
+        td_catalogue_version version = model->old->versions[i];
+        if (version.servable && !td_catalogue_find_version(entry, version.number))
+            add_version(self, entry, version);
+    }
+    qsort(entry->versions, entry->version_count, sizeof *entry->versions, highest_first);
+}
+
+static void note_no_version(builder *self, candidate *model) {
+    const char *reason = model->config_error.status ? model->config_error.message
+                         : model->found->version_count
+                             ? "no version folder matches the version_policy"
+                             : "it has no version folder, such as 1/, and no model file";
+    const td_catalogue_version *old = td_catalogue_failure(model->old);
+    if (!old || old->number >= 0 || self->refresh->kind != TD_REFRESH_CHANGED)
+        td_log(TD_LOG_ERROR, "cannot load %s: %s", model->found->name, reason);
+    add_version(self, model->entry,
+                (td_catalogue_version){.number = -1, .reason = reason, .has_failed = true});
+}
+
+static void refresh_model(builder *self, const td_found_model *found,
+                          const td_catalogue_model *old) {
+    candidate model = {.found = found, .old = old};
+    model.entry =
+        add_model(self, found->name, found->version_count + (old ? old->version_count : 0) + 1);
+    if (!model.entry)
+        return;
+    model.config_error.status = read_config(self, &model, &model.config_error);
+    size_t served = 0;
+    for (size_t i = 0; i < found->version_count; i++) {
+        const td_found_version *version = &found->versions[i];
+        if (is_wanted(&model, version->number, served))
+            served += refresh_version(self, &model, version);
+        else
+            add_version(self, model.entry,
+                        (td_catalogue_version){.number = version->number,
+                                               .reason = "not chosen by the version policy"});
+    }
+    if (!served && !td_catalogue_failure(model.entry))
+        note_no_version(self, &model);
+    if (!served)
+        keep_vanished_versions(self, &model);
+}
+
+static int by_name_then_path(const void *a, const void *b) {
+    const td_found_model *left = a, *right = b;
+    int order = strcmp(left->name, right->name);
+    return order ? order : strcmp(left->path, right->path);
+}
+
+/* Leaves the models sorted, each name once. */
+static td_status find_models(builder *self, td_buffer *list, td_error *error) {
+    static const td_found_version demo_version = {1, NULL};
+    static const td_found_model demo = {TD_DEMO_NAME, "", false, &demo_version, 1};
+    const td_settings *settings = self->refresh->settings;
+    bool is_quiet = self->refresh->kind != TD_REFRESH_ALL;
+    if (!settings->path_count)
+        td_buffer_append(list, &demo, sizeof demo);
+    for (size_t i = 0; i < settings->path_count; i++)
+        TD_TRY(td_layout_scan(settings->paths[i], &self->scratch, list, error));
+    if (!td_buffer_reserve(list, 0))
+        return td_fail_memory(error);
+    td_found_model *found = (td_found_model *)list->data;
+    size_t count = list->size / sizeof *found, kept = 0;
+    qsort(found, count, sizeof *found, by_name_then_path);
+    for (size_t i = 0; i < count; i++) {
+        if (!kept || strcmp(found[i].name, found[kept - 1].name) != 0)
+            found[kept++] = found[i];
+        else if (!is_quiet)
+            td_log(TD_LOG_WARNING, "%s is not served: the name '%s' is taken by %s", found[i].path,
+                   found[i].name, found[kept - 1].path);
+    }
+    list->size = kept * sizeof *found;
+    if (settings->name && kept == 1)
+        found->name = settings->name;
+    else if (settings->name && kept > 1 && !is_quiet)
+        td_log(TD_LOG_WARNING, "--name is ignored, since there are %zu models", kept);
+    return TD_OK;
+}
+
+/* Either of `found` and `old` may be NULL. */
+static void carry_over(builder *self, const td_found_model *found, const td_catalogue_model *old) {
+    const td_refresh *refresh = self->refresh;
+    bool is_named = refresh->name && strcmp(refresh->name, found ? found->name : old->name) == 0;
+    bool looks_at_disk =
+        refresh->name ? is_named && refresh->kind == TD_REFRESH_LOAD : !(old && old->is_unloaded);
+    if (looks_at_disk && found)
+        refresh_model(self, found, old);
+    else if (!looks_at_disk && old)
+        copy_model(self, old, is_named);
+}
+
+static td_status merge(builder *self, const td_found_model *found, size_t count, td_error *error) {
+    const td_catalogue *current = self->refresh->current;
+    self->next->models = TD_POOL_NEW(&self->next->pool, td_catalogue_model, count + current->count);
+    self->lacks_memory = !self->next->models;
+    for (size_t f = 0, c = 0; (f < count || c < current->count) && !self->lacks_memory;) {
+        if (*self->refresh->is_cancelled)
+            return td_fail(error, TD_SYSTEM, "the server is shutting down");
+        int order = f == count            ? 1
+                    : c == current->count ? -1
+                                          : strcmp(found[f].name, current->models[c].name);
+        carry_over(self, order <= 0 ? &found[f] : NULL, order >= 0 ? &current->models[c] : NULL);
+        f += order <= 0;
+        c += order >= 0;
+    }
+    return self->lacks_memory ? td_fail_memory(error) : TD_OK;
+}
+
+td_status td_catalogue_refresh(td_refresh *refresh, td_catalogue *next, td_error *error) {
+    builder self = {.refresh = refresh, .next = next};
+    td_buffer found = {0};
+    td_status status =
+        refresh->kind == TD_REFRESH_UNLOAD ? TD_OK : find_models(&self, &found, error);
+    if (status == TD_OK)
+        status =
+            merge(&self, (td_found_model *)found.data, found.size / sizeof(td_found_model), error);
+    td_buffer_free(&found);
+    td_pool_clear(&self.scratch);
+    return status;
+}

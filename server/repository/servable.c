@@ -1,0 +1,179 @@
+#include "server/repository/servable.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/numeric.h"
+#include "server/demo/demo.h"
+#include "server/observe/log.h"
+#include "server/settings/heap.h"
+
+enum { MAX_LABEL_BYTES = 64 << 20, MOST_PORTS_LOGGED = 16 };
+
+static uint64_t given_or(td_config_number number, uint64_t fallback) {
+    return number.is_given ? number.value : fallback;
+}
+
+/* For the fields where Triton's 0 means "not set". */
+static uint64_t nonzero_or(td_config_number number, uint64_t fallback) {
+    return number.value ? number.value : fallback;
+}
+
+static td_status read_labels(const td_servable_source *source, const td_settings *settings,
+                             td_pool *pool, td_presentation_settings *shown, td_error *error) {
+    size_t room = 1;
+    for (const td_config_labels *named = source->config->labels; named; named = named->next)
+        room++;
+    td_label_file *files = TD_POOL_NEW(pool, td_label_file, room);
+    if (!(shown->label_files = files))
+        return td_fail_memory(error);
+    char *text;
+    size_t size;
+    if (settings->image.labels) {
+        TD_TRY(td_file_read(settings->image.labels, MAX_LABEL_BYTES, pool, &text, &size, error));
+        files[shown->label_file_count++].text = (td_string){text, size};
+        return TD_OK;
+    }
+    if (!source->path)
+        files[shown->label_file_count++].text = (td_string){td_demo_labels, td_demo_labels_size};
+    for (const td_config_labels *named = source->config->labels; named; named = named->next) {
+        TD_TRY(td_file_read_inside(source->folder, named->file, MAX_LABEL_BYTES, pool, &text, &size,
+                                   error));
+        files[shown->label_file_count++] = (td_label_file){named->output, {text, size}};
+    }
+    return TD_OK;
+}
+
+static td_status present(td_servable *self, const td_servable_source *source,
+                         const td_settings *settings, size_t max_batch, td_error *error) {
+    const td_image_settings *image = &settings->image;
+    const td_channel_values *mean = image->mean.count ? &image->mean : &source->config->mean;
+    const td_channel_values *std = image->std.count ? &image->std : &source->config->std;
+    td_presentation_settings shown = {.name = source->name,
+                                      .version = source->version,
+                                      .max_batch = max_batch,
+                                      .mean = mean->count ? mean->values : NULL,
+                                      .mean_count = mean->count,
+                                      .std = std->count ? std->values : NULL,
+                                      .std_count = std->count};
+    td_pool scratch = {0};
+    td_status status = read_labels(source, settings, &scratch, &shown, error);
+    if (status == TD_OK)
+        status = td_presentation_init(&self->presentation, td_model_describe(self->model), &shown,
+                                      error);
+    td_pool_clear(&scratch);
+    return status;
+}
+
+/* Zeros need not be an input that the model accepts, so a failure here means nothing. Nor need a
+ * loop end on them, and its first turns warm all that the rest would. */
+static void warm(const td_servable *self) {
+    enum { MOST_TURNS = 64 };
+    const td_signature *signature = td_model_describe(self->model)->signatures;
+    td_pool pool = {0};
+    td_tensor *inputs = TD_POOL_NEW(&pool, td_tensor, (size_t)signature->input_count);
+    td_tensor *outputs = TD_POOL_NEW(&pool, td_tensor, (size_t)signature->output_count);
+    td_workspace *workspace = td_workspace_new();
+    td_error error = {0};
+    bool can_run = inputs && outputs && workspace;
+    for (int i = 0; can_run && i < signature->input_count; i++) {
+        td_tensor *input = &inputs[i];
+        *input =
+            (td_tensor){.type = signature->inputs[i].type, .shape = signature->inputs[i].example};
+        can_run = td_shape_check(&input->shape, &error) == TD_OK &&
+                  pool.bytes + td_tensor_bytes(input) <= self->run_bytes &&
+                  (input->data = td_pool_alloc(&pool, td_tensor_bytes(input), 1));
+        for (size_t k = 0; can_run && input->type == TD_STRING && k < td_tensor_count(input); k++)
+            ((td_string *)input->data)[k].data = "";
+    }
+    if (can_run) {
+        td_workspace_limit_loops(workspace, MOST_TURNS);
+        td_model_run(self->model, 0, &(td_job){inputs, outputs, NULL, &error}, 1, workspace);
+        for (int i = 0; i < signature->output_count; i++)
+            free(outputs[i].data);
+    }
+    td_workspace_free(workspace);
+    td_pool_clear(&pool);
+}
+
+static td_status prepare(td_servable *self, const td_servable_source *source,
+                         const td_settings *settings, td_error *error) {
+    const td_model_config *config = source->config;
+    td_model_options options = settings->engine;
+    /* To Triton, a max_batch_size is the author's word that rows are independent. */
+    options.independent_rows |= config->max_batch.value > 0;
+    TD_TRY(source->path ? td_model_load(source->path, &options, &self->model, error)
+                        : td_model_load_bytes(td_demo_model, td_demo_model_size, &options,
+                                              &self->model, error));
+    size_t max_batch = nonzero_or(config->max_batch, settings->max_batch);
+    TD_TRY(td_statistics_init(&self->statistics, max_batch, &self->pool, error));
+    TD_TRY(present(self, source, settings, max_batch, error));
+    td_queue_settings queue = {
+        .max_delay_us = given_or(config->max_delay_us, settings->max_delay_us),
+        .default_timeout_us =
+            given_or(config->timeout_us, (uint64_t)(settings->queue_timeout * 1e6)),
+        .sequence_idle_us =
+            nonzero_or(config->sequence_idle_us, (uint64_t)(settings->sequence_timeout * 1e6)),
+        .max_queue_size = nonzero_or(config->max_queue, settings->max_queue),
+        .priority_levels = config->priority_levels.value,
+        .default_priority = config->default_priority.value,
+        .workers = settings->workers,
+    };
+    td_queue_init(&self->queue, td_model_describe(self->model), &queue, max_batch,
+                  settings->max_sequences);
+    self->run_bytes = options.limits.run_bytes;
+    return TD_OK;
+}
+
+td_status td_servable_load(const td_servable_source *source, const td_settings *settings,
+                           td_servable **servable, td_error *error) {
+    uint64_t start_ns = td_now_ns();
+    td_servable *self = calloc(1, sizeof *self);
+    if (!self)
+        return td_fail_memory(error);
+    td_heap_favour_release();
+    td_status status = prepare(self, source, settings, error);
+    if (status == TD_OK)
+        warm(self);
+    td_heap_favour_reuse();
+    if (status != TD_OK) {
+        td_servable_free(self);
+        return status;
+    }
+    self->load_ns = td_now_ns() - start_ns;
+    *servable = self;
+    return TD_OK;
+}
+
+void td_servable_free(td_servable *self) {
+    if (self->queue.info) { /* The last thing that `prepare` sets. */
+        td_queue_free(&self->queue);
+        td_presentation_free(&self->presentation);
+    }
+    if (self->model)
+        td_model_free(self->model);
+    td_pool_clear(&self->pool);
+    free(self);
+}
+
+static void announce_ports(const char *role, const td_port *ports, int count) {
+    for (int i = 0; i < TD_MIN(count, MOST_PORTS_LOGGED); i++)
+        td_log(TD_LOG_INFO, "  %-6s %s: %s %s", role, ports[i].name, td_types[ports[i].type].name,
+               td_shape_text(&ports[i].shape).text);
+    if (count > MOST_PORTS_LOGGED)
+        td_log(TD_LOG_INFO, "  and %d more", count - MOST_PORTS_LOGGED);
+}
+
+void td_servable_announce(const td_servable *self) {
+    const td_presentation *shown = &self->presentation;
+    const td_signature *signature = shown->info->signatures;
+    td_log(TD_LOG_INFO, "loaded %s version %" PRId64 " (%s, %.0f kB%s) in %.0f ms", shown->name,
+           shown->version, shown->info->format, (double)shown->info->weight_bytes / 1e3,
+           shown->info->is_stateful ? ", stateful" : "", (double)self->load_ns / 1e6);
+    announce_ports("input", signature->inputs, signature->input_count);
+    announce_ports("output", signature->outputs, signature->output_count);
+    if (shown->warning)
+        td_log(TD_LOG_WARNING, "%s: %s", shown->name, shown->warning);
+}

@@ -1,0 +1,48 @@
+/* One loaded version of a model, with its queue and its statistics.
+ *
+ * It is made and freed off the loop. In between, the loop counts references to it: one for each
+ * catalogue that lists it and one for each request, so a request finishes on the version that it
+ * began with, whatever is loaded or unloaded meanwhile. One that has been replaced also stays
+ * until its sequences end. */
+#ifndef TD_SERVER_REPOSITORY_SERVABLE_H
+#define TD_SERVER_REPOSITORY_SERVABLE_H
+
+#include "server/observe/statistics.h"
+#include "server/repository/model_config.h"
+#include "server/schedule/queue.h"
+#include "server/settings/settings.h"
+
+typedef struct td_servable {
+    /* Constant. */
+    td_model *model;
+    td_presentation presentation;
+    size_t run_bytes;
+    uint64_t load_ns;
+    td_pool pool;
+
+    td_queue queue; /* The scheduler's. */
+    td_statistics statistics;
+
+    /* The repository's. */
+    size_t references;
+    struct td_servable *next_unused;
+    LIST_ENTRY(td_servable) stateful_link;
+} td_servable;
+
+typedef struct td_servable_source {
+    const char *name;
+    int64_t version;
+    const char *path;   /* NULL for the demo. */
+    const char *folder; /* Which the configuration's label files must lie in. */
+    const td_model_config *config;
+} td_servable_source;
+
+/* Loads the model and runs it once, so that no request pays for first use. */
+td_status td_servable_load(const td_servable_source *source, const td_settings *settings,
+                           td_servable **servable, td_error *error);
+void td_servable_free(td_servable *servable);
+
+/* Logs what it is, with its inputs and outputs. */
+void td_servable_announce(const td_servable *servable);
+
+#endif

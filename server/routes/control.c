@@ -1,0 +1,59 @@
+/* The routes that load and unload a model. */
+#include <stdlib.h>
+
+#include "server/routes/routes.h"
+
+const td_api_limits td_control_limits = {
+    .body_bytes = 256 << 10, .envelope_bytes = 256 << 10, .json_depth = 16};
+
+typedef struct control {
+    td_call *call;
+    td_target target;
+    td_order order;
+} control;
+
+static void finish(td_order *order) {
+    td_call *call = TD_CONTAINER(order, control, order)->call;
+    if (order->error.status == TD_OK)
+        call->reply.status = 200;
+    else
+        td_reply_failure(&call->reply, &order->error);
+    td_call_resume(call);
+}
+
+static void release(td_call *call) {
+    free(call->work);
+}
+
+static void begin(td_server *server, td_call *call, const td_target *target, td_refresh_kind kind) {
+    static const td_responder responder = {.release = release};
+    if (!server->settings.model_control) {
+        td_reply_error(&call->reply, 403, "loading and unloading need --model-control");
+        return;
+    }
+    td_error error;
+    td_field query[TD_MAX_QUERY_FIELDS];
+    td_message message = td_routes_message(call, TD_PROTOCOL_V2, query);
+    if (td_check_model_control(&message, &td_control_limits, &error) != TD_OK) {
+        td_reply_failure(&call->reply, &error);
+        return;
+    }
+    control *self = malloc(sizeof *self);
+    if (!self) {
+        td_reply_error(&call->reply, 503, "out of memory");
+        return;
+    }
+    *self = (control){call, *target, {.kind = kind, .name = self->target.name, .done = finish}};
+    call->responder = &responder;
+    call->work = self;
+    td_call_suspend(call);
+    td_repository_order(&server->repository, &self->order);
+}
+
+void td_route_load(td_server *server, td_call *call, const td_target *target) {
+    begin(server, call, target, TD_REFRESH_LOAD);
+}
+
+void td_route_unload(td_server *server, td_call *call, const td_target *target) {
+    begin(server, call, target, TD_REFRESH_UNLOAD);
+}

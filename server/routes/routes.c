@@ -1,0 +1,192 @@
+#include "server/routes/routes.h"
+
+#include <inttypes.h>
+
+#include "base/text.h"
+
+enum { SHED_BODY_BYTES = 16 << 10 };
+
+typedef enum need {
+    OPEN,     /* Not even a key. */
+    KEY,      /* As do all below. */
+    MODEL,    /* The model and version in the path are known. */
+    SERVABLE, /* And they are being served. */
+} need;
+
+typedef struct route {
+    const char *method;
+    /* '*' is a model's name, and '#' is "/versions/N" or nothing. */
+    const char *pattern;
+    need needs;
+    td_route_fn *answer;
+} route;
+
+static const route routes[] = {
+    {"POST", "/v2/models/*#/infer", SERVABLE, td_route_infer},
+    {"POST", "/v2/models/*#/infer_stream", SERVABLE, td_route_infer_stream},
+    {"POST", "/v1/models/*#:predict", SERVABLE, td_route_predict},
+    {"GET", "/v2/health/live", OPEN, td_route_live},
+    {"GET", "/v2/health/ready", OPEN, td_route_ready},
+    {"GET", "/v2", KEY, td_route_server},
+    {"GET", "/v2/models/stats", KEY, td_route_statistics},
+    {"GET", "/v2/models/*#", SERVABLE, td_route_model},
+    {"GET", "/v2/models/*#/ready", MODEL, td_route_model_ready},
+    {"GET", "/v2/models/*#/config", SERVABLE, td_route_config},
+    {"GET", "/v2/models/*#/stats", SERVABLE, td_route_statistics},
+    {"POST", "/v2/repository/index", KEY, td_route_index},
+    {"POST", "/v2/repository/models/*/load", KEY, td_route_load},
+    {"POST", "/v2/repository/models/*/unload", KEY, td_route_unload},
+    {"GET", "/v1/models/*#", MODEL, td_route_tf_status},
+    {"GET", "/v1/models/*#/metadata", SERVABLE, td_route_tf_metadata},
+    {"GET", "/metrics", KEY, td_route_metrics},
+    {"GET", "/openapi.json", OPEN, td_route_openapi},
+    {"GET", "/ui", OPEN, td_route_console},
+    {"GET", "/", OPEN, td_route_live},
+};
+
+/* Each returns the rest of the path, or NULL. */
+
+static const char *match_name(const char *path, const char *pattern, td_target *target) {
+    size_t length = strcspn(path, "/");
+    const char *colon = path[length] ? NULL : memrchr(path, ':', length);
+    if (colon && (strchr(pattern, ':') || strcmp(colon, ":predict") == 0))
+        length = (size_t)(colon - path);
+    if (!length || length >= sizeof target->name)
+        return NULL;
+    memcpy(target->name, path, length);
+    target->name[length] = '\0';
+    return path + length;
+}
+
+static const char *match_version(const char *path, td_target *target) {
+    static const char prefix[] = "/versions/";
+    if (strncmp(path, prefix, sizeof prefix - 1) != 0)
+        return path;
+    td_string digits = {path + sizeof prefix - 1, strspn(path + sizeof prefix - 1, "0123456789")};
+    uint64_t number;
+    if (!td_text_to_unsigned(digits, &number) || number > INT64_MAX)
+        return NULL;
+    target->version = (int64_t)number;
+    return digits.data + digits.size;
+}
+
+static bool matches(const char *pattern, const char *path, td_target *target) {
+    target->name[0] = '\0';
+    target->version = -1;
+    for (; *pattern && path; pattern++) {
+        if (*pattern == '*')
+            path = match_name(path, pattern, target);
+        else if (*pattern == '#')
+            path = match_version(path, target);
+        else
+            path = *path == *pattern ? path + 1 : NULL;
+    }
+    return path && (!*path || strcmp(path, "/") == 0);
+}
+
+static const route *find_route(const td_call *call, td_target *target) {
+    for (const route *next = routes; next < routes + TD_COUNT_OF(routes); next++)
+        if (matches(next->pattern, call->path, target))
+            return next;
+    return NULL;
+}
+
+/* TF Serving's other verbs would pass for the end of a model's name. */
+static bool names_other_verb(const char *path) {
+    const char *colon = strrchr(path, ':');
+    return colon && (strcmp(colon, ":classify") == 0 || strcmp(colon, ":regress") == 0);
+}
+
+static bool has_long_query(const td_call *call) {
+    td_field query[TD_MAX_QUERY_FIELDS + 1];
+    return td_call_query(call, query, TD_COUNT_OF(query)) > TD_MAX_QUERY_FIELDS;
+}
+
+/* Under overload, a large body that would only be refused is not worth storing. */
+static void shed_load(const td_server *server, td_call *call, const td_target *target) {
+    const td_catalogue_version *version = td_catalogue_find_version(
+        td_catalogue_find(&server->repository.catalogue, target->name), target->version);
+    if (!version || !version->servable)
+        return;
+    td_task task;
+    td_task_init(&task, NULL, version->servable, call->arrival_ns);
+    td_scheduler_check_room(server->scheduler, &task);
+    if (task.outcome == TD_SUCCEEDED)
+        return;
+    td_statistics_count_request(&task.servable->statistics, &task);
+    td_reply_error(&call->reply, task.status, "%s", task.error.message);
+}
+
+void td_routes_admit(void *context, td_call *call) {
+    const td_server *server = context;
+    td_target target;
+    const route *found = find_route(call, &target);
+    if (!td_access_check_origin(&server->access, call) ||
+        (!(found && found->needs == OPEN) && !td_access_check_key(&server->access, call)))
+        return;
+    const char *method = strcmp(call->method, "HEAD") == 0 ? "GET" : call->method;
+    if (!found || (strcmp(method, found->method) != 0 && names_other_verb(call->path))) {
+        td_reply_error(&call->reply, 404, "there is no route %.300s; GET /openapi.json lists them",
+                       call->path);
+    } else if (strcmp(method, found->method) != 0) {
+        td_reply_error(&call->reply, 405, "%.300s takes %s, not %.20s", call->path, found->method,
+                       call->method);
+        td_reply_header(&call->reply, "Allow", found->method);
+    } else if (has_long_query(call)) {
+        td_reply_error(&call->reply, 400, "the query has more than the limit of %d parameters",
+                       TD_MAX_QUERY_FIELDS);
+    } else if (found->needs == SERVABLE && call->declared_bytes >= SHED_BODY_BYTES) {
+        shed_load(server, call, &target);
+    }
+}
+
+static bool resolve(const td_server *server, need needs, td_target *target, td_reply *reply) {
+    const td_catalogue *catalogue = &server->repository.catalogue;
+    if (!server->has_started) {
+        td_reply_error(reply, 503, "the models are still loading; try again");
+        return false;
+    }
+    if (!(target->model = td_catalogue_find(catalogue, target->name))) {
+        td_error error;
+        td_catalogue_unknown(catalogue, target->name, &error);
+        td_reply_failure(reply, &error);
+        return false;
+    }
+    const td_catalogue_version *version = td_catalogue_find_version(target->model, target->version);
+    if (!version && target->version >= 0) {
+        td_reply_error(reply, 404,
+                       "Request for unknown model: '%s' version %" PRId64 " is not found",
+                       target->name, target->version);
+        return false;
+    }
+    target->servable = version ? version->servable : NULL;
+    if (target->servable || needs != SERVABLE)
+        return true;
+    version = version ? version : td_catalogue_failure(target->model);
+    td_reply_error(reply, 404, "Request for unknown model: '%s' is not being served: %s",
+                   target->name, (version ? version : target->model->versions)->reason);
+    return false;
+}
+
+void td_routes_handle(void *context, td_call *call) {
+    td_server *server = context;
+    td_target target;
+    target.model = NULL;
+    target.servable = NULL;
+    const route *found = find_route(call, &target);
+    if (found->needs < MODEL || resolve(server, found->needs, &target, &call->reply))
+        found->answer(server, call, &target);
+}
+
+td_message td_routes_message(const td_call *call, td_protocol protocol, td_field *query) {
+    const td_headers *headers = &call->headers;
+    return (td_message){.protocol = protocol,
+                        .content_type = headers->content_type,
+                        .content_encoding = headers->content_encoding,
+                        .accept = headers->accept,
+                        .accept_encoding = headers->accept_encoding,
+                        .header_length = headers->header_length,
+                        .query = query,
+                        .query_count = td_call_query(call, query, TD_MAX_QUERY_FIELDS),
+                        .body = {call->body.data, call->body.size}};
+}

@@ -1,0 +1,43 @@
+/* From a method and a path to the function that answers. To add a route, add a row to the table
+ * in routes.c and describe it in the OpenAPI file. The loop's thread only. */
+#ifndef TD_SERVER_ROUTES_ROUTES_H
+#define TD_SERVER_ROUTES_ROUTES_H
+
+#include "server/routes/server.h"
+
+enum { TD_MAX_NAME_BYTES = 256 };
+
+/* What the path named. */
+typedef struct td_target {
+    char name[TD_MAX_NAME_BYTES];
+    int64_t version; /* Negative if it named none. */
+    /* For routes that need them: the model, and the version that serves the call. */
+    const td_catalogue_model *model;
+    td_servable *servable;
+} td_target;
+
+/* Fills the call's reply, or suspends the call. */
+typedef void td_route_fn(td_server *server, td_call *call, const td_target *target);
+
+/* The handlers of td_http, whose context is a td_server. */
+void td_routes_admit(void *server, td_call *call);
+void td_routes_handle(void *server, td_call *call);
+
+enum { TD_MAX_QUERY_FIELDS = 16 };
+
+/* The call as the API layer reads it. `query` has room for TD_MAX_QUERY_FIELDS. */
+td_message td_routes_message(const td_call *call, td_protocol protocol, td_field *query);
+
+/* For the bodies that are read on the loop: those of the repository's routes. */
+extern const td_api_limits td_control_limits;
+
+/* infer.c and stream.c */
+td_route_fn td_route_infer, td_route_predict, td_route_infer_stream;
+/* status.c */
+td_route_fn td_route_server, td_route_live, td_route_ready, td_route_model_ready, td_route_model,
+    td_route_config, td_route_statistics, td_route_index, td_route_tf_status, td_route_tf_metadata,
+    td_route_openapi, td_route_console;
+/* control.c and metrics.c */
+td_route_fn td_route_load, td_route_unload, td_route_metrics;
+
+#endif

@@ -1,0 +1,311 @@
+/* infer_stream. A window of items is in the queue, or has results waiting to be sent. An item's
+ * place is given to the next only once its event has been sent, so a slow reader holds back its
+ * own stream and nothing else. */
+#include "api/v2/stream.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/numeric.h"
+#include "server/routes/routes.h"
+
+enum { FIRST_WINDOW = 2, WIDEST_WINDOW = 128 };
+
+typedef struct item {
+    struct stream *stream;
+    size_t index;
+    td_buffer event;
+    bool is_submitted;
+    LIST_ENTRY(item) link;
+    td_task task;
+} item;
+
+typedef struct stream {
+    td_server *server;
+    td_call *call;   /* NULL once it has ended, which may be before the items do. */
+    int64_t version; /* As the path named it. */
+    /* The message, which must outlast the call. */
+    td_buffer body;
+    size_t body_held;
+    td_pool texts;
+    td_field query[TD_MAX_QUERY_FIELDS];
+    td_message message;
+
+    td_stream source;
+    bool has_summary;
+    size_t started, succeeded, failed;
+    size_t window, item_count;
+    LIST_HEAD(, item) items;
+    td_task_list unsent; /* Items whose events are ready. */
+    td_buffer summary;
+    size_t sent_bytes; /* Of the event that is going out. */
+    td_task opener;
+} stream;
+
+static void free_item(item *self) {
+    td_budget_hold(&self->stream->server->budget, &self->task.held_bytes, 0);
+    td_repository_release(&self->stream->server->repository, self->task.servable);
+    td_buffer_free(&self->event);
+    LIST_REMOVE(self, link);
+    self->stream->item_count--;
+    free(self);
+}
+
+static void close_source(stream *self) {
+    td_stream_free(&self->source);
+    td_budget_hold(&self->server->budget, &self->opener.held_bytes, 0);
+    td_repository_release(&self->server->repository, self->opener.servable);
+}
+
+static void free_if_unused(stream *self) {
+    if (self->call || self->item_count)
+        return;
+    close_source(self);
+    td_budget_hold(&self->server->budget, &self->body_held, 0);
+    td_buffer_free(&self->body);
+    td_buffer_free(&self->summary);
+    td_pool_clear(&self->texts);
+    free(self);
+}
+
+static size_t encode_item(td_task *task) {
+    td_buffer *event = &TD_CONTAINER(task, item, task)->event;
+    if (!td_stream_result(&task->request, &task->timing, event))
+        task->outcome = TD_OTHER;
+    return event->size;
+}
+
+static void finish_item(td_task *task);
+
+static void submit_item(item *self, td_servable *servable) {
+    static const td_task_kind kind = {
+        .encode = encode_item, .finished = finish_item, .is_admitted = true};
+    td_repository_retain(servable);
+    td_task_init(&self->task, &kind, servable, td_now_ns());
+    td_stream_item(&self->stream->source, &servable->presentation, self->index,
+                   &self->task.request);
+    td_task_decode_quickly(&self->task);
+    td_scheduler_submit(self->stream->server->scheduler, &self->task);
+}
+
+/* True if the item has been passed on to an earlier model, which holds its sequence. */
+static bool follow_line(item *self) {
+    stream *owner = self->stream;
+    td_server *server = owner->server;
+    td_task *task = &self->task;
+    if (!task->lacks_sequence || !owner->source.lines || !owner->call)
+        return false;
+    td_servable *holder = td_repository_follow_sequence(&server->repository, task->servable,
+                                                        owner->version, &task->request.schedule);
+    if (!holder)
+        return false;
+    td_request_free(&task->request);
+    td_budget_hold(&server->budget, &task->held_bytes, 0);
+    td_repository_release(&server->repository, task->servable);
+    submit_item(self, holder);
+    return true;
+}
+
+static void finish_item(td_task *task) {
+    item *done = TD_CONTAINER(task, item, task);
+    stream *self = done->stream;
+    if (follow_line(done))
+        return;
+    done->is_submitted = false;
+    td_statistics_count_request(&task->servable->statistics, task);
+    if (task->status) {
+        td_buffer_free(&done->event);
+        td_stream_error(&task->request, task->status, task->error.message, &done->event);
+    }
+    ++*(task->outcome == TD_SUCCEEDED ? &self->succeeded : &self->failed);
+    td_request_free(&task->request);
+    td_budget_hold(&self->server->budget, &task->held_bytes,
+                   TD_MIN(task->held_bytes, done->event.size));
+    if (self->call) {
+        TAILQ_INSERT_TAIL(&self->unsent, task, link);
+        td_call_resume(self->call);
+    } else {
+        free_item(done);
+        free_if_unused(self);
+    }
+}
+
+static void fill_window(stream *self) {
+    while (self->item_count < self->window && self->started < self->source.count) {
+        item *next = malloc(sizeof *next);
+        if (!next)
+            return;
+        next->stream = self;
+        next->index = self->started++;
+        next->event = (td_buffer){0};
+        next->is_submitted = true;
+        LIST_INSERT_HEAD(&self->items, next, link);
+        self->item_count++;
+        submit_item(next, self->opener.servable);
+    }
+}
+
+/* Starting narrow gets the first result out soon; widening lets batches form. */
+static void widen_window(stream *self) {
+    const td_queue_settings *queue = &self->opener.servable->queue.settings;
+    size_t max_batch = self->opener.servable->queue.max_batch;
+    size_t widest = TD_MIN(2 * max_batch * queue->workers, (size_t)WIDEST_WINDOW);
+    widest = TD_MIN(widest, td_divide_up(queue->max_queue_size, 2));
+    self->window = TD_MAX(self->window + 1, queue->max_delay_us ? max_batch : FIRST_WINDOW);
+    self->window = TD_MIN(self->window, widest);
+}
+
+/* Adds to `*size`. True once all of the event has been copied. */
+static bool copy_event(stream *self, const td_buffer *event, char *into, size_t room,
+                       size_t *size) {
+    size_t part = TD_MIN(event->size - self->sent_bytes, room - *size);
+    if (part)
+        memcpy(into + *size, event->data + self->sent_bytes, part);
+    *size += part;
+    self->sent_bytes += part;
+    return self->sent_bytes == event->size;
+}
+
+static ssize_t read_events(td_call *call, char *into, size_t room) {
+    stream *self = call->work;
+    size_t size = 0;
+    for (td_task *task = TAILQ_FIRST(&self->unsent), *next; task; task = next) {
+        next = TAILQ_NEXT(task, link);
+        item *done = TD_CONTAINER(task, item, task);
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not follow TAILQ_REMOVE. */
+        if (done->event.failed)
+            return TD_BODY_BROKEN;
+        if (!copy_event(self, &done->event, into, room, &size))
+            break;
+        self->sent_bytes = 0;
+        TAILQ_REMOVE(&self->unsent, task, link);
+        free_item(done);
+        widen_window(self);
+    }
+    fill_window(self);
+    if (!self->item_count && self->started == self->source.count) {
+        if (!self->has_summary)
+            td_stream_summary(&self->source, self->succeeded, self->failed,
+                              td_now_ns() - call->arrival_ns, &self->summary);
+        self->has_summary = true;
+        if (self->summary.failed)
+            return TD_BODY_BROKEN;
+        copy_event(self, &self->summary, into, room, &size);
+    }
+    if (size)
+        return (ssize_t)size;
+    if (!self->item_count)
+        return self->has_summary ? TD_BODY_ENDED : TD_BODY_BROKEN;
+    td_call_suspend(call);
+    return 0;
+}
+
+static void abandon(td_call *call) {
+    stream *self = call->work;
+    if (!call->reply.status) /* Once the reply has begun, a write finds out for certain. */
+        td_scheduler_abandon(self->server->scheduler, &self->opener);
+}
+
+static void release(td_call *call) {
+    stream *self = call->work;
+    self->call = NULL;
+    for (item *next = LIST_FIRST(&self->items), *after; next; next = after) {
+        after = LIST_NEXT(next, link);
+        if (next->is_submitted)
+            td_scheduler_abandon(self->server->scheduler, &next->task);
+        else
+            free_item(next);
+    }
+    free_if_unused(self);
+}
+
+static void open_source(td_task *task) {
+    stream *self = TD_CONTAINER(task, stream, opener);
+    td_budget *budget = &self->server->budget;
+    if (td_stream_open(&self->source, &task->servable->presentation,
+                       &self->server->settings.request, &self->message, &task->error) != TD_OK)
+        td_task_adopt_error(task, TD_OTHER);
+    else if (!td_budget_hold(budget, &task->held_bytes, td_request_bytes(&self->source.whole)))
+        td_task_fail(task, TD_REJECTED, 503, TD_BUDGET_MESSAGE, budget->limit);
+}
+
+static void begin_reply(td_task *task);
+
+static void make_opener(stream *self, td_servable *servable) {
+    static const td_task_kind kind = {.chore = open_source, .finished = begin_reply};
+    td_repository_retain(servable);
+    td_task_init(&self->opener, &kind, servable, self->call->arrival_ns);
+}
+
+/* As follow_line, for rows: they are decoded together, so they move together. */
+static bool follow_rows(stream *self) {
+    td_servable *holder =
+        td_repository_follow_sequence(&self->server->repository, self->opener.servable,
+                                      self->version, &self->source.whole.schedule);
+    if (!holder)
+        return false;
+    close_source(self);
+    make_opener(self, holder);
+    td_scheduler_submit(self->server->scheduler, &self->opener);
+    return true;
+}
+
+static void begin_reply(td_task *task) {
+    stream *self = TD_CONTAINER(task, stream, opener);
+    if (task->outcome == TD_SUCCEEDED && follow_rows(self))
+        return;
+    td_reply *reply = &self->call->reply;
+    if (task->outcome == TD_SUCCEEDED) {
+        reply->status = 200;
+        td_reply_header(reply, "Content-Type", self->source.content_type);
+        td_reply_header(reply, "Cache-Control", "no-cache");
+        td_reply_header(reply, "X-Accel-Buffering", "no");
+        widen_window(self);
+        fill_window(self);
+    } else {
+        td_statistics_count_request(&task->servable->statistics, task);
+        td_reply_error(reply, task->status, "%s", task->error.message);
+    }
+    td_call_resume(self->call);
+}
+
+static bool keep_text(stream *self, const char **text) {
+    return !*text || (*text = td_pool_string(&self->texts, *text, strlen(*text)));
+}
+
+static bool take_message(stream *self, td_call *call) {
+    td_message *message = &self->message;
+    *message = td_routes_message(call, TD_PROTOCOL_V2, self->query);
+    self->body = call->body;
+    self->body_held = call->body_held;
+    call->body = (td_buffer){0};
+    call->body_held = 0;
+    bool ok = keep_text(self, &message->content_type) && keep_text(self, &message->accept) &&
+              keep_text(self, &message->content_encoding) &&
+              keep_text(self, &message->accept_encoding) &&
+              keep_text(self, &message->header_length);
+    for (size_t i = 0; ok && i < message->query_count; i++)
+        ok = keep_text(self, &self->query[i].name) && keep_text(self, &self->query[i].value);
+    return ok;
+}
+
+void td_route_infer_stream(td_server *server, td_call *call, const td_target *target) {
+    static const td_responder responder = {abandon, release, read_events};
+    stream *self = calloc(1, sizeof *self);
+    if (!self) {
+        td_reply_error(&call->reply, 503, "out of memory");
+        return;
+    }
+    self->server = server;
+    self->call = call;
+    TAILQ_INIT(&self->unsent);
+    call->responder = &responder;
+    call->work = self;
+    self->version = target->version;
+    make_opener(self, target->servable);
+    if (!take_message(self, call))
+        td_task_fail(&self->opener, TD_REJECTED, 503, "out of memory");
+    td_call_suspend(call);
+    td_scheduler_submit(server->scheduler, &self->opener);
+}

@@ -1,0 +1,12 @@
+/* What a worker does with a batch: decode, run and encode, outside the scheduler's lock. */
+#ifndef TD_SERVER_SCHEDULE_BATCH_H
+#define TD_SERVER_SCHEDULE_BATCH_H
+
+#include "server/schedule/budget.h"
+#include "server/schedule/queue.h"
+
+/* `jobs` has room for TD_MAX_BATCH. Afterwards each task has failed, is done, or has more to do,
+ * which td_queue_return tells apart. May raise `batch->rows` to what was really run. */
+void td_batch_work(td_batch *batch, td_job *jobs, td_workspace *workspace, td_budget *budget);
+
+#endif

@@ -1,0 +1,399 @@
+#include "server/schedule/scheduler.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/numeric.h"
+#include "server/repository/servable.h"
+#include "server/schedule/batch.h"
+#include "server/settings/settings.h"
+
+enum {
+    WORKER_STACK_BYTES = 8 << 20,
+    /* A worker starts on this many tasks while the loop reads the rest of a burst. */
+    EARLY_WAKE_LENGTH = 8,
+};
+
+typedef struct worker {
+    td_scheduler *scheduler;
+    uv_thread_t thread;
+    uv_cond_t woken;
+    td_workspace *workspace;
+    td_job *jobs;
+    /* Under the lock. */
+    LIST_ENTRY(worker) idle_link;
+    bool is_idle, should_trim;
+    td_workspace *borrower;
+} worker;
+
+struct td_scheduler {
+    td_budget *budget;
+    worker *workers;
+    size_t worker_count;
+
+    /* The loop's. */
+    uv_async_t finished_signal;
+    uv_prepare_t before_sleep;
+    uv_timer_t sweep_timer;
+    int open_handles;
+    bool has_news;
+    size_t outstanding;
+    uint64_t armed_for_ns;
+
+    uv_mutex_t lock;
+    TAILQ_HEAD(, td_queue) queues; /* Those with work. */
+    LIST_HEAD(, worker) idle;      /* The latest first: its caches are the warmest. */
+    size_t idle_count;
+    td_task_list finished;
+    uint64_t least_service_ns;
+    bool is_refusing, is_stopping;
+    /* Written under the lock, and also read without it. */
+    atomic_int queue_count;
+    _Atomic uint64_t next_sweep_ns;
+};
+
+/* The functions down to `work` are called with the lock held. */
+
+static void leave_idle(td_scheduler *self, worker *sleeper) {
+    LIST_REMOVE(sleeper, idle_link);
+    sleeper->is_idle = false;
+    self->idle_count--;
+}
+
+/* The caller signals the worker, best after unlocking. */
+static worker *rouse(td_scheduler *self) {
+    worker *sleeper = LIST_FIRST(&self->idle);
+    if (sleeper)
+        leave_idle(self, sleeper);
+    return sleeper;
+}
+
+/* Call after any change to a queue. True if the loop must sweep sooner than it knew. */
+static bool review(td_scheduler *self, td_queue *queue) {
+    while (self->is_refusing && td_queue_has_work(queue))
+        td_queue_sweep(queue, TD_NEVER, &self->finished);
+    bool has_work = td_queue_has_work(queue);
+    if (has_work && !queue->is_listed) {
+        /* Time spent idle earns no credit. */
+        queue->service_ns = TD_MAX(queue->service_ns, self->least_service_ns);
+        TAILQ_INSERT_TAIL(&self->queues, queue, link);
+        self->queue_count++;
+    } else if (!has_work && queue->is_listed) {
+        TAILQ_REMOVE(&self->queues, queue, link);
+        self->queue_count--;
+    }
+    queue->is_listed = has_work;
+    if (!has_work)
+        queue->next_expiry_ns = TD_NEVER;
+    if (queue->next_expiry_ns >= self->next_sweep_ns)
+        return false;
+    self->next_sweep_ns = queue->next_expiry_ns;
+    return true;
+}
+
+/* If no queue is due, `*due_ns` is when the first will be. */
+static td_queue *choose_queue(td_scheduler *self, uint64_t now_ns, uint64_t *due_ns) {
+    td_queue *chosen = NULL, *queue;
+    *due_ns = TD_NEVER;
+    TAILQ_FOREACH(queue, &self->queues, link) {
+        uint64_t due = td_queue_due(queue);
+        *due_ns = TD_MIN(*due_ns, due);
+        if (due <= now_ns && (!chosen || queue->service_ns < chosen->service_ns))
+            chosen = queue;
+    }
+    return chosen;
+}
+
+static void sleep_until(worker *me, uint64_t now_ns, uint64_t due_ns) {
+    td_scheduler *self = me->scheduler;
+    LIST_INSERT_HEAD(&self->idle, me, idle_link);
+    me->is_idle = true;
+    self->idle_count++;
+    if (due_ns == TD_NEVER)
+        uv_cond_wait(&me->woken, &self->lock);
+    else
+        (void)uv_cond_timedwait(&me->woken, &self->lock, due_ns - now_ns);
+    if (me->is_idle)
+        leave_idle(self, me);
+}
+
+/* Once its tasks are on `finished`, the loop may free the queue. */
+static void serve_queue(worker *me, td_queue *queue, uint64_t start_ns) {
+    td_scheduler *self = me->scheduler;
+    td_task_list expired = TAILQ_HEAD_INITIALIZER(expired);
+    td_batch batch;
+    td_queue_take(queue, self->idle_count, start_ns, &batch, &expired);
+    /* Charged in advance, so that the next worker already sees it. */
+    uint64_t estimate_ns = batch.rows * queue->row_ns;
+    self->least_service_ns = TD_MAX(self->least_service_ns, queue->service_ns);
+    queue->service_ns += estimate_ns;
+    review(self, queue);
+
+    uint64_t end_ns = start_ns;
+    if (!TAILQ_EMPTY(&batch.tasks)) {
+        bool has_expired = !TAILQ_EMPTY(&expired);
+        TAILQ_CONCAT(&self->finished, &expired, link);
+        worker *next = self->queue_count ? rouse(self) : NULL;
+        uv_mutex_unlock(&self->lock);
+        if (next)
+            uv_cond_signal(&next->woken);
+        if (has_expired)
+            uv_async_send(&self->finished_signal);
+        td_batch_work(&batch, me->jobs, me->workspace, self->budget);
+        end_ns = td_now_ns();
+        uv_mutex_lock(&self->lock);
+    }
+
+    queue->service_ns += end_ns - start_ns - estimate_ns;
+    TAILQ_CONCAT(&self->finished, &expired, link);
+    td_queue_return(queue, &batch, end_ns - start_ns, end_ns, &self->finished);
+    if (review(self, queue) || !TAILQ_EMPTY(&self->finished)) {
+        uv_mutex_unlock(&self->lock);
+        uv_async_send(&self->finished_signal);
+        uv_mutex_lock(&self->lock);
+    }
+}
+
+static void work(void *argument) {
+    worker *me = argument;
+    td_scheduler *self = me->scheduler;
+    pthread_setname_np(pthread_self(), "tensord-worker");
+    uv_mutex_lock(&self->lock);
+    while (!self->is_stopping) {
+        td_workspace *borrower = me->borrower;
+        if (borrower || me->should_trim) {
+            me->borrower = NULL;
+            me->should_trim &= borrower != NULL;
+            uv_mutex_unlock(&self->lock);
+            if (borrower)
+                td_workspace_assist(borrower, &self->queue_count);
+            else
+                td_workspace_trim(me->workspace);
+            uv_mutex_lock(&self->lock);
+            continue;
+        }
+        uint64_t now_ns = td_now_ns(), due_ns;
+        td_queue *queue = choose_queue(self, now_ns, &due_ns);
+        if (queue)
+            serve_queue(me, queue, now_ns);
+        else
+            sleep_until(me, now_ns, due_ns);
+    }
+    uv_mutex_unlock(&self->lock);
+}
+
+static int lend(void *context, td_workspace *owner, int wanted) {
+    td_scheduler *self = context;
+    int lent = 0;
+    for (; lent < wanted && !self->queue_count; lent++) {
+        uv_mutex_lock(&self->lock);
+        worker *helper = rouse(self);
+        if (helper)
+            helper->borrower = owner;
+        uv_mutex_unlock(&self->lock);
+        if (!helper)
+            break;
+        uv_cond_signal(&helper->woken);
+    }
+    return lent;
+}
+
+static void deliver_finished(uv_async_t *signal) {
+    td_scheduler *self = signal->data;
+    td_task_list finished = TAILQ_HEAD_INITIALIZER(finished);
+    uv_mutex_lock(&self->lock);
+    TAILQ_CONCAT(&finished, &self->finished, link);
+    uv_mutex_unlock(&self->lock);
+    for (td_task *task = TAILQ_FIRST(&finished), *next; task; task = next) {
+        next = TAILQ_NEXT(task, link);
+        self->outstanding--;
+        task->kind->finished(task);
+    }
+}
+
+static void sweep(uv_timer_t *timer) {
+    td_scheduler *self = timer->data;
+    uint64_t now_ns = td_now_ns();
+    uv_mutex_lock(&self->lock);
+    self->armed_for_ns = TD_NEVER;
+    self->next_sweep_ns = TD_NEVER;
+    for (td_queue *queue = TAILQ_FIRST(&self->queues), *next; queue; queue = next) {
+        next = TAILQ_NEXT(queue, link);
+        if (queue->next_expiry_ns <= now_ns)
+            td_queue_sweep(queue, now_ns, &self->finished);
+        review(self, queue);
+    }
+    uv_mutex_unlock(&self->lock);
+    self->has_news = true;
+    deliver_finished(&self->finished_signal);
+}
+
+/* One wake-up covers all that a turn of the loop has submitted; that worker wakes the next. */
+static void announce(uv_prepare_t *prepare) {
+    td_scheduler *self = prepare->data;
+    if (self->has_news) {
+        self->has_news = false;
+        uv_mutex_lock(&self->lock);
+        worker *sleeper = self->queue_count ? rouse(self) : NULL;
+        uv_mutex_unlock(&self->lock);
+        if (sleeper)
+            uv_cond_signal(&sleeper->woken);
+    }
+    uint64_t sweep_ns = self->next_sweep_ns;
+    if (sweep_ns < self->armed_for_ns) {
+        uint64_t now_ns = td_now_ns();
+        self->armed_for_ns = sweep_ns;
+        uv_timer_start(&self->sweep_timer, sweep, (TD_MAX(sweep_ns, now_ns) - now_ns) / 1000000 + 1,
+                       0);
+    }
+}
+
+static void unlock_and_report(td_scheduler *self) {
+    bool has_finished = !TAILQ_EMPTY(&self->finished);
+    uv_mutex_unlock(&self->lock);
+    if (has_finished)
+        uv_async_send(&self->finished_signal);
+}
+
+void td_scheduler_submit(td_scheduler *self, td_task *task) {
+    td_queue *queue = &task->servable->queue;
+    uint64_t now_ns = td_now_ns();
+    uv_mutex_lock(&self->lock);
+    td_queue_add(queue, task, now_ns, &self->finished);
+    review(self, queue);
+    worker *sleeper = queue->length == EARLY_WAKE_LENGTH ? rouse(self) : NULL;
+    unlock_and_report(self);
+    if (sleeper)
+        uv_cond_signal(&sleeper->woken);
+    self->has_news = true;
+    self->outstanding++;
+}
+
+void td_scheduler_check_room(td_scheduler *self, td_task *task) {
+    uv_mutex_lock(&self->lock);
+    td_queue_check_room(&task->servable->queue, task);
+    uv_mutex_unlock(&self->lock);
+}
+
+bool td_scheduler_is_idle(const td_scheduler *self) {
+    return self->outstanding == 0;
+}
+
+void td_scheduler_abandon(td_scheduler *self, td_task *task) {
+    uv_mutex_lock(&self->lock);
+    td_queue_abandon(&task->servable->queue, task);
+    review(self, &task->servable->queue);
+    unlock_and_report(self);
+}
+
+void td_scheduler_refuse_all(td_scheduler *self) {
+    uv_mutex_lock(&self->lock);
+    self->is_refusing = true;
+    while (!TAILQ_EMPTY(&self->queues))
+        review(self, TAILQ_FIRST(&self->queues));
+    unlock_and_report(self);
+}
+
+void td_scheduler_trim(td_scheduler *self) {
+    uv_mutex_lock(&self->lock);
+    for (size_t i = 0; i < self->worker_count; i++) {
+        self->workers[i].should_trim = true;
+        uv_cond_signal(&self->workers[i].woken);
+    }
+    uv_mutex_unlock(&self->lock);
+}
+
+td_queue_load td_scheduler_load(td_scheduler *self, td_queue *queue) {
+    uv_mutex_lock(&self->lock);
+    td_sequences_expire(&queue->sequences, td_now_ns());
+    td_queue_load load = {queue->length, queue->sequences.count};
+    uv_mutex_unlock(&self->lock);
+    return load;
+}
+
+bool td_scheduler_has_sequence(td_scheduler *self, td_queue *queue, const char *id) {
+    uv_mutex_lock(&self->lock);
+    td_sequences_expire(&queue->sequences, td_now_ns());
+    bool has_it = td_sequences_have(&queue->sequences, id);
+    uv_mutex_unlock(&self->lock);
+    return has_it;
+}
+
+static void free_worker(worker *member) {
+    td_workspace_free(member->workspace);
+    free(member->jobs);
+    uv_cond_destroy(&member->woken);
+}
+
+static int start_worker(td_scheduler *self, worker *member, size_t threads) {
+    int code = uv_cond_init(&member->woken);
+    if (code != 0)
+        return code;
+    member->scheduler = self;
+    member->workspace = td_workspace_new();
+    member->jobs = malloc(TD_MAX_BATCH * sizeof *member->jobs);
+    code = UV_ENOMEM;
+    if (member->workspace && member->jobs) {
+        td_workspace_set_lender(member->workspace, (int)threads, lend, self);
+        uv_thread_options_t options = {UV_THREAD_HAS_STACK_SIZE, WORKER_STACK_BYTES};
+        code = uv_thread_create_ex(&member->thread, &options, work, member);
+    }
+    if (code != 0)
+        free_worker(member);
+    return code;
+}
+
+td_status td_scheduler_start(uv_loop_t *loop, size_t workers, size_t threads, td_budget *budget,
+                             td_scheduler **scheduler, td_error *error) {
+    td_scheduler *self = calloc(1, sizeof *self + workers * sizeof(worker));
+    if (!self || uv_mutex_init(&self->lock) != 0 ||
+        uv_async_init(loop, &self->finished_signal, deliver_finished) != 0) {
+        free(self);
+        return td_fail_memory(error);
+    }
+    self->budget = budget;
+    self->workers = (worker *)(self + 1);
+    self->armed_for_ns = TD_NEVER;
+    self->next_sweep_ns = TD_NEVER;
+    TAILQ_INIT(&self->queues);
+    TAILQ_INIT(&self->finished);
+    uv_prepare_init(loop, &self->before_sleep);
+    uv_timer_init(loop, &self->sweep_timer);
+    self->finished_signal.data = self->before_sleep.data = self->sweep_timer.data = self;
+    self->open_handles = 3;
+    uv_prepare_start(&self->before_sleep, announce);
+    for (; self->worker_count < workers; self->worker_count++) {
+        int code = start_worker(self, &self->workers[self->worker_count], threads);
+        if (code != 0) {
+            td_scheduler_stop(self);
+            return td_fail(error, TD_SYSTEM, "cannot start %zu workers: %s", workers,
+                           uv_strerror(code));
+        }
+    }
+    *scheduler = self;
+    return TD_OK;
+}
+
+static void free_when_closed(uv_handle_t *handle) {
+    td_scheduler *self = handle->data;
+    if (--self->open_handles == 0) {
+        uv_mutex_destroy(&self->lock);
+        free(self);
+    }
+}
+
+void td_scheduler_stop(td_scheduler *self) {
+    uv_mutex_lock(&self->lock);
+    self->is_stopping = true;
+    for (size_t i = 0; i < self->worker_count; i++)
+        uv_cond_signal(&self->workers[i].woken);
+    uv_mutex_unlock(&self->lock);
+    for (size_t i = 0; i < self->worker_count; i++)
+        uv_thread_join(&self->workers[i].thread);
+    for (size_t i = 0; i < self->worker_count; i++)
+        free_worker(&self->workers[i]);
+    uv_close((uv_handle_t *)&self->finished_signal, free_when_closed);
+    uv_close((uv_handle_t *)&self->before_sleep, free_when_closed);
+    uv_close((uv_handle_t *)&self->sweep_timer, free_when_closed);
+}

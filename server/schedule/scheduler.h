@@ -1,0 +1,44 @@
+/* The one pool of workers, shared by the queues of all models.
+ *
+ * A free worker serves the queue that has had the least of the pool's time, so a slow model
+ * cannot starve a quick one. Idle workers sleep, and are lent to large runs until a request
+ * arrives. Call all of this on the loop's thread. */
+#ifndef TD_SERVER_SCHEDULE_SCHEDULER_H
+#define TD_SERVER_SCHEDULE_SCHEDULER_H
+
+#include <uv.h>
+
+#include "server/schedule/budget.h"
+#include "server/schedule/queue.h"
+
+typedef struct td_scheduler td_scheduler;
+
+/* `threads` is the most workers that one run may use. */
+td_status td_scheduler_start(uv_loop_t *loop, size_t workers, size_t threads, td_budget *budget,
+                             td_scheduler **scheduler, td_error *error);
+/* Waits for the workers. No task may be outstanding. The loop must run on, to free the rest. */
+void td_scheduler_stop(td_scheduler *scheduler);
+
+/* The task's `finished` is called later, never from within this call. One that has failed
+ * already is only handed back. */
+void td_scheduler_submit(td_scheduler *scheduler, td_task *task);
+/* Fails the task if its queue is full at this moment, and does not submit it. */
+void td_scheduler_check_room(td_scheduler *scheduler, td_task *task);
+/* Whether every task has been handed back. */
+bool td_scheduler_is_idle(const td_scheduler *scheduler);
+/* Drops a submitted task soon, unless it runs first. */
+void td_scheduler_abandon(td_scheduler *scheduler, td_task *task);
+/* Fails every task that waits, now or later. */
+void td_scheduler_refuse_all(td_scheduler *scheduler);
+
+/* Has the workers give their arenas back, as after a model is unloaded. */
+void td_scheduler_trim(td_scheduler *scheduler);
+
+typedef struct td_queue_load {
+    size_t waiting, sequences;
+} td_queue_load;
+/* Both first close the queue's expired sequences. */
+td_queue_load td_scheduler_load(td_scheduler *scheduler, td_queue *queue);
+bool td_scheduler_has_sequence(td_scheduler *scheduler, td_queue *queue, const char *id);
+
+#endif

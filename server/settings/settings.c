@@ -1,0 +1,168 @@
+#include "server/settings/settings.h"
+
+#include <string.h>
+
+#include "server/observe/log.h"
+
+/* clang-format off */
+#define FLAG(type, name, kind, member, ...) {name, TD_FLAG_##kind, offsetof(type, member), __VA_ARGS__}
+#define ENGINE(...) FLAG(td_model_options, __VA_ARGS__)
+#define IMAGE(...) FLAG(td_image_settings, __VA_ARGS__)
+#define REQUEST(...) FLAG(td_api_limits, __VA_ARGS__)
+#define SERVE(...) FLAG(td_settings, __VA_ARGS__)
+
+const td_flag td_engine_flags[] = {
+    ENGINE("exact", SWITCH, exact,
+           .help = "Give the same integer results as LiteRT's reference kernels"),
+    ENGINE("disable-passes", TEXT, disabled_passes, "NAME,...",
+           .help = "Switch off these graph optimisations, or 'all'"),
+    ENGINE("independent-rows", SWITCH, independent_rows,
+           .help = "Batch along a free first axis even if the operators do not prove that safe"),
+    ENGINE("max-model-memory", BYTES, limits.model_bytes, "SIZE",
+           .help = "Most memory for one loaded model", .least = 1),
+    ENGINE("max-run-memory", BYTES, limits.run_bytes, "SIZE",
+           .help = "Most memory for the tensors of one run", .least = 1),
+    ENGINE("max-loop-iterations", COUNT, limits.loop_iterations, "N",
+           .help = "Most turns of a model's loops in one run", .least = 1),
+    ENGINE("max-subgraph-depth", COUNT, limits.subgraph_depth, "N",
+           .help = "Deepest nesting of subgraphs", .least = 1, .most = 256),
+    {0},
+};
+
+const td_flag td_image_flags[] = {
+    IMAGE("labels", TEXT, labels, "FILE", .help = "Class names, one on each line"),
+    IMAGE("mean", CHANNELS, mean, "X[,X,X]",
+          .help = "Pixels from 0 to 255 become (pixel - mean) / std"),
+    IMAGE("std", CHANNELS, std, "X[,X,X]", .help = "The divisor that goes with --mean"),
+    {0},
+};
+
+const td_flag td_request_flags[] = {
+    REQUEST("max-body", BYTES, body_bytes, "SIZE",
+            .help = "Largest body, before and after inflating", .least = 1),
+    REQUEST("max-envelope", BYTES, envelope_bytes, "SIZE",
+            .help = "Most JSON in a request, apart from tensor data", .least = 1),
+    REQUEST("max-json-depth", COUNT, json_depth, "N",
+            .help = "Deepest nesting of JSON", .least = 1, .most = 1000),
+    REQUEST("max-image-pixels", COUNT, image_pixels, "N",
+            .help = "Most pixels in one image", .least = 1),
+    REQUEST("max-rows", COUNT, rows, "N",
+            .help = "Most rows in a request, or items in a stream", .least = 1),
+    {0},
+};
+
+static const td_flag network_flags[] = {
+    SERVE("host", TEXT, host, "ADDRESS", .help = "Where to listen; 0.0.0.0 or :: is everywhere"),
+    SERVE("port", COUNT, port, "N", .help = "The port; 0 takes a free one", .most = 65535),
+    SERVE("drain-delay", SECONDS, drain_delay, "SECONDS",
+          .help = "After SIGTERM, fail readiness but keep serving for this long"),
+    SERVE("grace-period", SECONDS, grace_period, "SECONDS",
+          .help = "Then wait this long for accepted requests to finish"),
+    {0},
+};
+
+static const td_flag repository_flags[] = {
+    SERVE("name", TEXT, name, "NAME", .help = "Serve the only model under this name"),
+    SERVE("default-path", TEXT, default_path, "PATH",
+          .help = "With no PATH, serve this if it exists, rather than the demo"),
+    SERVE("watch", SWITCH, watch, .help = "Reload models as their files change, as SIGHUP does"),
+    SERVE("watch-interval", SECONDS, watch_interval, "SECONDS", .help = "How often --watch looks"),
+    SERVE("model-control", SWITCH, model_control, .help = "Enable the load and unload routes"),
+    {0},
+};
+
+static const td_flag scheduling_flags[] = {
+    SERVE("workers", COUNT, workers, "N",
+          .help = "Threads that run models; by default one for each CPU that may be used",
+          .least = 1, .most = TD_MAX_WORKERS),
+    SERVE("threads", COUNT, threads, "N",
+          .help = "Most workers that one run may use while they are idle; by default all",
+          .least = 1, .most = TD_MAX_WORKERS),
+    SERVE("max-batch", COUNT, max_batch, "N",
+          .help = "Most rows in one batch", .least = 1, .most = TD_MAX_BATCH),
+    SERVE("max-delay-us", COUNT, max_delay_us, "N",
+          .help = "Microseconds that a request may wait for its batch to fill", .most = 3600000000),
+    SERVE("cgroup-root", TEXT, cgroup_root, "PATH", .help = "Where to read the CPU quota and the memory limit"),
+    {0},
+};
+
+static const td_flag limit_flags[] = {
+    SERVE("max-queue", COUNT, max_queue, "N",
+          .help = "Most requests that wait for one model", .least = 1),
+    SERVE("queue-timeout", SECONDS, queue_timeout, "SECONDS",
+          .help = "Longest wait in the queue, for requests that set no timeout"),
+    SERVE("max-connections", COUNT, max_connections, "N",
+          .help = "Most open connections", .least = 1, .most = 1 << 24),
+    SERVE("max-in-flight", BYTES, max_in_flight, "SIZE",
+          .help = "Most memory for all bodies, tensors and replies together; by default 1G, or "
+                  "half of the cgroup's limit if that is less", .least = 1),
+    SERVE("request-timeout", SECONDS, request_timeout, "SECONDS",
+          .help = "Longest that a client may take to send a request"),
+    SERVE("idle-timeout", SECONDS, idle_timeout, "SECONDS",
+          .help = "Close a connection that is unused, or unread, for this long"),
+    SERVE("max-sequences", COUNT, max_sequences, "N",
+          .help = "Most open sequences of one model", .least = 1),
+    SERVE("sequence-timeout", SECONDS, sequence_timeout, "SECONDS",
+          .help = "Forget a sequence that is idle for this long"),
+    {0},
+};
+
+static const td_flag access_flags[] = {
+    SERVE("api-key-file", TEXT, api_key_file, "FILE",
+          .help = "Require one of these bearer keys, one on each line"),
+    SERVE("api-keys", TEXT, api_keys, "KEY,...",
+          .help = "The same, best given as TENSORD_API_KEYS, which ps does not show"),
+    SERVE("tls-cert", TEXT, tls_cert, "FILE", .help = "Serve HTTPS with this PEM certificate chain"),
+    SERVE("tls-key", TEXT, tls_key, "FILE", .help = "The certificate's PEM private key"),
+    SERVE("allow-origin", TEXT, allow_origin, "ORIGIN,...",
+          .help = "Let web pages from these origins call the server, or '*' for any"),
+    {0},
+};
+
+static const td_flag log_flags[] = {
+    SERVE("log-format", CHOICE, log_format, "text|json", .help = "The form of log lines"),
+    SERVE("log-level", CHOICE, log_level, "info|warning|error", .help = "The least that is logged"),
+    SERVE("access-log", SWITCH, access_log, .help = "Log each request, with its id and timings"),
+    {0},
+};
+/* clang-format on */
+
+void td_settings_parse(td_settings *settings, int argc, char **argv) {
+    *settings = (td_settings){
+        .paths = argv,
+        .watch_interval = 1,
+        .host = TD_DEFAULT_HOST,
+        .port = TD_DEFAULT_PORT,
+        .grace_period = 30,
+        .max_batch = 32,
+        .cgroup_root = "/sys/fs/cgroup",
+        .max_queue = 1024,
+        .max_connections = 16384,
+        .max_sequences = 1024,
+        .request_timeout = 60,
+        .idle_timeout = 120,
+        .sequence_timeout = 60,
+        .log_format = TD_LOG_TEXT,
+        .log_level = TD_LOG_INFO,
+        .engine = td_model_defaults,
+        .request = td_api_default_limits,
+    };
+    const td_flag_group groups[] = {
+        {"Listening and stopping", network_flags, settings},
+        {"Models", repository_flags, settings},
+        {"Images and labels", td_image_flags, &settings->image},
+        {"Scheduling", scheduling_flags, settings},
+        {"Engine", td_engine_flags, &settings->engine},
+        {"Limits on one request", td_request_flags, &settings->request},
+        {"Limits on load (a time of 0 sets none)", limit_flags, settings},
+        {"Access", access_flags, settings},
+        {"Logging", log_flags, settings},
+        {0},
+    };
+    const td_command *command = &td_serve_command;
+    settings->path_count = (size_t)td_parse_flags(command, groups, argc, argv);
+    if (!settings->tls_cert != !settings->tls_key)
+        td_usage_error(command, "--tls-cert and --tls-key go together");
+    if (settings->name && strchr(settings->name, '/'))
+        td_usage_error(command, "--name cannot hold a slash, since it is one part of a URL");
+}

@@ -1,0 +1,285 @@
+/* One request's progress through libmicrohttpd's callbacks: headers, body, reply, end. */
+#include <inttypes.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "server/observe/log.h"
+#include "server/transport/connection.h"
+
+enum {
+    /* A refused body up to this size is read and dropped, which keeps its connection open. */
+    DRAINED_BYTES = 1 << 20,
+    /* Room for a body runs at most this many times ahead of what has arrived. */
+    BODY_GROWTH = 8,
+    STREAM_BLOCK_BYTES = 16 << 10,
+    LONGEST_REQUEST_ID = 128,
+};
+
+#define HEADER(name, member)                                                                       \
+    { name, sizeof(name) - 1, offsetof(td_headers, member) }
+
+static const struct {
+    const char *name;
+    size_t length, offset;
+} known_headers[] = {
+    HEADER("Host", host),
+    HEADER("Content-Length", content_length),
+    HEADER("Content-Type", content_type),
+    HEADER("Inference-Header-Content-Length", header_length),
+    HEADER("Accept", accept),
+    HEADER("Accept-Encoding", accept_encoding),
+    HEADER("Content-Encoding", content_encoding),
+    HEADER("Transfer-Encoding", transfer_encoding),
+    HEADER("Expect", expect),
+    HEADER("Authorization", authorization),
+    HEADER("Origin", origin),
+    HEADER("Access-Control-Request-Headers", requested_headers),
+    HEADER("X-Request-Id", request_id),
+};
+
+static enum MHD_Result note_header(void *headers, enum MHD_ValueKind kind, const char *name,
+                                   size_t length, const char *value, size_t value_length) {
+    (void)kind, (void)value_length;
+    for (size_t i = 0; i < TD_COUNT_OF(known_headers); i++) {
+        const char **slot = (const char **)((char *)headers + known_headers[i].offset);
+        if (length == known_headers[i].length && !*slot && !strcasecmp(name, known_headers[i].name))
+            *slot = value;
+    }
+    return MHD_YES;
+}
+
+typedef struct query {
+    td_field *fields;
+    size_t count, room;
+} query;
+
+static enum MHD_Result note_parameter(void *context, enum MHD_ValueKind kind, const char *name,
+                                      const char *value) {
+    (void)kind;
+    query *found = context;
+    found->fields[found->count++] = (td_field){name, value};
+    return found->count < found->room ? MHD_YES : MHD_NO;
+}
+
+size_t td_call_query(const td_call *call, td_field *fields, size_t room) {
+    query found = {fields, 0, room};
+    MHD_get_connection_values(call->connection->handle, MHD_GET_ARGUMENT_KIND, note_parameter,
+                              &found);
+    return found.count;
+}
+
+void td_call_suspend(td_call *call) {
+    call->is_suspended = true;
+    MHD_suspend_connection(call->connection->handle);
+}
+
+void td_call_resume(td_call *call) {
+    if (!call->is_suspended)
+        return;
+    call->is_suspended = false;
+    MHD_resume_connection(call->connection->handle);
+    td_http_nudge(call->connection->http);
+}
+
+bool td_call_is_abandoned(const td_call *call) {
+    return call->connection->has_hung_up;
+}
+
+static ssize_t read_stream(void *context, uint64_t position, char *into, size_t room) {
+    (void)position;
+    td_call *call = context;
+    ssize_t size = call->is_suspended ? 0 : call->responder->read(call, into, room);
+    if (size < 0)
+        return size == TD_BODY_ENDED ? MHD_CONTENT_READER_END_OF_STREAM
+                                     : MHD_CONTENT_READER_END_WITH_ERROR;
+    call->streamed_bytes += (size_t)size;
+    return size;
+}
+
+static struct MHD_Response *make_response(td_call *call) {
+    const td_reply *reply = &call->reply;
+    if (reply->status == 200 && call->responder && call->responder->read)
+        return MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, read_stream,
+                                                 call, NULL);
+    size_t count = reply->segment_count;
+    if (count <= 1) /* This form goes out with its headers, in one system call. */
+        return MHD_create_response_from_buffer(
+            reply->size, count ? (void *)reply->segments->data : NULL, MHD_RESPMEM_PERSISTENT);
+    struct MHD_IoVec *runs = malloc(count * sizeof *runs);
+    if (!runs)
+        return NULL;
+    for (size_t i = 0; i < count; i++)
+        runs[i] = (struct MHD_IoVec){reply->segments[i].data, reply->segments[i].size};
+    struct MHD_Response *response = MHD_create_response_from_iovec(runs, count, NULL, NULL);
+    free(runs);
+    return response;
+}
+
+static bool add_header(struct MHD_Response *response, const char *name, const char *value) {
+    return MHD_add_response_header(response, name, value) == MHD_YES;
+}
+
+static bool add_headers(const td_call *call, struct MHD_Response *response) {
+    const td_connection *connection = call->connection;
+    const char *origin = call->allowed_origin, *id = call->headers.request_id;
+    bool ok = true;
+    for (int i = 0; i < call->reply.header_count; i++)
+        ok &= add_header(response, call->reply.headers[i].name, call->reply.headers[i].value);
+    if (call->reply.status == 503)
+        ok &= add_header(response, "Retry-After", "1");
+    if (connection->http->is_discouraging || connection->is_excess)
+        ok &= add_header(response, "Connection", "close");
+    if (origin)
+        ok &= add_header(response, "Access-Control-Allow-Origin", origin) &&
+              add_header(response, "Timing-Allow-Origin", origin) &&
+              add_header(response, "Access-Control-Expose-Headers", "*") &&
+              add_header(response, "Vary", "Origin");
+    if (id && strlen(id) <= LONGEST_REQUEST_ID) /* One that is not fit to echo is left out. */
+        add_header(response, "X-Request-Id", id);
+    return ok;
+}
+
+static enum MHD_Result send_reply(td_call *call) {
+    td_connection_enter(call->connection, TD_CONNECTION_ANSWERING);
+    struct MHD_Response *response = make_response(call);
+    if (!response)
+        return MHD_NO;
+    enum MHD_Result result = MHD_NO;
+    if (add_headers(call, response))
+        result = MHD_queue_response(call->connection->handle, call->reply.status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+static void drop_body(td_call *call) {
+    td_buffer_free(&call->body);
+    td_budget_hold(call->connection->http->budget, &call->body_held, 0);
+}
+
+static void check_size(td_call *call, size_t bytes) {
+    const td_settings *settings = call->connection->http->settings;
+    bool is_body_limit = settings->request.body_bytes <= settings->max_in_flight;
+    size_t limit = is_body_limit ? settings->request.body_bytes : settings->max_in_flight;
+    if (bytes > limit)
+        td_reply_error(&call->reply, 413, "the body has more than the %zu bytes of %s", limit,
+                       is_body_limit ? "--max-body" : "--max-in-flight");
+}
+
+static void receive(td_call *call, const char *bytes, size_t size) {
+    td_budget *budget = call->connection->http->budget;
+    td_buffer *body = &call->body;
+    size_t total = call->received_bytes += size;
+    if (call->reply.status)
+        return;
+    check_size(call, total);
+    if (!call->reply.status && !td_budget_hold(budget, &call->body_held, total))
+        td_reply_error(&call->reply, 503, TD_BUDGET_MESSAGE, budget->limit);
+    if (!call->reply.status) {
+        if (total > body->capacity && total < call->declared_bytes)
+            td_buffer_reserve(body, TD_MIN(call->declared_bytes, total * BODY_GROWTH) - body->size);
+        td_buffer_append(body, bytes, size);
+        if (body->failed)
+            td_reply_error(&call->reply, 503, "out of memory");
+    }
+    if (call->reply.status)
+        drop_body(call);
+}
+
+static enum MHD_Result begin_call(td_connection *connection, const char *path, const char *method) {
+    td_http *http = connection->http;
+    td_call *call = connection->call = malloc(sizeof *call);
+    if (!call)
+        return MHD_NO;
+    *call = (td_call){
+        .method = method, .path = path, .arrival_ns = td_now_ns(), .connection = connection};
+    MHD_get_connection_values_n(connection->handle, MHD_HEADER_KIND, note_header, &call->headers);
+    uint64_t declared = 0;
+    if (call->headers.content_length && !call->headers.transfer_encoding)
+        td_text_to_unsigned(td_text_trim(td_text(call->headers.content_length)), &declared);
+    call->declared_bytes = declared;
+
+    if (connection->is_excess)
+        td_reply_error(&call->reply, 503, "%zu connections are open, all that %s allows; try again",
+                       http->max_connections, "--max-connections");
+    else
+        http->handlers.admit(http->handlers.context, call);
+    if (!call->reply.status)
+        check_size(call, declared);
+    bool is_drained = declared <= DRAINED_BYTES && call->reply.status != 413 &&
+                      !call->headers.expect && !call->headers.transfer_encoding;
+    if (!call->reply.status || is_drained)
+        return MHD_YES;
+    connection->should_linger = true;
+    return send_reply(call);
+}
+
+enum MHD_Result td_call_on_progress(void *context, struct MHD_Connection *handle, const char *path,
+                                    const char *method, const char *version, const char *upload,
+                                    size_t *upload_size, void **request) {
+    (void)handle, (void)version;
+    td_http *http = context;
+    td_connection *connection = *request;
+    if (!connection)
+        return MHD_NO;
+    td_call *call = connection->call;
+    if (!call)
+        return begin_call(connection, path, method);
+    if (*upload_size) {
+        receive(call, upload, *upload_size);
+        *upload_size = 0;
+        return MHD_YES;
+    }
+    if (!call->is_handled && !call->reply.status) {
+        call->is_handled = true;
+        td_connection_enter(connection, TD_CONNECTION_ANSWERING);
+        http->handlers.handle(http->handlers.context, call);
+    }
+    return call->is_suspended ? MHD_YES : send_reply(call);
+}
+
+static void log_call(const td_call *call, bool was_sent) {
+    enum { CLIENT_CLOSED = 499 };
+    td_connection *connection = call->connection;
+    char client[NI_MAXHOST] = "", serial[24];
+    getnameinfo(MHD_get_connection_info(connection->handle, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
+                    ->client_addr,
+                sizeof(struct sockaddr_in6), client, sizeof client, NULL, 0, NI_NUMERICHOST);
+    snprintf(serial, sizeof serial, "%" PRIu64, ++connection->http->call_count);
+    td_log_access(&(td_access_record){
+        .client = client,
+        .method = call->method,
+        .path = call->path,
+        .id = call->headers.request_id ? td_text(call->headers.request_id)
+              : call->id.data          ? call->id
+                                       : td_text(serial),
+        .status = was_sent ? call->reply.status : CLIENT_CLOSED,
+        .bytes_in = call->received_bytes,
+        .bytes_out = call->reply.size + call->streamed_bytes,
+        .total_ns = td_now_ns() - call->arrival_ns,
+        .timing = call->timing,
+    });
+}
+
+void td_call_on_end(void *context, struct MHD_Connection *handle, void **request,
+                    enum MHD_RequestTerminationCode reason) {
+    (void)handle;
+    const td_http *http = context;
+    td_connection *connection = *request;
+    if (!connection)
+        return;
+    td_connection_enter(connection, TD_CONNECTION_IDLE);
+    td_call *call = connection->call;
+    if (!call)
+        return;
+    if (http->settings->access_log)
+        log_call(call, reason == MHD_REQUEST_TERMINATED_COMPLETED_OK);
+    connection->call = NULL;
+    td_reply_free(&call->reply);
+    if (call->responder)
+        call->responder->release(call);
+    drop_body(call);
+    free(call);
+}

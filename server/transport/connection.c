@@ -1,0 +1,193 @@
+#include "server/transport/connection.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/numeric.h"
+
+enum {
+    PATROL_MS = 200,
+    /* For what a client sent before it hung up to be read, and for one over the limit to ask. */
+    LAST_WORDS_NS = 1000000000,
+    /* For a client that has stopped sending to read its refusal. */
+    LINGER_NS = 2000000000,
+    /* A connection this new is about to send its request. */
+    NEW_CONNECTION_NS = 200000000,
+    DISCARDED_AT_ONCE = 1 << 20,
+};
+
+static uint64_t after(uint64_t start_ns, double seconds) {
+    return seconds > 0 ? start_ns + (uint64_t)(seconds * 1e9) : TD_NEVER;
+}
+
+void td_connection_enter(td_connection *self, td_connection_state state) {
+    const td_settings *settings = self->http->settings;
+    self->state = state;
+    self->deadline_ns = TD_NEVER;
+    if (state == TD_CONNECTION_ANSWERING)
+        return;
+    self->since_ns = td_now_ns();
+    self->deadline_ns =
+        after(self->since_ns, state == TD_CONNECTION_RECEIVING ? settings->request_timeout
+                                                               : settings->idle_timeout);
+    if (state == TD_CONNECTION_LINGERING)
+        self->deadline_ns = self->since_ns + LINGER_NS;
+    else if (self->has_hung_up || self->is_excess)
+        self->deadline_ns = TD_MIN(self->deadline_ns, self->since_ns + LAST_WORDS_NS);
+}
+
+static void forget(td_connection *self) {
+    epoll_ctl(self->http->hangups, EPOLL_CTL_DEL, self->socket, NULL);
+    if (self->state == TD_CONNECTION_LINGERING)
+        close(self->socket);
+    LIST_REMOVE(self, link);
+    self->http->connection_count--;
+    /* Having run out of descriptors, libmicrohttpd listens again only in the run after a close. */
+    td_http_nudge(self->http);
+    free(self);
+}
+
+/* libmicrohttpd cannot reply in the middle of a request, so the 408 is written by hand. */
+static void time_out(td_connection *self) {
+    const td_settings *settings = self->http->settings;
+    if (self->state == TD_CONNECTION_RECEIVING && !settings->tls_cert && !self->has_hung_up) {
+        char body[128], reply[256];
+        int size = snprintf(body, sizeof body,
+                            "{\"error\":\"the request took more than the %g s of "
+                            "--request-timeout to arrive\"}",
+                            settings->request_timeout);
+        size = snprintf(reply, sizeof reply,
+                        "HTTP/1.1 408 Request Timeout\r\nConnection: close\r\n"
+                        "Content-Type: " TD_JSON_TYPE "\r\nContent-Length: %d\r\n\r\n%s",
+                        size, body);
+        send(self->socket, reply, (size_t)size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    }
+    self->deadline_ns = TD_NEVER;
+    shutdown(self->socket, SHUT_RDWR);
+}
+
+static void patrol(uv_timer_t *timer) {
+    td_http *http = timer->data;
+    uint64_t now_ns = td_now_ns();
+    for (td_connection *self = LIST_FIRST(&http->connections), *next; self; self = next) {
+        next = LIST_NEXT(self, link);
+        if (now_ns < self->deadline_ns)
+            continue;
+        if (self->state == TD_CONNECTION_LINGERING)
+            forget(self);
+        else
+            time_out(self);
+    }
+    if (!http->connection_count)
+        uv_timer_stop(timer);
+}
+
+static bool watch(td_connection *self, uint32_t events) {
+    struct epoll_event event = {events, {.ptr = self}};
+    return epoll_ctl(self->http->hangups, EPOLL_CTL_ADD, self->socket, &event) == 0;
+}
+
+static td_connection *open_connection(td_http *http, struct MHD_Connection *handle) {
+    int socket = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    td_connection *self = malloc(sizeof *self);
+    if (self)
+        *self = (td_connection){.http = http, .handle = handle, .socket = socket};
+    if (!self || !watch(self, EPOLLRDHUP | EPOLLONESHOT)) {
+        free(self);
+        shutdown(socket, SHUT_RDWR);
+        return NULL;
+    }
+    self->is_excess = http->connection_count++ >= http->max_connections;
+    LIST_INSERT_HEAD(&http->connections, self, link);
+    td_connection_enter(self, TD_CONNECTION_NEW);
+    if (!uv_is_active((uv_handle_t *)&http->patrol_timer))
+        uv_timer_start(&http->patrol_timer, patrol, PATROL_MS, PATROL_MS);
+    return self;
+}
+
+static bool linger(td_connection *self) {
+    int copy = fcntl(self->socket, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return false;
+    epoll_ctl(self->http->hangups, EPOLL_CTL_DEL, self->socket, NULL);
+    self->socket = copy;
+    td_connection_enter(self, TD_CONNECTION_LINGERING);
+    shutdown(copy, SHUT_WR);
+    td_http_nudge(self->http);
+    return watch(self, EPOLLIN);
+}
+
+void td_connection_on_change(void *http, struct MHD_Connection *handle, void **context,
+                             enum MHD_ConnectionNotificationCode change) {
+    td_connection *self = *context;
+    if (change == MHD_CONNECTION_NOTIFY_STARTED)
+        *context = open_connection(http, handle);
+    else if (self && !(self->should_linger && !self->has_hung_up && linger(self)))
+        forget(self);
+}
+
+void *td_connection_on_request_line(void *http, const char *uri, struct MHD_Connection *handle) {
+    (void)http, (void)uri;
+    td_connection *self =
+        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    if (self)
+        td_connection_enter(self, TD_CONNECTION_RECEIVING);
+    return self;
+}
+
+static void discard_input(td_connection *self) {
+    /* With MSG_TRUNC, TCP drops the bytes without copying them. */
+    ssize_t got = recv(self->socket, NULL, DISCARDED_AT_ONCE, MSG_TRUNC | MSG_DONTWAIT);
+    uint64_t latest_ns = after(self->since_ns, self->http->settings->request_timeout);
+    if (got > 0)
+        self->deadline_ns = TD_MIN(td_now_ns() + LINGER_NS, latest_ns);
+    else if (got == 0 || errno != EAGAIN)
+        forget(self);
+}
+
+static void note_hangup(td_connection *self) {
+    td_call *call = self->call;
+    self->has_hung_up = true;
+    /* libmicrohttpd misses an end of file that arrives together with data. */
+    if (self->state != TD_CONNECTION_ANSWERING)
+        td_connection_enter(self, self->state);
+    if (call && call->is_suspended && call->responder->abandon)
+        call->responder->abandon(call);
+}
+
+void td_connections_on_hangup(uv_poll_t *poll, int status, int events) {
+    (void)status, (void)events;
+    const td_http *http = poll->data;
+    struct epoll_event ready[256];
+    int count = epoll_wait(http->hangups, ready, TD_COUNT_OF(ready), 0);
+    for (int i = 0; i < count; i++) {
+        td_connection *self = ready[i].data.ptr;
+        if (self->state == TD_CONNECTION_LINGERING)
+            discard_input(self);
+        else
+            note_hangup(self);
+    }
+}
+
+void td_connections_close_lingering(td_http *http) {
+    for (td_connection *self = LIST_FIRST(&http->connections), *next; self; self = next) {
+        next = LIST_NEXT(self, link);
+        forget(self);
+    }
+}
+
+bool td_http_is_quiet(const td_http *http) {
+    uint64_t now_ns = td_now_ns();
+    const td_connection *self;
+    LIST_FOREACH(self, &http->connections, link) {
+        if (self->state == TD_CONNECTION_RECEIVING || self->state == TD_CONNECTION_ANSWERING ||
+            (self->state == TD_CONNECTION_NEW && now_ns < self->since_ns + NEW_CONNECTION_NS))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,70 @@
+/* What http.c, connection.c and call.c share. Private to them. */
+#ifndef TD_SERVER_TRANSPORT_CONNECTION_H
+#define TD_SERVER_TRANSPORT_CONNECTION_H
+
+#include <microhttpd.h>
+
+#include "server/schedule/task.h"
+#include "server/transport/http.h"
+
+typedef enum td_connection_state {
+    TD_CONNECTION_NEW,
+    TD_CONNECTION_IDLE,
+    TD_CONNECTION_RECEIVING,
+    TD_CONNECTION_ANSWERING,
+    /* libmicrohttpd is done with it, but the client is still sending a body that was refused. To
+     * close now would reset the connection, and the client would never read why. */
+    TD_CONNECTION_LINGERING,
+} td_connection_state;
+
+typedef struct td_connection {
+    td_http *http;
+    struct MHD_Connection *handle;
+    int socket;
+    td_connection_state state;
+    uint64_t since_ns, deadline_ns;
+    bool is_excess, has_hung_up, should_linger;
+    td_call *call;
+    LIST_ENTRY(td_connection) link;
+} td_connection;
+
+struct td_http {
+    const td_settings *settings;
+    td_budget *budget;
+    td_http_handlers handlers;
+    struct MHD_Daemon *daemon;
+    char url[128];
+    td_pool credentials;
+    bool is_discouraging;
+    uint64_t call_count;
+
+    LIST_HEAD(, td_connection) connections;
+    size_t connection_count, max_connections;
+    /* An epoll set of every socket, for hang-ups: libmicrohttpd does not watch a suspended one. */
+    int hangups;
+
+    uv_poll_t daemon_poll, hangup_poll;
+    uv_timer_t daemon_timer, patrol_timer;
+    uv_idle_t daemon_idle;
+    int open_handles;
+};
+
+/* Has libmicrohttpd run in this turn of the loop or the next. */
+void td_http_nudge(td_http *http);
+
+/* Starts the clock that goes with the state. */
+void td_connection_enter(td_connection *connection, td_connection_state state);
+void td_connections_close_lingering(td_http *http);
+void td_connections_on_hangup(uv_poll_t *poll, int status, int events);
+
+/* libmicrohttpd's callbacks. */
+void td_connection_on_change(void *http, struct MHD_Connection *handle, void **context,
+                             enum MHD_ConnectionNotificationCode change);
+void *td_connection_on_request_line(void *http, const char *uri, struct MHD_Connection *handle);
+enum MHD_Result td_call_on_progress(void *http, struct MHD_Connection *handle, const char *path,
+                                    const char *method, const char *version, const char *upload,
+                                    size_t *upload_size, void **context);
+void td_call_on_end(void *http, struct MHD_Connection *handle, void **context,
+                    enum MHD_RequestTerminationCode reason);
+
+#endif

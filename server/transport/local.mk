@@ -1,0 +1,6 @@
+server_sources += \
+	server/transport/access.c server/transport/access.h \
+	server/transport/address.c server/transport/address.h \
+	server/transport/call.c \
+	server/transport/connection.c server/transport/connection.h \
+	server/transport/http.c server/transport/http.h
