@@ -5,16 +5,16 @@
 typedef struct field {
     uint64_t number, value;
     td_wire wire;
-    td_message contents;
+    td_proto contents;
 } field;
 
-static bool mark_broken(td_message *rest) {
+static bool mark_broken(td_proto *rest) {
     *rest->is_broken = true;
     rest->bytes.size = 0;
     return false;
 }
 
-static bool take_bytes(td_message *rest, uint64_t size, td_string *bytes) {
+static bool take_bytes(td_proto *rest, uint64_t size, td_string *bytes) {
     if (size > rest->bytes.size)
         return mark_broken(rest);
     *bytes = (td_string){rest->bytes.data, size};
@@ -22,7 +22,7 @@ static bool take_bytes(td_message *rest, uint64_t size, td_string *bytes) {
     return true;
 }
 
-static bool take_number(td_message *rest, td_wire wire, uint64_t *value) {
+static bool take_number(td_proto *rest, td_wire wire, uint64_t *value) {
     td_string bytes;
     *value = 0;
     if (wire == TD_WIRE_FIXED32 || wire == TD_WIRE_FIXED64) {
@@ -40,7 +40,7 @@ static bool take_number(td_message *rest, td_wire wire, uint64_t *value) {
     return mark_broken(rest);
 }
 
-static bool next_field(td_message *rest, uint32_t number, field *found) {
+static bool next_field(td_proto *rest, uint32_t number, field *found) {
     for (uint64_t key; rest->bytes.size && take_number(rest, TD_WIRE_VARINT, &key);) {
         *found = (field){key >> 3, 0, (td_wire)(key & 7), {.is_broken = rest->is_broken}};
         bool has_bytes = found->wire == TD_WIRE_BYTES;
@@ -54,7 +54,7 @@ static bool next_field(td_message *rest, uint32_t number, field *found) {
     return false;
 }
 
-bool td_proto_next(td_message *rest, uint32_t number, td_message *contents) {
+bool td_proto_next(td_proto *rest, uint32_t number, td_proto *contents) {
     field found;
     if (!next_field(rest, number, &found))
         return false;
@@ -64,26 +64,26 @@ bool td_proto_next(td_message *rest, uint32_t number, td_message *contents) {
     return true;
 }
 
-size_t td_proto_count(td_message message, uint32_t number) {
+size_t td_proto_count(td_proto message, uint32_t number) {
     size_t count = 0;
-    for (td_message contents; td_proto_next(&message, number, &contents);)
+    for (td_proto contents; td_proto_next(&message, number, &contents);)
         count++;
     return count;
 }
 
-td_message td_proto_message(td_message message, uint32_t number) {
-    td_message last = {.is_broken = message.is_broken};
+td_proto td_proto_message(td_proto message, uint32_t number) {
+    td_proto last = {.is_broken = message.is_broken};
     while (td_proto_next(&message, number, &last)) {
     }
     return last;
 }
 
-td_string td_proto_string(td_message message, uint32_t number) {
+td_string td_proto_string(td_proto message, uint32_t number) {
     td_string text = td_proto_message(message, number).bytes;
     return text.data ? text : (td_string){"", 0};
 }
 
-int64_t td_proto_int(td_message message, uint32_t number, int64_t fallback) {
+int64_t td_proto_int(td_proto message, uint32_t number, int64_t fallback) {
     for (field found; next_field(&message, number, &found);) {
         if (found.wire == TD_WIRE_VARINT)
             fallback = (int64_t)found.value;
@@ -93,8 +93,7 @@ int64_t td_proto_int(td_message message, uint32_t number, int64_t fallback) {
     return fallback;
 }
 
-size_t td_proto_numbers(td_message message, uint32_t number, td_wire wire, void *out,
-                        size_t width) {
+size_t td_proto_numbers(td_proto message, uint32_t number, td_wire wire, void *out, size_t width) {
     size_t count = 0;
     for (field found; next_field(&message, number, &found);) {
         if (found.wire != wire && found.wire != TD_WIRE_BYTES)

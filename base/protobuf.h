@@ -14,22 +14,22 @@ typedef enum td_wire {
 
 /* `bytes.data` is NULL for a message that is absent, which reads as an empty one. Malformed bytes
  * end the message and set `*is_broken`, which all messages of a file share. */
-typedef struct td_message {
+typedef struct td_proto {
     td_string bytes;
     bool *is_broken;
-} td_message;
+} td_proto;
 
 /* Takes the next string or message with this field number off the front of `rest`. */
-bool td_proto_next(td_message *rest, uint32_t number, td_message *field);
-size_t td_proto_count(td_message message, uint32_t number);
+bool td_proto_next(td_proto *rest, uint32_t number, td_proto *field);
+size_t td_proto_count(td_proto message, uint32_t number);
 
 /* The last occurrence counts. */
-td_message td_proto_message(td_message message, uint32_t number);
-td_string td_proto_string(td_message message, uint32_t number);
-int64_t td_proto_int(td_message message, uint32_t number, int64_t fallback);
+td_proto td_proto_message(td_proto message, uint32_t number);
+td_string td_proto_string(td_proto message, uint32_t number);
+int64_t td_proto_int(td_proto message, uint32_t number, int64_t fallback);
 
 /* Counts the elements of a repeated number, packed or not. Unless `out` is NULL, it also stores
  * the low `width` bytes of each there. */
-size_t td_proto_numbers(td_message message, uint32_t number, td_wire wire, void *out, size_t width);
+size_t td_proto_numbers(td_proto message, uint32_t number, td_wire wire, void *out, size_t width);
 
 #endif

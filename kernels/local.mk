@@ -81,7 +81,7 @@ kernels_libavx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c
 kernels_libavx512vnni_a_SOURCES = $(vector_sources)
 kernels_libavx512vnni_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c \
 	-mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
-kernels_libamx_a_SOURCES = kernels/x86/amx.c
+kernels_libamx_a_SOURCES = kernels/vector/amx.c
 kernels_libamx_a_CFLAGS = $(kernels_libavx512vnni_a_CFLAGS)
 endif
 

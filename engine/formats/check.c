@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/graph/op.h"
+#include "engine/ops/registry.h"
 
 /* What the model needs and we lack, without repeats, as ", A, B". */
 typedef struct missing_list {

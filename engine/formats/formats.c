@@ -25,8 +25,8 @@ static const struct {
     {"<", "HTML or XML, perhaps a page that was saved in place of a download"},
 };
 
-void *td_source_alloc(const td_source *source, td_graph *graph, size_t count, size_t size,
-                      td_error *error) {
+void *td_model_file_alloc(const td_model_file *source, td_graph *graph, size_t count, size_t size,
+                          td_error *error) {
     size_t bytes;
     if (!td_size_mul(count, size, &bytes) || !td_size_add(bytes, graph->pool.bytes, &bytes) ||
         bytes > source->limit) {
@@ -40,12 +40,12 @@ void *td_source_alloc(const td_source *source, td_graph *graph, size_t count, si
     return memory;
 }
 
-static bool has_at(const td_source *source, size_t offset, const char *magic) {
+static bool has_at(const td_model_file *source, size_t offset, const char *magic) {
     size_t length = strlen(magic);
     return source->size >= offset + length && memcmp(source->data + offset, magic, length) == 0;
 }
 
-td_status td_graph_read(td_graph *graph, const td_source *source, td_error *error) {
+td_status td_graph_read(td_graph *graph, const td_model_file *source, td_error *error) {
     if (source->size == 0)
         return td_fail(error, TD_INVALID, "the file is empty");
     if (has_at(source, 4, "TFL3"))

@@ -6,20 +6,20 @@
 
 #include "engine/graph/graph.h"
 
-typedef struct td_source {
+typedef struct td_model_file {
     /* In the graph's pool and followed by a NUL, so the graph may point into it. */
     char *data;
     size_t size;
     const char *folder; /* Where files that it names are; NULL if it may name none. */
     size_t limit;       /* The most that the graph's pool may grow to. */
-} td_source;
+} td_model_file;
 
 /* Tells the format from the contents and fills `graph`. The caller frees it, on failure too. */
-td_status td_graph_read(td_graph *graph, const td_source *source, td_error *error);
+td_status td_graph_read(td_graph *graph, const td_model_file *source, td_error *error);
 
 /* For readers: td_pool_alloc from the graph's pool, within the source's limit. NULL with the error
  * set. */
-void *td_source_alloc(const td_source *source, td_graph *graph, size_t count, size_t size,
-                      td_error *error);
+void *td_model_file_alloc(const td_model_file *source, td_graph *graph, size_t count, size_t size,
+                          td_error *error);
 
 #endif

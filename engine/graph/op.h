@@ -61,13 +61,6 @@ typedef struct td_op {
 
 #define TD_NO_OUTPUTS .min_outputs = 0, .max_outputs = -1
 
-/* A family's table, named td_NAME_ops and listed in its folder's families.def, ends with {0}. */
-
-/* NULL if there is no such operator. Ignores letter case. */
-const td_op *td_op_find(const char *name);
-/* Every operator in turn, from 0, then NULL. */
-const td_op *td_op_at(size_t index);
-
 static inline bool td_op_reads_value(const td_op *op, int input) {
     return (op->value_inputs >> TD_MIN(input, 63)) & 1;
 }

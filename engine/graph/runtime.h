@@ -13,6 +13,9 @@ td_status td_run_output(td_run *run, int index, td_type type, const td_shape *sh
  * which is all that it can mean by rank 0. */
 const td_shape *td_prep_declared_shape(const td_prep *prep, int index);
 
+/* Fails if `bytes` more, which the operator holds itself, would pass the run's limit. */
+td_status td_run_afford(td_run *run, size_t bytes);
+
 /* Zeroed memory that lasts until the whole run ends, as for the bytes of new strings. */
 void *td_run_alloc(td_run *run, size_t count, size_t size);
 

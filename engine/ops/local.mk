@@ -1,2 +1,2 @@
 engine_sources += \
-	engine/ops/registry.c
+	engine/ops/registry.c engine/ops/registry.h

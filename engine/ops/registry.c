@@ -1,6 +1,6 @@
-#include <strings.h>
+#include "engine/ops/registry.h"
 
-#include "engine/graph/op.h"
+#include <strings.h>
 
 #define TD_OP_FAMILY(name) extern const td_op td_##name##_ops[];
 #include "engine/ops/families.def"

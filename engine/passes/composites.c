@@ -1,5 +1,6 @@
 /* Puts the decomposition of a STABLEHLO_COMPOSITE in its place. Its operands are then constants
  * and shapes that the planner knows, and the other passes see through it. */
+#include "engine/ops/registry.h"
 #include "engine/passes/rewrite.h"
 
 /* Bounds how much a file can grow by calling one subgraph many times. */

@@ -1,5 +1,7 @@
 #include "engine/passes/rebuild.h"
 
+#include "engine/ops/registry.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

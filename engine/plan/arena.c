@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/passes/passes.h"
 #include "engine/plan/chain.h"
 
 static void note_uses(td_plan *plan) {

@@ -2,6 +2,7 @@ engine_sources += \
 	engine/plan/arena.c \
 	engine/plan/cache.c \
 	engine/plan/chain.c engine/plan/chain.h \
+	engine/plan/frame.h \
 	engine/plan/plan.c engine/plan/plan.h \
 	engine/plan/prep.c \
 	engine/plan/program.c engine/plan/program.h \

@@ -5,10 +5,29 @@
 #define TD_ENGINE_PLAN_PROGRAM_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "engine/graph/graph.h"
-#include "engine/run/model.h"
+#include "engine/graph/limits.h"
 #include "kernels/tier.h"
+
+/* The optimisations that can be switched off: rewrites of the graph, and the planner's own. */
+typedef enum td_pass {
+    TD_PASS_CONSTANTS = 1 << 0,
+    TD_PASS_PADS = 1 << 1,
+    TD_PASS_ACTIVATIONS = 1 << 2,
+    TD_PASS_REQUANTISATION = 1 << 3,
+    TD_PASS_DEAD_CODE = 1 << 5,
+    TD_PASS_VIEWS = 1 << 6,
+    TD_PASS_IN_PLACE = 1 << 7,
+    TD_PASS_CHAINS = 1 << 8,
+    TD_PASS_COMPOSITES = 1 << 9,
+    TD_PASS_FORMULAS = 1 << 16,
+    TD_PASS_ATTENTION = 1 << 17,
+    TD_PASS_LAYOUT = 1 << 18,
+    TD_PASS_SCALES = 1 << 19,
+    TD_PASS_QDQ = 1 << 20,
+} td_pass;
 
 typedef struct td_shared_block {
     struct td_shared_block *next;

@@ -4,8 +4,7 @@
 #include <string.h>
 
 #include "engine/ops/common/common.h"
-#include "engine/run/execute.h"
-#include "engine/run/state.h"
+#include "engine/plan/frame.h"
 
 td_slot *td_slots_new(const td_subgraph *subgraph, td_pool *pool) {
     td_slot *slots = TD_POOL_NEW(pool, td_slot, (size_t)subgraph->value_count);
@@ -165,7 +164,7 @@ td_status td_step_fold(td_step *step, td_program *program, td_pool *pool, size_t
     void *scratch = td_alloc_padded(step->action.scratch_bytes);
     if (!scratch)
         return td_fail_memory(error);
-    td_frame frame = {.program = program, .state = &(td_state){0}, .strings = pool};
+    td_frame frame = {.program = program, .strings = pool};
     td_status status = td_action_compute(step, scratch, &frame, error);
     free(scratch);
     return status == TD_OK ? TD_OK : td_step_blame(step, error);

@@ -53,14 +53,16 @@ static td_status compute(td_frame *frame, const td_step *step, void *scratch, si
     const td_action *action = &step->action;
     if (step->chain) {
         td_part whole = {.end = td_chain_units(step->chain), .scratch = scratch};
-        td_team_compute(frame->workspace, &(td_offer){td_chain_compute, step->chain, whole,
-                                                      scratch_stride, frame->threads, true});
+        td_team_compute(frame->workspace,
+                        &(td_parallel_work){td_chain_compute, step->chain, whole, scratch_stride,
+                                            frame->threads, true});
     } else if (frame->threads > 1 && action->part &&
                (action->macs >= SHARED_STEP_MACS ||
                 td_tensor_bytes(step->outputs[0]) >= SHARED_STEP_BYTES)) {
         td_team_compute(frame->workspace,
-                        &(td_offer){action->part, action->params, td_step_whole_part(step, scratch),
-                                    scratch_stride, frame->threads, action->band.reach > 0});
+                        &(td_parallel_work){action->part, action->params,
+                                            td_step_whole_part(step, scratch), scratch_stride,
+                                            frame->threads, action->band.reach > 0});
     } else if (td_action_compute(step, scratch, frame, error) != TD_OK) {
         return td_step_blame(step, error);
     }

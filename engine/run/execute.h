@@ -2,23 +2,12 @@
 #ifndef TD_ENGINE_RUN_EXECUTE_H
 #define TD_ENGINE_RUN_EXECUTE_H
 
+#include "engine/plan/frame.h"
 #include "engine/plan/plan.h"
+#include "engine/run/model.h"
 
 /* How many subgraph calls a run may make for each loop iteration that it is allowed. */
 enum { TD_CALLS_PER_ITERATION = 8 };
-
-/* One run, with the subgraphs that it calls. */
-typedef struct td_frame {
-    td_program *program;
-    td_plan_cache *plans;
-    td_workspace *workspace;
-    td_state *state;
-    bool keeps_state;  /* Variables are stored in `state` after the run. */
-    td_pool *strings;  /* For td_run_alloc. */
-    size_t held_bytes; /* Counted against the run's limit. */
-    size_t iterations, calls, depth;
-    int threads;
-} td_frame;
 
 /* On success each output's data is the caller's to free; strings in it are still views. */
 td_status td_execute(td_frame *frame, td_plan *plan, const td_tensor *inputs, td_tensor *outputs,

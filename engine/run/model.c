@@ -112,7 +112,7 @@ static td_status make_initial_state(td_model *model, td_session *session, td_err
     return TD_OK;
 }
 
-static td_status build(td_model *model, td_source *source, td_error *error) {
+static td_status build(td_model *model, td_model_file *source, td_error *error) {
     td_program *program = &model->program;
     source->limit = program->limits.model_bytes;
     TD_TRY(td_graph_read(&program->graph, source, error));
@@ -156,7 +156,7 @@ static td_status end_load(td_status status, td_model **model) {
 
 static td_status build_from_file(td_model *model, const char *path, td_error *error) {
     td_pool *pool = &model->program.graph.pool;
-    td_source source = {0};
+    td_model_file source = {0};
     TD_TRY(td_file_read(path, model->program.limits.model_bytes, pool, &source.data, &source.size,
                         error));
     char *copy = td_pool_string(pool, path, strlen(path));
@@ -169,7 +169,7 @@ static td_status build_from_file(td_model *model, const char *path, td_error *er
 static td_status build_from_bytes(td_model *model, const void *bytes, size_t size,
                                   td_error *error) {
     TD_TRY(td_program_afford(&model->program, size, error));
-    td_source source = {td_pool_string(&model->program.graph.pool, bytes, size), size, NULL, 0};
+    td_model_file source = {td_pool_string(&model->program.graph.pool, bytes, size), size, NULL, 0};
     return source.data ? build(model, &source, error) : td_fail_memory(error);
 }
 

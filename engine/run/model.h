@@ -5,6 +5,7 @@
 #ifndef TD_ENGINE_RUN_MODEL_H
 #define TD_ENGINE_RUN_MODEL_H
 
+#include "engine/graph/limits.h"
 #include "engine/graph/metadata.h"
 #include "engine/graph/tensor.h"
 #include "engine/run/workspace.h"
@@ -16,19 +17,15 @@ const char *td_engine_tier(void);
 /* The tiers in this build, lowest first, separated by spaces. */
 const char *td_engine_tiers(void);
 
-typedef struct td_limits {
-    size_t model_bytes;     /* The file, folded constants and packed weights. */
-    size_t run_bytes;       /* The tensors and scratch space of one run. */
-    size_t loop_iterations; /* Over all loops of one run. */
-    size_t subgraph_depth;
-} td_limits;
-
 typedef struct td_model_options {
     bool exact;
     /* Names of passes to switch off, separated by commas, or "all". May be NULL. */
     const char *disabled_passes;
     /* The user vouches that rows along a free first axis do not affect each other. */
     bool independent_rows;
+    /* The user says that a free first axis is no batch, so requests are never merged or split
+     * along it. A batch that is fixed at 1 still takes rows. */
+    bool no_batch_axis;
     td_limits limits;
 } td_model_options;
 
@@ -49,9 +46,12 @@ typedef struct td_signature {
     const char *name; /* "serving_default" unless the file says otherwise. */
     const td_port *inputs, *outputs;
     int input_count, output_count;
-    /* The first axis of every input and output counts independent rows, and shows TD_ANY_SIZE.
-     * A job may have any number of them, the same in each input. */
+    /* The first axis of every input and output counts independent rows, and shows TD_ANY_SIZE. A
+     * job whose inputs differ in that size, or have no rows, still runs whole if the model allows.
+     */
     bool takes_rows;
+    /* It takes rows only in that each is a run of its own: the model's batch is fixed at 1. */
+    bool has_fixed_batch;
     /* Rows of different jobs can share kernel calls, and that pays. Otherwise they run in turn. */
     bool merges_rows;
 } td_signature;
@@ -105,6 +105,13 @@ typedef struct td_job {
      * in order, and leave their changes in it. */
     td_state *state;
     td_error *error; /* The caller's; `error->status` is the job's result. */
+
+    /* If not 0, a job of more independent rows than this may stop after about as many, so that
+     * other work gets a turn. Its outputs are then allocated but partly filled: give the same job
+     * to td_model_run until it has finished, or free them. */
+    size_t slice_rows;
+    size_t rows_done;  /* Starts at 0. A job that runs whole counts all its rows, and at least 1. */
+    bool has_finished; /* It has succeeded or failed. */
 } td_job;
 
 /* Runs the jobs, which may differ in shape. Each succeeds or fails alone, and gets the answer that

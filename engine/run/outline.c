@@ -45,7 +45,7 @@ static td_status count_ops(td_outline *self, const td_graph *graph, td_error *er
 td_status td_outline_read(td_outline *self, const char *path, const td_limits *limits,
                           td_error *error) {
     *self = (td_outline){0};
-    td_source source = {.limit = limits->model_bytes};
+    td_model_file source = {.limit = limits->model_bytes};
     TD_TRY(td_file_read(path, source.limit, &self->own.pool, &source.data, &source.size, error));
     char *copy = td_pool_string(&self->own.pool, path, strlen(path));
     if (!copy)

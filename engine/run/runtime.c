@@ -15,6 +15,10 @@ td_status td_run_output(td_run *run, int index, td_type type, const td_shape *sh
     return is_placed ? TD_OK : td_frame_allocate(run->frame, output, run->error);
 }
 
+td_status td_run_afford(td_run *run, size_t bytes) {
+    return td_frame_afford(run->frame, bytes, run->error);
+}
+
 void *td_run_alloc(td_run *run, size_t count, size_t size) {
     size_t bytes;
     if (!td_size_mul(count, size, &bytes))

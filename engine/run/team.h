@@ -13,17 +13,17 @@ void *td_workspace_arena(td_workspace *workspace, size_t bytes);
 int td_team_open(td_workspace *workspace, uint64_t macs);
 void td_team_close(td_workspace *workspace);
 
-typedef struct td_offer {
+typedef struct td_parallel_work {
     td_part_fn *compute;
     const void *params;
     td_part whole; /* Its scratch has room for each thread, `scratch_stride` apart. */
     size_t scratch_stride;
     int threads;
     bool is_rows; /* Its units are rows of an image, which cost little to divide finely. */
-} td_offer;
+} td_parallel_work;
 
 /* Computes all the units, with whichever threads have come to assist. */
-void td_team_compute(td_workspace *workspace, const td_offer *offer);
+void td_team_compute(td_workspace *workspace, const td_parallel_work *offer);
 
 size_t td_workspace_loop_limit(const td_workspace *workspace, size_t model_limit);
 

@@ -26,7 +26,7 @@ struct td_workspace {
     void *observer_context;
 
     /* The step on offer. The owner changes it only while no share is unclaimed or unfinished. */
-    td_offer offer;
+    td_parallel_work offer;
     int shares;
     _Alignas(TD_ALIGNMENT) atomic_int unclaimed;
     atomic_int unfinished, last_share, next_seat;
@@ -104,7 +104,7 @@ static void wait_a_moment(unsigned *spins) {
 }
 
 static void compute_share(const td_workspace *owner, int share, int seat) {
-    const td_offer *offer = &owner->offer;
+    const td_parallel_work *offer = &owner->offer;
     td_part part = offer->whole;
     size_t units = part.end, shares = (size_t)owner->shares;
     part.begin = td_divide_up(units * (size_t)share, shares);
@@ -159,7 +159,7 @@ void td_team_close(td_workspace *workspace) {
     atomic_store_explicit(&workspace->is_open, false, memory_order_release);
 }
 
-void td_team_compute(td_workspace *workspace, const td_offer *offer) {
+void td_team_compute(td_workspace *workspace, const td_parallel_work *offer) {
     size_t units = offer->whole.end, threads = (size_t)offer->threads;
     size_t each =
         offer->is_rows ? TD_CLAMP(units / threads / MIN_SHARE_ROWS, 1, MAX_SHARES_EACH) : 1;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/graph/op.h"
+#include "engine/ops/registry.h"
 #include "tests/fuzz/mutate.h"
 
 enum { MOST_ELEMENTS = 600 };

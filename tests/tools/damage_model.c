@@ -25,7 +25,7 @@ static void touch_constants(const td_graph *graph) {
 }
 
 static bool is_accepted(const char *bytes, size_t size, td_error *error) {
-    td_source source = {.data = calloc(size + 1, 1), .size = size, .limit = LIMIT_BYTES};
+    td_model_file source = {.data = calloc(size + 1, 1), .size = size, .limit = LIMIT_BYTES};
     if (!source.data)
         abort();
     memcpy(source.data, bytes, size);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "engine/graph/op.h"
+#include "engine/ops/registry.h"
 
 int main(void) {
     const td_op *op;

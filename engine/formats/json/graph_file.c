@@ -7,6 +7,7 @@
 
 #include "engine/formats/json/reader.h"
 #include "engine/graph/op.h"
+#include "engine/ops/registry.h"
 
 /* Parsed JSON takes some forty times the room of its text. */
 enum { FORMAT_VERSION = 1, MOST_FILE_BYTES = 16 << 20 };
@@ -35,7 +36,7 @@ static void leave_in_pool(void *entry) {
 }
 
 static void *allocate(const scope *s, size_t count, size_t size) {
-    return td_source_alloc(s->reader->source, s->reader->graph, count, size, s->reader->error);
+    return td_model_file_alloc(s->reader->source, s->reader->graph, count, size, s->reader->error);
 }
 
 static td_status declare(scope *s, const cJSON *item, td_tensor_role role, bool needs_name,
@@ -249,8 +250,8 @@ static td_status read_root(td_graph_file *reader, const cJSON *root) {
     td_graph *graph = reader->graph;
     TD_TRY(td_graph_file_list(reader, root, "subgraphs", &others));
     graph->subgraphs =
-        td_source_alloc(reader->source, graph, 1 + (size_t)cJSON_GetArraySize(others),
-                        sizeof(td_subgraph), reader->error);
+        td_model_file_alloc(reader->source, graph, 1 + (size_t)cJSON_GetArraySize(others),
+                            sizeof(td_subgraph), reader->error);
     if (!graph->subgraphs)
         return reader->error->status;
     TD_TRY(read_subgraph(reader, root, "tensord_graph subgraphs " SUBGRAPH_MEMBERS));
@@ -266,7 +267,7 @@ static td_status read_root(td_graph_file *reader, const cJSON *root) {
     return TD_OK;
 }
 
-static td_status fail_syntax(const td_source *source, const char *stop, td_error *error) {
+static td_status fail_syntax(const td_model_file *source, const char *stop, td_error *error) {
     size_t line = 1;
     const char *start = source->data;
     for (const char *at = start; at < stop; at++) {
@@ -281,12 +282,12 @@ static td_status fail_syntax(const td_source *source, const char *stop, td_error
                    line, stop - start + 1);
 }
 
-bool td_graph_file_matches(const td_source *source) {
+bool td_graph_file_matches(const td_model_file *source) {
     const char *text = source->data + (strncmp(source->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
     return text[strspn(text, " \t\r\n")] == '{';
 }
 
-td_status td_graph_file_read(td_graph *graph, const td_source *source, td_error *error) {
+td_status td_graph_file_read(td_graph *graph, const td_model_file *source, td_error *error) {
     graph->format = "graph";
     if (source->size > MOST_FILE_BYTES)
         return td_fail(error, TD_OVER_LIMIT,

@@ -5,7 +5,7 @@
 #include "engine/formats/formats.h"
 
 /* Whether the text begins as a JSON object does. */
-bool td_graph_file_matches(const td_source *source);
-td_status td_graph_file_read(td_graph *graph, const td_source *source, td_error *error);
+bool td_graph_file_matches(const td_model_file *source);
+td_status td_graph_file_read(td_graph *graph, const td_model_file *source, td_error *error);
 
 #endif

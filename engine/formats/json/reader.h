@@ -9,7 +9,7 @@
 
 typedef struct td_graph_file {
     td_graph *graph;
-    const td_source *source;
+    const td_model_file *source;
     td_error *error;
 } td_graph_file;
 

@@ -18,7 +18,7 @@ static const char *const members_by_role[] = {
 };
 
 static void *allocate(td_graph_file *reader, size_t count, size_t size) {
-    return td_source_alloc(reader->source, reader->graph, count, size, reader->error);
+    return td_model_file_alloc(reader->source, reader->graph, count, size, reader->error);
 }
 
 static td_status read_type(td_graph_file *reader, const cJSON *object, td_type *type) {
@@ -199,7 +199,7 @@ static td_status read_inline(td_graph_file *reader, const cJSON *data, td_tensor
 /* `scratch` holds the file's bytes. */
 static td_status read_npy(td_graph_file *reader, const char *name, td_pool *scratch,
                           td_tensor *tensor) {
-    const td_source *source = reader->source;
+    const td_model_file *source = reader->source;
     char *bytes;
     size_t size;
     td_npy npy;

@@ -42,8 +42,8 @@ static bool read_numbers(td_pool *pool, td_onnx_attr *attr, uint32_t field, td_w
 
 static bool read_text(td_pool *pool, td_onnx_attr *attr, uint32_t field) {
     td_buffer text = {0};
-    td_message rest = attr->message;
-    for (td_message word; td_proto_next(&rest, field, &word);) {
+    td_proto rest = attr->message;
+    for (td_proto word; td_proto_next(&rest, field, &word);) {
         td_buffer_text(&text, text.size ? " " : "");
         td_buffer_append(&text, word.bytes.data, word.bytes.size);
     }
@@ -54,7 +54,7 @@ static bool read_text(td_pool *pool, td_onnx_attr *attr, uint32_t field) {
     return attr->plain.text;
 }
 
-static bool read_value(td_pool *pool, td_message message, td_onnx_attr *attr) {
+static bool read_value(td_pool *pool, td_proto message, td_onnx_attr *attr) {
     int64_t kind = td_proto_int(message, ATTR_KIND, 0);
     *attr = (td_onnx_attr){.message = message, .is_list = kind >= KIND_FLOATS};
     if (kind == KIND_FLOAT || kind == KIND_FLOATS)
@@ -72,11 +72,11 @@ static bool are_equal(td_string a, td_string b) {
 }
 
 /* What the caller of a function gave for one of its attributes, or else the function's default. */
-static td_message follow_reference(td_onnx *onnx, td_string name) {
+static td_proto follow_reference(td_onnx *onnx, td_string name) {
     const td_onnx_node *call = onnx->names->call;
     const td_onnx_attr *given = call ? td_onnx_find_attr(call, name) : NULL;
-    td_message found = given ? given->message : (td_message){0};
-    td_message rest = onnx->names->function, fallback;
+    td_proto found = given ? given->message : (td_proto){0};
+    td_proto rest = onnx->names->function, fallback;
     while (!found.bytes.data && td_proto_next(&rest, FUNCTION_DEFAULT, &fallback))
         if (are_equal(td_proto_string(fallback, ATTR_NAME), name))
             found = fallback;
@@ -84,14 +84,14 @@ static td_message follow_reference(td_onnx *onnx, td_string name) {
     return found;
 }
 
-void td_onnx_read_attrs(td_onnx *onnx, td_message message, td_onnx_node *node) {
+void td_onnx_read_attrs(td_onnx *onnx, td_proto message, td_onnx_node *node) {
     size_t count = td_proto_count(message, NODE_ATTRIBUTE);
     if (count > MAX_ATTRIBUTES)
         td_onnx_fail(onnx, TD_OVER_LIMIT, "it has %zu attributes; the limit is %d", count,
                      MAX_ATTRIBUTES);
     else
         td_onnx_allocated(onnx, (node->attrs = TD_POOL_NEW(&node->pool, td_onnx_attr, count)));
-    for (td_message field; td_onnx_ok(onnx) && td_proto_next(&message, NODE_ATTRIBUTE, &field);) {
+    for (td_proto field; td_onnx_ok(onnx) && td_proto_next(&message, NODE_ATTRIBUTE, &field);) {
         td_string name = td_proto_string(field, ATTR_NAME);
         td_string reference = td_proto_string(field, ATTR_REFERENCE);
         if (reference.size && !(field = follow_reference(onnx, reference)).bytes.data)

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "engine/formats/onnx/reader.h"
+#include "engine/ops/registry.h"
 
 enum { ATTR_TENSOR = 5 };
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/formats/onnx/reader.h"
+#include "engine/ops/registry.h"
 #include "engine/passes/rewrite.h"
 
 int td_onnx_fail(td_onnx *onnx, td_status status, const char *format, ...) {
@@ -22,8 +23,9 @@ bool td_onnx_afford(td_onnx *onnx, size_t bytes) {
 }
 
 void *td_onnx_alloc(td_onnx *onnx, size_t count, size_t size) {
-    return td_onnx_ok(onnx) ? td_source_alloc(onnx->source, onnx->graph, count, size, onnx->error)
-                            : NULL;
+    return td_onnx_ok(onnx)
+               ? td_model_file_alloc(onnx->source, onnx->graph, count, size, onnx->error)
+               : NULL;
 }
 
 const char *td_onnx_keep(td_onnx *onnx, td_string string) {

@@ -1,5 +1,6 @@
 /* If, Loop and Scan. What a nested graph reads from outside becomes more inputs of its node. */
 #include "engine/formats/onnx/reader.h"
+#include "engine/ops/registry.h"
 
 static int count_of(const td_buffer *values) {
     return (int)(values->size / sizeof(int));

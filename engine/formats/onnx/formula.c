@@ -20,6 +20,7 @@
 #include <stdlib.h>
 
 #include "engine/formats/onnx/reader.h"
+#include "engine/ops/registry.h"
 
 enum { MAX_TERMS = 16 };
 

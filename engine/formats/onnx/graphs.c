@@ -32,7 +32,7 @@ enum {
 typedef struct binding {
     td_string name, domain;
     int number; /* A value, or a count of readers. */
-    td_message function;
+    td_proto function;
 } binding;
 
 static int compare_strings(td_string a, td_string b) {
@@ -84,7 +84,7 @@ static binding *find_function(td_onnx *onnx, td_string domain, td_string type) {
     return find(&onnx->functions, (binding){.name = type, .domain = domain});
 }
 
-static void note_if_missing(td_onnx *onnx, td_message node, void **seen, td_buffer *missing) {
+static void note_if_missing(td_onnx *onnx, td_proto node, void **seen, td_buffer *missing) {
     binding key = {td_proto_string(node, NODE_TYPE), .domain = td_proto_string(node, NODE_DOMAIN)};
     if (missing->size > TD_MESSAGE_BYTES || find(seen, key) || !insert(onnx, seen, key) ||
         td_onnx_has_operator(onnx, key.domain, key.name) ||
@@ -94,10 +94,10 @@ static void note_if_missing(td_onnx *onnx, td_message node, void **seen, td_buff
                      key.domain.size ? "." : "", TD_SHOWN(key.name));
 }
 
-static void survey_nodes(td_onnx *onnx, td_message owner, uint32_t field, void **seen,
+static void survey_nodes(td_onnx *onnx, td_proto owner, uint32_t field, void **seen,
                          td_buffer *missing) {
     descend(onnx);
-    td_message node, part, rest = owner;
+    td_proto node, part, rest = owner;
     while (field == GRAPH_NODE && td_onnx_ok(onnx) && td_proto_next(&rest, GRAPH_OUTPUT, &part))
         count_use(onnx, td_proto_string(part, INFO_NAME));
     while (td_onnx_ok(onnx) && td_proto_next(&owner, field, &node)) {
@@ -111,9 +111,9 @@ static void survey_nodes(td_onnx *onnx, td_message owner, uint32_t field, void *
     onnx->depth--;
 }
 
-void td_onnx_survey(td_onnx *onnx, td_message model) {
-    td_message function;
-    for (td_message rest = model; td_proto_next(&rest, MODEL_FUNCTION, &function);)
+void td_onnx_survey(td_onnx *onnx, td_proto model) {
+    td_proto function;
+    for (td_proto rest = model; td_proto_next(&rest, MODEL_FUNCTION, &function);)
         insert(onnx, &onnx->functions,
                (binding){td_proto_string(function, FUNCTION_NAME),
                          td_proto_string(function, FUNCTION_DOMAIN), .function = function});
@@ -182,15 +182,15 @@ static int *new_operands(td_onnx *onnx, td_pool *pool, size_t count) {
 
 /* ---- Nodes ---- */
 
-static void read_nodes(td_onnx *onnx, td_message owner, uint32_t field);
+static void read_nodes(td_onnx *onnx, td_proto owner, uint32_t field);
 
-static void call_function(td_onnx *onnx, td_message function) {
+static void call_function(td_onnx *onnx, td_proto function) {
     td_names *caller = onnx->names;
     td_onnx_node *call = onnx->node;
     td_names names = {.body = caller->body, .call = call, .function = function};
     onnx->names = &names;
     onnx->work += function.bytes.size;
-    td_message name, rest = function;
+    td_proto name, rest = function;
     for (int i = 0; td_proto_next(&rest, FUNCTION_INPUT, &name); i++)
         bind(onnx, name.bytes, td_onnx_input(onnx, i));
     read_nodes(onnx, function, FUNCTION_NODE);
@@ -201,10 +201,10 @@ static void call_function(td_onnx *onnx, td_message function) {
     onnx->names = caller;
 }
 
-static void read_operands(td_onnx *onnx, td_message message, td_onnx_node *node) {
+static void read_operands(td_onnx *onnx, td_proto message, td_onnx_node *node) {
     node->inputs = new_operands(onnx, &node->pool, td_proto_count(message, NODE_INPUT));
     node->outputs = new_operands(onnx, &node->pool, td_proto_count(message, NODE_OUTPUT));
-    td_message name, rest = message;
+    td_proto name, rest = message;
     for (int i = 0; td_onnx_ok(onnx) && td_proto_next(&rest, NODE_INPUT, &name); i++) {
         if (name.bytes.size) {
             node->inputs[i] = look_up(onnx, name.bytes);
@@ -216,9 +216,8 @@ static void read_operands(td_onnx *onnx, td_message message, td_onnx_node *node)
             node->output_count = i + 1;
 }
 
-static void bind_outputs(td_onnx *onnx, td_message message, const td_onnx_node *node,
-                         int first_new) {
-    td_message name;
+static void bind_outputs(td_onnx *onnx, td_proto message, const td_onnx_node *node, int first_new) {
+    td_proto name;
     for (int i = 0; td_onnx_ok(onnx) && td_proto_next(&message, NODE_OUTPUT, &name); i++) {
         int value = node->outputs[i];
         if (!name.bytes.size)
@@ -234,7 +233,7 @@ static void bind_outputs(td_onnx *onnx, td_message message, const td_onnx_node *
     }
 }
 
-static void read_node(td_onnx *onnx, td_message message) {
+static void read_node(td_onnx *onnx, td_proto message) {
     if (onnx->work > WORK_FLOOR + WORK_PER_BYTE * onnx->source->size) {
         td_onnx_fail(onnx, TD_OVER_LIMIT, "its functions expand to over %d times the file's size",
                      WORK_PER_BYTE);
@@ -243,7 +242,7 @@ static void read_node(td_onnx *onnx, td_message message) {
     td_onnx_node *outer = onnx->node;
     td_onnx_node node = {td_proto_string(message, NODE_TYPE),
                          .domain = td_proto_string(message, NODE_DOMAIN)};
-    td_message first = {.bytes = {"", 0}}, rest = message;
+    td_proto first = {.bytes = {"", 0}}, rest = message;
     td_proto_next(&rest, NODE_OUTPUT, &first);
     node.name = td_onnx_keep(onnx, first.bytes);
     onnx->node = &node;
@@ -267,29 +266,28 @@ static void read_node(td_onnx *onnx, td_message message) {
     onnx->node = outer;
 }
 
-static void read_nodes(td_onnx *onnx, td_message owner, uint32_t field) {
+static void read_nodes(td_onnx *onnx, td_proto owner, uint32_t field) {
     descend(onnx);
-    for (td_message node; td_onnx_ok(onnx) && td_proto_next(&owner, field, &node);)
+    for (td_proto node; td_onnx_ok(onnx) && td_proto_next(&owner, field, &node);)
         read_node(onnx, node);
     onnx->depth--;
 }
 
 /* ---- Graphs ---- */
 
-static void read_initializers(td_onnx *onnx, td_message graph) {
+static void read_initializers(td_onnx *onnx, td_proto graph) {
     if (td_proto_count(graph, GRAPH_SPARSE))
         td_onnx_fail(onnx, TD_UNSUPPORTED, "tensord does not support sparse initializers");
-    for (td_message tensor;
-         td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_INITIALIZER, &tensor);) {
+    for (td_proto tensor; td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_INITIALIZER, &tensor);) {
         const char *name = td_onnx_keep(onnx, td_proto_string(tensor, TENSOR_NAME));
         bind(onnx, (td_string){name, strlen(name)}, td_onnx_read_tensor(onnx, tensor, name));
     }
 }
 
-static void read_inputs(td_onnx *onnx, td_message graph, const td_tensor *like, int like_count) {
+static void read_inputs(td_onnx *onnx, td_proto graph, const td_tensor *like, int like_count) {
     td_subgraph *subgraph = &onnx->names->body->subgraph;
     subgraph->inputs = new_operands(onnx, &onnx->graph->pool, td_proto_count(graph, GRAPH_INPUT));
-    for (td_message info;
+    for (td_proto info;
          subgraph->inputs && td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_INPUT, &info);) {
         td_string name = td_proto_string(info, INFO_NAME);
         /* Old files list their weights as inputs too. */
@@ -309,10 +307,10 @@ static void read_inputs(td_onnx *onnx, td_message graph, const td_tensor *like, 
 }
 
 /* Each output is a value of its own, with the name and the declaration that the file gives. */
-static void read_outputs(td_onnx *onnx, td_message graph) {
+static void read_outputs(td_onnx *onnx, td_proto graph) {
     td_subgraph *subgraph = &onnx->names->body->subgraph;
     subgraph->outputs = new_operands(onnx, &onnx->graph->pool, td_proto_count(graph, GRAPH_OUTPUT));
-    for (td_message info; td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_OUTPUT, &info);) {
+    for (td_proto info; td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_OUTPUT, &info);) {
         td_string name = td_proto_string(info, INFO_NAME);
         int value = look_up(onnx, name);
         td_facts facts = td_onnx_facts(onnx, value);
@@ -329,7 +327,7 @@ static void read_outputs(td_onnx *onnx, td_message graph) {
     }
 }
 
-static void read_graph(td_onnx *onnx, td_message graph, const td_tensor *like, int like_count,
+static void read_graph(td_onnx *onnx, td_proto graph, const td_tensor *like, int like_count,
                        td_body *body) {
     td_names *outer = onnx->names;
     td_names names = outer ? *outer : (td_names){0};
@@ -345,14 +343,14 @@ static void read_graph(td_onnx *onnx, td_message graph, const td_tensor *like, i
     onnx->names = outer;
 }
 
-void td_onnx_read_main(td_onnx *onnx, td_message graph, td_body *body) {
+void td_onnx_read_main(td_onnx *onnx, td_proto graph, td_body *body) {
     read_graph(onnx, graph, NULL, 0, body);
 }
 
 void td_onnx_read_nested(td_onnx *onnx, const char *attribute, const int *like, int count,
                          td_body *body) {
     const td_onnx_attr *attr = td_onnx_attr_named(onnx, attribute);
-    td_message graph = attr ? td_proto_message(attr->message, ATTR_GRAPH) : (td_message){0};
+    td_proto graph = attr ? td_proto_message(attr->message, ATTR_GRAPH) : (td_proto){0};
     td_tensor *tensors = TD_POOL_NEW(&onnx->node->pool, td_tensor, (size_t)count);
     if (!graph.bytes.data)
         td_onnx_fail(onnx, TD_INVALID, "it needs the graph '%s'", attribute);

@@ -2,6 +2,7 @@
  * between two transposes, and the layout pass later cancels those that meet. */
 #include "engine/formats/onnx/reader.h"
 #include "engine/ops/quantise/scale_operands.h"
+#include "engine/ops/registry.h"
 
 enum { MAX_SPATIAL = 3 };
 

@@ -10,15 +10,15 @@ enum { MODEL_GRAPH = 7, MODEL_OPSET = 8, OPSET_DOMAIN = 1, OPSET_VERSION = 2 };
 /* A later one may change the meaning of an operator. */
 enum { NEWEST_OPSET = 29 };
 
-bool td_is_onnx(const td_source *source) {
+bool td_is_onnx(const td_model_file *source) {
     /* Every writer puts field 1 first: the version of the format, a small number. */
     return source->size > 2 && source->data[0] == 0x08 && source->data[1] > 0 &&
            source->data[1] < 0x40;
 }
 
-static void read_opset(td_onnx *onnx, td_message model) {
+static void read_opset(td_onnx *onnx, td_proto model) {
     onnx->opset = NEWEST_OPSET;
-    for (td_message opset; td_proto_next(&model, MODEL_OPSET, &opset);) {
+    for (td_proto opset; td_proto_next(&model, MODEL_OPSET, &opset);) {
         td_string domain = td_proto_string(opset, OPSET_DOMAIN);
         if (!domain.size || td_string_is(domain, "ai.onnx"))
             onnx->opset = td_proto_int(opset, OPSET_VERSION, 0);
@@ -40,12 +40,12 @@ static void adopt_subgraphs(td_onnx *onnx) {
     onnx->graph->subgraph_count = (int)count;
 }
 
-td_status td_read_onnx(td_graph *graph, const td_source *source, td_error *error) {
+td_status td_read_onnx(td_graph *graph, const td_model_file *source, td_error *error) {
     td_onnx onnx = {.graph = graph, .source = source, .error = error};
-    td_message model = {{source->data, source->size}, &onnx.is_broken};
+    td_proto model = {{source->data, source->size}, &onnx.is_broken};
     graph->format = "onnx";
     error->status = TD_OK;
-    td_message main_graph = td_proto_message(model, MODEL_GRAPH);
+    td_proto main_graph = td_proto_message(model, MODEL_GRAPH);
     if (!main_graph.bytes.data || !td_proto_count(model, MODEL_OPSET))
         onnx.is_broken = true;
     read_opset(&onnx, model);

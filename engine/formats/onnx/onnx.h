@@ -5,9 +5,9 @@
 #include "engine/formats/formats.h"
 
 /* ONNX has no magic number, so ask this after the formats that have one. */
-bool td_is_onnx(const td_source *source);
+bool td_is_onnx(const td_model_file *source);
 
 /* Overwrites the source: weights are aligned and reordered where they lie. */
-td_status td_read_onnx(td_graph *graph, const td_source *source, td_error *error);
+td_status td_read_onnx(td_graph *graph, const td_model_file *source, td_error *error);
 
 #endif

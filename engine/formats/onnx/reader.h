@@ -37,7 +37,7 @@ typedef struct td_body {
 typedef struct td_onnx_attr {
     td_attr plain; /* Numbers and text; a list of strings is joined with spaces. */
     bool is_list;
-    td_message message; /* For tensors, graphs and lists of strings. */
+    td_proto message; /* For tensors, graphs and lists of strings. */
 } td_onnx_attr;
 
 typedef struct td_onnx_node {
@@ -57,12 +57,12 @@ typedef struct td_names {
     td_body *body;
     struct td_names *outer;   /* For a nested graph. */
     const td_onnx_node *call; /* Inside a function, with `function`. */
-    td_message function;
+    td_proto function;
 } td_names;
 
 typedef struct td_onnx {
     td_graph *graph;
-    const td_source *source;
+    const td_model_file *source;
     td_error *error;
     int64_t opset;
     td_names *names;
@@ -155,13 +155,13 @@ void td_onnx_define(td_onnx *onnx, const char *formula, const int *arguments);
 /* Fails for a type that we lack. */
 td_type td_onnx_type(td_onnx *onnx, int64_t code);
 /* Adds a TensorProto as a constant. Outside functions, its bytes cannot be read again. */
-int td_onnx_read_tensor(td_onnx *onnx, td_message tensor, const char *name);
+int td_onnx_read_tensor(td_onnx *onnx, td_proto tensor, const char *name);
 /* Gives a value what a ValueInfoProto declares, where that is not known yet. */
-void td_onnx_declare(td_onnx *onnx, td_message info, int value);
+void td_onnx_declare(td_onnx *onnx, td_proto info, int value);
 
 /* ---- attributes.c: of the current node ---- */
 
-void td_onnx_read_attrs(td_onnx *onnx, td_message message, td_onnx_node *node);
+void td_onnx_read_attrs(td_onnx *onnx, td_proto message, td_onnx_node *node);
 const td_onnx_attr *td_onnx_find_attr(const td_onnx_node *node, td_string name);
 /* NULL if there is none. */
 const td_onnx_attr *td_onnx_attr_named(const td_onnx *onnx, const char *name);
@@ -175,8 +175,8 @@ int td_onnx_input(const td_onnx *onnx, int index);
 /* ---- graphs.c ---- */
 
 /* Counts the readers of each name, and refuses, all in one message, operators that we lack. */
-void td_onnx_survey(td_onnx *onnx, td_message model);
-void td_onnx_read_main(td_onnx *onnx, td_message graph, td_body *body);
+void td_onnx_survey(td_onnx *onnx, td_proto model);
+void td_onnx_read_main(td_onnx *onnx, td_proto graph, td_body *body);
 /* Lowers the graph in an attribute of the current node. Its inputs get the types of `like`, where
  * the file gives none. Whatever happens, td_onnx_finish must follow. */
 void td_onnx_read_nested(td_onnx *onnx, const char *attribute, const int *like, int count,

@@ -73,10 +73,10 @@ td_type td_onnx_type(td_onnx *onnx, int64_t code) {
     return find_element(onnx, code, false)->type;
 }
 
-static void *read_external(td_onnx *onnx, td_message tensor, size_t bytes) {
+static void *read_external(td_onnx *onnx, td_proto tensor, size_t bytes) {
     const char *location = "";
     uint64_t offset = 0, length = bytes;
-    for (td_message entry; td_proto_next(&tensor, TENSOR_EXTERNAL, &entry);) {
+    for (td_proto entry; td_proto_next(&tensor, TENSOR_EXTERNAL, &entry);) {
         td_string key = td_proto_string(entry, ENTRY_KEY);
         const char *text = td_onnx_keep(onnx, td_proto_string(entry, ENTRY_VALUE));
         if (td_string_is(key, "location")) {
@@ -102,7 +102,7 @@ static void *read_external(td_onnx *onnx, td_message tensor, size_t bytes) {
 }
 
 /* The fields before the data have been read, so it can slide over them to an aligned address. */
-static void *align_raw(td_onnx *onnx, td_message tensor, td_string raw, size_t alignment) {
+static void *align_raw(td_onnx *onnx, td_proto tensor, td_string raw, size_t alignment) {
     size_t excess = (uintptr_t)raw.data % alignment;
     if (!onnx->names->call && excess <= (size_t)(raw.data - tensor.bytes.data))
         return memmove((char *)raw.data - excess, raw.data, raw.size);
@@ -116,17 +116,17 @@ static bool has_count(td_onnx *onnx, size_t count, size_t expected, const char *
     return count == expected;
 }
 
-static void *read_strings(td_onnx *onnx, td_message tensor, size_t count) {
+static void *read_strings(td_onnx *onnx, td_proto tensor, size_t count) {
     if (!has_count(onnx, td_proto_count(tensor, TENSOR_STRINGS), count, "strings"))
         return NULL;
     td_string *strings = td_onnx_alloc(onnx, count, sizeof *strings);
-    td_message string;
+    td_proto string;
     for (size_t i = 0; strings && td_proto_next(&tensor, TENSOR_STRINGS, &string); i++)
         strings[i] = string.bytes;
     return strings;
 }
 
-static void *read_stored(td_onnx *onnx, td_message tensor, const struct element *element,
+static void *read_stored(td_onnx *onnx, td_proto tensor, const struct element *element,
                          size_t count) {
     size_t size = td_types[element->type].size;
     if (td_proto_int(tensor, TENSOR_LOCATION, 0))
@@ -141,7 +141,7 @@ static void *read_stored(td_onnx *onnx, td_message tensor, const struct element 
     return data;
 }
 
-static void *read_data(td_onnx *onnx, td_message tensor, const struct element *element,
+static void *read_data(td_onnx *onnx, td_proto tensor, const struct element *element,
                        size_t count) {
     if (element->type == TD_STRING)
         return read_strings(onnx, tensor, count);
@@ -166,7 +166,7 @@ static bool has_supported_rank(td_onnx *onnx, size_t rank) {
     return td_onnx_ok(onnx);
 }
 
-int td_onnx_read_tensor(td_onnx *onnx, td_message message, const char *name) {
+int td_onnx_read_tensor(td_onnx *onnx, td_proto message, const char *name) {
     if (!td_onnx_ok(onnx))
         return TD_NO_VALUE;
     const struct element *element = find_element(onnx, td_proto_int(message, TENSOR_TYPE, 0), true);
@@ -185,13 +185,13 @@ int td_onnx_read_tensor(td_onnx *onnx, td_message message, const char *name) {
     return value;
 }
 
-static void declare_shape(td_onnx *onnx, td_message shape, int index) {
+static void declare_shape(td_onnx *onnx, td_proto shape, int index) {
     td_value *value = td_onnx_value(onnx, index);
     td_facts *facts = td_onnx_facts_of(onnx, index);
     td_shape *declared = &value->tensor.shape;
     *declared = (td_shape){0};
     value->free_axes = 0;
-    for (td_message dim; td_proto_next(&shape, SHAPE_DIM, &dim); declared->rank++) {
+    for (td_proto dim; td_proto_next(&shape, SHAPE_DIM, &dim); declared->rank++) {
         /* A symbol, a blank, or the -1 that some exporters write. */
         int64_t size = td_proto_int(dim, DIM_VALUE, TD_ANY_SIZE);
         value->free_axes |= (uint8_t)((size < 0) << declared->rank);
@@ -205,12 +205,12 @@ static void declare_shape(td_onnx *onnx, td_message shape, int index) {
         facts->length = declared->dims[0];
 }
 
-void td_onnx_declare(td_onnx *onnx, td_message info, int value) {
+void td_onnx_declare(td_onnx *onnx, td_proto info, int value) {
     if (value == TD_NO_VALUE || !td_onnx_ok(onnx) || td_onnx_tensor(onnx, value)->data)
         return;
-    td_message type = td_proto_message(info, INFO_TYPE);
-    td_message tensor = td_proto_message(type, TYPE_TENSOR);
-    td_message shape = td_proto_message(tensor, TYPE_SHAPE);
+    td_proto type = td_proto_message(info, INFO_TYPE);
+    td_proto tensor = td_proto_message(type, TYPE_TENSOR);
+    td_proto shape = td_proto_message(tensor, TYPE_SHAPE);
     if (type.bytes.size && !tensor.bytes.data)
         td_onnx_fail(onnx, TD_UNSUPPORTED, "it is a sequence, map or optional; expected a tensor");
     int64_t code = td_proto_int(tensor, TYPE_ELEMENT, 0);

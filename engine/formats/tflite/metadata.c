@@ -71,7 +71,7 @@ static td_status read_labels(td_tflite *reader, td_fb_table tensor, zip_t *archi
     return TD_OK;
 }
 
-static zip_t *open_archive(const td_source *source) {
+static zip_t *open_archive(const td_model_file *source) {
     zip_source_t *bytes = zip_source_buffer_create(source->data, source->size, 0, NULL);
     zip_t *archive = bytes ? zip_open_from_source(bytes, ZIP_RDONLY, NULL) : NULL;
     if (!archive)

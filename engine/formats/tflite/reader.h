@@ -8,7 +8,7 @@
 
 typedef struct td_tflite {
     td_graph *graph;
-    const td_source *source;
+    const td_model_file *source;
     bool is_circle;
     td_fb file;
     td_fb_vector buffers;
@@ -19,8 +19,8 @@ typedef struct td_tflite {
 
 /* Declares `type *name` as `count` zeroed things in the graph's pool, or returns the error. */
 #define TD_TFLITE_NEW(reader, type, name, count)                                                   \
-    type *name =                                                                                   \
-        td_source_alloc((reader)->source, (reader)->graph, count, sizeof(type), (reader)->error);  \
+    type *name = td_model_file_alloc((reader)->source, (reader)->graph, count, sizeof(type),       \
+                                     (reader)->error);                                             \
     if (!(name))                                                                                   \
     return (reader)->error->status
 

@@ -4,6 +4,7 @@
 
 #include "engine/formats/tflite/reader.h"
 #include "engine/graph/op.h"
+#include "engine/ops/registry.h"
 
 /* Slots of the schema's tables. */
 enum {
@@ -181,7 +182,7 @@ static td_status read_model(td_tflite *reader) {
     return td_tflite_metadata(reader, td_fb_tables(model, MODEL_METADATA));
 }
 
-td_status td_tflite_read(td_graph *graph, const td_source *source, td_dialect dialect,
+td_status td_tflite_read(td_graph *graph, const td_model_file *source, td_dialect dialect,
                          td_error *error) {
     td_tflite reader = {.graph = graph,
                         .source = source,

@@ -6,7 +6,7 @@
 
 typedef enum td_dialect { TD_DIALECT_TFLITE, TD_DIALECT_CIRCLE } td_dialect;
 
-td_status td_tflite_read(td_graph *graph, const td_source *source, td_dialect dialect,
+td_status td_tflite_read(td_graph *graph, const td_model_file *source, td_dialect dialect,
                          td_error *error);
 
 #endif

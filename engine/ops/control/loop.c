@@ -5,7 +5,6 @@
 
 #include "engine/graph/runtime.h"
 #include "engine/ops/common/operands.h"
-#include "engine/run/execute.h"
 
 typedef struct loop_params {
     int body, carried, scanned;
@@ -40,7 +39,7 @@ static td_status push(progress *self, stack *onto, const td_tensor *result) {
     if (used + bytes > onto->capacity) {
         size_t capacity = 2 * used + bytes;
         self->stacked_bytes += capacity - onto->capacity;
-        TD_TRY(td_frame_afford(run->frame, self->stacked_bytes, run->error));
+        TD_TRY(td_run_afford(run, self->stacked_bytes));
         void *larger = realloc(onto->turn.data, capacity);
         if (!larger)
             return td_fail_memory(run->error);

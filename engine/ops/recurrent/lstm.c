@@ -48,7 +48,7 @@ static td_status take_operands(td_prep *prep, const layout *at, td_lstm_operands
     return TD_OK;
 }
 
-static td_status stack_gates(td_prep *prep, td_sequence *sequence, td_gate first_gate,
+static td_status stack_gates(td_prep *prep, td_recurrence *sequence, td_gate first_gate,
                              const td_tensor *const *weights, const td_tensor *const *biases,
                              td_stack stack, const td_linear **linear) {
     for (int gate = first_gate; gate < TD_MOST_GATES; gate++, stack.count++) {
@@ -58,7 +58,7 @@ static td_status stack_gates(td_prep *prep, td_sequence *sequence, td_gate first
     return td_stack_prepare(prep, &sequence->next_slot, &stack, linear);
 }
 
-static td_status prepare_layers(td_prep *prep, td_sequence *sequence,
+static td_status prepare_layers(td_prep *prep, td_recurrence *sequence,
                                 const td_lstm_operands *operands, td_direction *way) {
     td_cell *cell = &way->cell;
     td_gate first = operands->first_gate;
@@ -119,7 +119,7 @@ static td_status prepare_float(td_prep *prep, const td_lstm_operands *operands, 
     return TD_OK;
 }
 
-static td_status prepare_direction(td_prep *prep, td_sequence *sequence, const layout *at,
+static td_status prepare_direction(td_prep *prep, td_recurrence *sequence, const layout *at,
                                    td_direction *way) {
     td_lstm_operands operands;
     TD_TRY(take_operands(prep, at, &operands));
@@ -156,7 +156,7 @@ static td_status prepare_lstm(td_prep *prep) {
     TD_TRY(td_expect_type(prep, prep->inputs[0], TD_TYPE(FP32) | TD_TYPE(INT8)));
     TD_REQUIRE(prep, prep->output_count <= 3, "it has %d outputs; expected 1 to 3",
                prep->output_count);
-    td_sequence *sequence;
+    td_recurrence *sequence;
     TD_TRY(td_sequence_start(prep, rank, td_attr_flag(prep, "time_major", false), 1, &sequence));
     TD_TRY(prepare_direction(prep, sequence, &single, &sequence->directions[0]));
     TD_TRY(td_sequence_bind_outputs(prep, sequence, false));
@@ -165,7 +165,7 @@ static td_status prepare_lstm(td_prep *prep) {
 }
 
 static td_status prepare_bidirectional(td_prep *prep) {
-    td_sequence *sequence;
+    td_recurrence *sequence;
     TD_TRY(td_sequence_start(prep, 3, td_attr_flag(prep, "time_major", true), 2, &sequence));
     bool has_aux_weights = td_prep_input(prep, forward.aux_weights + TD_GATE_FORGET) != NULL;
     TD_TRY(td_sequence_bind_aux(prep, sequence, AUX_INPUT, has_aux_weights));

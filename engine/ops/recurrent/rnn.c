@@ -5,7 +5,7 @@
 enum { WEIGHTS, RECURRENT_WEIGHTS, BIAS, STATE, OPERAND_COUNT };
 enum { AUX_INPUT = 9, AUX_WEIGHTS = 10 };
 
-static td_status prepare_direction(td_prep *prep, td_sequence *sequence, int index) {
+static td_status prepare_direction(td_prep *prep, td_recurrence *sequence, int index) {
     int first = 1 + index * OPERAND_COUNT, *slot = &sequence->next_slot;
     const td_tensor *const *operands = prep->inputs + first;
     td_direction *way = &sequence->directions[index];
@@ -37,7 +37,7 @@ static td_status prepare_direction(td_prep *prep, td_sequence *sequence, int ind
 /* The variant is the number of directions, or 0 for a single step. */
 static td_status prepare_rnn(td_prep *prep) {
     int directions = TD_MAX(prep->op->variant, 1), rank = prep->op->variant ? 3 : 2;
-    td_sequence *sequence;
+    td_recurrence *sequence;
     TD_TRY(td_sequence_start(prep, rank, td_attr_flag(prep, "time_major", false), directions,
                              &sequence));
     TD_TRY(
@@ -63,7 +63,7 @@ static td_status prepare_gru(td_prep *prep) {
     /* ONE's runtime reads time from axis 0 whatever the flag says, and has one row of state. */
     bool time_major = td_attr_flag(prep, "time_major", false) ||
                       (x->shape.dims[0] > 1 && td_tensor_count(inputs[state]) == units);
-    td_sequence *sequence;
+    td_recurrence *sequence;
     TD_TRY(td_sequence_start(prep, 3, time_major, 1, &sequence));
     td_direction *way = &sequence->directions[0];
     td_cell *cell = &way->cell;

@@ -30,7 +30,7 @@ static void store_state(const td_run *run, const td_state_place *place, size_t r
                    state + row * width * size, width * size);
 }
 
-static void multiply_inputs(const td_run *run, const td_sequence *self, const td_direction *way) {
+static void multiply_inputs(const td_run *run, const td_recurrence *self, const td_direction *way) {
     const td_cell *cell = &way->cell;
     size_t rows = self->steps * self->rows;
     void *sums = td_scratch_at(run->scratch, self->at.from_input);
@@ -42,7 +42,7 @@ static void multiply_inputs(const td_run *run, const td_sequence *self, const td
     }
 }
 
-static void run_direction(const td_run *run, const td_sequence *self, const td_direction *way,
+static void run_direction(const td_run *run, const td_recurrence *self, const td_direction *way,
                           const int32_t *lengths) {
     const td_cell *cell = &way->cell;
     char *scratch = run->scratch, *from_state = scratch + self->at.from_state;
@@ -80,7 +80,7 @@ static void run_direction(const td_run *run, const td_sequence *self, const td_d
 }
 
 static td_status run_sequence(td_run *run) {
-    const td_sequence *self = run->params;
+    const td_recurrence *self = run->params;
     const int32_t *lengths = NULL;
     if (self->lengths != TD_NO_OPERAND) {
         lengths = run->inputs[self->lengths]->data;
@@ -98,10 +98,10 @@ static td_status run_sequence(td_run *run) {
 /* ---- Preparing ---- */
 
 td_status td_sequence_start(td_prep *prep, int rank, bool time_major, int direction_count,
-                            td_sequence **sequence) {
+                            td_recurrence **sequence) {
     const td_tensor *x = prep->inputs[0];
     TD_TRY(td_expect_rank(prep, x, rank, rank));
-    TD_PARAMS(prep, td_sequence, self);
+    TD_PARAMS(prep, td_recurrence, self);
     self->time_major = time_major && rank == 3;
     self->rows = (size_t)x->shape.dims[self->time_major];
     self->steps = rank == 3 ? (size_t)x->shape.dims[!time_major] : 1;
@@ -125,8 +125,8 @@ td_status td_expect_given(td_prep *prep, int index) {
     return TD_OK;
 }
 
-td_status td_sequence_bind_state(td_prep *prep, const td_sequence *sequence, int input, int output,
-                                 td_type type, size_t width, td_state_place *place) {
+td_status td_sequence_bind_state(td_prep *prep, const td_recurrence *sequence, int input,
+                                 int output, td_type type, size_t width, td_state_place *place) {
     TD_TRY(td_expect_given(prep, input));
     const td_tensor *state = prep->inputs[input];
     td_shape shape = TD_SHAPE((int64_t)sequence->rows, (int64_t)width);
@@ -138,7 +138,7 @@ td_status td_sequence_bind_state(td_prep *prep, const td_sequence *sequence, int
     return place->output == TD_NO_OPERAND ? TD_OK : td_prep_output(prep, output, type, &shape);
 }
 
-td_status td_sequence_bind_outputs(td_prep *prep, td_sequence *sequence, bool merge) {
+td_status td_sequence_bind_outputs(td_prep *prep, td_recurrence *sequence, bool merge) {
     const td_tensor *x = prep->inputs[0];
     td_direction *ways = sequence->directions;
     int needed = merge ? 1 : 2;
@@ -157,7 +157,8 @@ td_status td_sequence_bind_outputs(td_prep *prep, td_sequence *sequence, bool me
     return TD_OK;
 }
 
-td_status td_sequence_bind_aux(td_prep *prep, td_sequence *sequence, int input, bool has_weights) {
+td_status td_sequence_bind_aux(td_prep *prep, td_recurrence *sequence, int input,
+                               bool has_weights) {
     if (!has_weights && !td_prep_input(prep, input))
         return TD_OK;
     TD_TRY(td_expect_given(prep, input));
@@ -174,7 +175,7 @@ td_status td_sequence_bind_aux(td_prep *prep, td_sequence *sequence, int input, 
     return TD_OK;
 }
 
-td_status td_sequence_finish(td_prep *prep, td_sequence *sequence, const char *kernel) {
+td_status td_sequence_finish(td_prep *prep, td_recurrence *sequence, const char *kernel) {
     size_t rows = sequence->rows, all_rows = sequence->steps * rows, sums = 0, width = 0;
     for (int i = 0; i < sequence->direction_count; i++) {
         const td_direction *way = &sequence->directions[i];

@@ -1,6 +1,6 @@
 /* The loop over time that every LSTM, GRU and RNN shares, whatever its format or type.
  *
- * An operator's prepare describes its operands in a td_sequence, builds a td_cell for each
+ * An operator's prepare describes its operands in a td_recurrence, builds a td_cell for each
  * direction and ends with td_sequence_finish. A run multiplies the inputs of all time steps in one
  * call; each step then multiplies the state of all rows, and hands both sums to the cell. */
 #ifndef TD_ENGINE_OPS_RECURRENT_SEQUENCE_H
@@ -55,7 +55,7 @@ typedef struct td_direction {
     td_state_place hidden, memory;
 } td_direction;
 
-typedef struct td_sequence {
+typedef struct td_recurrence {
     size_t steps, rows;
     bool time_major;
     int lengths; /* An INT32 input with each row's own number of steps, or TD_NO_OPERAND. */
@@ -65,13 +65,13 @@ typedef struct td_sequence {
         size_t from_input, from_aux, from_state, hidden, memory, work;
     } at; /* In scratch. */
     int next_slot;
-} td_sequence;
+} td_recurrence;
 
 /* Allocates the action's parameters, for an `x` of [rows, features] or, if `rank` is 3, of
  * [steps, rows, features] or [rows, steps, features]. Each direction reads input 0, has no state
  * operands and writes no output until told otherwise; the second runs in reverse. */
 td_status td_sequence_start(td_prep *prep, int rank, bool time_major, int direction_count,
-                            td_sequence **sequence);
+                            td_recurrence **sequence);
 
 /* One dense layer from `count` matrices of `units` rows each. */
 typedef struct td_stack {
@@ -94,18 +94,18 @@ td_status td_expect_given(td_prep *prep, int index);
 
 /* For TFLite's layout: binds a state of [rows, width] to `input`, and to `output` if the node has
  * that many. */
-td_status td_sequence_bind_state(td_prep *prep, const td_sequence *sequence, int input, int output,
-                                 td_type type, size_t width, td_state_place *place);
+td_status td_sequence_bind_state(td_prep *prep, const td_recurrence *sequence, int input,
+                                 int output, td_type type, size_t width, td_state_place *place);
 
 /* For TFLite's layout: each direction's output is shaped like input 0 but for its last axis, along
  * which, with `merge`, the second follows the first. */
-td_status td_sequence_bind_outputs(td_prep *prep, td_sequence *sequence, bool merge);
+td_status td_sequence_bind_outputs(td_prep *prep, td_recurrence *sequence, bool merge);
 
 /* For TFLite's bidirectional operators: an auxiliary input with weights adds to both directions,
  * and one without them is the backward direction's input. */
-td_status td_sequence_bind_aux(td_prep *prep, td_sequence *sequence, int input, bool has_weights);
+td_status td_sequence_bind_aux(td_prep *prep, td_recurrence *sequence, int input, bool has_weights);
 
-td_status td_sequence_finish(td_prep *prep, td_sequence *sequence, const char *kernel);
+td_status td_sequence_finish(td_prep *prep, td_recurrence *sequence, const char *kernel);
 
 static inline size_t td_features(const td_tensor *x) {
     return (size_t)x->shape.dims[x->shape.rank - 1];

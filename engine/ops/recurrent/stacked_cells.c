@@ -25,8 +25,9 @@ static const td_tensor *slice(const td_tensor *whole, size_t first, td_shape sha
 }
 
 /* The layer for `count` gates from `first_gate` on, of W or R with its half of B. */
-static td_status prepare_layer(td_prep *prep, td_sequence *sequence, size_t direction, int operand,
-                               size_t first_gate, size_t count, const td_linear **linear) {
+static td_status prepare_layer(td_prep *prep, td_recurrence *sequence, size_t direction,
+                               int operand, size_t first_gate, size_t count,
+                               const td_linear **linear) {
     const td_tensor *weights = prep->inputs[operand];
     size_t units = td_features(prep->inputs[R]), depth = td_features(weights);
     size_t all = (size_t)weights->shape.dims[1], first = first_gate * units;
@@ -65,7 +66,7 @@ static td_status prepare_lstm_detail(td_prep *prep, size_t direction, td_cell *c
     return TD_OK;
 }
 
-static td_status prepare_cell(td_prep *prep, td_sequence *sequence, size_t direction,
+static td_status prepare_cell(td_prep *prep, td_recurrence *sequence, size_t direction,
                               const td_transfer *curves) {
     const kind *what = prep->op->detail;
     td_cell *cell = &sequence->directions[direction].cell;
@@ -89,7 +90,7 @@ static td_status prepare_cell(td_prep *prep, td_sequence *sequence, size_t direc
     return what == &lstm_kind ? prepare_lstm_detail(prep, direction, cell) : TD_OK;
 }
 
-static td_status check_and_set_outputs(td_prep *prep, const td_sequence *sequence) {
+static td_status check_and_set_outputs(td_prep *prep, const td_recurrence *sequence) {
     const kind *what = prep->op->detail;
     TD_TRY(td_expect_rank(prep, prep->inputs[R], 3, 3));
     int64_t ways = sequence->direction_count, rows = (int64_t)sequence->rows;
@@ -125,7 +126,7 @@ static int given(const td_prep *prep, int input) {
     return td_prep_input(prep, input) ? input : TD_NO_OPERAND;
 }
 
-static void place_direction(const td_prep *prep, td_sequence *sequence, size_t direction) {
+static void place_direction(const td_prep *prep, td_recurrence *sequence, size_t direction) {
     td_direction *way = &sequence->directions[direction];
     size_t units = way->cell.units, ways = (size_t)sequence->direction_count;
     size_t way_stride = sequence->time_major ? sequence->rows * units : units;
@@ -144,7 +145,7 @@ static td_status prepare_onnx(td_prep *prep) {
     const kind *what = prep->op->detail;
     int direction = td_attr_choice(prep, "direction", "forward reverse bidirectional", FORWARD);
     size_t ways = direction == BIDIRECTIONAL ? 2 : 1;
-    td_sequence *sequence;
+    td_recurrence *sequence;
     TD_TRY(td_sequence_start(prep, 3, td_attr_int(prep, "layout", 0, 0, 1) == 0, (int)ways,
                              &sequence));
     TD_TRY(check_and_set_outputs(prep, sequence));
