@@ -138,7 +138,8 @@ static td_status infer(runner *self, td_request *request, td_error *error) {
         td_dump_start(&self->dump, &subject->presentation.info->signatures[signature],
                       request->inputs, subject->workspace);
     td_model_run(subject->model, signature,
-                 &(td_job){request->inputs, request->outputs, NULL, error}, 1, subject->workspace);
+                 &(td_job){request->inputs, request->outputs, NULL, .error = error}, 1,
+                 subject->workspace);
     td_status status = error->status;
     if (self->dump.folder.path) {
         TD_TRY(td_dump_finish(&self->dump, subject->workspace, error));

@@ -98,8 +98,8 @@ td_status td_subject_try(td_subject *self, const td_tensor *inputs, td_error *er
     td_tensor *outputs = malloc((count + 1) * sizeof *outputs);
     if (!outputs)
         return td_fail_memory(error);
-    td_model_run(self->model, self->signature_index, &(td_job){inputs, outputs, NULL, error}, 1,
-                 self->workspace);
+    td_model_run(self->model, self->signature_index,
+                 &(td_job){inputs, outputs, NULL, .error = error}, 1, self->workspace);
     for (size_t i = 0; i < count; i++)
         free(outputs[i].data);
     free(outputs);

@@ -90,7 +90,8 @@ static void warm(const td_servable *self) {
     }
     if (can_run) {
         td_workspace_limit_loops(workspace, MOST_TURNS);
-        td_model_run(self->model, 0, &(td_job){inputs, outputs, NULL, &error}, 1, workspace);
+        td_model_run(self->model, 0, &(td_job){inputs, outputs, NULL, .error = &error}, 1,
+                     workspace);
         for (int i = 0; i < signature->output_count; i++)
             free(outputs[i].data);
     }

@@ -26,7 +26,7 @@ static bool make_job(td_task *task, td_job *job) {
         return false;
     }
     *job = (td_job){task->request.inputs, task->request.outputs, sequence ? sequence->state : NULL,
-                    &task->error};
+                    .error = &task->error};
     return true;
 }
 
