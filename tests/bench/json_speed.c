@@ -68,7 +68,7 @@ static td_status compare(spelling how, td_error *error) {
     static const char *const names[] = {"FP32, shortest", "FP32, 17 digits", "UINT8"};
     const td_port port = {
         .name = "x", .type = how == PIXELS ? TD_UINT8 : TD_FP32, .shape = {1, {COUNT}}};
-    const td_signature signature = {"", &port, &port, 1, 1, false, false};
+    const td_signature signature = {"", &port, &port, 1, 1, .takes_rows = false};
     const td_model_info info = {"graph", &signature, .signature_count = 1};
     td_presentation model;
     TD_TRY(td_presentation_init(&model, &info, &(td_presentation_settings){.name = "m"}, error));

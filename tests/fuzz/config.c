@@ -31,7 +31,7 @@ static void read_config(td_string text, fuzz_outcome *outcome) {
 
 static void read_labels(td_string text, fuzz_outcome *outcome) {
     static const td_port port = {"x", .type = TD_FP32, {2, {1, 3}}, {2, {1, 3}}};
-    static const td_signature signature = {"s", &port, &port, 1, 1, false, false};
+    static const td_signature signature = {"s", &port, &port, 1, 1, .takes_rows = false};
     static const td_model_info info = {"graph", &signature, .signature_count = 1};
     td_presentation_settings settings = {
         .name = "m", .label_files = &(td_label_file){NULL, text}, .label_file_count = 1};

@@ -78,10 +78,10 @@ static td_status present(const char *name, echo *self, td_error *error) {
     self->ports[0] = port;
     int count = models[index].second_type ? 2 : 1;
     bool takes_rows = port.shape.dims[0] == ANY;
-    self->signatures[0] = (td_signature){"serving_default", self->ports, self->ports, count, count,
-                                         takes_rows,        false};
+    self->signatures[0] = (td_signature){
+        "serving_default", self->ports, self->ports, count, count, .takes_rows = takes_rows};
     self->signatures[1] =
-        (td_signature){"first", self->ports, self->ports, 1, 1, takes_rows, false};
+        (td_signature){"first", self->ports, self->ports, 1, 1, .takes_rows = takes_rows};
     self->info = (td_model_info){"graph", self->signatures, .signature_count = 2};
     td_presentation_settings settings = {
         .name = "m", .label_files = &labels, .label_file_count = 1};

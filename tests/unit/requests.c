@@ -16,7 +16,8 @@ static const td_port port = {
     .example = {2, {1, 2}},
     .quant = {1, .scales = (const float[]){0.5f}, .zero_points = (const int32_t[]){1}},
 };
-static const td_signature signature = {"serving_default", &port, &port, 1, 1, true, true};
+static const td_signature signature = {"serving_default",  &port, &port, 1, 1, true,
+                                       .merges_rows = true};
 static const td_model_info info = {"tflite", &signature, .signature_count = 1};
 static td_presentation model;
 
