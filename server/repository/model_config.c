@@ -219,5 +219,7 @@ td_status td_model_config_parse(td_string text, td_pool *pool, td_model_config *
     *config = (td_model_config){0};
     TD_TRY(td_pbtxt_parse(text, pool, &fields, error));
     reader self = {config, pool, error, &config->warnings, 0};
-    return read_members(&self, fields, "");
+    TD_TRY(read_members(&self, fields, ""));
+    config->no_batch_axis = config->max_batch.is_given && config->max_batch.value == 0;
+    return TD_OK;
 }
