@@ -4,11 +4,11 @@
 #include "api/json/writer.h"
 #include "base/clock.h"
 #include "base/text.h"
-#include "server/cli/crew.h"
 #include "server/cli/input.h"
 #include "server/cli/profile.h"
 #include "server/cli/sample.h"
 #include "server/cli/terminal.h"
+#include "server/cli/thread_pool.h"
 
 enum { FEWEST_RUNS = 5, MOST_RUNS = 10000000, MOST_PROFILED_RUNS = 200 };
 

@@ -2,7 +2,7 @@
 #ifndef TD_SERVER_CLI_INPUT_H
 #define TD_SERVER_CLI_INPUT_H
 
-#include "server/cli/subject.h"
+#include "server/cli/loaded_model.h"
 
 /* A zeroed struct is empty. It stays at one address. */
 typedef struct td_input {

@@ -4,7 +4,7 @@
 #include "api/json/writer.h"
 #include "base/text.h"
 #include "server/cli/dot.h"
-#include "server/cli/subject.h"
+#include "server/cli/loaded_model.h"
 #include "server/cli/terminal.h"
 
 typedef struct inspection {

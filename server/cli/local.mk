@@ -1,6 +1,6 @@
 server_sources += \
 	server/cli/bench.c \
-	server/cli/crew.c server/cli/crew.h \
+	server/cli/thread_pool.c server/cli/thread_pool.h \
 	server/cli/dot.c server/cli/dot.h \
 	server/cli/dump.c server/cli/dump.h \
 	server/cli/example.c \
@@ -12,5 +12,5 @@ server_sources += \
 	server/cli/run.c \
 	server/cli/sample.c server/cli/sample.h \
 	server/cli/serve.c \
-	server/cli/subject.c server/cli/subject.h \
+	server/cli/loaded_model.c server/cli/loaded_model.h \
 	server/cli/terminal.c server/cli/terminal.h

@@ -2,7 +2,7 @@
 #ifndef TD_SERVER_CLI_PROFILE_H
 #define TD_SERVER_CLI_PROFILE_H
 
-#include "server/cli/subject.h"
+#include "server/cli/loaded_model.h"
 
 /* A zeroed struct is empty. */
 typedef struct td_profile {

@@ -2,7 +2,7 @@
 #ifndef TD_SERVER_CLI_SAMPLE_H
 #define TD_SERVER_CLI_SAMPLE_H
 
-#include "server/cli/subject.h"
+#include "server/cli/loaded_model.h"
 
 /* Starts zeroed. */
 typedef struct td_sample_settings {

@@ -1,6 +1,6 @@
 /* The model that a command works on, with the flags that load it. Main thread. */
-#ifndef TD_SERVER_CLI_SUBJECT_H
-#define TD_SERVER_CLI_SUBJECT_H
+#ifndef TD_SERVER_CLI_LOADED_MODEL_H
+#define TD_SERVER_CLI_LOADED_MODEL_H
 
 #include "server/settings/settings.h"
 #include "server/settings/suggest.h"

@@ -1,4 +1,4 @@
-#include "server/cli/subject.h"
+#include "server/cli/loaded_model.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>

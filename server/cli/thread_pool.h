@@ -1,6 +1,6 @@
 /* Threads that sleep until a workspace's run asks for them, as a server's idle workers do. */
-#ifndef TD_SERVER_CLI_CREW_H
-#define TD_SERVER_CLI_CREW_H
+#ifndef TD_SERVER_CLI_THREAD_POOL_H
+#define TD_SERVER_CLI_THREAD_POOL_H
 
 #include "engine/run/workspace.h"
 

@@ -1,4 +1,4 @@
-#include "server/cli/crew.h"
+#include "server/cli/thread_pool.h"
 
 #include <pthread.h>
 #include <stdlib.h>
