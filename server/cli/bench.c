@@ -18,10 +18,10 @@ typedef struct bench {
     bool wants_profile, json;
     td_sample_settings sample;
 
-    td_subject subject;
+    td_loaded_model loaded;
     td_input input;
     td_tensor *inputs;
-    td_crew *crew;
+    td_thread_pool *thread_pool;
 
     size_t rows;
     uint64_t first_ns, total_ns, macs;
@@ -61,7 +61,7 @@ static double per_second(const bench *self, uint64_t each_run) {
 
 static td_status time_one(bench *self, uint64_t *ns, td_error *error) {
     uint64_t start = td_now_ns();
-    td_status status = td_subject_try(&self->subject, self->inputs, error);
+    td_status status = td_loaded_model_run(&self->loaded, self->inputs, error);
     *ns = td_now_ns() - start;
     return status;
 }
@@ -72,9 +72,9 @@ static void count_macs(void *context, const td_step_report *report) {
 
 static td_status warm_up(bench *self, td_error *error) {
     uint64_t ns;
-    td_workspace_observe(self->subject.workspace, count_macs, &self->macs);
+    td_workspace_observe(self->loaded.workspace, count_macs, &self->macs);
     td_status status = time_one(self, &self->first_ns, error);
-    td_workspace_observe(self->subject.workspace, NULL, NULL);
+    td_workspace_observe(self->loaded.workspace, NULL, NULL);
     if (status != TD_OK && !self->input.request.inputs)
         td_error_prefix(error, "made-up inputs failed; try --shape, or an INPUT file");
     for (uint64_t spent = self->first_ns; status == TD_OK && (double)spent < self->warm_up * 1e9;
@@ -101,14 +101,14 @@ static td_status measure(bench *self, td_error *error) {
 }
 
 static td_status print_json(const bench *self, td_error *error) {
-    const td_subject *subject = &self->subject;
+    const td_loaded_model *loaded = &self->loaded;
     td_buffer text = {0}, *out = &text;
     TD_WRITE(out, "{\"model\":");
-    td_json_text(out, subject->name);
+    td_json_text(out, loaded->name);
     td_buffer_format(out, ",\"tier\":\"%s\",\"exact\":%s,\"threads\":%zu,\"rows\":%zu,\"inputs\":[",
-                     td_engine_tier(), subject->engine.exact ? "true" : "false", self->threads,
+                     td_engine_tier(), loaded->engine.exact ? "true" : "false", self->threads,
                      self->rows);
-    for (int i = 0; i < subject->signature->input_count; i++) {
+    for (int i = 0; i < loaded->signature->input_count; i++) {
         const td_tensor *input = &self->inputs[i];
         TD_WRITE(out, "{");
         td_json_tensor_members(out, input->name, input->type, &input->shape);
@@ -116,7 +116,7 @@ static td_status print_json(const bench *self, td_error *error) {
     }
     td_json_close(out, ']');
     td_buffer_format(out, ",\"load_ms\":%.6f,\"first_ms\":%.6f,\"runs\":%zu,\"latency_ms\":{",
-                     (double)subject->load_ns / 1e6, (double)self->first_ns / 1e6, self->runs);
+                     (double)loaded->load_ns / 1e6, (double)self->first_ns / 1e6, self->runs);
     for (size_t i = 0; i < TD_COUNT_OF(percentiles); i++)
         td_buffer_format(out, "\"%s\":%.6f,", percentiles[i].name,
                          percentile(self, percentiles[i].percent) / 1e6);
@@ -133,14 +133,14 @@ static td_status print_json(const bench *self, td_error *error) {
 }
 
 static td_status print_text(const bench *self, td_error *error) {
-    const td_subject *subject = &self->subject;
-    bool is_unshared = self->threads > 1 && !td_crew_was_asked(self->crew);
-    td_put_plain(td_text(subject->name), stdout);
-    printf(" on %s%s, %zu thread%s%s\n", td_engine_tier(), subject->engine.exact ? ", exact" : "",
+    const td_loaded_model *loaded = &self->loaded;
+    bool is_unshared = self->threads > 1 && !td_thread_pool_was_used(self->thread_pool);
+    td_put_plain(td_text(loaded->name), stdout);
+    printf(" on %s%s, %zu thread%s%s\n", td_engine_tier(), loaded->engine.exact ? ", exact" : "",
            self->threads, self->threads > 1 ? "s" : "",
            is_unshared ? " (but the run is too small to share)" : "");
     td_table table = {.columns = "ll"};
-    for (int i = 0; i < subject->signature->input_count; i++) {
+    for (int i = 0; i < loaded->signature->input_count; i++) {
         const td_tensor *input = &self->inputs[i];
         td_table_cell(&table, "input");
         td_table_cell(&table, "%s: %s %s", input->name, td_types[input->type].name,
@@ -148,7 +148,7 @@ static td_status print_text(const bench *self, td_error *error) {
     }
     td_table_cell(&table, "start");
     td_table_cell(&table, "%s to load, %s for the first run",
-                  td_time_text((double)subject->load_ns).text,
+                  td_time_text((double)loaded->load_ns).text,
                   td_time_text((double)self->first_ns).text);
     td_table_cell(&table, "throughput");
     td_table_cell(&table, "%.1f rows/s, %.1f GOP/s", per_second(self, self->rows),
@@ -168,32 +168,32 @@ static td_status print_text(const bench *self, td_error *error) {
 }
 
 static td_status find_inputs(bench *self, char *const *operands, int count, td_error *error) {
-    td_subject *subject = &self->subject;
+    td_loaded_model *loaded = &self->loaded;
     if (count) {
-        td_field *option = TD_POOL_NEW(&subject->pool, td_field, 1);
+        td_field *option = TD_POOL_NEW(&loaded->pool, td_field, 1);
         if (!option)
             return td_fail_memory(error);
-        *option = (td_field){"signature", subject->signature->name};
-        TD_TRY(td_input_read(&self->input, subject, operands, count, option, 1, error));
+        *option = (td_field){"signature", loaded->signature->name};
+        TD_TRY(td_input_read(&self->input, loaded, operands, count, option, 1, error));
         self->inputs = self->input.request.inputs;
-        subject->signature_index = self->input.request.schedule.signature;
-        subject->signature = &subject->presentation.info->signatures[subject->signature_index];
+        loaded->signature_index = self->input.request.schedule.signature;
+        loaded->signature = &loaded->presentation.info->signatures[loaded->signature_index];
     } else {
-        TD_TRY(td_sample_make(subject, &self->sample, &self->inputs, error));
+        TD_TRY(td_sample_make(loaded, &self->sample, &self->inputs, error));
     }
-    self->rows = subject->signature->takes_rows ? (size_t)self->inputs->shape.dims[0]
-                                                : TD_MAX(self->sample.rows, 1);
+    self->rows = loaded->signature->takes_rows ? (size_t)self->inputs->shape.dims[0]
+                                               : TD_MAX(self->sample.rows, 1);
     return TD_OK;
 }
 
-static td_status conduct(bench *self, char *const *operands, int count, td_error *error) {
-    TD_TRY(td_subject_load(&self->subject, operands[0], error));
+static td_status benchmark(bench *self, char *const *operands, int count, td_error *error) {
+    TD_TRY(td_loaded_model_open(&self->loaded, operands[0], error));
     TD_TRY(find_inputs(self, operands + 1, count - 1, error));
-    TD_TRY(td_crew_start(self->subject.workspace, self->threads, &self->crew, error));
+    TD_TRY(td_thread_pool_start(self->loaded.workspace, self->threads, &self->thread_pool, error));
     TD_TRY(warm_up(self, error));
     TD_TRY(measure(self, error));
     if (self->wants_profile)
-        TD_TRY(td_profile_take(&self->profile, &self->subject, self->inputs,
+        TD_TRY(td_profile_take(&self->profile, &self->loaded, self->inputs,
                                TD_MIN(self->runs, MOST_PROFILED_RUNS), error));
     return self->json ? print_json(self, error) : print_text(self, error);
 }
@@ -201,14 +201,14 @@ static td_status conduct(bench *self, char *const *operands, int count, td_error
 static int run(int argc, char **argv) {
     const td_command *command = &td_bench_command;
     bench self = {.duration = 1, .warm_up = 0.2, .threads = 1};
-    td_subject_init(&self.subject);
+    td_loaded_model_init(&self.loaded);
     const td_flag_group groups[] = {
         {"Measuring", flags, &self},
-        {"Model", td_subject_flags, &self.subject},
+        {"Model", td_loaded_model_flags, &self.loaded},
         {"Made-up inputs", td_sample_flags, &self.sample},
-        {"Images and labels", td_image_flags, &self.subject.image},
-        {"Engine", td_engine_flags, &self.subject.engine},
-        {"Limits on an INPUT", td_request_flags, &self.subject.limits},
+        {"Images and labels", td_image_flags, &self.loaded.image},
+        {"Engine", td_engine_flags, &self.loaded.engine},
+        {"Limits on an INPUT", td_request_flags, &self.loaded.limits},
         {0},
     };
     int count = td_parse_flags(command, groups, argc, argv);
@@ -221,13 +221,13 @@ static int run(int argc, char **argv) {
     td_sample_check(command, &self.sample);
 
     td_error error;
-    td_status status = conduct(&self, argv, count, &error);
-    td_crew_stop(self.crew);
+    td_status status = benchmark(&self, argv, count, &error);
+    td_thread_pool_stop(self.thread_pool);
     td_profile_free(&self.profile);
     td_buffer_free(&self.times);
     td_input_free(&self.input);
-    td_subject_free(&self.subject);
-    return td_conclude(command, status, &error);
+    td_loaded_model_free(&self.loaded);
+    return td_exit_code(command, status, &error);
 }
 
 const td_command td_bench_command = {

@@ -33,14 +33,14 @@ static td_status save(td_dump *self, const char *op, int subgraph, const td_tens
 }
 
 /* NPY has no form for a resource or for BF16. */
-static void offer(td_dump *self, const char *op, int subgraph, const td_tensor *tensor) {
+static void save_tensor(td_dump *self, const char *op, int subgraph, const td_tensor *tensor) {
     if (self->error.status == TD_OK && td_type_in(tensor->type, TD_TYPES_ANY & ~TD_TYPE(BF16)))
         save(self, op, subgraph, tensor);
 }
 
 static void observe(void *context, const td_step_report *report) {
     for (int i = 0; i < report->output_count; i++)
-        offer(context, report->op, report->subgraph, report->outputs[i]);
+        save_tensor(context, report->op, report->subgraph, report->outputs[i]);
 }
 
 void td_dump_start(td_dump *self, const td_signature *signature, const td_tensor *inputs,
@@ -48,7 +48,7 @@ void td_dump_start(td_dump *self, const td_signature *signature, const td_tensor
     for (int i = 0; i < signature->input_count; i++) {
         td_tensor input = inputs[i];
         input.quant = signature->inputs[i].quant;
-        offer(self, "input", 0, &input);
+        save_tensor(self, "input", 0, &input);
     }
     td_workspace_observe(workspace, observe, self);
 }

@@ -15,7 +15,7 @@ typedef struct example {
     const char *url;
     bool is_binary;
     td_sample_settings sample;
-    td_subject subject;
+    td_loaded_model loaded;
 
     td_buffer body, script;
     size_t json_bytes;
@@ -28,7 +28,7 @@ static const td_flag flags[] = {
     {"binary", TD_FLAG_SWITCH, offsetof(example, is_binary),
      .help = "Send and receive binary tensors, which are faster than JSON"},
     {"url", TD_FLAG_TEXT, offsetof(example, url), "URL", .help = "Where the server will listen"},
-    {"name", TD_FLAG_TEXT, offsetof(example, subject.name), "NAME",
+    {"name", TD_FLAG_TEXT, offsetof(example, loaded.name), "NAME",
      .help = "What the model will be served as; its file's stem by default"},
     {0},
 };
@@ -62,14 +62,14 @@ static void write_input(const example *self, const td_tensor *input, td_buffer *
 }
 
 static void write_body(example *self, const td_tensor *inputs) {
-    const td_signature *signature = self->subject.signature;
+    const td_signature *signature = self->loaded.signature;
     td_buffer *out = &self->body;
     TD_WRITE(out, "{");
-    if (self->is_binary || self->subject.signature_index) {
+    if (self->is_binary || self->loaded.signature_index) {
         TD_WRITE(out, "\"parameters\":{");
         if (self->is_binary)
             TD_WRITE(out, "\"binary_data_output\":true,");
-        if (self->subject.signature_index) {
+        if (self->loaded.signature_index) {
             TD_WRITE(out, "\"signature\":");
             td_json_text(out, signature->name);
             TD_WRITE(out, ",");
@@ -125,23 +125,23 @@ static void write_url(const example *self, td_buffer *out) {
     td_buffer_text(out, strstr(self->url, "://") ? "" : "http://");
     td_buffer_append(out, self->url, length - (self->url[length - 1] == '/'));
     TD_WRITE(out, "/v2/models/");
-    for (const unsigned char *at = (const unsigned char *)self->subject.name; *at; at++)
+    for (const unsigned char *at = (const unsigned char *)self->loaded.name; *at; at++)
         td_buffer_format(out, is_among(*at, "-_.~") ? "%c" : "%%%02X", *at);
     TD_WRITE(out, "/infer");
 }
 
 static td_status print_commands(const example *self, td_error *error) {
-    const td_subject *subject = &self->subject;
+    const td_loaded_model *loaded = &self->loaded;
     td_buffer url = {0}, text = {0}, *out = &text;
     write_url(self, &url);
     const char *target = url.failed ? "" : url.data;
     TD_WRITE(out, "# With the model served, as by\n#   tensord serve");
     /* A line break in a name would end the comment. */
-    if (subject->path && !strchr(subject->path, '\n'))
-        add_word(out, " ", subject->path);
-    if (!td_text_is(td_stem(subject->path ? subject->path : TD_DEMO_NAME), subject->name) &&
-        !strchr(subject->name, '\n'))
-        add_word(out, " --name ", subject->name);
+    if (loaded->path && !strchr(loaded->path, '\n'))
+        add_word(out, " ", loaded->path);
+    if (!td_text_is(td_stem(loaded->path ? loaded->path : TD_DEMO_NAME), loaded->name) &&
+        !strchr(loaded->name, '\n'))
+        add_word(out, " --name ", loaded->name);
     td_buffer_format(out, "\n# send one request of %s:\ncurl -sS -H 'Content-Type: %s'",
                      td_bytes_text(self->body.size).text, content_type(self));
     if (self->is_binary)
@@ -157,37 +157,37 @@ static td_status print_commands(const example *self, td_error *error) {
 }
 
 /* The request is decoded and run as the server would, so none is written that it would refuse. */
-static td_status prove(example *self, td_error *error) {
-    td_subject *subject = &self->subject;
+static td_status verify_body(example *self, td_error *error) {
+    td_loaded_model *loaded = &self->loaded;
     if (self->body.failed)
         return td_fail_memory(error);
-    if (self->body.size > subject->limits.body_bytes)
+    if (self->body.size > loaded->limits.body_bytes)
         return td_fail(error, TD_OVER_LIMIT, "it would pass the limit of %zu bytes (--max-body)",
-                       subject->limits.body_bytes);
+                       loaded->limits.body_bytes);
     char length[24];
     snprintf(length, sizeof length, "%zu", self->json_bytes);
     td_message message = {.header_length = length, .body = {self->body.data, self->body.size}};
     td_request request;
-    td_request_init(&request, &subject->presentation, &subject->limits, &message);
+    td_request_init(&request, &loaded->presentation, &loaded->limits, &message);
     td_status status = td_request_decode(&request, error);
     if (status == TD_OK)
-        status = td_subject_try(subject, request.inputs, error);
+        status = td_loaded_model_run(loaded, request.inputs, error);
     td_request_free(&request);
     return status;
 }
 
 static td_status make(example *self, const char *path, td_error *error) {
-    td_subject *subject = &self->subject;
+    td_loaded_model *loaded = &self->loaded;
     td_tensor *inputs;
-    TD_TRY(td_subject_load(subject, path, error));
-    TD_TRY(td_sample_make(subject, &self->sample, &inputs, error));
+    TD_TRY(td_loaded_model_open(loaded, path, error));
+    TD_TRY(td_sample_make(loaded, &self->sample, &inputs, error));
     write_body(self, inputs);
-    if (prove(self, error) != TD_OK) {
+    if (verify_body(self, error) != TD_OK) {
         td_error_prefix(error, "the made-up request fails");
         return error->status;
     }
     if (!self->folder.path &&
-        !(self->folder.path = td_pool_format(&subject->pool, "%s-example", subject->name)))
+        !(self->folder.path = td_pool_format(&loaded->pool, "%s-example", loaded->name)))
         return td_fail_memory(error);
     TD_TRY(td_folder_write(&self->folder, "request", self->is_binary ? "bin" : "json", &self->body,
                            &self->body_path, error));
@@ -201,18 +201,18 @@ static int run(int argc, char **argv) {
     char url[48];
     snprintf(url, sizeof url, "http://%s:%d", TD_DEFAULT_HOST, TD_DEFAULT_PORT);
     example self = {.url = url};
-    td_subject_init(&self.subject);
+    td_loaded_model_init(&self.loaded);
     const td_flag_group groups[] = {
         {"Files and commands", flags, &self},
-        {"Model", td_subject_flags, &self.subject},
+        {"Model", td_loaded_model_flags, &self.loaded},
         {"Made-up inputs", td_sample_flags, &self.sample},
-        {"Engine", td_engine_flags, &self.subject.engine},
-        {"The server's limits on one request", td_request_flags, &self.subject.limits},
+        {"Engine", td_engine_flags, &self.loaded.engine},
+        {"The server's limits on one request", td_request_flags, &self.loaded.limits},
         {0},
     };
     if (td_parse_flags(command, groups, argc, argv) != 1)
         td_usage_error(command, "expected one model");
-    if (self.subject.name && strchr(self.subject.name, '/'))
+    if (self.loaded.name && strchr(self.loaded.name, '/'))
         td_usage_error(command, "--name cannot hold a slash, since it is one part of a URL");
     td_sample_check(command, &self.sample);
 
@@ -221,8 +221,8 @@ static int run(int argc, char **argv) {
     td_buffer_free(&self.body);
     td_buffer_free(&self.script);
     td_folder_free(&self.folder);
-    td_subject_free(&self.subject);
-    return td_conclude(command, status, &error);
+    td_loaded_model_free(&self.loaded);
+    return td_exit_code(command, status, &error);
 }
 
 const td_command td_example_command = {

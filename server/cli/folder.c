@@ -73,11 +73,11 @@ td_status td_folder_write_npy(td_folder *self, const char *stem, const td_tensor
     return status;
 }
 
-static void keep(void *file) {
+static void free_nothing(void *file) {
     (void)file;
 }
 
 void td_folder_free(td_folder *self) {
-    tdestroy(self->written, keep);
+    tdestroy(self->written, free_nothing);
     td_pool_clear(&self->pool);
 }

@@ -68,10 +68,10 @@ static td_status read_form(td_input *self, char *const *operands, int count, siz
     return self->body.failed ? td_fail_memory(error) : TD_OK;
 }
 
-td_status td_input_read(td_input *self, const td_subject *subject, char *const *operands, int count,
-                        const td_field *options, size_t option_count, td_error *error) {
+td_status td_input_read(td_input *self, const td_loaded_model *loaded, char *const *operands,
+                        int count, const td_field *options, size_t option_count, td_error *error) {
     bool is_form = td_input_is_named(operands[0]);
-    size_t limit = subject->limits.body_bytes;
+    size_t limit = loaded->limits.body_bytes;
     td_status status = is_form ? read_form(self, operands, count, limit, error)
                                : append_file(&self->body, operands[0], limit, error);
     if (status == TD_OK) {
@@ -79,7 +79,7 @@ td_status td_input_read(td_input *self, const td_subject *subject, char *const *
                               .query = options,
                               .query_count = option_count,
                               .body = {self->body.data, self->body.size}};
-        td_request_init(&self->request, &subject->presentation, &subject->limits, &message);
+        td_request_init(&self->request, &loaded->presentation, &loaded->limits, &message);
         status = td_request_decode(&self->request, error);
     }
     if (status != TD_OK && !is_form)

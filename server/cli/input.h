@@ -21,7 +21,7 @@ bool td_input_check(const td_command *command, char *const *operands, int count)
 
 /* Makes one request, of one FILE or of any number of NAME=FILE. `options` are those of a query
  * string, and outlive it. The caller frees it, on failure too. */
-td_status td_input_read(td_input *input, const td_subject *subject, char *const *operands,
+td_status td_input_read(td_input *input, const td_loaded_model *loaded, char *const *operands,
                         int count, const td_field *options, size_t option_count, td_error *error);
 void td_input_free(td_input *input);
 

@@ -9,7 +9,7 @@
 
 typedef struct inspection {
     bool json, dot;
-    td_subject subject;
+    td_loaded_model loaded;
     td_error refusal;           /* Of a model that did not load. */
     td_outline read, optimised; /* Either may be empty. */
 } inspection;
@@ -22,15 +22,15 @@ static const td_flag flags[] = {
     {0},
 };
 
-/* What the refusal lists as lacking, with commas between; or else its whole reason. */
-static td_string lacking(const inspection *self) {
+/* What the refusal lists as unsupported, with commas between; or else its whole reason. */
+static td_string unsupported_list(const inspection *self) {
     const char *list = strstr(self->refusal.message, TD_LACKS);
     return td_text(self->refusal.status != TD_UNSUPPORTED ? ""
                    : list                                 ? list + strlen(TD_LACKS)
                                                           : self->refusal.message);
 }
 
-static td_string take_lack(const inspection *self, td_string *rest) {
+static td_string next_unsupported(const inspection *self, td_string *rest) {
     return td_text_take(rest, strstr(self->refusal.message, TD_LACKS) ? ',' : '\0');
 }
 
@@ -109,16 +109,16 @@ static void write_loaded(td_buffer *out, const td_presentation *model) {
 
 static void write_json(const inspection *self, td_buffer *out) {
     TD_WRITE(out, "{\"name\":");
-    td_json_text(out, self->subject.name);
+    td_json_text(out, self->loaded.name);
     if (format_of(self))
         td_buffer_format(out, ",\"format\":\"%s\"", format_of(self));
-    if (self->subject.presentation.info)
-        write_loaded(out, &self->subject.presentation);
+    if (self->loaded.presentation.info)
+        write_loaded(out, &self->loaded.presentation);
     write_operators(out, "operators", &self->read);
     write_operators(out, "optimised_operators", &self->optimised);
     TD_WRITE(out, ",\"unsupported\":[");
-    for (td_string rest = lacking(self); rest.size;) {
-        td_json_string(out, take_lack(self, &rest));
+    for (td_string rest = unsupported_list(self); rest.size;) {
+        td_json_string(out, next_unsupported(self, &rest));
         TD_WRITE(out, ",");
     }
     td_json_close(out, ']');
@@ -216,8 +216,8 @@ static td_status print_operators(const inspection *self, td_error *error) {
 }
 
 static td_status print_text(const inspection *self, td_error *error) {
-    const td_presentation *model = &self->subject.presentation;
-    td_put_plain(td_text(self->subject.name), stdout);
+    const td_presentation *model = &self->loaded.presentation;
+    td_put_plain(td_text(self->loaded.name), stdout);
     if (format_of(self))
         printf(" (%s%s)", format_of(self),
                model->info && model->info->is_stateful ? ", stateful" : "");
@@ -226,35 +226,35 @@ static td_status print_text(const inspection *self, td_error *error) {
         TD_TRY(print_loaded(model, error));
     if (format_of(self))
         TD_TRY(print_operators(self, error));
-    td_string rest = lacking(self);
+    td_string rest = unsupported_list(self);
     fputs(rest.size ? "\nUnsupported\n" : "", stdout);
     td_table table = {.columns = "l"};
     while (rest.size) {
-        td_string lack = take_lack(self, &rest);
-        td_table_cell(&table, "%.*s", (int)lack.size, lack.data);
+        td_string item = next_unsupported(self, &rest);
+        td_table_cell(&table, "%.*s", (int)item.size, item.data);
     }
     return td_table_print(&table, error);
 }
 
 /* Of a model that is refused, it shows all that can be read before it fails. */
 static td_status inspect(inspection *self, const char *path, td_error *error) {
-    td_subject *subject = &self->subject;
-    if (td_subject_load(subject, path, error) == TD_OK)
-        TD_TRY(td_outline_of(&self->optimised, subject->model, error));
+    td_loaded_model *loaded = &self->loaded;
+    if (td_loaded_model_open(loaded, path, error) == TD_OK)
+        TD_TRY(td_outline_of(&self->optimised, loaded->model, error));
     else
         self->refusal = *error;
     td_status status = TD_OK;
-    if (subject->path)
-        status = td_outline_read(&self->read, path, &subject->engine.limits, error);
+    if (loaded->path)
+        status = td_outline_read(&self->read, path, &loaded->engine.limits, error);
     if (status != TD_OK && self->optimised.graph)
         return status;
 
     td_buffer text = {0};
     if (self->dot && format_of(self))
         td_dot_write(self->optimised.graph ? &self->optimised : &self->read, &text);
-    else if (self->json && subject->name)
+    else if (self->json && loaded->name)
         write_json(self, &text);
-    else if (!self->dot && (format_of(self) || lacking(self).size))
+    else if (!self->dot && (format_of(self) || unsupported_list(self).size))
         TD_TRY(print_text(self, error));
     TD_TRY(td_print_buffer(&text, error));
     *error = self->refusal;
@@ -264,10 +264,10 @@ static td_status inspect(inspection *self, const char *path, td_error *error) {
 static int run(int argc, char **argv) {
     const td_command *command = &td_inspect_command;
     inspection self = {0};
-    td_subject_init(&self.subject);
+    td_loaded_model_init(&self.loaded);
     const td_flag_group groups[] = {
         {"Results", flags, &self},
-        {"Engine", td_engine_flags, &self.subject.engine},
+        {"Engine", td_engine_flags, &self.loaded.engine},
         {0},
     };
     if (td_parse_flags(command, groups, argc, argv) != 1)
@@ -279,8 +279,8 @@ static int run(int argc, char **argv) {
     td_status status = inspect(&self, argv[0], &error);
     td_outline_free(&self.read);
     td_outline_free(&self.optimised);
-    td_subject_free(&self.subject);
-    return td_conclude(command, status, &error);
+    td_loaded_model_free(&self.loaded);
+    return td_exit_code(command, status, &error);
 }
 
 const td_command td_inspect_command = {

@@ -8,17 +8,17 @@
 #include "base/text.h"
 #include "server/demo/demo.h"
 
-const td_flag td_subject_flags[] = {
-    {"signature", TD_FLAG_TEXT, offsetof(td_subject, signature_name), "NAME",
+const td_flag td_loaded_model_flags[] = {
+    {"signature", TD_FLAG_TEXT, offsetof(td_loaded_model, signature_name), "NAME",
      .help = "The entry point, for a model with several"},
     {0},
 };
 
-void td_subject_init(td_subject *self) {
-    *self = (td_subject){.engine = td_model_defaults, .limits = td_api_default_limits};
+void td_loaded_model_init(td_loaded_model *self) {
+    *self = (td_loaded_model){.engine = td_model_defaults, .limits = td_api_default_limits};
 }
 
-static td_status load_model(td_subject *self, const char *path, td_error *error) {
+static td_status load_model(td_loaded_model *self, const char *path, td_error *error) {
     struct stat facts;
     bool exists = stat(path, &facts) == 0;
     if (!exists && strcmp(path, TD_DEMO_NAME) == 0)
@@ -35,7 +35,7 @@ static td_status load_model(td_subject *self, const char *path, td_error *error)
     return status;
 }
 
-static td_status present(td_subject *self, td_error *error) {
+static td_status init_presentation(td_loaded_model *self, td_error *error) {
     const td_image_settings *image = &self->image;
     td_label_file labels = {.text = {td_demo_labels, td_demo_labels_size}};
     if (image->labels) {
@@ -58,7 +58,7 @@ static td_status present(td_subject *self, td_error *error) {
                                 error);
 }
 
-static td_status choose_signature(td_subject *self, td_error *error) {
+static td_status choose_signature(td_loaded_model *self, td_error *error) {
     const td_model_info *info = self->presentation.info;
     const char *names = "";
     for (int i = 0; names && i < info->signature_count; i++) {
@@ -74,7 +74,7 @@ static td_status choose_signature(td_subject *self, td_error *error) {
                  : td_fail_memory(error);
 }
 
-td_status td_subject_load(td_subject *self, const char *path, td_error *error) {
+td_status td_loaded_model_open(td_loaded_model *self, const char *path, td_error *error) {
     td_string stem = td_stem(path);
     self->name = self->name ? self->name : td_pool_string(&self->pool, stem.data, stem.size);
     if (!self->name || !(self->workspace = td_workspace_new()))
@@ -82,18 +82,18 @@ td_status td_subject_load(td_subject *self, const char *path, td_error *error) {
     uint64_t start = td_now_ns();
     TD_TRY(load_model(self, path, error));
     self->load_ns = td_now_ns() - start;
-    TD_TRY(present(self, error));
+    TD_TRY(init_presentation(self, error));
     return choose_signature(self, error);
 }
 
-void td_subject_free(td_subject *self) {
+void td_loaded_model_free(td_loaded_model *self) {
     td_workspace_free(self->workspace);
     td_presentation_free(&self->presentation);
     td_model_free(self->model);
     td_pool_clear(&self->pool);
 }
 
-td_status td_subject_try(td_subject *self, const td_tensor *inputs, td_error *error) {
+td_status td_loaded_model_run(td_loaded_model *self, const td_tensor *inputs, td_error *error) {
     size_t count = (size_t)self->signature->output_count;
     td_tensor *outputs = malloc((count + 1) * sizeof *outputs);
     if (!outputs)

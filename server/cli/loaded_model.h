@@ -5,7 +5,7 @@
 #include "server/settings/settings.h"
 #include "server/settings/suggest.h"
 
-typedef struct td_subject {
+typedef struct td_loaded_model {
     /* Settings. */
     td_model_options engine;
     td_image_settings image;
@@ -20,18 +20,18 @@ typedef struct td_subject {
     td_workspace *workspace;
     uint64_t load_ns;
     td_pool pool; /* For whatever lasts as long as the command. */
-} td_subject;
+} td_loaded_model;
 
-/* For the group of a command's flags whose values are the subject. */
-extern const td_flag td_subject_flags[];
+/* For the group of a command's flags whose values go in a td_loaded_model. */
+extern const td_flag td_loaded_model_flags[];
 
 /* Sets the defaults, which the flags then change. */
-void td_subject_init(td_subject *subject);
+void td_loaded_model_init(td_loaded_model *loaded);
 /* `path` is a model file, or the demo's name. */
-td_status td_subject_load(td_subject *subject, const char *path, td_error *error);
-void td_subject_free(td_subject *subject);
+td_status td_loaded_model_open(td_loaded_model *loaded, const char *path, td_error *error);
+void td_loaded_model_free(td_loaded_model *loaded);
 
 /* Runs the chosen signature and throws the outputs away. */
-td_status td_subject_try(td_subject *subject, const td_tensor *inputs, td_error *error);
+td_status td_loaded_model_run(td_loaded_model *loaded, const td_tensor *inputs, td_error *error);
 
 #endif

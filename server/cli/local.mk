@@ -1,6 +1,5 @@
 server_sources += \
 	server/cli/bench.c \
-	server/cli/thread_pool.c server/cli/thread_pool.h \
 	server/cli/dot.c server/cli/dot.h \
 	server/cli/dump.c server/cli/dump.h \
 	server/cli/example.c \
@@ -8,9 +7,10 @@ server_sources += \
 	server/cli/health.c \
 	server/cli/input.c server/cli/input.h \
 	server/cli/inspect.c \
+	server/cli/loaded_model.c server/cli/loaded_model.h \
 	server/cli/profile.c server/cli/profile.h \
 	server/cli/run.c \
 	server/cli/sample.c server/cli/sample.h \
 	server/cli/serve.c \
-	server/cli/loaded_model.c server/cli/loaded_model.h \
-	server/cli/terminal.c server/cli/terminal.h
+	server/cli/terminal.c server/cli/terminal.h \
+	server/cli/thread_pool.c server/cli/thread_pool.h

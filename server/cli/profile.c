@@ -39,7 +39,7 @@ static step *next_step(const td_profile *self, const step *last) {
     return NULL;
 }
 
-static bool introduce(td_profile *self, step *row, const td_step_report *report) {
+static bool init_step(td_profile *self, step *row, const td_step_report *report) {
     const td_tensor *output = report->output_count ? report->outputs[0] : &(td_tensor){.name = ""};
     *row = (step){
         .subgraph = report->subgraph,
@@ -58,7 +58,7 @@ static void observe(void *context, const td_step_report *report) {
     td_profile *self = context;
     td_buffer *steps = element(&self->subgraphs, report->subgraph, sizeof *steps);
     step *row = steps ? element(steps, report->index, sizeof *row) : NULL;
-    if (!row || (!row->times && !introduce(self, row, report))) {
+    if (!row || (!row->times && !init_step(self, row, report))) {
         self->failed = true;
         return;
     }
@@ -78,14 +78,14 @@ void td_sort_times(uint64_t *ns, size_t count) {
     qsort(ns, count, sizeof *ns, rising);
 }
 
-td_status td_profile_take(td_profile *self, td_subject *subject, const td_tensor *inputs,
+td_status td_profile_take(td_profile *self, td_loaded_model *loaded, const td_tensor *inputs,
                           size_t runs, td_error *error) {
     self->run_count = runs;
     td_status status = TD_OK;
-    td_workspace_observe(subject->workspace, observe, self);
+    td_workspace_observe(loaded->workspace, observe, self);
     for (self->run = 0; status == TD_OK && self->run < runs; self->run++)
-        status = td_subject_try(subject, inputs, error);
-    td_workspace_observe(subject->workspace, NULL, NULL);
+        status = td_loaded_model_run(loaded, inputs, error);
+    td_workspace_observe(loaded->workspace, NULL, NULL);
     if (status != TD_OK || self->failed)
         return self->failed ? td_fail_memory(error) : status;
     for (step *row = NULL; (row = next_step(self, row));) {

@@ -15,7 +15,7 @@ typedef struct td_profile {
 } td_profile;
 
 /* Takes each step's median over `runs` runs. */
-td_status td_profile_take(td_profile *profile, td_subject *subject, const td_tensor *inputs,
+td_status td_profile_take(td_profile *profile, td_loaded_model *loaded, const td_tensor *inputs,
                           size_t runs, td_error *error);
 /* A table of the steps, and one of their totals by operator. */
 td_status td_profile_print(const td_profile *profile, td_error *error);

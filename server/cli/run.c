@@ -17,7 +17,7 @@ typedef struct runner {
     td_folder npy;
     td_dump dump;
 
-    td_subject subject;
+    td_loaded_model loaded;
     td_field options[OTHER_OPTIONS + TD_MAX_REPEATS]; /* The first is the id. */
     size_t option_count;
     bool has_warned;
@@ -40,17 +40,17 @@ static const td_flag flags[] = {
     {0},
 };
 
-static bool is_classifier(const td_subject *subject) {
-    const td_labels *labels = subject->presentation.labels[subject->signature_index];
-    return subject->signature->output_count == 1 && labels->count;
+static bool is_classifier(const td_loaded_model *loaded) {
+    const td_labels *labels = loaded->presentation.labels[loaded->signature_index];
+    return loaded->signature->output_count == 1 && labels->count;
 }
 
 static void set_options(runner *self) {
-    const td_subject *subject = &self->subject;
-    if (!self->top && !self->json && !self->npy.path && is_classifier(subject))
+    const td_loaded_model *loaded = &self->loaded;
+    if (!self->top && !self->json && !self->npy.path && is_classifier(loaded))
         self->top = DEFAULT_TOP;
     self->json |= !self->top && !self->npy.path;
-    self->options[1] = (td_field){"signature", subject->signature->name};
+    self->options[1] = (td_field){"signature", loaded->signature->name};
     self->options[2] = (td_field){"dequantize", self->dequantise ? "true" : "false"};
     self->option_count = OTHER_OPTIONS;
     for (size_t i = 0; i < self->outputs.count; i++)
@@ -75,7 +75,7 @@ static td_status print_classes(runner *self, const char *title, const td_shown_o
                                bool names_output, td_error *error) {
     const td_tensor *scores = &shown->tensor;
     if (shown->labels->warning && !self->has_warned) {
-        td_complain(&td_run_command, shown->labels->warning);
+        td_print_error(&td_run_command, shown->labels->warning);
         self->has_warned = true;
     }
     size_t rows = td_shape_span(&scores->shape, 0, scores->shape.rank - 1);
@@ -130,19 +130,19 @@ static td_status show(runner *self, const char *title, td_request *request, td_t
 }
 
 static td_status infer(runner *self, td_request *request, td_error *error) {
-    td_subject *subject = &self->subject;
+    td_loaded_model *loaded = &self->loaded;
     int signature = request->schedule.signature;
     if (self->top || !self->json)
         TD_TRY(td_request_set_top(request, self->top, error));
     if (self->dump.folder.path)
-        td_dump_start(&self->dump, &subject->presentation.info->signatures[signature],
-                      request->inputs, subject->workspace);
-    td_model_run(subject->model, signature,
+        td_dump_start(&self->dump, &loaded->presentation.info->signatures[signature],
+                      request->inputs, loaded->workspace);
+    td_model_run(loaded->model, signature,
                  &(td_job){request->inputs, request->outputs, NULL, .error = error}, 1,
-                 subject->workspace);
+                 loaded->workspace);
     td_status status = error->status;
     if (self->dump.folder.path) {
-        TD_TRY(td_dump_finish(&self->dump, subject->workspace, error));
+        TD_TRY(td_dump_finish(&self->dump, loaded->workspace, error));
         fprintf(stderr, "Saved %zu tensors in %s; index.jsonl lists them.\n", self->dump.count,
                 self->dump.folder.path);
     }
@@ -155,7 +155,7 @@ static int answer(runner *self, char *const *operands, int count, const td_progr
     td_input input = {0};
     td_error error;
     uint64_t start = td_now_ns();
-    td_status status = td_input_read(&input, &self->subject, operands, count, self->options,
+    td_status status = td_input_read(&input, &self->loaded, operands, count, self->options,
                                      self->option_count, &error);
     td_timing timing = {.decode = td_now_ns() - start, .batch_size = input.request.schedule.rows};
     if (status == TD_OK && (status = infer(self, &input.request, &error)) != TD_OK)
@@ -165,7 +165,7 @@ static int answer(runner *self, char *const *operands, int count, const td_progr
     if (status == TD_OK)
         status = show(self, title, &input.request, &timing, &error);
     td_input_free(&input);
-    return td_conclude(&td_run_command, status, &error);
+    return td_exit_code(&td_run_command, status, &error);
 }
 
 /* A file that fails does not stop the others. */
@@ -185,14 +185,14 @@ static int answer_all(runner *self, char *const *operands, int count, int per_re
 static int run(int argc, char **argv) {
     const td_command *command = &td_run_command;
     runner self = {0};
-    td_subject *subject = &self.subject;
-    td_subject_init(subject);
+    td_loaded_model *loaded = &self.loaded;
+    td_loaded_model_init(loaded);
     const td_flag_group groups[] = {
         {"Results", flags, &self},
-        {"Model", td_subject_flags, subject},
-        {"Images and labels", td_image_flags, &subject->image},
-        {"Engine", td_engine_flags, &subject->engine},
-        {"Limits on one request", td_request_flags, &subject->limits},
+        {"Model", td_loaded_model_flags, loaded},
+        {"Images and labels", td_image_flags, &loaded->image},
+        {"Engine", td_engine_flags, &loaded->engine},
+        {"Limits on one request", td_request_flags, &loaded->limits},
         {0},
     };
     int count = td_parse_flags(command, groups, argc, argv) - 1;
@@ -203,15 +203,15 @@ static int run(int argc, char **argv) {
         td_usage_error(command, "--npy saves whole outputs, so it cannot go with --json or --top");
     if (self.dump.folder.path && count > per_request)
         td_usage_error(command, "--dump saves one run, but there are %d files", count);
-    if (self.dump.folder.path && !subject->engine.disabled_passes)
-        subject->engine.disabled_passes = "all";
+    if (self.dump.folder.path && !loaded->engine.disabled_passes)
+        loaded->engine.disabled_passes = "all";
 
     td_error error;
-    int code = td_conclude(command, td_subject_load(subject, argv[0], &error), &error);
+    int code = td_exit_code(command, td_loaded_model_open(loaded, argv[0], &error), &error);
     if (code == TD_EXIT_OK)
         code = answer_all(&self, argv + 1, count, per_request);
     td_folder_free(&self.npy);
-    td_subject_free(subject);
+    td_loaded_model_free(loaded);
     return code;
 }
 

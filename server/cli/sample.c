@@ -114,10 +114,10 @@ static td_status fill(td_tensor *tensor, td_pool *pool, uint64_t *state, td_erro
     return TD_OK;
 }
 
-td_status td_sample_make(td_subject *subject, const td_sample_settings *settings,
+td_status td_sample_make(td_loaded_model *loaded, const td_sample_settings *settings,
                          td_tensor **result, td_error *error) {
-    const td_signature *signature = subject->signature;
-    td_tensor *inputs = TD_POOL_NEW(&subject->pool, td_tensor, (size_t)signature->input_count);
+    const td_signature *signature = loaded->signature;
+    td_tensor *inputs = TD_POOL_NEW(&loaded->pool, td_tensor, (size_t)signature->input_count);
     if (!(*result = inputs))
         return td_fail_memory(error);
     for (int i = 0; i < signature->input_count; i++) {
@@ -126,7 +126,7 @@ td_status td_sample_make(td_subject *subject, const td_sample_settings *settings
     }
     TD_TRY(choose_shapes(signature, settings, inputs, error));
     uint64_t state = 1;
-    size_t total = 0, limit = subject->engine.limits.run_bytes;
+    size_t total = 0, limit = loaded->engine.limits.run_bytes;
     for (int i = 0; i < signature->input_count; i++) {
         td_tensor *input = &inputs[i];
         TD_TRY(td_port_check(&signature->inputs[i], input->type, &input->shape, error));
@@ -134,9 +134,9 @@ td_status td_sample_make(td_subject *subject, const td_sample_settings *settings
             return td_fail(error, TD_OVER_LIMIT,
                            "the inputs would pass the limit of %zu bytes (--max-run-memory)",
                            limit);
-        if (!(input->data = td_pool_alloc(&subject->pool, td_tensor_bytes(input), 1)))
+        if (!(input->data = td_pool_alloc(&loaded->pool, td_tensor_bytes(input), 1)))
             return td_fail_memory(error);
-        TD_TRY(fill(input, &subject->pool, &state, error));
+        TD_TRY(fill(input, &loaded->pool, &state, error));
     }
     return TD_OK;
 }

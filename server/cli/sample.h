@@ -14,8 +14,8 @@ extern const td_flag td_sample_flags[];
 /* Ends the process if a --shape is badly written. */
 void td_sample_check(const td_command *command, const td_sample_settings *settings);
 
-/* A tensor for each input of the chosen signature, in the subject's pool. */
-td_status td_sample_make(td_subject *subject, const td_sample_settings *settings,
+/* A tensor for each input of the chosen signature, in the loaded model's pool. */
+td_status td_sample_make(td_loaded_model *loaded, const td_sample_settings *settings,
                          td_tensor **inputs, td_error *error);
 
 #endif

@@ -16,17 +16,17 @@ void td_put_plain(td_string text, FILE *out) {
     }
 }
 
-void td_complain(const td_command *command, const char *message) {
+void td_print_error(const td_command *command, const char *message) {
     fflush(stdout);
     fprintf(stderr, "tensord %s: ", command->name);
     td_put_plain(td_text(message), stderr);
     fputc('\n', stderr);
 }
 
-int td_conclude(const td_command *command, td_status status, const td_error *error) {
+int td_exit_code(const td_command *command, td_status status, const td_error *error) {
     if (status == TD_OK)
         return TD_EXIT_OK;
-    td_complain(command, error->message);
+    td_print_error(command, error->message);
     return TD_EXIT_FAILURE;
 }
 
@@ -39,25 +39,25 @@ td_status td_print_buffer(td_buffer *text, td_error *error) {
 }
 
 /* Each of the four units is a thousand of the one before. */
-static td_figure scaled(double value, const char *const units[4]) {
+static td_number_text scaled(double value, const char *const units[4]) {
     int step = 0;
     for (; value >= 999.5 && step < 3; step++)
         value /= 1000;
     int decimals = step == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
-    td_figure figure;
+    td_number_text figure;
     snprintf(figure.text, sizeof figure.text, "%.*f%s", decimals, value, units[step]);
     return figure;
 }
 
-td_figure td_bytes_text(size_t bytes) {
+td_number_text td_bytes_text(size_t bytes) {
     return scaled((double)bytes, (const char *[]){" B", " kB", " MB", " GB"});
 }
 
-td_figure td_count_text(uint64_t count) {
+td_number_text td_count_text(uint64_t count) {
     return scaled((double)count, (const char *[]){"", " k", " M", " G"});
 }
 
-td_figure td_time_text(double ns) {
+td_number_text td_time_text(double ns) {
     return scaled(ns, (const char *[]){" ns", " us", " ms", " s"});
 }
 

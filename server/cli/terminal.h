@@ -12,20 +12,20 @@
 void td_put_plain(td_string text, FILE *out);
 
 /* Prints a line on standard error. */
-void td_complain(const td_command *command, const char *message);
+void td_print_error(const td_command *command, const char *message);
 /* Prints the message of a failure, and gives the exit code for `status`. */
-int td_conclude(const td_command *command, td_status status, const td_error *error);
+int td_exit_code(const td_command *command, td_status status, const td_error *error);
 
 /* Prints the buffer and frees it. Fails if it ran out of memory. */
 td_status td_print_buffer(td_buffer *text, td_error *error);
 
 /* Three or four digits and a unit, by value: td_bytes_text(1500).text is "1.50 kB". */
-typedef struct td_figure {
+typedef struct td_number_text {
     char text[32];
-} td_figure;
-td_figure td_bytes_text(size_t bytes);
-td_figure td_count_text(uint64_t count);
-td_figure td_time_text(double ns);
+} td_number_text;
+td_number_text td_bytes_text(size_t bytes);
+td_number_text td_count_text(uint64_t count);
+td_number_text td_time_text(double ns);
 
 /* Cells are added row by row, and lined up when printed. */
 typedef struct td_table {

@@ -4,14 +4,15 @@
 
 #include "engine/run/workspace.h"
 
-typedef struct td_crew td_crew;
+typedef struct td_thread_pool td_thread_pool;
 
 /* Lets the owner's runs use `threads` threads, its own included. On the owner's thread, as is
- * td_crew_stop, which must follow even a failure and takes NULL. */
-td_status td_crew_start(td_workspace *owner, size_t threads, td_crew **crew, td_error *error);
-void td_crew_stop(td_crew *crew);
+ * td_thread_pool_stop, which must follow even a failure and takes NULL. */
+td_status td_thread_pool_start(td_workspace *owner, size_t threads, td_thread_pool **pool,
+                               td_error *error);
+void td_thread_pool_stop(td_thread_pool *pool);
 
 /* Whether any run has been large enough to ask. */
-bool td_crew_was_asked(const td_crew *crew);
+bool td_thread_pool_was_used(const td_thread_pool *pool);
 
 #endif
