@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/hub_cache.h"
 #include "engine/formats/onnx/reader.h"
 
 enum {
@@ -95,9 +96,13 @@ static void *read_external(td_onnx *onnx, td_proto tensor, size_t bytes) {
         td_onnx_fail(onnx, TD_INVALID, "its data is in %.200s, and the model has no folder",
                      location);
     char *data = NULL;
-    if (td_onnx_afford(onnx, bytes))
-        td_file_read_part_inside(onnx->source->folder, location, offset, bytes, &onnx->graph->pool,
-                                 &data, onnx->error);
+    if (!td_onnx_afford(onnx, bytes))
+        return NULL;
+    td_hub_blob blob;
+    bool is_blob = td_hub_blob_find(onnx->source->folder, location, &blob);
+    td_file_read_part_inside(is_blob ? blob.folder : onnx->source->folder,
+                             is_blob ? blob.name : location, offset, bytes, &onnx->graph->pool,
+                             &data, onnx->error);
     return data;
 }
 
