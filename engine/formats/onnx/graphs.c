@@ -1,25 +1,9 @@
 /* GraphProto, NodeProto and FunctionProto: names and their scopes, and the walk over the nodes. */
 #include <search.h>
 
+#include "engine/formats/onnx/fields.h"
+#include "engine/formats/onnx/order.h"
 #include "engine/formats/onnx/reader.h"
-
-enum { MODEL_GRAPH = 7, MODEL_FUNCTION = 25 };
-enum {
-    GRAPH_NODE = 1,
-    GRAPH_INITIALIZER = 5,
-    GRAPH_INPUT = 11,
-    GRAPH_OUTPUT = 12,
-    GRAPH_SPARSE = 15,
-};
-enum { NODE_INPUT = 1, NODE_OUTPUT = 2, NODE_TYPE = 4, NODE_ATTRIBUTE = 5, NODE_DOMAIN = 7 };
-enum {
-    FUNCTION_NAME = 1,
-    FUNCTION_INPUT = 4,
-    FUNCTION_OUTPUT = 5,
-    FUNCTION_NODE = 7,
-    FUNCTION_DOMAIN = 10,
-};
-enum { ATTR_GRAPH = 6, TENSOR_NAME = 8, INFO_NAME = 1 };
 
 enum {
     MAX_DEPTH = 32,        /* Of graphs and calls inside each other. */
@@ -267,9 +251,12 @@ static void read_node(td_onnx *onnx, td_proto message) {
 }
 
 static void read_nodes(td_onnx *onnx, td_proto owner, uint32_t field) {
-    descend(onnx);
-    for (td_proto node; td_onnx_ok(onnx) && td_proto_next(&owner, field, &node);)
-        read_node(onnx, node);
+    td_buffer sorted = {0};
+    if (descend(onnx))
+        td_onnx_sort_nodes(owner, field, &sorted, onnx->error);
+    for (size_t i = 0; td_onnx_ok(onnx) && i < sorted.size / sizeof(td_proto); i++)
+        read_node(onnx, ((const td_proto *)sorted.data)[i]);
+    td_buffer_free(&sorted);
     onnx->depth--;
 }
 

@@ -1,9 +1,13 @@
 """The ONNX reader: how tensors are stored, nested graphs, functions, and files that are wrong."""
 
 import contextlib
+import copy
+import itertools
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -101,6 +105,123 @@ def test_bad_external_data(
     (tmp_path / "outside").write_bytes(bytes(10000))
     (path.parent / "link").symlink_to(tmp_path / "outside")
     assert message in refusal(path)
+
+
+def save_in_cache(graph: Graph, model: Path, inside: str, **changes) -> Path:
+    """As Hugging Face keeps it: a snapshot of links, and the files under other names in blobs."""
+    folder, blobs = model / "snapshots" / "0123abc" / inside, model / "blobs"
+    folder.mkdir(parents=True)
+    blobs.mkdir()
+    path = save_external(graph, folder / "m.onnx", **changes)
+    for name, blob in ("m.onnx", "1a"), ("m.data", "2b"):
+        (folder / name).rename(blobs / blob)
+        (folder / name).symlink_to(os.path.relpath(blobs / blob, folder))
+    return path
+
+
+@pytest.mark.parametrize("inside", ["", "onnx"])
+def test_external_data_in_the_hugging_face_cache(
+    rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path, inside: str
+) -> None:
+    g = dense(rng)
+    assert_agrees(serve(save_in_cache(g, tmp_path / "models--a--b", inside)), "m", g)
+
+
+@pytest.mark.parametrize(
+    "target", ["models--a--other/blobs/2b", "models--a--b/refs/2b", "models--a--b/blobs2/2b"]
+)
+def test_other_links_in_the_cache_are_refused(
+    rng: np.random.Generator, tmp_path: Path, target: str
+) -> None:
+    path = save_in_cache(dense(rng), tmp_path / "models--a--b", "onnx")
+    blob, elsewhere = tmp_path / "models--a--b/blobs/2b", tmp_path / target
+    elsewhere.parent.mkdir(parents=True)
+    blob.rename(elsewhere)
+    blob.symlink_to(elsewhere)
+    assert "m.data lies outside the model's folder" in refusal(path)
+
+
+def test_blobs_are_reached_only_by_links_in_a_snapshot(
+    rng: np.random.Generator, tmp_path: Path
+) -> None:
+    path = save_in_cache(dense(rng), tmp_path / "named", "", location="../../blobs/2b")
+    assert "outside the model's folder" in refusal(path)
+    save_in_cache(dense(rng), tmp_path / "moved", "")
+    (tmp_path / "moved/snapshots").rename(tmp_path / "moved/copies")
+    assert "outside the model's folder" in refusal(tmp_path / "moved/copies/0123abc/m.onnx")
+
+
+def shuffle(rng: np.random.Generator, nodes: Any) -> None:
+    shuffled = [copy.deepcopy(nodes[i]) for i in rng.permutation(len(nodes))]
+    del nodes[:]
+    nodes.extend(shuffled)
+    for node in nodes:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                shuffle(rng, attribute.g.node)
+
+
+def test_nodes_in_any_order(
+    rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path
+) -> None:
+    g, body, yes, no = Graph(), Graph(prefix="b"), Graph(prefix="y"), Graph(prefix="n")
+    steps = [("Exp", ["x"], ["t"]), ("Neg", ["t"], ["u"]), ("Add", ["t", "x"], ["w"])]
+    steps.append(("Mul", ["u", "w"], ["y"]))
+    g.functions.append(function("F", [helper.make_node(*step) for step in steps]))
+    x = g.input(random_tensor(rng, [2, 4], low=-1, high=1))
+    # Only the innermost graphs read these two.
+    far, other = g.op("F", g.op("Tanh", x), domain="local"), g.op("Cos", g.op("Abs", x))
+    turn, goes_on, state = (body.input(v) for v in (np.array(0), np.array(True), g.feed[x]))
+    near = body.op("Sin", state)
+    yes.output(yes.op("Add", yes.op("Neg", far), near), dtype="f4")
+    no.output(no.op("Identity", other), dtype="f4")
+    chosen = body.op("If", body.op("Equal", turn, 1), then_branch=yes.proto, else_branch=no.proto)
+    body.output(body.op("Identity", goes_on), dtype="?")
+    body.output(body.op("Add", chosen, state), dtype="f4")
+    g.output(g.op("Neg", g.op("Loop", 3, True, x, body=body.proto)))
+    (expected,) = g.expected()
+    for i in range(20):
+        shuffle(rng, g.proto.node)
+        shuffle(rng, g.functions[0].node)
+        g.save(tmp_path / f"m{i}.onnx")
+    server = serve(tmp_path)
+    for i in range(20):
+        assert difference(server.infer(f"m{i}", g.feed)[0], expected, 1e-5, 1e-5) is None
+
+
+def test_a_long_chain_written_backwards(serve: Callable[..., Server], tmp_path: Path) -> None:
+    g = Graph()
+    x = g.input(np.float32([1, -2]))
+    names = [x, *(f"t{i}" for i in range(100_000))]
+    g.proto.node.append(helper.make_node("Neg", names[-1:], ["y"]))
+    for before, after in reversed(list(itertools.pairwise(names))):
+        g.proto.node.add(op_type="Identity", input=[before], output=[after])
+    (answer,) = serve(g.output("y").save(tmp_path / "m.onnx")).infer("m", g.feed)
+    assert answer.tolist() == [-1, 2]
+
+
+def test_an_inner_name_that_is_used_again_outside_is_no_circle(
+    serve: Callable[..., Server], tmp_path: Path
+) -> None:
+    g, branch = Graph(), Graph(prefix="b")
+    x = g.input(np.float32([1, -2]))
+    branch.proto.node.append(helper.make_node("Neg", [x], ["t"]))
+    branch.output(branch.op("Add", "t", "t"), dtype="f4")
+    chosen = g.op("If", True, then_branch=branch.proto, else_branch=branch.proto)
+    g.proto.node.append(helper.make_node("Relu", [chosen], ["t"]))
+    (answer,) = serve(g.output("t").save(tmp_path / "m.onnx")).infer("m", g.feed)
+    assert answer.tolist() == [0, 4]
+
+
+def test_a_circle_is_refused_by_name(tmp_path: Path) -> None:
+    plain = one_node("Add", "v3")
+    plain.op("Neg", "v2")
+    branch = Graph(prefix="b")
+    branch.output(branch.op("Neg", "v3"), dtype="f4")
+    nested = one_node("If", then_branch=branch.proto, else_branch=branch.proto)
+    nested.op("Neg", "v2")
+    for g in plain, nested, one_node("Add", "v2"):
+        assert "a circle: 'v2' depends on itself" in refusal(g.save(tmp_path / "m.onnx"))
 
 
 def test_nested_graphs_read_outer_values(

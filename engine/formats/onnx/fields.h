@@ -1,0 +1,62 @@
+/* The numbers of the fields of onnx.proto that are read. */
+#ifndef TD_ENGINE_FORMATS_ONNX_FIELDS_H
+#define TD_ENGINE_FORMATS_ONNX_FIELDS_H
+
+enum { MODEL_GRAPH = 7, MODEL_OPSET = 8, MODEL_FUNCTION = 25 };
+enum { OPSET_DOMAIN = 1, OPSET_VERSION = 2 };
+
+enum {
+    GRAPH_NODE = 1,
+    GRAPH_INITIALIZER = 5,
+    GRAPH_INPUT = 11,
+    GRAPH_OUTPUT = 12,
+    GRAPH_SPARSE = 15,
+};
+
+enum { NODE_INPUT = 1, NODE_OUTPUT = 2, NODE_TYPE = 4, NODE_ATTRIBUTE = 5, NODE_DOMAIN = 7 };
+
+enum {
+    FUNCTION_NAME = 1,
+    FUNCTION_INPUT = 4,
+    FUNCTION_OUTPUT = 5,
+    FUNCTION_NODE = 7,
+    FUNCTION_OPSET = 9,
+    FUNCTION_DOMAIN = 10,
+    FUNCTION_DEFAULT = 11,
+};
+
+enum {
+    ATTR_NAME = 1,
+    ATTR_FLOAT = 2,
+    ATTR_INT = 3,
+    ATTR_STRING = 4,
+    ATTR_TENSOR = 5,
+    ATTR_GRAPH = 6,
+    ATTR_FLOATS = 7,
+    ATTR_INTS = 8,
+    ATTR_STRINGS = 9,
+    ATTR_KIND = 20,
+    ATTR_REFERENCE = 21,
+};
+
+enum {
+    TENSOR_DIMS = 1,
+    TENSOR_TYPE = 2,
+    TENSOR_FLOATS = 4,
+    TENSOR_INT32S = 5,
+    TENSOR_STRINGS = 6,
+    TENSOR_INT64S = 7,
+    TENSOR_NAME = 8,
+    TENSOR_RAW = 9,
+    TENSOR_DOUBLES = 10,
+    TENSOR_UINT64S = 11,
+    TENSOR_EXTERNAL = 13,
+    TENSOR_LOCATION = 14,
+};
+enum { ENTRY_KEY = 1, ENTRY_VALUE = 2 };
+
+enum { INFO_NAME = 1, INFO_TYPE = 2 };
+enum { TYPE_TENSOR = 1, TYPE_ELEMENT = 1, TYPE_SHAPE = 2 };
+enum { SHAPE_DIM = 1, DIM_VALUE = 1, DIM_SYMBOL = 2 };
+
+#endif
