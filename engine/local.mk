@@ -5,6 +5,7 @@ engine_sources =
 # What a program that uses the engine puts in its LDADD.
 engine_libraries = engine/libengine.a $(kernel_libraries) $(ENGINE_LIBS) -lm
 
+include engine/builder/local.mk
 include engine/formats/local.mk
 include engine/formats/json/local.mk
 include engine/formats/npy/local.mk

@@ -16,12 +16,12 @@
 /* In a node's inputs: an optional input that is left out. */
 enum { TD_NO_VALUE = -1 };
 
-/* What a reader can tell of a shape before any request. Passes that need it skip the rest. */
-typedef struct td_known_rank {
-    bool is_known;
-    int8_t rank;
-    bool is_single; /* One element, of rank 0 or 1. */
-} td_known_rank;
+/* What inference has found; engine/graph/known.h reads it. A zeroed struct knows nothing. */
+typedef struct td_known {
+    td_type type;
+    bool has_rank, is_constant;
+    td_shape shape;
+} td_known;
 
 /* A tensor of a subgraph. It is a constant if `tensor.data` is set; that data is aligned for its
  * type, has the size that the shape says and lives in the graph's pool.
@@ -33,12 +33,22 @@ typedef struct td_value {
     uint8_t free_axes; /* Bit N: a request may choose the size of axis N; `shape` has an example. */
     bool is_variable;  /* Recurrent state: starts as real zero, and operators update it in place. */
     bool is_private;   /* A constant that shares its bytes with no other: a pass may change them. */
-    td_known_rank rank;
+    td_known known;
+    int producer, output; /* For td_producer_of: a node, and which of its outputs. */
     /* The file's name for a type that td_type lacks, so that the refusal can list it. */
     const char *foreign_type;
 } td_value;
 
-typedef enum td_attr_kind { TD_ATTR_INTS, TD_ATTR_REALS, TD_ATTR_TEXT } td_attr_kind;
+/* The declared shape, with TD_ANY_SIZE for free axes. */
+td_shape td_value_declared_shape(const td_value *value);
+
+typedef enum td_attr_kind {
+    TD_ATTR_INTS,
+    TD_ATTR_REALS,
+    TD_ATTR_TEXT,
+    TD_ATTR_TEXTS,
+    TD_ATTR_TENSOR,
+} td_attr_kind;
 
 /* A scalar is a list of one, and a flag is an integer. */
 typedef struct td_attr {
@@ -48,9 +58,14 @@ typedef struct td_attr {
     union {
         const int64_t *ints;
         const double *reals;
-        const char *text; /* Terminated. */
+        const char *text;        /* Terminated. */
+        const td_string *texts;  /* In a graph, each is terminated too. */
+        const td_tensor *tensor; /* A constant. */
     };
 } td_attr;
+
+/* Whether it holds the index of a subgraph, as a name that ends in "subgraph_index" says. */
+bool td_attr_names_subgraph(const td_attr *attr);
 
 typedef struct td_node {
     const char *op_name;
@@ -69,6 +84,7 @@ typedef struct td_subgraph {
     int *inputs, *outputs;
     int value_count, node_count, input_count, output_count;
     int value_capacity, node_capacity;
+    bool is_called; /* By an operator. Set by td_graph_infer. */
 } td_subgraph;
 
 /* An entry point. Names run parallel to the subgraph's inputs and outputs; an array or an entry
@@ -79,13 +95,20 @@ typedef struct td_graph_signature {
     const char **input_names, **output_names;
 } td_graph_signature;
 
+/* The version of an operator set that the file was written against. */
+typedef struct td_opset {
+    const char *domain; /* "" for the format's own. */
+    int64_t version;
+} td_opset;
+
 /* A zeroed struct is an empty graph, and td_pool_clear(&graph->pool) frees it. */
 typedef struct td_graph {
     td_pool pool;
     const char *format; /* "tflite", "circle", "onnx" or "graph". */
     td_subgraph *subgraphs;
     td_graph_signature *signatures; /* May be none: subgraph 0 is always an entry point. */
-    int subgraph_count, signature_count;
+    td_opset *opsets;               /* Only ONNX has them. */
+    int subgraph_count, signature_count, opset_count;
     td_metadata metadata;
 } td_graph;
 
@@ -99,8 +122,9 @@ td_node *td_graph_add_node(td_graph *graph, td_subgraph *subgraph, const char *o
                            const int *inputs, int input_count, const int *outputs,
                            int output_count);
 
-/* Each adds or replaces an attribute, copying the values but not `name`; false when memory is
- * short. */
+/* Each adds or replaces an attribute, copying the values, but not the name nor a tensor's data;
+ * false when memory is short. */
+bool td_node_set_attr(td_graph *graph, td_node *node, const td_attr *attr);
 bool td_node_set_ints(td_graph *graph, td_node *node, const char *name, const int64_t *values,
                       size_t count);
 bool td_node_set_reals(td_graph *graph, td_node *node, const char *name, const double *values,
@@ -111,6 +135,16 @@ bool td_node_set_real(td_graph *graph, td_node *node, const char *name, double v
 
 /* NULL if the node lacks it. */
 const td_attr *td_node_attr(const td_node *node, const char *name);
+
+/* An attribute that is one value of that kind, or else `fallback`. An integer is also a real. */
+int64_t td_node_int(const td_node *node, const char *name, int64_t fallback);
+double td_node_real(const td_node *node, const char *name, double fallback);
+const char *td_node_text(const td_node *node, const char *name, const char *fallback);
+
+/* TD_NO_VALUE for an input that is left out or past the end. */
+static inline int td_node_input(const td_node *node, int index) {
+    return index < node->input_count ? node->inputs[index] : TD_NO_VALUE;
+}
 
 /* How a refusal starts its list, with commas between, of all that a model needs and we lack. */
 #define TD_LACKS "the model needs what tensord does not support: "

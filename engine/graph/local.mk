@@ -1,5 +1,6 @@
 engine_sources += \
 	engine/graph/graph.c engine/graph/graph.h \
+	engine/graph/known.c engine/graph/known.h \
 	engine/graph/limits.h \
 	engine/graph/metadata.h \
 	engine/graph/op.h \

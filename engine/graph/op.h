@@ -33,6 +33,49 @@ enum td_op_flags {
     TD_OP_WRITES_STATE = 1 << 3,
 };
 
+/* What passes may rely on. */
+enum td_op_traits {
+    TD_OP_COMMUTATIVE = 1 << 0,
+    /* Each element of its outputs is a copy of one of `typed_input`, or of any input if it joins
+     * them. Which one does not depend on their values. */
+    TD_OP_MOVES_ELEMENTS = 1 << 1,
+    /* y = x * weights + bias, with the operands of td_layer_operand and a bias for each index of
+     * y's last axis, which the weights have at `channel_axis`. */
+    TD_OP_LAYER = 1 << 2,
+    /* Its attribute "pads" stands for a PAD with zeros before it. */
+    TD_OP_ABSORBS_PADS = 1 << 3,
+    /* Its attribute "fused_activation_function" stands for a TD_OP_CLAMP after it. */
+    TD_OP_ABSORBS_CLAMP = 1 << 4,
+    /* Its name is also that of a fused activation. */
+    TD_OP_CLAMP = 1 << 5,
+    /* Given 8-bit operands, each with a scale of its own, it gives the real result in the output's
+     * scale. That holds for its first input, or for all of them. */
+    TD_OP_RESCALES_FIRST = 1 << 6,
+    TD_OP_RESCALES_ALL = 1 << 7,
+};
+
+enum td_layer_operand { TD_LAYER_INPUT, TD_LAYER_WEIGHTS, TD_LAYER_BIAS };
+
+/* How an operator tells the axes of `typed_input` apart. It treats all that are not named alike,
+ * so it commutes with a transpose if the names are mapped. */
+typedef enum td_axis_use {
+    TD_AXES_FIXED,       /* By their places, or in no way that passes know of. */
+    TD_AXES_ELEMENTWISE, /* It does not; all inputs broadcast. */
+    TD_AXES_SCALED,      /* It does not, if input 1, its scale, is a single number. */
+    TD_AXES_MEASURED,    /* It does not, but only its first output has them. */
+    TD_AXES_JOINED,      /* The attribute "axis", by default 0, along which it joins all inputs. */
+    TD_AXES_ALONG_ONE,   /* The attribute "axis", by default the last. */
+    TD_AXES_CHANNELS,    /* The batch is first, and "axis" is the second or the last. */
+    TD_AXES_LISTED,      /* Input `axes_input` lists some. */
+    TD_AXES_REDUCED,     /* The same, and they go unless the attribute "keep_dims" is set. */
+    TD_AXES_PADDED,      /* Input `axes_input` has a pair of numbers for each. */
+    TD_AXES_ORDERED,     /* The attribute "order" says which axis each stands for. */
+} td_axis_use;
+
+/* Says what can be told of the outputs before any request; see engine/graph/known.h. */
+struct td_inference;
+typedef void td_infer_fn(struct td_inference *inference);
+
 enum { TD_MANY = 1 << 20 };
 
 #define TD_INPUT(index) ((uint64_t)1 << (index))
@@ -53,6 +96,11 @@ typedef struct td_op {
     int typed_input;
     uint64_t value_inputs; /* TD_INPUT bits: prepare reads their data. */
     unsigned flags;
+
+    td_infer_fn *infer; /* NULL if nothing can be told. */
+    unsigned traits;
+    td_axis_use axes;
+    int axes_input, channel_axis;
 
     /* For graph files and the manual. `attributes` lists every name that prepare reads, separated
      * by spaces; `operands` is like "x, weights, bias? -> y"; `note` may be NULL. */

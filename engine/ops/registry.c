@@ -16,7 +16,7 @@ static const td_op *const families[] = {
 const td_op *td_op_find(const char *name) {
     for (const td_op *const *family = families; *family; family++)
         for (const td_op *op = *family; op->name; op++)
-            if (strcasecmp(op->name, name) == 0)
+            if (((op->name[0] ^ name[0]) & ~0x20) == 0 && strcasecmp(op->name, name) == 0)
                 return op;
     return NULL;
 }

@@ -61,7 +61,8 @@ static int add_list(td_rebuild *self, const int64_t *values, int count) {
 
 static int add_of_rank(td_rebuild *self, int like, int rank) {
     int value = td_add_value_like(self, like);
-    td_value_at(self, value)->rank = (td_known_rank){true, (int8_t)rank, false};
+    td_shape shape = td_shape_of_rank(rank);
+    td_value_learn_shape(td_value_at(self, value), &shape);
     return value;
 }
 
@@ -72,9 +73,8 @@ static void emit_transpose(td_rebuild *self, int x, const order *wanted, int out
 }
 
 static bool is_single(const td_rebuild *self, int value) {
-    const td_value *at = td_value_at(self, value);
-    return at->tensor.data ? at->tensor.shape.rank <= 1 && td_tensor_count(&at->tensor) == 1
-                           : at->rank.is_single;
+    td_shape shape = td_known_shape(self->subgraph, value);
+    return shape.rank <= 1 && td_known_count(&shape) == 1;
 }
 
 /* Whether the node applies one scale or factor to all of its first input. */

@@ -25,7 +25,7 @@ static const td_tensor *tensor_at(const td_rebuild *self, int value) {
 /* `stored` with the scales and zero points of a node. Its count of them is 0 if they do not suit.
  */
 static td_value with_scales_of(td_rebuild *self, const td_node *node, int stored) {
-    td_value value = {*tensor_at(self, stored), .rank = td_value_at(self, stored)->rank};
+    td_value value = {*tensor_at(self, stored), .known = td_value_at(self, stored)->known};
     int zeros = node->input_count > 2 ? node->inputs[2] : TD_NO_VALUE;
     if (!td_node_int(node, "block_size", 0))
         self->has_failed |=

@@ -7,8 +7,7 @@
 #include <string.h>
 
 int td_rank_at(const td_rebuild *self, int value) {
-    const td_value *at = td_value_at(self, value);
-    return at->tensor.data ? at->tensor.shape.rank : at->rank.is_known ? at->rank.rank : -1;
+    return td_known_shape(self->subgraph, value).rank;
 }
 
 static const td_node *producer_of(const td_rebuild *self, int value) {
@@ -54,8 +53,10 @@ int td_add_value(td_rebuild *self, td_value value) {
 
 int td_add_value_like(td_rebuild *self, int like) {
     const td_value *old = td_value_at(self, like);
-    return td_add_value(
-        self, (td_value){{old->tensor.name, .type = old->tensor.type}, .rank = old->rank});
+    td_value value = {.tensor = {old->tensor.name, .type = old->tensor.type}};
+    td_shape shape = td_shape_of_rank(td_rank_at(self, like));
+    td_value_learn_shape(&value, &shape);
+    return td_add_value(self, value);
 }
 
 int td_add_constant(td_rebuild *self, td_type type, td_shape shape, const void *data) {
@@ -132,10 +133,7 @@ td_status td_rebuild_with(td_rewrite *rewrite, td_visitor *visit) {
     td_subgraph *subgraph = rewrite->subgraph;
     td_rebuild self = {rewrite->graph, .subgraph = subgraph,
                        .limit = rewrite->program->limits.model_bytes};
-    bool has_ranks = false;
-    for (int i = 0; i < subgraph->value_count; i++)
-        has_ranks |= subgraph->values[i].rank.is_known;
-    if (!has_ranks || !subgraph->node_count)
+    if (strcmp(rewrite->graph->format, "onnx") != 0 || !subgraph->node_count)
         return TD_OK;
     for (int i = 0; i < subgraph->value_count; i++)
         add_note(&self, i, rewrite->readers[i]);

@@ -7,6 +7,7 @@
 #define TD_ENGINE_PASSES_REBUILD_H
 
 #include "base/buffer.h"
+#include "engine/graph/known.h"
 #include "engine/passes/rewrite.h"
 
 typedef struct td_value_note {

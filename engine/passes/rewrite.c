@@ -12,25 +12,8 @@ bool td_node_is(const td_node *node, const char *names) {
     return false;
 }
 
-extern const td_op td_arithmetic_ops[], td_condition_ops[], td_function_ops[];
-
 bool td_node_is_elementwise(const td_node *node) {
-    const td_op *const families[] = {td_arithmetic_ops, td_condition_ops, td_function_ops};
-    for (size_t i = 0; i < TD_COUNT_OF(families); i++)
-        for (const td_op *op = families[i]; op->name; op++)
-            if (op == node->op)
-                return !td_node_is(node, "SELECT");
-    return td_node_is(node, "CAST");
-}
-
-int64_t td_node_int(const td_node *node, const char *name, int64_t fallback) {
-    const td_attr *attr = td_node_attr(node, name);
-    return attr && attr->kind == TD_ATTR_INTS && attr->count == 1 ? attr->ints[0] : fallback;
-}
-
-double td_node_real(const td_node *node, const char *name, double fallback) {
-    const td_attr *attr = td_node_attr(node, name);
-    return attr && attr->kind == TD_ATTR_REALS && attr->count == 1 ? attr->reals[0] : fallback;
+    return node->op->axes == TD_AXES_ELEMENTWISE;
 }
 
 td_tensor *td_rewrite_input(const td_rewrite *rewrite, const td_node *node, int index) {

@@ -32,10 +32,6 @@ bool td_node_is(const td_node *node, const char *names);
 /* Whether it makes each element from those at the same place in its inputs, which broadcast. */
 bool td_node_is_elementwise(const td_node *node);
 
-/* An attribute that is one number of that kind, or else `fallback`. */
-int64_t td_node_int(const td_node *node, const char *name, int64_t fallback);
-double td_node_real(const td_node *node, const char *name, double fallback);
-
 /* NULL for an input that is left out or past the end. */
 td_tensor *td_rewrite_input(const td_rewrite *rewrite, const td_node *node, int index);
 td_tensor *td_rewrite_output(const td_rewrite *rewrite, const td_node *node, int index);

@@ -126,7 +126,7 @@ size_t td_attr_reals(td_prep *prep, const char *name, double *values, size_t cap
     const td_attr *attr = td_node_attr(prep->node, name);
     if (!attr)
         return 0;
-    if (attr->kind == TD_ATTR_TEXT || attr->count > capacity) {
+    if ((attr->kind != TD_ATTR_INTS && attr->kind != TD_ATTR_REALS) || attr->count > capacity) {
         reject(prep, name, capacity == 1 ? "expected a number" : "expected up to %zu numbers",
                capacity);
         return 0;

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "engine/formats/formats.h"
+#include "engine/graph/known.h"
 #include "engine/passes/passes.h"
 #include "engine/run/execute.h"
 #include "engine/run/loaded.h"
@@ -117,6 +118,7 @@ static td_status build(td_model *model, td_model_file *source, td_error *error) 
     source->limit = program->limits.model_bytes;
     TD_TRY(td_graph_read(&program->graph, source, error));
     TD_TRY(td_graph_check(&program->graph, error));
+    td_graph_infer(&program->graph);
     TD_TRY(td_passes_run(program, error));
     TD_TRY(td_program_start_sharing(program, error));
     td_session *session = td_session_take(model);

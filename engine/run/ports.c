@@ -71,13 +71,10 @@ td_port *td_ports_new(td_graph *graph, const td_subgraph *subgraph, const int *i
             .name = names && names[i] && names[i][0] ? names[i] : tensor->name,
             .alias = tensor->name,
             .type = tensor->type,
-            .shape = tensor->shape,
+            .shape = td_value_declared_shape(value),
             .example = tensor->shape,
             .quant = tensor->quant,
         };
-        for (int axis = 0; axis < tensor->shape.rank; axis++)
-            if ((value->free_axes >> axis) & 1)
-                ports[i].shape.dims[axis] = TD_ANY_SIZE;
         if (metadata)
             ports[i].metadata = metadata[i];
     }

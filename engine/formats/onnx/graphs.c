@@ -4,6 +4,7 @@
 #include "engine/formats/onnx/fields.h"
 #include "engine/formats/onnx/order.h"
 #include "engine/formats/onnx/reader.h"
+#include "engine/graph/known.h"
 
 enum {
     MAX_DEPTH = 32,        /* Of graphs and calls inside each other. */
@@ -355,8 +356,8 @@ int td_onnx_finish(td_onnx *onnx, td_body *body) {
     for (int i = 0; td_onnx_ok(onnx) && i < body->subgraph.value_count; i++) {
         td_facts facts = ((const td_facts *)body->facts.data)[i];
         td_value *value = &body->subgraph.values[i];
-        value->rank = (td_known_rank){facts.rank != TD_UNKNOWN, (int8_t)facts.rank,
-                                      facts.rank == 0 || (facts.rank == 1 && facts.length == 1)};
+        td_shape shape = facts.rank == 1 ? TD_SHAPE(facts.length) : td_shape_of_rank(facts.rank);
+        td_value_learn_shape(value, &shape);
     }
     td_buffer_append(&onnx->subgraphs, &body->subgraph, sizeof body->subgraph);
     td_onnx_allocated(onnx, !onnx->subgraphs.failed);

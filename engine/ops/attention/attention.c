@@ -154,12 +154,21 @@ static td_status prepare(td_prep *prep) {
     return TD_OK;
 }
 
+static void infer(td_inference *inference) {
+    td_shape shape = td_data_shape(inference);
+    td_shape result = td_shape_of_rank(shape.rank);
+    if (shape.rank > 2)
+        result.dims[1] = shape.dims[1];
+    td_infer_shape(inference, result);
+}
+
 const td_op td_attention_ops[] = {
     {
         .name = "ATTENTION",
         .prepare = prepare,
         .min_inputs = 3,
         .max_inputs = 4,
+        .infer = infer,
         .types = TD_TYPE(FP32),
         .attributes = "heads scale",
         .operands = "q, k, v, mask? -> y",

@@ -66,8 +66,8 @@ static td_status prepare_rope(td_prep *prep) {
 }
 
 const td_op td_rope_ops[] = {
-    {"ROPE", prepare_rope, .min_inputs = 3, .max_inputs = 3, .types = TD_TYPE(FP32),
-     .attributes = "mode", .operands = "x, sin, cos -> y",
+    {"ROPE", prepare_rope, .min_inputs = 3, .max_inputs = 3, .infer = td_infer_same_shape,
+     .types = TD_TYPE(FP32), .attributes = "mode", .operands = "x, sin, cos -> y",
      .note = "GPT_NEOX pairs the halves of the last axis, and GPT_J pairs neighbours. The tables "
              "are as wide as x, and broadcast to it."},
     {0},

@@ -2,7 +2,7 @@
 #ifndef TD_ENGINE_OPS_COMMON_COMMON_H
 #define TD_ENGINE_OPS_COMMON_COMMON_H
 
-#include "engine/graph/op.h"
+#include "engine/ops/common/infer.h"
 
 /* ---- Operands ---- */
 

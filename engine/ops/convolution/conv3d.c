@@ -198,12 +198,12 @@ static td_status prepare_transposed(td_prep *prep) {
     "dilation_w_factor fused_activation_function"
 
 const td_op td_conv3d_ops[] = {
-    {"CONV_3D", prepare_conv, .min_inputs = 2, .max_inputs = 3, .types = TD_TYPE(FP32),
-     .value_inputs = TD_INPUT(WEIGHTS) | TD_INPUT(2), .attributes = ATTRIBUTES,
-     .operands = "x, weights, bias? -> y",
+    {"CONV_3D", prepare_conv, .min_inputs = 2, .max_inputs = 3, .infer = td_infer_same_rank,
+     .types = TD_TYPE(FP32), .value_inputs = TD_INPUT(WEIGHTS) | TD_INPUT(2),
+     .attributes = ATTRIBUTES, .operands = "x, weights, bias? -> y",
      .note = "NDHWC, with DHWIO weights. `pads` is three before, then three after."},
     {"CONV_3D_TRANSPOSE", prepare_transposed, .min_inputs = 3, .max_inputs = 4,
-     .types = TD_TYPE(FP32), .typed_input = TRANSPOSED_INPUT,
+     .infer = td_infer_same_rank, .types = TD_TYPE(FP32), .typed_input = TRANSPOSED_INPUT,
      .value_inputs = TD_INPUT(0) | TD_INPUT(WEIGHTS), .attributes = ATTRIBUTES,
      .operands = "output_shape, weights, x, bias? -> y", .note = "NDHWC, with DHWOI weights."},
     {0},

@@ -82,12 +82,12 @@ SIGNED(right_shift, a >> TD_CLAMP(b, 0, 63))
 UNSIGNED(right_shift, b > 63 ? 0 : a >> b)
 // clang-format on
 
-enum traits { FUSES = 1, DIVIDES = 2, RESCALES = 4 };
+enum abilities { FUSES = 1, DIVIDES = 2, RESCALES = 4 };
 
 /* An operator's detail. Its variant is a td_binary, TD_DIVIDE or NO_KERNEL. */
 typedef struct definition {
     wide_fn *wide[TD_DOMAIN_COUNT];
-    unsigned traits;
+    unsigned abilities;
 } definition;
 
 enum { NO_KERNEL = -1 };
@@ -177,17 +177,17 @@ static td_status prepare_plain(td_prep *prep, td_activation activation) {
         return TD_MAP(prep, int_span, "binary int32", type);
     }
     TD_TRY(TD_MAP(prep, wide_span, "binary scalar", type, .is_short = !is_wide_already(self)));
-    if ((function->traits & DIVIDES) && td_types[type].is_integer)
+    if ((function->abilities & DIVIDES) && td_types[type].is_integer)
         td_map_refuses_zero(prep);
     return TD_OK;
 }
 
 static td_status prepare_arithmetic(td_prep *prep) {
-    unsigned traits = ((const definition *)prep->op->detail)->traits;
+    unsigned abilities = ((const definition *)prep->op->detail)->abilities;
     const td_tensor *a = prep->inputs[0];
-    td_activation activation = traits & FUSES ? td_attr_activation(prep) : TD_ACTIVATION_NONE;
+    td_activation activation = abilities & FUSES ? td_attr_activation(prep) : TD_ACTIVATION_NONE;
     bool is_quantised = td_is_quantised(a) || td_is_quantised(prep->inputs[1]);
-    if (is_quantised && (traits & RESCALES))
+    if (is_quantised && (abilities & RESCALES))
         return td_prepare_rescaling(prep, prep->op->variant, activation);
     TD_TRY(td_expect_one_type(prep, 0));
     if (!td_is_quantised(a) || !td_is_quantised(prep->inputs[1]))
@@ -256,23 +256,25 @@ static td_status prepare_add_n(td_prep *prep) {
 
 /* ---- The table ---- */
 
-#define ROW(name, prepare, kernel, type_set, attribute_names, remark, traits, ...)                 \
+#define ROW(op_name, op_prepare, kernel, type_set, attribute_names, remark, op_traits, abilities,  \
+            ...)                                                                                   \
     {                                                                                              \
-#name, prepare, kernel,                                                                    \
-            &(const definition){{__VA_ARGS__ }, traits }, TD_BINARY_OPERANDS,                      \
-                                .types = (type_set), .attributes = (attribute_names),              \
-                                .note = (remark)                                                   \
+        .name = #op_name, .prepare = (op_prepare), .variant = (kernel),                            \
+        .detail = &(const definition){{__VA_ARGS__}, abilities}, TD_BINARY_OPERANDS,               \
+        TD_ELEMENTWISE(td_infer_elementwise), .traits = (op_traits), .types = (type_set),          \
+        .attributes = (attribute_names), .note = (remark)                                          \
     }
-#define FUSING(name, kernel, types, attributes, note, traits, ...)                                 \
+#define FUSING(name, kernel, types, attributes, note, traits, abilities, ...)                      \
     ROW(name, prepare_arithmetic, kernel, types, "fused_activation_function" attributes, note,     \
-        FUSES | RESCALES | (traits), __VA_ARGS__)
-#define PLAIN(name, kernel, types, note, traits, ...)                                              \
-    ROW(name, prepare_arithmetic, kernel, types, "", note, traits, __VA_ARGS__)
+        traits, FUSES | RESCALES | (abilities), __VA_ARGS__)
+#define PLAIN(name, kernel, types, note, abilities, ...)                                           \
+    ROW(name, prepare_arithmetic, kernel, types, "", note, 0, abilities, __VA_ARGS__)
 #define BITS(name, types, function) PLAIN(name, NO_KERNEL, types, NULL, 0, function, function)
 
 #define EACH(name) name##_signed, name##_unsigned, name##_real
 #define SHARED(name) name##_unsigned, name##_unsigned, name##_real
 
+#define ON_INTEGERS (TD_OP_ABSORBS_CLAMP | TD_OP_RESCALES_ALL)
 #define WRAPS "Plain integers wrap."
 #define ZERO_FAILS "An integer divisor of 0 fails the request."
 #define STORED "Quantised values are taken as they are stored. NaN is passed on."
@@ -280,13 +282,16 @@ static td_status prepare_add_n(td_prep *prep) {
 
 // clang-format off
 const td_op td_arithmetic_ops[] = {
-    FUSING(ADD, TD_BINARY_ADD, TD_TYPES_NUMBER, " pot_scale_int16", WRAPS, 0, SHARED(add)),
-    FUSING(SUB, TD_BINARY_SUB, TD_TYPES_NUMBER, " pot_scale_int16", WRAPS, 0, SHARED(sub)),
-    FUSING(MUL, TD_BINARY_MUL, TD_TYPES_NUMBER | TD_TYPE(COMPLEX64), "", WRAPS, 0, SHARED(mul)),
+    FUSING(ADD, TD_BINARY_ADD, TD_TYPES_NUMBER, " pot_scale_int16", WRAPS,
+           ON_INTEGERS | TD_OP_COMMUTATIVE, 0, SHARED(add)),
+    FUSING(SUB, TD_BINARY_SUB, TD_TYPES_NUMBER, " pot_scale_int16", WRAPS, ON_INTEGERS, 0,
+           SHARED(sub)),
+    FUSING(MUL, TD_BINARY_MUL, TD_TYPES_NUMBER | TD_TYPE(COMPLEX64), "", WRAPS,
+           ON_INTEGERS | TD_OP_COMMUTATIVE, 0, SHARED(mul)),
     FUSING(DIV, TD_DIVIDE, TD_TYPES_NUMBER, "",
            "Plain integers truncate, and fail the request on a divisor of 0. Quantised ones "
            "saturate, and stay right for quotients below a step, where LiteRT overflows a shift.",
-           DIVIDES, EACH(div)),
+           0, DIVIDES, EACH(div)),
     PLAIN(SQUARED_DIFFERENCE, TD_BINARY_SQUARED_DIFFERENCE, TD_TYPES_NUMBER,
           "LiteRT lacks quantised INT16, which follows TFLite Micro.", RESCALES, SHARED(squared_difference)),
     PLAIN(PRELU, TD_BINARY_PRELU, TD_TYPES_NUMBER,
@@ -301,7 +306,7 @@ const td_op td_arithmetic_ops[] = {
     PLAIN(TRUNCATE_MOD, NO_KERNEL, TD_TYPES_NUMBER, "Has the sign of a. " ZERO_FAILS, DIVIDES,
           EACH(mod)),
     ROW(POW, prepare_pow, NO_KERNEL, TD_TYPES_NUMBER, "",
-        "Integers wrap, and truncate when the exponent is negative.", 0, EACH(pow)),
+        "Integers wrap, and truncate when the exponent is negative.", 0, 0, EACH(pow)),
     PLAIN(ATAN2, NO_KERNEL, TD_TYPES_REAL, NULL, 0, [TD_REAL] = atan2_real),
     BITS(BITWISE_AND, TD_TYPES_INTEGER, and_unsigned),
     BITS(BITWISE_OR, TD_TYPES_INTEGER, or_unsigned),
@@ -313,7 +318,7 @@ const td_op td_arithmetic_ops[] = {
           left_shift_signed, left_shift_unsigned),
     PLAIN(RIGHT_SHIFT, NO_KERNEL, TD_TYPES_INTEGER, SHIFTS, 0,
           right_shift_signed, right_shift_unsigned),
-    {"ADD_N", prepare_add_n, .min_inputs = 1, .max_inputs = TD_MANY, .types = TD_TYPES_NUMBER,
+    {"ADD_N", prepare_add_n, .min_inputs = 1, .max_inputs = TD_MANY, .infer = td_infer_same_shape, .types = TD_TYPES_NUMBER,
      .attributes = "", .operands = "x... -> y", .note = "The shapes are equal."},
     {0},
 };

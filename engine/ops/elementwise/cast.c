@@ -194,12 +194,21 @@ static td_status prepare_bucketize(td_prep *prep) {
     return TD_MAP(prep, bucket_span, "binary search", TD_INT32, .is_short = true);
 }
 
+static void infer_cast(td_inference *inference) {
+    td_type named = td_type_named(td_node_text(inference->node, "out_data_type", ""));
+    td_infer_output(inference, 0, named, td_data_shape(inference));
+}
+
 #define COMPLEX_PART(name, part)                                                                   \
-    { #name, prepare_part, part, TD_UNARY_OPERANDS, .types = TD_TYPE(COMPLEX64), .attributes = "" }
+    {                                                                                              \
+#name, prepare_part, part, TD_UNARY_OPERANDS, TD_ELEMENTWISE(td_infer_conversion),         \
+            .types = TD_TYPE(COMPLEX64), .attributes = ""                                          \
+    }
 #define FLOAT_TYPES (TD_TYPES_REAL | TD_TYPE(FP16))
 
 const td_op td_cast_ops[] = {
-    {"CAST", prepare_cast, TD_UNARY_OPERANDS, .types = CAST_TYPES, .attributes = "out_data_type",
+    {"CAST", prepare_cast, TD_UNARY_OPERANDS, TD_ELEMENTWISE(infer_cast), .types = CAST_TYPES,
+     .attributes = "out_data_type",
      .note = "Ignores scales. Integers wrap; floats truncate and saturate, with NaN as 0."},
     {"BITCAST", prepare_bitcast, TD_UNARY_OPERANDS, .types = BITCAST_TYPES,
      .attributes = "out_data_type",
@@ -207,11 +216,12 @@ const td_op td_cast_ops[] = {
     COMPLEX_PART(REAL, REAL_PART),
     COMPLEX_PART(IMAG, IMAGINARY_PART),
     COMPLEX_PART(COMPLEX_ABS, MAGNITUDE),
-    {"IS_NAN", prepare_finder, FINDS_NAN, TD_UNARY_OPERANDS, .types = FLOAT_TYPES,
-     .attributes = ""},
-    {"IS_INF", prepare_finder, FINDS_INFINITY, TD_UNARY_OPERANDS, .types = FLOAT_TYPES,
+    {"IS_NAN", prepare_finder, FINDS_NAN, TD_UNARY_OPERANDS, TD_ELEMENTWISE(td_infer_predicate),
+     .types = FLOAT_TYPES, .attributes = ""},
+    {"IS_INF", prepare_finder, FINDS_INFINITY, TD_UNARY_OPERANDS,
+     TD_ELEMENTWISE(td_infer_predicate), .types = FLOAT_TYPES,
      .attributes = "detect_negative detect_positive"},
-    {"BUCKETIZE", prepare_bucketize, TD_UNARY_OPERANDS,
+    {"BUCKETIZE", prepare_bucketize, TD_UNARY_OPERANDS, TD_ELEMENTWISE(td_infer_conversion),
      .types = TD_TYPES_INDEX | TD_TYPE(FP32) | TD_TYPE(FP64), .attributes = "boundaries",
      .note = "Counts the boundaries that are not above each value."},
     {0},

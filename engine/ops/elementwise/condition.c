@@ -100,7 +100,7 @@ static td_status prepare_select(td_prep *prep) {
 
 #define COMPARISON(name, orders, more_types)                                                       \
     {                                                                                              \
-#name, prepare_comparison, orders, TD_BINARY_OPERANDS,                                     \
+#name, prepare_comparison, orders, TD_BINARY_OPERANDS, TD_ELEMENTWISE(td_infer_predicate), \
             .types = TD_TYPES_NUMBER | (more_types), .attributes = "",                             \
             .note = "As in LiteRT, quantised values are first rounded to 1/256, but 16-bit ones "  \
                     "are ordered as they are stored."                                              \
@@ -117,8 +117,9 @@ const td_op td_condition_ops[] = {
     COMPARISON(LESS_EQUAL, TD_LESS | TD_EQUAL, 0),
     COMPARISON(GREATER, TD_GREATER, 0),
     COMPARISON(GREATER_EQUAL, TD_GREATER | TD_EQUAL, 0),
-    {"SELECT", prepare_select, PICKS_ROWS, SELECT_OPERANDS,
+    {"SELECT", prepare_select, PICKS_ROWS, SELECT_OPERANDS, .infer = td_infer_same_type,
      .note = "A condition of rank 1 chooses along the first axis."},
-    {"SELECT_V2", prepare_select, BROADCASTS, SELECT_OPERANDS},
+    {"SELECT_V2", prepare_select, BROADCASTS, SELECT_OPERANDS,
+     TD_ELEMENTWISE(td_infer_elementwise)},
     {0},
 };

@@ -123,29 +123,25 @@ static td_status prepare_gelu(td_prep *prep) {
                                                                        : TD_UNARY_GELU);
 }
 
-#define ROW(name, prepare, kernel, type_set, attribute_names, remark, ...)                         \
+#define ROW(op_name, op_prepare, op_traits, kernel, type_set, attribute_names, remark, ...)        \
     {                                                                                              \
-#name, prepare, kernel,                                                                    \
-            &(const definition){.curve = __VA_ARGS__ },                                            \
-                                TD_UNARY_OPERANDS,                                                 \
-                                .types = (type_set),                                               \
-                                .attributes = (attribute_names),                                   \
-                                .note = (remark)                                                   \
+        .name = #op_name, .prepare = (op_prepare), .variant = (kernel),                            \
+        .detail = &(const definition){.curve = __VA_ARGS__}, TD_UNARY_OPERANDS,                    \
+        TD_ELEMENTWISE(td_infer_elementwise), .traits = (op_traits), .types = (type_set),          \
+        .attributes = (attribute_names), .note = (remark)                                          \
     }
-#define FUNCTION(name, ...) ROW(name, prepare_function, __VA_ARGS__)
-
+#define FUNCTION(name, ...) ROW(name, prepare_function, 0, __VA_ARGS__)
+#define RESCALING(name, ...) ROW(name, prepare_function, TD_OP_RESCALES_FIRST, __VA_ARGS__)
 #define SINGLE (TD_TYPE(FP32) | TD_TYPE(BF16) | TD_TYPES_QUANTISED)
 #define DOUBLE (TD_TYPES_REAL | TD_TYPES_QUANTISED)
-
-/* With a kernel of the same name, and a definition for FP64. */
 #define MATHS(name, curve, of_x, note)                                                             \
     FUNCTION(name, TD_UNARY_##name, DOUBLE, "", note, TD_CURVE_##curve, of_x)
 #define LIBM(name, of_x) FUNCTION(name, NO_KERNEL, DOUBLE, "", NULL, TD_CURVE_SAMPLED, of_x)
 #define ACTIVATION(name, kernel, attributes, ...)                                                  \
     FUNCTION(name, TD_UNARY_##kernel, SINGLE, attributes, NULL, TD_CURVE_SAMPLED, __VA_ARGS__)
-#define CLAMP(name, min, max)                                                                      \
-    FUNCTION(name, TD_UNARY_CLAMP, TD_TYPES_NUMBER, "", NULL, TD_CURVE_CLAMP, .a.value = (min),    \
-             .b.value = (max))
+#define CLAMP(name, min, max, traits)                                                              \
+    ROW(name, prepare_function, TD_OP_RESCALES_FIRST | (traits), TD_UNARY_CLAMP, TD_TYPES_NUMBER,  \
+        "", NULL, TD_CURVE_CLAMP, .a.value = (min), .b.value = (max))
 
 #define AS_STORED "Quantised values are taken as they are stored."
 
@@ -180,20 +176,20 @@ const td_op td_function_ops[] = {
     LIBM(SINH, sinh), LIBM(COSH, cosh),
     LIBM(ASINH, asinh), LIBM(ACOSH, acosh), LIBM(ATANH, atanh),
 
-    CLAMP(RELU, 0, INFINITY),
-    CLAMP(RELU6, 0, 6),
-    CLAMP(RELU_N1_TO_1, -1, 1),
-    CLAMP(RELU_0_TO_1, 0, 1),
+    CLAMP(RELU, 0, INFINITY, TD_OP_CLAMP),
+    CLAMP(RELU6, 0, 6, TD_OP_CLAMP),
+    CLAMP(RELU_N1_TO_1, -1, 1, TD_OP_CLAMP),
+    CLAMP(RELU_0_TO_1, 0, 1, 0),
     FUNCTION(CLIP, TD_UNARY_CLAMP, TD_TYPES_NUMBER, "min max", NULL, TD_CURVE_CLAMP,
              .a = {"min", -INFINITY}, .b = {"max", INFINITY}),
-    FUNCTION(LEAKY_RELU, TD_UNARY_LEAKY_RELU, DOUBLE, "alpha", NULL, TD_CURVE_LEAKY,
+    RESCALING(LEAKY_RELU, TD_UNARY_LEAKY_RELU, DOUBLE, "alpha", NULL, TD_CURVE_LEAKY,
              .of_xab = leaky, .a = {"alpha", 0}),
     FUNCTION(THRESHOLDED_RELU, NO_KERNEL, TD_TYPES_REAL, "alpha", NULL, TD_CURVE_NONE,
              .of_xab = above, .a = {"alpha", 1}),
     FUNCTION(SHRINK, NO_KERNEL, TD_TYPES_REAL, "bias lambd", NULL, TD_CURVE_NONE,
              .of_xab = shrunk, .a = {"bias", 0}, .b = {"lambd", 0.5}),
-    FUNCTION(HARD_SWISH, TD_UNARY_HARD_SWISH, SINGLE, "", NULL, TD_CURVE_HARD_SWISH),
-    ROW(GELU, prepare_gelu, 0, SINGLE, "approximate", NULL, TD_CURVE_SAMPLED),
+    RESCALING(HARD_SWISH, TD_UNARY_HARD_SWISH, SINGLE, "", NULL, TD_CURVE_HARD_SWISH),
+    ROW(GELU, prepare_gelu, 0, 0, SINGLE, "approximate", NULL, TD_CURVE_SAMPLED),
     ACTIVATION(ELU, ELU, "alpha", .a = {"alpha", 1}, .b.value = 1),
     ACTIVATION(SELU, ELU, "alpha gamma", .a = {"alpha", 1.6732632}, .b = {"gamma", 1.050701}),
     ACTIVATION(CELU, CELU, "alpha", .a = {"alpha", 1}),

@@ -120,6 +120,15 @@ static td_status prepare(td_prep *prep) {
     return TD_OK;
 }
 
+static void infer(td_inference *inference) {
+    td_shape weights = td_input_shape(inference, TD_LAYER_WEIGHTS);
+    td_shape shape = td_node_int(inference->node, "keep_num_dims", 0) ? td_data_shape(inference)
+                                                                      : td_shape_of_rank(2);
+    td_infer_output(
+        inference, 0, td_data_type(inference),
+        td_known_splice(shape, shape.rank - 1, 1, TD_SHAPE(td_known_size(&weights, 0))));
+}
+
 const td_op td_fully_connected_ops[] = {
     {
         .name = "FULLY_CONNECTED",
@@ -128,6 +137,8 @@ const td_op td_fully_connected_ops[] = {
         .max_inputs = 3,
         .min_outputs = 1,
         .max_outputs = 2,
+        .traits = TD_OP_LAYER | TD_OP_ABSORBS_CLAMP,
+        .infer = infer,
         .types = TD_LAYER_TYPES,
         .value_inputs = TD_INPUT(1) | TD_INPUT(2),
         .attributes = "fused_activation_function keep_num_dims weights_format "

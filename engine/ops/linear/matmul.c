@@ -232,12 +232,28 @@ static td_status prepare(td_prep *prep) {
     return TD_OK;
 }
 
+static void infer(td_inference *inference) {
+    td_shape a = td_input_shape(inference, 0), b = td_input_shape(inference, 1);
+    if (a.rank < 2 || b.rank < 2) {
+        td_infer_same_type(inference);
+        return;
+    }
+    td_shape matrix =
+        TD_SHAPE(td_known_size(&a, td_node_int(inference->node, "adj_x", 0) ? -1 : -2),
+                 td_known_size(&b, td_node_int(inference->node, "adj_y", 0) ? -2 : -1));
+    a.rank -= 2;
+    b.rank -= 2;
+    td_shape batch = td_known_broadcast(a, b);
+    td_infer_shape(inference, td_known_splice(batch, batch.rank, 0, matrix));
+}
+
 const td_op td_matmul_ops[] = {
     {
         .name = "BATCH_MATMUL",
         .prepare = prepare,
         .min_inputs = 2,
         .max_inputs = 2,
+        .infer = infer,
         .types = TD_LAYER_TYPES | TD_TYPES_INDEX,
         .attributes = "adj_x adj_y asymmetric_quantize_inputs",
         .operands = "a, b -> y",

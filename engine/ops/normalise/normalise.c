@@ -221,7 +221,7 @@ static td_status prepare_response(td_prep *prep) {
 
 #define STANDARDISE(op_name, op_prepare, centre)                                                   \
     .name = (op_name), .prepare = (op_prepare), .variant = (centre), .min_inputs = 1,              \
-    .max_inputs = 3, .types = TD_TYPE(FP32),                                                       \
+    .max_inputs = 3, .infer = td_infer_same_shape, .types = TD_TYPE(FP32),                         \
     .attributes = "axis epsilon fused_activation_function", .operands = "x, scale?, bias? -> y"
 
 const td_op td_normalise_ops[] = {
@@ -229,12 +229,14 @@ const td_op td_normalise_ops[] = {
      .note = "Over `axis`, by default the last, and those after it."},
     {STANDARDISE("RMS_NORM", prepare_layer_norm, false),
      .note = "LAYER_NORM without taking the mean away."},
-    {STANDARDISE("INSTANCE_NORM", prepare_instance_norm, true),
+    {STANDARDISE("INSTANCE_NORM", prepare_instance_norm, true), .axes = TD_AXES_CHANNELS,
      .note = "`axis` holds the channels: by default the last, but 1 at rank 3, as in Circle."},
     {.name = "L2_NORMALIZATION",
      .prepare = prepare_l2,
      .min_inputs = 1,
      .max_inputs = 1,
+     .infer = td_infer_same_shape,
+     .axes = TD_AXES_ALONG_ONE,
      .types = TD_TYPE(FP32) | TD_TYPES_8BIT,
      .attributes = "axis epsilon fused_activation_function",
      .operands = "x -> y",
@@ -243,6 +245,8 @@ const td_op td_normalise_ops[] = {
      .prepare = prepare_response,
      .min_inputs = 1,
      .max_inputs = 1,
+     .infer = td_infer_same_shape,
+     .axes = TD_AXES_ALONG_ONE,
      .types = TD_TYPE(FP32),
      .attributes = "radius size bias alpha beta axis",
      .operands = "x -> y",

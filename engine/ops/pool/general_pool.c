@@ -129,8 +129,16 @@ static td_status prepare(td_prep *prep) {
     return td_prep_output(prep, 0, TD_FP32, &shape);
 }
 
+static void infer(td_inference *inference) {
+    td_shape input = td_data_shape(inference), shape = td_shape_of_rank(input.rank);
+    for (int axis = 0; axis < TD_MIN(input.rank, 2); axis++)
+        shape.dims[axis] = input.dims[axis];
+    td_infer_output(inference, 0, td_data_type(inference), shape);
+    td_infer_output(inference, 1, TD_INT64, shape);
+}
+
 const td_op td_onnx_pool_ops[] = {
-    {"ONNX_POOL", prepare, TD_OPERANDS(1, 1), .min_outputs = 1, .max_outputs = 2,
+    {"ONNX_POOL", prepare, TD_OPERANDS(1, 1), .min_outputs = 1, .max_outputs = 2, .infer = infer,
      .types = TD_TYPE(FP32),
      .attributes = "mode kernel_shape strides dilations pads auto_pad ceil_mode count_include_pad "
                    "storage_order p",

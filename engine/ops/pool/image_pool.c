@@ -261,13 +261,14 @@ static td_status prepare_unpool(td_prep *prep) {
     "filter_height filter_width " TD_WINDOW_ATTRIBUTES " ceil_mode fused_activation_function"
 #define POOL(op_name, kind, op_types, more_attributes)                                             \
     .name = (op_name), .prepare = prepare_pool, .variant = (kind), .min_inputs = 1,                \
-    .max_inputs = 1, .types = (op_types), .attributes = POOL_ATTRIBUTES more_attributes,           \
-    .operands = "x -> y"
+    .max_inputs = 1, .infer = td_infer_same_channels, .types = (op_types),                         \
+    .attributes = POOL_ATTRIBUTES more_attributes, .operands = "x -> y"
 
 const td_op td_pool_ops[] = {
     {POOL("AVERAGE_POOL_2D", TD_FOLD_MEAN, TD_TYPES_STORED, " count_include_pad"),
+     .traits = TD_OP_RESCALES_FIRST,
      .note = "The filter defaults to the whole image. Rescales if the output has another scale."},
-    {POOL("MAX_POOL_2D", TD_FOLD_MAX, TD_TYPES_STORED, ""),
+    {POOL("MAX_POOL_2D", TD_FOLD_MAX, TD_TYPES_STORED, ""), .traits = TD_OP_RESCALES_FIRST,
      .note = "The filter defaults to the whole image. Rescales if the output has another scale."},
     {POOL("L2_POOL_2D", TD_FOLD_ROOT_MEAN_SQUARE, TD_TYPE(FP32), " count_include_pad"),
      .note = "The root of the mean square."},

@@ -154,16 +154,34 @@ static td_status prepare_relabel(td_prep *prep) {
     return td_prep_output(prep, 0, prep->inputs[0]->type, &prep->inputs[0]->shape);
 }
 
+static void infer_quantise(td_inference *inference) {
+    bool has_zeros = td_node_input(inference->node, 2) != TD_NO_VALUE;
+    td_infer_output(inference, 0, has_zeros ? td_input_type(inference, 2) : TD_UINT8,
+                    td_data_shape(inference));
+}
+
+static void infer_dequantise(td_inference *inference) {
+    td_infer_output(inference, 0, td_input_type(inference, 1), td_data_shape(inference));
+}
+
+static void infer_dynamic(td_inference *inference) {
+    td_infer_output(inference, 0, TD_UINT8, td_data_shape(inference));
+    td_infer_output(inference, 1, TD_FP32, (td_shape){0});
+    td_infer_output(inference, 2, TD_UINT8, (td_shape){0});
+}
+
 const td_op td_onnx_quantise_ops[] = {
-    {"ONNX_QUANTIZE_LINEAR", prepare_quantise, TD_OPERANDS(2, 3), .types = TD_TYPE(FP32),
-     .attributes = "axis block_size", .operands = "x, scale, zero_point? -> y"},
-    {"ONNX_DEQUANTIZE_LINEAR", prepare_dequantise, TD_OPERANDS(2, 3),
-     .types = STORED_TYPES | TD_TYPE(INT32), .attributes = "axis block_size",
+    {"ONNX_QUANTIZE_LINEAR", prepare_quantise, TD_OPERANDS(2, 3), .infer = infer_quantise,
+     .axes = TD_AXES_SCALED, .types = TD_TYPE(FP32), .attributes = "axis block_size",
      .operands = "x, scale, zero_point? -> y"},
+    {"ONNX_DEQUANTIZE_LINEAR", prepare_dequantise, TD_OPERANDS(2, 3), .infer = infer_dequantise,
+     .axes = TD_AXES_SCALED, .types = STORED_TYPES | TD_TYPE(INT32),
+     .attributes = "axis block_size", .operands = "x, scale, zero_point? -> y"},
     {"ONNX_DYNAMIC_QUANTIZE_LINEAR", prepare_dynamic, TD_OPERANDS(1, 1), .min_outputs = 3,
-     .max_outputs = 3, .types = TD_TYPE(FP32), .attributes = "",
-     .operands = "x -> y, scale, zero_point"},
-    {"RELABEL", prepare_relabel, TD_OPERANDS(1, 1), .types = TD_TYPES_QUANTISED, .attributes = "",
-     .operands = "x -> y", .note = "The same stored values under the output's scale, or none."},
+     .max_outputs = 3, .infer = infer_dynamic, .axes = TD_AXES_MEASURED, .types = TD_TYPE(FP32),
+     .attributes = "", .operands = "x -> y, scale, zero_point"},
+    {"RELABEL", prepare_relabel, TD_OPERANDS(1, 1), .infer = td_infer_same_shape,
+     .types = TD_TYPES_QUANTISED, .attributes = "", .operands = "x -> y",
+     .note = "The same stored values under the output's scale, or none."},
     {0},
 };

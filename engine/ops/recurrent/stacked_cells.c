@@ -166,10 +166,15 @@ static td_status prepare_onnx(td_prep *prep) {
     return td_sequence_finish(prep, sequence, what->kernel);
 }
 
+static void infer(td_inference *inference) {
+    for (int i = 0; i < inference->node->output_count; i++)
+        td_infer_output(inference, i, td_data_type(inference), td_shape_of_rank(i == 0 ? 4 : 3));
+}
+
 #define ONNX_OP(name, kind, inputs, outputs)                                                       \
     name, prepare_onnx,                                                                            \
         .detail = &(kind), .min_inputs = 3, .max_inputs = (inputs), .min_outputs = 1,              \
-        .max_outputs = (outputs), .types = TD_TYPE(FP32),                                          \
+        .max_outputs = (outputs), .infer = infer, .types = TD_TYPE(FP32),                          \
         .value_inputs = TD_INPUT(W) | TD_INPUT(R) | TD_INPUT(B) | TD_INPUT(PEEPHOLES),             \
         .note = "As in ONNX, with spaces between the names in `activations`."
 #define ATTRIBUTES "hidden_size direction layout clip activations activation_alpha activation_beta"

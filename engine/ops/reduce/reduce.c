@@ -218,11 +218,12 @@ static td_status prepare_reduce(td_prep *prep) {
 #define REAL_TYPES (TD_TYPE(FP32) | TD_TYPE(FP64))
 #define REDUCTION(op_name, kind, op_types)                                                         \
     .name = (op_name), .prepare = prepare_reduce, .variant = (kind), .min_inputs = 1,              \
-    .max_inputs = 2, .types = (op_types), .value_inputs = TD_INPUT(1), .attributes = "keep_dims",  \
+    .max_inputs = 2, .infer = td_infer_reduction, .axes = TD_AXES_REDUCED, .axes_input = 1,        \
+    .types = (op_types), .value_inputs = TD_INPUT(1), .attributes = "keep_dims",                   \
     .operands = "x, axes? -> y"
 
 const td_op td_reduce_ops[] = {
-    {REDUCTION("MEAN", TD_FOLD_MEAN, TD_TYPES_NUMBERS),
+    {REDUCTION("MEAN", TD_FOLD_MEAN, TD_TYPES_NUMBERS), .traits = TD_OP_RESCALES_FIRST,
      .note = "With no `axes`, a reduction covers them all. Plain integers are truncated."},
     {REDUCTION("SUM", TD_FOLD_SUM, TD_TYPES_NUMBERS),
      .note = "Plain integers wrap. LiteRT's reference is wrong for INT8 and INT16, so `--exact` "

@@ -57,6 +57,7 @@ static td_status prepare(td_prep *prep) {
 
 #define RUNNING(name, is_product, op_types)                                                        \
     name, prepare, is_product, TD_OPERANDS(2, 2),                                                  \
+        .infer = td_infer_same_shape, .axes = TD_AXES_LISTED, .axes_input = 1,                     \
         .types = TD_TYPE(FP32) | TD_TYPE(FP64) | (op_types), .value_inputs = TD_INPUT(1),          \
         .attributes = "exclusive reverse", .operands = "x, axis -> y"
 

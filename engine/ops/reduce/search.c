@@ -192,9 +192,22 @@ static td_status prepare_top_k(td_prep *prep) {
     return TD_OK;
 }
 
+static void infer_arg_extreme(td_inference *inference) {
+    td_infer_output(inference, 0, inference->index_type, td_known_reduction(inference));
+}
+
+static void infer_top_k(td_inference *inference) {
+    td_shape shape = td_data_shape(inference);
+    int axis = td_known_axis(td_node_int(inference->node, "axis", -1), shape.rank);
+    shape = td_known_splice(shape, axis, 1, TD_SHAPE(TD_ANY_SIZE));
+    td_infer_output(inference, 0, td_data_type(inference), shape);
+    td_infer_output(inference, 1, inference->index_type, shape);
+}
+
 #define ARG_EXTREME(op_name, smallest)                                                             \
     .name = (op_name), .prepare = prepare_arg_extreme, .variant = (smallest), .min_inputs = 2,     \
-    .max_inputs = 2, .types = TD_TYPES_NUMBERS | TD_TYPE(BOOL), .value_inputs = TD_INPUT(1),       \
+    .max_inputs = 2, .infer = infer_arg_extreme, .axes = TD_AXES_REDUCED, .axes_input = 1,         \
+    .types = TD_TYPES_NUMBERS | TD_TYPE(BOOL), .value_inputs = TD_INPUT(1),                        \
     .attributes = "output_type keep_dims select_last_index", .operands = "x, axis -> positions",   \
     .note =                                                                                        \
         "In FP32, NaN wins only as the first element, as in LiteRT. In FP64 it is the largest."
@@ -208,6 +221,8 @@ const td_op td_search_ops[] = {
      .max_inputs = 2,
      .min_outputs = 2,
      .max_outputs = 2,
+     .infer = infer_top_k,
+     .axes = TD_AXES_ALONG_ONE,
      .types = TD_TYPES_NUMBERS,
      .value_inputs = TD_INPUT(1),
      .attributes = "axis largest",

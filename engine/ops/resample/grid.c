@@ -104,7 +104,8 @@ static td_status prepare(td_prep *prep) {
 }
 
 const td_op td_onnx_grid_ops[] = {
-    {"ONNX_GRID_SAMPLE", prepare, TD_OPERANDS(2, 2), .types = TD_TYPE(FP32),
-     .attributes = "mode padding_mode align_corners", .operands = "x (channels first), grid -> y"},
+    {"ONNX_GRID_SAMPLE", prepare, TD_OPERANDS(2, 2), .infer = td_infer_same_rank,
+     .types = TD_TYPE(FP32), .attributes = "mode padding_mode align_corners",
+     .operands = "x (channels first), grid -> y"},
     {0},
 };

@@ -255,8 +255,8 @@ static td_status prepare_resize(td_prep *prep) {
 
 #define RESIZE(op_name, kind, op_types, op_attributes)                                             \
     .name = (op_name), .prepare = prepare_resize, .variant = (kind), .min_inputs = 1,              \
-    .max_inputs = 2, .types = (op_types), .value_inputs = TD_INPUT(1),                             \
-    .attributes = (op_attributes), .operands = "x, size? -> y"
+    .max_inputs = 2, .infer = td_infer_same_channels, .types = (op_types),                         \
+    .value_inputs = TD_INPUT(1), .attributes = (op_attributes), .operands = "x, size? -> y"
 #define FILTER_ATTRIBUTES TD_COORDINATE_ATTRIBUTES " antialias exclude_outside"
 
 const td_op td_resize_ops[] = {

@@ -221,8 +221,8 @@ static td_status prepare(td_prep *prep) {
 }
 
 const td_op td_onnx_resize_ops[] = {
-    {"ONNX_RESIZE", prepare, TD_OPERANDS(1, 4),
-     .types = TD_TYPE(FP32) | TD_TYPES_8BIT | TD_TYPES_INDEX,
+    {"ONNX_RESIZE", prepare, TD_OPERANDS(1, 4), .infer = td_infer_same_rank,
+     .axes = TD_AXES_ORDERED, .types = TD_TYPE(FP32) | TD_TYPES_8BIT | TD_TYPES_INDEX,
      .value_inputs = TD_INPUT(ROI) | TD_INPUT(SCALES) | TD_INPUT(SIZES),
      .attributes = "mode coordinate_transformation_mode nearest_mode cubic_coeff_a exclude_outside "
                    "antialias axes keep_aspect_ratio_policy extrapolation_value order",

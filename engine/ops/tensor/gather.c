@@ -152,14 +152,31 @@ static td_status prepare_embedding_lookup(td_prep *prep) {
     return td_prep_output(prep, 0, type, &shape);
 }
 
+static void infer_gather(td_inference *inference) {
+    td_shape table = td_data_shape(inference);
+    int axis = td_known_axis(td_node_int(inference->node, "axis", 0), table.rank);
+    if (td_node_int(inference->node, "batch_dims", 0))
+        td_infer_same_type(inference);
+    else
+        td_infer_shape(inference, td_known_splice(table, axis, 1, td_input_shape(inference, 1)));
+}
+
+static void infer_embedding_lookup(td_inference *inference) {
+    td_infer_shape(inference,
+                   td_known_splice(td_data_shape(inference), 0, 1, td_input_shape(inference, 0)));
+}
+
 const td_op td_gather_ops[] = {
-    {"GATHER", prepare_gather, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY,
+    {"GATHER", prepare_gather, TD_OPERANDS(2, 2), .infer = infer_gather,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
      .attributes = "axis batch_dims negative_indices", .operands = "x, indices -> y",
      .note = "With negative_indices, those count from the end; otherwise they are out of range."},
-    {"GATHER_ND", prepare_gather_nd, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY,
+    {"GATHER_ND", prepare_gather_nd, TD_OPERANDS(2, 2), .infer = td_infer_same_type,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
      .attributes = "batch_dims negative_indices", .operands = "x, indices -> y"},
-    {"EMBEDDING_LOOKUP", prepare_embedding_lookup, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY,
-     .typed_input = 1, .attributes = "negative_indices", .operands = "ids, table -> y",
+    {"EMBEDDING_LOOKUP", prepare_embedding_lookup, TD_OPERANDS(2, 2),
+     .infer = infer_embedding_lookup, .types = TD_TYPES_ANY, .typed_input = 1,
+     .attributes = "negative_indices", .operands = "ids, table -> y",
      .note = "An integer table is dequantised if the output is declared FP32 or FP16."},
     {0},
 };

@@ -222,29 +222,59 @@ static td_status prepare_matrix_set_diag(td_prep *prep) {
     return plan_diagonals(prep, &input->shape);
 }
 
+static void infer_shape(td_inference *inference) {
+    int rank = td_data_shape(inference).rank;
+    td_range axes = td_clamped_range(td_node_int(inference->node, "start", 0),
+                                     td_node_int(inference->node, "end", rank), 1, TD_MAX(rank, 0));
+    td_infer_output(inference, 0, inference->index_type,
+                    TD_SHAPE(rank < 0 ? TD_ANY_SIZE : axes.count));
+}
+
+static void infer_rank(td_inference *inference) {
+    td_infer_output(inference, 0, inference->index_type, (td_shape){0});
+}
+
+static void infer_fill(td_inference *inference) {
+    td_shape shape;
+    shape.rank = td_input_ints(inference, 0, shape.dims);
+    td_infer_shape(inference,
+                   shape.rank < 0 ? td_shape_of_rank(td_input_count(inference, 0)) : shape);
+}
+
+static void infer_range(td_inference *inference) {
+    td_infer_shape(inference, td_shape_of_rank(1));
+}
+
+static void infer_one_hot(td_inference *inference) {
+    int rank = td_input_shape(inference, 0).rank;
+    td_infer_shape(inference, td_shape_of_rank(rank < 0 ? rank : rank + 1));
+}
+
 const td_op td_generate_ops[] = {
-    {"SHAPE", prepare_shape, TD_OPERANDS(1, 1), .types = TD_TYPES_ANY, .flags = TD_OP_SHAPE_ONLY,
-     .attributes = "start end", .operands = "x -> shape",
+    {"SHAPE", prepare_shape, TD_OPERANDS(1, 1), .infer = infer_shape, .types = TD_TYPES_ANY,
+     .flags = TD_OP_SHAPE_ONLY, .attributes = "start end", .operands = "x -> shape",
      .note = "INT32 unless declared INT64. `start` and `end` select axes, as a slice does."},
-    {"RANK", prepare_rank, TD_OPERANDS(1, 1), .types = TD_TYPES_ANY, .flags = TD_OP_SHAPE_ONLY,
-     .attributes = "", .operands = "x -> rank"},
+    {"RANK", prepare_rank, TD_OPERANDS(1, 1), .infer = infer_rank, .types = TD_TYPES_ANY,
+     .flags = TD_OP_SHAPE_ONLY, .attributes = "", .operands = "x -> rank"},
     {"BROADCAST_ARGS", prepare_broadcast_args, TD_OPERANDS(2, 2), .types = TD_TYPES_INDEX,
      .value_inputs = TD_INPUT(0) | TD_INPUT(1), .attributes = "",
      .operands = "shape, shape -> shape"},
-    {"FILL", prepare_fill, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY, .typed_input = 1,
-     .value_inputs = TD_INPUT(0), .attributes = "", .operands = "shape, value -> y"},
-    {"ZEROS_LIKE", prepare_zeros_like, TD_OPERANDS(1, 1), .types = TD_TYPES_ANY,
-     .flags = TD_OP_SHAPE_ONLY, .attributes = "", .operands = "x -> y"},
-    {"RANGE", prepare_range, TD_OPERANDS(3, 3), .types = TD_TYPES_INDEX | TD_TYPE(FP32),
+    {"FILL", prepare_fill, TD_OPERANDS(2, 2), .infer = infer_fill, .types = TD_TYPES_ANY,
+     .typed_input = 1, .value_inputs = TD_INPUT(0), .attributes = "",
+     .operands = "shape, value -> y"},
+    {"ZEROS_LIKE", prepare_zeros_like, TD_OPERANDS(1, 1), .infer = td_infer_same_shape,
+     .types = TD_TYPES_ANY, .flags = TD_OP_SHAPE_ONLY, .attributes = "", .operands = "x -> y"},
+    {"RANGE", prepare_range, TD_OPERANDS(3, 3), .infer = infer_range,
+     .types = TD_TYPES_INDEX | TD_TYPE(FP32),
      .value_inputs = TD_INPUT(0) | TD_INPUT(1) | TD_INPUT(2), .attributes = "allow_empty",
      .operands = "start, limit, step -> y",
      .note = "A step that leads away from the limit is an error, unless allow_empty is set."},
-    {"ONE_HOT", prepare_one_hot, TD_OPERANDS(4, 4), .types = TD_TYPES_ANY, .typed_input = 2,
-     .value_inputs = TD_INPUT(1), .attributes = "axis negative_indices",
+    {"ONE_HOT", prepare_one_hot, TD_OPERANDS(4, 4), .infer = infer_one_hot, .types = TD_TYPES_ANY,
+     .typed_input = 2, .value_inputs = TD_INPUT(1), .attributes = "axis negative_indices",
      .operands = "indices, depth, on, off -> y", .note = "An index out of range gives only `off`."},
-    {"MATRIX_DIAG", prepare_matrix_diag, TD_OPERANDS(1, 1), .types = TD_TYPES_ANY, .attributes = "",
-     .operands = "diagonals -> y"},
-    {"MATRIX_SET_DIAG", prepare_matrix_set_diag, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY,
-     .attributes = "", .operands = "x, diagonals -> y"},
+    {"MATRIX_DIAG", prepare_matrix_diag, TD_OPERANDS(1, 1), .infer = td_infer_same_type,
+     .types = TD_TYPES_ANY, .attributes = "", .operands = "diagonals -> y"},
+    {"MATRIX_SET_DIAG", prepare_matrix_set_diag, TD_OPERANDS(2, 2), .infer = td_infer_same_shape,
+     .types = TD_TYPES_ANY, .attributes = "", .operands = "x, diagonals -> y"},
     {0},
 };

@@ -17,6 +17,11 @@ static td_status prepare_flatten(td_prep *prep) {
                                     (int64_t)td_shape_span(shape, axis, shape->rank)));
 }
 
+/* Unlike Python, ONNX brings a start before the axis onto its first element. */
+static td_range slice_range(int64_t start, int64_t end, int64_t step, int64_t size) {
+    return td_clamped_range(TD_MAX(start, -size), end, step, size);
+}
+
 static td_status prepare_slice(td_prep *prep) {
     td_shape shape = prep->inputs[0]->shape;
     int64_t starts[TD_MAX_RANK], ends[TD_MAX_RANK], axes[TD_MAX_RANK], steps[TD_MAX_RANK];
@@ -38,8 +43,7 @@ static td_status prepare_slice(td_prep *prep) {
     for (int i = 0; i < count; i++) {
         int64_t axis = axes[i] < 0 ? axes[i] + shape.rank : axes[i], size = shape.dims[axis];
         TD_REQUIRE(prep, steps[i] != 0, "a step is 0; expected any other");
-        /* Unlike Python, ONNX brings a start before the axis onto its first element. */
-        ranges[axis] = td_clamped_range(TD_MAX(starts[i], -size), ends[i], steps[i], size);
+        ranges[axis] = slice_range(starts[i], ends[i], steps[i], size);
         shape.dims[axis] = ranges[axis].count;
     }
     return td_plan_slice(prep, ranges, &shape);
@@ -179,18 +183,58 @@ static td_status prepare_scatter_nd(td_prep *prep) {
     return plan_scatter(prep, self, &updates);
 }
 
+static void infer_flatten(td_inference *inference) {
+    td_infer_shape(inference, td_shape_of_rank(2));
+}
+
+static void infer_slice(td_inference *inference) {
+    td_shape shape = td_data_shape(inference);
+    int64_t starts[TD_MAX_RANK], ends[TD_MAX_RANK], axes[TD_MAX_RANK], steps[TD_MAX_RANK];
+    for (int i = 0; i < TD_MAX_RANK; i++) {
+        axes[i] = i;
+        steps[i] = 1;
+    }
+    const td_node *node = inference->node;
+    int64_t count = td_node_input(node, 3) == TD_NO_VALUE ? td_input_count(inference, 1)
+                                                          : td_input_ints(inference, 3, axes);
+    if (count > TD_MAX_RANK || !td_known_axes(axes, (int)count, shape.rank, &(unsigned){0})) {
+        td_infer_same_rank(inference);
+        return;
+    }
+    bool has_bounds =
+        td_input_ints(inference, 1, starts) == count &&
+        td_input_ints(inference, 2, ends) == count &&
+        (td_node_input(node, 4) == TD_NO_VALUE || td_input_ints(inference, 4, steps) == count);
+    for (int i = 0; i < count; i++) {
+        int64_t *size = &shape.dims[td_known_axis(axes[i], shape.rank)];
+        *size = has_bounds && *size >= 0 && steps[i]
+                    ? slice_range(starts[i], ends[i], steps[i], *size).count
+                    : TD_ANY_SIZE;
+    }
+    td_infer_shape(inference, shape);
+}
+
+static void infer_gather_elements(td_inference *inference) {
+    td_shape shape = td_input_shape(inference, 1);
+    td_infer_shape(inference,
+                   shape.rank < 0 ? td_shape_of_rank(td_data_shape(inference).rank) : shape);
+}
+
 const td_op td_onnx_indexing_ops[] = {
-    {"ONNX_FLATTEN", prepare_flatten, TD_OPERANDS(1, 1), .types = TD_TYPES_ANY,
-     .attributes = "axis", .operands = "x -> matrix"},
-    {"ONNX_SLICE", prepare_slice, TD_OPERANDS(3, 5), .types = TD_TYPES_ANY,
+    {"ONNX_FLATTEN", prepare_flatten, TD_OPERANDS(1, 1), .infer = infer_flatten,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .attributes = "axis",
+     .operands = "x -> matrix"},
+    {"ONNX_SLICE", prepare_slice, TD_OPERANDS(3, 5), .infer = infer_slice,
+     .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_LISTED, .axes_input = 3, .types = TD_TYPES_ANY,
      .value_inputs = TD_INPUT(1) | TD_INPUT(2) | TD_INPUT(3) | TD_INPUT(4), .attributes = "",
      .operands = "x, starts, ends, axes?, steps? -> y"},
-    {"ONNX_GATHER_ELEMENTS", prepare_gather_elements, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY,
+    {"ONNX_GATHER_ELEMENTS", prepare_gather_elements, TD_OPERANDS(2, 2),
+     .infer = infer_gather_elements, .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
      .attributes = "axis", .operands = "x, indices -> y"},
-    {"ONNX_SCATTER_ELEMENTS", prepare_scatter_elements, TD_OPERANDS(3, 3), .types = TD_TYPES_ANY,
-     .attributes = "axis reduction", .operands = "x, indices, updates -> y",
-     .note = "`reduction` is none, add, mul, max or min."},
-    {"ONNX_SCATTER_ND", prepare_scatter_nd, TD_OPERANDS(3, 3), .types = TD_TYPES_ANY,
-     .attributes = "reduction", .operands = "x, indices, updates -> y"},
+    {"ONNX_SCATTER_ELEMENTS", prepare_scatter_elements, TD_OPERANDS(3, 3),
+     .infer = td_infer_same_shape, .types = TD_TYPES_ANY, .attributes = "axis reduction",
+     .operands = "x, indices, updates -> y", .note = "`reduction` is none, add, mul, max or min."},
+    {"ONNX_SCATTER_ND", prepare_scatter_nd, TD_OPERANDS(3, 3), .infer = td_infer_same_shape,
+     .types = TD_TYPES_ANY, .attributes = "reduction", .operands = "x, indices, updates -> y"},
     {0},
 };

@@ -306,21 +306,77 @@ static td_status prepare_split_v(td_prep *prep) {
     return plan_cut(prep, axis);
 }
 
+/* What any of the inputs tells of the shape that they share, but for one axis. */
+static td_shape shared_shape(const td_inference *inference) {
+    td_shape shape = TD_ANY_SHAPE;
+    for (int i = 0; i < inference->node->input_count; i++) {
+        td_shape part = td_input_shape(inference, i);
+        if (shape.rank < 0)
+            shape = part;
+        for (int axis = 0; axis < TD_MIN(part.rank, shape.rank); axis++)
+            shape.dims[axis] = TD_MAX(shape.dims[axis], part.dims[axis]);
+    }
+    return shape;
+}
+
+static void infer_pack(td_inference *inference) {
+    td_shape shape = shared_shape(inference);
+    int axis = td_known_axis(td_node_int(inference->node, "axis", 0), shape.rank + 1);
+    td_infer_shape(inference,
+                   td_known_splice(shape, axis, 0, TD_SHAPE(inference->node->input_count)));
+}
+
+static void infer_concatenation(td_inference *inference) {
+    td_shape shape = shared_shape(inference);
+    if (shape.rank == 0) {
+        infer_pack(inference);
+        return;
+    }
+    int axis = td_known_axis(td_node_int(inference->node, "axis", 0), shape.rank);
+    int64_t total = 0;
+    for (int i = 0; i < inference->node->input_count && total >= 0; i++) {
+        td_shape part = td_input_shape(inference, i);
+        total = td_known_size(&part, axis) < 0 ? TD_ANY_SIZE : total + td_known_size(&part, axis);
+    }
+    td_infer_shape(inference, td_known_splice(shape, axis, 1, TD_SHAPE(total)));
+}
+
+static void infer_unpack(td_inference *inference) {
+    td_shape shape = td_data_shape(inference);
+    int axis = td_known_axis(td_node_int(inference->node, "axis", 0), shape.rank);
+    td_infer_shape(inference, td_known_splice(shape, axis, 1, (td_shape){0}));
+}
+
+static void infer_split(td_inference *inference) {
+    td_shape shape = td_data_shape(inference);
+    int64_t axis[TD_MAX_RANK];
+    if (td_input_ints(inference, inference->node->op->axes_input, axis) == 1)
+        td_infer_shape(inference, td_known_splice(shape, td_known_axis(axis[0], shape.rank), 1,
+                                                  TD_SHAPE(TD_ANY_SIZE)));
+    else
+        td_infer_same_rank(inference);
+}
+
 #define MANY_OUTPUTS .min_outputs = 1, .max_outputs = TD_MANY
 
 const td_op td_join_ops[] = {
-    {"CONCATENATION", prepare_concatenation, TD_OPERANDS(1, TD_MANY), .types = TD_TYPES_ANY,
-     .attributes = "axis fused_activation_function", .operands = "x... -> y",
+    {"CONCATENATION", prepare_concatenation, TD_OPERANDS(1, TD_MANY), .infer = infer_concatenation,
+     .traits = TD_OP_MOVES_ELEMENTS | TD_OP_RESCALES_ALL, .axes = TD_AXES_JOINED,
+     .types = TD_TYPES_ANY, .attributes = "axis fused_activation_function", .operands = "x... -> y",
      .note = "Quantised inputs are brought to the output's scale."},
-    {"PACK", prepare_pack, TD_OPERANDS(1, TD_MANY), .types = TD_TYPES_ANY, .attributes = "axis",
+    {"PACK", prepare_pack, TD_OPERANDS(1, TD_MANY), .infer = infer_pack,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .attributes = "axis",
      .operands = "x... -> y"},
-    {"UNPACK", prepare_unpack, TD_OPERANDS(1, 1), MANY_OUTPUTS, .types = TD_TYPES_ANY,
-     .attributes = "axis", .operands = "x -> y..."},
-    {"SPLIT", prepare_split, TD_OPERANDS(2, 2), MANY_OUTPUTS, .types = TD_TYPES_ANY,
+    {"UNPACK", prepare_unpack, TD_OPERANDS(1, 1), MANY_OUTPUTS, .infer = infer_unpack,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .attributes = "axis",
+     .operands = "x -> y..."},
+    {"SPLIT", prepare_split, TD_OPERANDS(2, 2), MANY_OUTPUTS, .infer = infer_split,
+     .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_LISTED, .axes_input = 0, .types = TD_TYPES_ANY,
      .typed_input = 1, .value_inputs = TD_INPUT(0), .attributes = "uneven",
      .operands = "axis, x -> y...",
      .note = "One equal part for each output. With `uneven`, the last may be smaller."},
-    {"SPLIT_V", prepare_split_v, TD_OPERANDS(3, 3), MANY_OUTPUTS, .types = TD_TYPES_ANY,
+    {"SPLIT_V", prepare_split_v, TD_OPERANDS(3, 3), MANY_OUTPUTS, .infer = infer_split,
+     .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_LISTED, .axes_input = 2, .types = TD_TYPES_ANY,
      .value_inputs = TD_INPUT(1) | TD_INPUT(2), .attributes = "",
      .operands = "x, sizes, axis -> y..."},
     {0},

@@ -181,8 +181,9 @@ static td_status prepare_pad(td_prep *prep) {
 }
 
 #define PAD_OP(name, mode, inputs)                                                                 \
-    name, prepare_pad, mode, TD_OPERANDS(2, inputs), .types = TD_TYPES_ANY,                        \
-                                                     .value_inputs = TD_INPUT(1)
+    name, prepare_pad, mode, TD_OPERANDS(2, inputs),                                               \
+        .infer = td_infer_same_rank, .axes = TD_AXES_PADDED, .axes_input = 1,                      \
+        .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1)
 
 const td_op td_pad_ops[] = {
     {PAD_OP("PAD", CONSTANT, 3), .attributes = "", .operands = "x, paddings, value? -> y",

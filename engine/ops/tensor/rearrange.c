@@ -214,28 +214,50 @@ static td_status prepare_broadcast_to(td_prep *prep) {
     return td_plan_walk(prep, &walk, &shape);
 }
 
+static void infer_transpose(td_inference *inference) {
+    td_shape input = td_data_shape(inference);
+    int64_t axes[TD_MAX_RANK];
+    for (int i = 0; i < TD_MAX_RANK; i++)
+        axes[i] = -1 - i;
+    bool reverses = td_node_input(inference->node, 1) == TD_NO_VALUE;
+    int count = reverses ? input.rank : td_input_ints(inference, 1, axes);
+    td_shape shape = td_shape_of_rank(input.rank >= 0 ? input.rank : td_input_count(inference, 1));
+    for (int i = 0; i < TD_MIN(count, shape.rank); i++)
+        shape.dims[i] = td_known_size(&input, axes[i]);
+    td_infer_shape(inference, shape);
+}
+
+static void infer_broadcast_to(td_inference *inference) {
+    td_shape asked = td_shape_of_rank(td_input_count(inference, 1));
+    td_infer_shape(inference, td_known_broadcast(td_data_shape(inference), asked));
+}
+
 const td_op td_rearrange_ops[] = {
-    {"TRANSPOSE", prepare_transpose, TD_OPERANDS(1, 2), .types = TD_TYPES_ANY,
-     .value_inputs = TD_INPUT(1), .attributes = "", .operands = "x, axes? -> y",
-     .note = "With no axes, reverses their order."},
-    {"CHANNEL_SHUFFLE", prepare_channel_shuffle, TD_OPERANDS(1, 1), .types = TD_TYPES_ANY,
+    {"TRANSPOSE", prepare_transpose, TD_OPERANDS(1, 2), .infer = infer_transpose,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1),
+     .attributes = "", .operands = "x, axes? -> y", .note = "With no axes, reverses their order."},
+    {"CHANNEL_SHUFFLE", prepare_channel_shuffle, TD_OPERANDS(1, 1), .infer = td_infer_same_shape,
+     .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_ALONG_ONE, .types = TD_TYPES_ANY,
      .attributes = "num_groups axis", .operands = "x -> y",
      .note = "From NNAPI. The axis is the last by default."},
-    {"SPACE_TO_DEPTH", prepare_space_to_depth, TD_OPERANDS(1, 1), .types = TD_TYPES_ANY,
-     .attributes = "block_size", .operands = "x -> y"},
-    {"DEPTH_TO_SPACE", prepare_depth_to_space, TD_OPERANDS(1, 1), .types = TD_TYPES_ANY,
-     .attributes = "block_size mode", .operands = "x -> y",
-     .note = "`mode` is DCR or, for PyTorch's pixel shuffle, CRD."},
-    {"SPACE_TO_BATCH_ND", prepare_phases, TO_BATCH, TD_OPERANDS(3, 3), .types = TD_TYPES_ANY,
-     .value_inputs = TD_INPUT(1) | TD_INPUT(2), .attributes = "",
+    {"SPACE_TO_DEPTH", prepare_space_to_depth, TD_OPERANDS(1, 1), .infer = td_infer_same_rank,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .attributes = "block_size",
+     .operands = "x -> y"},
+    {"DEPTH_TO_SPACE", prepare_depth_to_space, TD_OPERANDS(1, 1), .infer = td_infer_same_rank,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .attributes = "block_size mode",
+     .operands = "x -> y", .note = "`mode` is DCR or, for PyTorch's pixel shuffle, CRD."},
+    {"SPACE_TO_BATCH_ND", prepare_phases, TO_BATCH, TD_OPERANDS(3, 3), .infer = td_infer_same_rank,
+     .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1) | TD_INPUT(2), .attributes = "",
      .operands = "x, block_shape, paddings -> y"},
-    {"BATCH_TO_SPACE_ND", prepare_phases, TO_SPACE, TD_OPERANDS(3, 3), .types = TD_TYPES_ANY,
-     .value_inputs = TD_INPUT(1) | TD_INPUT(2), .attributes = "",
+    {"BATCH_TO_SPACE_ND", prepare_phases, TO_SPACE, TD_OPERANDS(3, 3), .infer = td_infer_same_rank,
+     .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1) | TD_INPUT(2), .attributes = "",
      .operands = "x, block_shape, crops -> y"},
-    {"TILE", prepare_tile, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1),
+    {"TILE", prepare_tile, TD_OPERANDS(2, 2), .infer = td_infer_same_rank,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1),
      .attributes = "", .operands = "x, multiples -> y"},
-    {"BROADCAST_TO", prepare_broadcast_to, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY,
-     .value_inputs = TD_INPUT(1), .attributes = "both_ways", .operands = "x, shape -> y",
+    {"BROADCAST_TO", prepare_broadcast_to, TD_OPERANDS(2, 2), .infer = infer_broadcast_to,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1),
+     .attributes = "both_ways", .operands = "x, shape -> y",
      .note = "With both_ways, the shape may in turn be broadcast to the input's."},
     {0},
 };

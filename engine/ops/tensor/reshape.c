@@ -108,20 +108,80 @@ static td_status prepare_identity(td_prep *prep) {
     return view_as(prep, &prep->inputs[0]->shape, true);
 }
 
+static void infer_reshape(td_inference *inference) {
+    td_shape input = td_data_shape(inference), list = td_input_shape(inference, 1);
+    bool is_list = list.rank == 1 && td_types[td_input_type(inference, 1)].is_integer;
+    td_shape shape = td_shape_of_rank(is_list ? list.dims[0] : TD_ANY_RANK);
+    int64_t asked[TD_MAX_RANK];
+    bool zero_copies = td_node_int(inference->node, "zero_copies_dimension", 0);
+    int count = is_list ? td_input_ints(inference, 1, asked) : 0;
+    for (int axis = 0; axis < count; axis++)
+        shape.dims[axis] =
+            asked[axis] == 0 && zero_copies ? td_known_size(&input, axis) : asked[axis];
+    /* A lone open size follows from the others. */
+    for (int axis = 0; axis < shape.rank; axis++) {
+        td_shape others = td_without_axes(&shape, 1u << axis);
+        if (shape.dims[axis] < 0 && td_known_count(&others) > 0 && td_known_count(&input) >= 0)
+            shape.dims[axis] = td_known_count(&input) / td_known_count(&others);
+    }
+    td_infer_shape(inference, shape);
+}
+
+static void infer_squeeze(td_inference *inference) {
+    td_shape shape = td_data_shape(inference);
+    int64_t given[TD_MAX_RANK];
+    const int64_t *axes = given;
+    const td_attr *attr = td_node_attr(inference->node, "squeeze_dims");
+    int count = 0;
+    if (td_node_input(inference->node, 1) != TD_NO_VALUE) {
+        count = td_input_ints(inference, 1, given);
+    } else if (attr && attr->kind == TD_ATTR_INTS && attr->count <= TD_MAX_RANK) {
+        axes = attr->ints;
+        count = (int)attr->count;
+    }
+    unsigned dropped;
+    bool is_known = td_known_axes(axes, count, shape.rank, &dropped);
+    for (int axis = 0; count == 0 && axis < shape.rank; axis++) {
+        dropped |= (unsigned)(shape.dims[axis] == 1) << axis;
+        is_known &= shape.dims[axis] != TD_ANY_SIZE;
+    }
+    if (is_known)
+        td_infer_shape(inference, td_without_axes(&shape, dropped));
+    else
+        td_infer_shape(
+            inference,
+            td_shape_of_rank(td_input_count(inference, 1) == 1 ? shape.rank - 1 : TD_ANY_RANK));
+}
+
+static void infer_expand_dims(td_inference *inference) {
+    td_shape shape = td_data_shape(inference);
+    int64_t axes[TD_MAX_RANK], count = td_input_count(inference, 1);
+    td_shape wider = shape.rank < 0 || count < 0 || count > TD_MAX_RANK
+                         ? TD_ANY_SHAPE
+                         : td_shape_of_rank(shape.rank + count);
+    unsigned added;
+    if (td_known_axes(axes, td_input_ints(inference, 1, axes), wider.rank, &added))
+        for (int axis = 0, from = 0; axis < wider.rank; axis++)
+            wider.dims[axis] = added >> axis & 1 ? 1 : td_known_size(&shape, from++);
+    td_infer_shape(inference, wider);
+}
+
 const td_op td_reshape_ops[] = {
-    {"RESHAPE", prepare_reshape, TD_OPERANDS(1, 2), .types = TD_TYPES_ANY,
-     .value_inputs = TD_INPUT(1), .attributes = "new_shape zero_copies_dimension",
-     .operands = "x, shape? -> y",
+    {"RESHAPE", prepare_reshape, TD_OPERANDS(1, 2), .infer = infer_reshape,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1),
+     .attributes = "new_shape zero_copies_dimension", .operands = "x, shape? -> y",
      .note = "With zero_copies_dimension, a 0 in the shape stands for the input's size there."},
-    {"SQUEEZE", prepare_squeeze, TD_OPERANDS(1, 2), .types = TD_TYPES_ANY,
-     .value_inputs = TD_INPUT(1), .attributes = "squeeze_dims", .operands = "x, axes? -> y",
+    {"SQUEEZE", prepare_squeeze, TD_OPERANDS(1, 2), .infer = infer_squeeze,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1),
+     .attributes = "squeeze_dims", .operands = "x, axes? -> y",
      .note = "With no axes, drops every axis of size 1."},
-    {"EXPAND_DIMS", prepare_expand_dims, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY,
-     .value_inputs = TD_INPUT(1), .attributes = "", .operands = "x, axes -> y",
-     .note = "The axes are positions in the output."},
-    {"IDENTITY", prepare_identity, TD_OPERANDS(1, 1), .types = TD_TYPES_ANY | TD_TYPE(RESOURCE),
-     .attributes = "", .operands = "x -> y"},
-    {"DENSIFY", prepare_identity, TD_OPERANDS(1, 1),
+    {"EXPAND_DIMS", prepare_expand_dims, TD_OPERANDS(2, 2), .infer = infer_expand_dims,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1),
+     .attributes = "", .operands = "x, axes -> y", .note = "The axes are positions in the output."},
+    {"IDENTITY", prepare_identity, TD_OPERANDS(1, 1), .infer = td_infer_same_shape,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY | TD_TYPE(RESOURCE), .attributes = "",
+     .operands = "x -> y"},
+    {"DENSIFY", prepare_identity, TD_OPERANDS(1, 1), .infer = td_infer_same_shape,
      .types = TD_TYPE(FP32) | TD_TYPE(FP16) | TD_TYPE(INT8), .attributes = "", .operands = "x -> y",
      .note = "Sparse constants are made dense when the file is read."},
     {0},

@@ -191,8 +191,13 @@ static td_status prepare_where(td_prep *prep) {
     return td_index_output(prep, 0, TD_INT64, &TD_SHAPE(found, input->shape.rank));
 }
 
+static void infer_where(td_inference *inference) {
+    td_infer_output(inference, 0, inference->index_type,
+                    TD_SHAPE(TD_ANY_SIZE, td_data_shape(inference).rank));
+}
+
 const td_op td_scatter_ops[] = {
-    {"SCATTER_ND", prepare_scatter_nd, TD_OPERANDS(3, 3),
+    {"SCATTER_ND", prepare_scatter_nd, TD_OPERANDS(3, 3), .infer = td_infer_same_type,
      .types = TD_TYPE(FP32) | TD_TYPE(BOOL) | TD_TYPES_8BIT | TD_TYPES_INDEX, .typed_input = 1,
      .value_inputs = TD_INPUT(2), .attributes = "negative_indices",
      .operands = "indices, updates, shape -> y", .note = "Updates to the same place add up."},
@@ -204,8 +209,8 @@ const td_op td_scatter_ops[] = {
      .attributes = "combiner negative_indices",
      .operands = "ids, indices, dense_shape, weights, table -> y",
      .note = "`combiner` is SUM, or MEAN or SQRTN, which need the indices in order."},
-    {"WHERE", prepare_where, TD_OPERANDS(1, 1), .types = TD_TYPES_PLAIN & ~TD_TYPE(COMPLEX64),
-     .value_inputs = TD_INPUT(0), .attributes = "", .operands = "x -> coordinates",
-     .note = "One row for each element that is not zero."},
+    {"WHERE", prepare_where, TD_OPERANDS(1, 1), .infer = infer_where,
+     .types = TD_TYPES_PLAIN & ~TD_TYPE(COMPLEX64), .value_inputs = TD_INPUT(0), .attributes = "",
+     .operands = "x -> coordinates", .note = "One row for each element that is not zero."},
     {0},
 };

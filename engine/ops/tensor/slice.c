@@ -220,21 +220,39 @@ static td_status prepare_update_slice(td_prep *prep) {
     return td_output_from(prep, 0, input, &input->shape);
 }
 
+static void infer_strided_slice(td_inference *inference) {
+    const td_node *node = inference->node;
+    int64_t entries = td_input_count(inference, 1);
+    int rank = td_data_shape(inference).rank;
+    if (rank < 0 || entries < 0 || entries > MAX_ENTRIES) {
+        td_infer_same_type(inference);
+        return;
+    }
+    unsigned named = ((1u << entries) - 1) & ~(unsigned)td_node_int(node, "ellipsis_mask", 0);
+    unsigned added = named & (unsigned)td_node_int(node, "new_axis_mask", 0);
+    unsigned dropped = named & ~added & (unsigned)td_node_int(node, "shrink_axis_mask", 0);
+    td_infer_shape(inference, td_shape_of_rank(rank + __builtin_popcount(added) -
+                                               __builtin_popcount(dropped)));
+}
+
 const td_op td_slice_ops[] = {
-    {"SLICE", prepare_slice, TD_OPERANDS(3, 3), .types = TD_TYPES_ANY,
+    {"SLICE", prepare_slice, TD_OPERANDS(3, 3), .infer = td_infer_same_rank,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
      .value_inputs = TD_INPUT(1) | TD_INPUT(2), .attributes = "", .operands = "x, begin, size -> y",
      .note = "A size of -1 reaches to the end."},
-    {"STRIDED_SLICE", prepare_strided_slice, TD_OPERANDS(4, 4), .types = TD_TYPES_ANY,
+    {"STRIDED_SLICE", prepare_strided_slice, TD_OPERANDS(4, 4), .infer = infer_strided_slice,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
      .value_inputs = TD_INPUT(1) | TD_INPUT(2) | TD_INPUT(3),
      .attributes = "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask offset",
      .operands = "x, begin, end, strides -> y",
      .note = "With `offset`, each end counts from its begin."},
-    {"REVERSE_V2", prepare_reverse, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY,
+    {"REVERSE_V2", prepare_reverse, TD_OPERANDS(2, 2), .infer = td_infer_same_shape,
+     .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_LISTED, .axes_input = 1, .types = TD_TYPES_ANY,
      .value_inputs = TD_INPUT(1), .attributes = "", .operands = "x, axes -> y"},
-    {"REVERSE_SEQUENCE", prepare_reverse_sequence, TD_OPERANDS(2, 2), .types = TD_TYPES_ANY,
-     .attributes = "seq_dim batch_dim", .operands = "x, lengths -> y"},
-    {"DYNAMIC_UPDATE_SLICE", prepare_update_slice, TD_OPERANDS(3, 3), .types = TD_TYPES_ANY,
-     .attributes = "", .operands = "x, update, start -> y",
+    {"REVERSE_SEQUENCE", prepare_reverse_sequence, TD_OPERANDS(2, 2), .infer = td_infer_same_shape,
+     .types = TD_TYPES_ANY, .attributes = "seq_dim batch_dim", .operands = "x, lengths -> y"},
+    {"DYNAMIC_UPDATE_SLICE", prepare_update_slice, TD_OPERANDS(3, 3), .infer = td_infer_same_shape,
+     .types = TD_TYPES_ANY, .attributes = "", .operands = "x, update, start -> y",
      .note = "The start is moved as far as it takes for the update to fit."},
     {0},
 };

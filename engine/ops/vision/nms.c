@@ -263,6 +263,10 @@ static td_status prepare_limited(td_prep *prep) {
     return TD_OK;
 }
 
+static void infer_onnx(td_inference *inference) {
+    td_infer_output(inference, 0, TD_INT64, TD_SHAPE(TD_ANY_SIZE, 3));
+}
+
 #define TFLITE_OP(name, inputs, outputs)                                                           \
     name, prepare_tflite, .min_inputs = (inputs), .max_inputs = (inputs),                          \
                           .min_outputs = (outputs), .max_outputs = (outputs),                      \
@@ -276,7 +280,8 @@ const td_op td_nms_ops[] = {
      .operands =
          "boxes, scores, limit, iou_threshold, score_threshold, sigma -> indices, scores, count"},
     {"ONNX_NON_MAX_SUPPRESSION", prepare_onnx, .min_inputs = 2, .max_inputs = 5,
-     .types = TD_TYPES_BOTH_FLOATS, .flags = TD_OP_SHAPES_AT_RUN, .attributes = "center_point_box",
+     .infer = infer_onnx, .types = TD_TYPES_BOTH_FLOATS, .flags = TD_OP_SHAPES_AT_RUN,
+     .attributes = "center_point_box",
      .operands = "boxes, scores, limit_per_class?, iou_threshold?, score_threshold? -> indices"},
     {"BOX_WITH_NMS_LIMIT", prepare_limited, .min_inputs = 3, .max_inputs = 3, .min_outputs = 4,
      .max_outputs = 4, .types = TD_TYPES_BOTH_FLOATS | TD_TYPES_8BIT, .flags = TD_OP_SHAPES_AT_RUN,

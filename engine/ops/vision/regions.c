@@ -214,7 +214,7 @@ const td_op td_regions_ops[] = {
      .note = "NNAPI's. Regions are x1, y1, x2, y2, and the strides scale them down to the map."},
     {SAMPLER("ROI_POOLING", POOLING), .types = TD_TYPES_SCORES, .attributes = ATTRIBUTES,
      .note = "NNAPI's: the largest value in each bin, or 0 in an empty one."},
-    {SAMPLER("ONNX_ROI_ALIGN", ONNX_ALIGN), .types = TD_TYPE(FP32),
+    {SAMPLER("ONNX_ROI_ALIGN", ONNX_ALIGN), .infer = td_infer_same_rank, .types = TD_TYPE(FP32),
      .attributes = "output_height output_width sampling_ratio spatial_scale mode "
                    "coordinate_transformation_mode"},
     {0},

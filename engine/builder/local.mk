@@ -1,0 +1,2 @@
+engine_sources += \
+	engine/builder/builder.c engine/builder/builder.h
