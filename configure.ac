@@ -19,7 +19,7 @@ AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 # Libraries.
 
 PKG_CHECK_MODULES([ENGINE], [libcjson libzip])
-PKG_CHECK_MODULES([MEDIA], [libturbojpeg spng])
+PKG_CHECK_MODULES([MEDIA], [libturbojpeg spng libutf8proc libpcre2-8])
 PKG_CHECK_MODULES([API], [zlib])
 PKG_CHECK_MODULES([SERVER], [libuv libmicrohttpd])
 

@@ -6,3 +6,4 @@ media_sources =
 media_libraries = media/libmedia.a $(MEDIA_LIBS)
 
 include media/image/local.mk
+include media/text/tokeniser/local.mk

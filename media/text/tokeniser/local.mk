@@ -1,0 +1,2 @@
+media_sources += \
+	media/text/tokeniser/tokeniser.h
