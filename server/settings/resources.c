@@ -2,9 +2,9 @@
 
 #include <limits.h>
 #include <math.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <uv.h>
 
 #include "base/text.h"
 
@@ -79,8 +79,14 @@ size_t td_usable_memory(const char *cgroup_root) {
     return limit < 0x1p60 ? (size_t)limit : SIZE_MAX;
 }
 
+static size_t affinity_count(void) {
+    cpu_set_t sets[8192 / CPU_SETSIZE]; /* The most CPUs that Linux can be built for. */
+    return sched_getaffinity(0, sizeof sets, sets) == 0 ? (size_t)CPU_COUNT_S(sizeof sets, sets)
+                                                        : 1;
+}
+
 td_cpus td_usable_cpus(const char *cgroup_root) {
-    td_cpus cpus = {.count = uv_available_parallelism()};
+    td_cpus cpus = {.count = affinity_count()};
     double quota = cgroup_limit(cgroup_root, "cpu", cpu_quota_in);
     if (quota <= (double)cpus.count) {
         /* Rounding up would have the group throttled in the middle of a run. */
