@@ -16,12 +16,13 @@ AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
 AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 
-# Libraries.
+# Libraries. The oldest versions allowed are those of Ubuntu 22.04. libjpeg must be libjpeg-turbo.
 
-PKG_CHECK_MODULES([ENGINE], [libcjson libzip])
-PKG_CHECK_MODULES([MEDIA], [libturbojpeg spng libutf8proc libpcre2-8])
-PKG_CHECK_MODULES([API], [zlib])
-PKG_CHECK_MODULES([SERVER], [libuv libmicrohttpd])
+PKG_CHECK_MODULES([ENGINE], [libcjson >= 1.7.15 libzip >= 1.7.3])
+PKG_CHECK_MODULES([MEDIA],
+  [libjpeg >= 2.1.0 libpng >= 1.6.37 libutf8proc >= 2.4.1 libpcre2-8 >= 10.39])
+PKG_CHECK_MODULES([API], [zlib >= 1.2.11])
+PKG_CHECK_MODULES([SERVER], [libuv >= 1.43.0 libmicrohttpd >= 0.9.75])
 
 # Only `make check` needs CMocka.
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])

@@ -1,4 +1,4 @@
-/* JPEG and PNG files, by libjpeg-turbo and libspng. Any thread. */
+/* JPEG and PNG files, which are refused if any pixel is missing. Any thread. */
 #ifndef TD_MEDIA_IMAGE_IMAGE_FILE_H
 #define TD_MEDIA_IMAGE_IMAGE_FILE_H
 
