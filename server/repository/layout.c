@@ -2,18 +2,21 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/text.h"
+#include "engine/formats/json/graph_file.h"
 #include "server/settings/suggest.h"
 
 #define MODEL_SUFFIXES ".tflite, .lite, .circle, .onnx or .json"
 
 typedef struct entry {
     const char *name, *path;
-    bool is_folder;
+    bool is_folder, is_regular;
 } entry;
 
 typedef struct listing {
@@ -40,18 +43,23 @@ static td_status list(const char *folder, td_pool *pool, listing *result, td_err
     for (int i = 0; i < count; i++) {
         const char *path = td_pool_format(pool, "%s%s%s", folder, slash, items[i]->d_name);
         struct stat facts;
+        mode_t mode = path && stat(path, &facts) == 0 ? facts.st_mode : 0;
         if (path && result->entries)
-            result->entries[result->count++] = (entry){
-                strrchr(path, '/') + 1, path, stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)};
+            result->entries[result->count++] =
+                (entry){strrchr(path, '/') + 1, path, S_ISDIR(mode), S_ISREG(mode)};
         free(items[i]);
     }
     free(items);
     return result->count == (size_t)count ? TD_OK : td_fail_memory(error);
 }
 
+static bool name_ends(const char *name, const char *suffix) {
+    const char *dot = strrchr(name, '.');
+    return dot && strcasecmp(dot, suffix) == 0;
+}
+
 static bool has_suffix(const entry *item, const char *suffix) {
-    const char *dot = strrchr(item->name, '.');
-    return !item->is_folder && dot && strcasecmp(dot, suffix) == 0;
+    return !item->is_folder && name_ends(item->name, suffix);
 }
 
 static bool is_binary_model(const entry *item) {
@@ -59,13 +67,32 @@ static bool is_binary_model(const entry *item) {
            has_suffix(item, ".circle") || has_suffix(item, ".onnx");
 }
 
+static bool is_json(const entry *item) {
+    return has_suffix(item, ".json");
+}
+
+/* One that cannot be read counts, so that loading it gives the reason. */
+static bool is_graph_file(const entry *item) {
+    FILE *file = is_json(item) && item->is_regular ? fopen(item->path, "re") : NULL;
+    if (!file)
+        return is_json(item);
+    bool is_graph = td_graph_file_detect(file);
+    fclose(file);
+    return is_graph;
+}
+
 static bool is_model_file(const entry *item) {
-    return is_binary_model(item) || has_suffix(item, ".json");
+    return is_binary_model(item) || is_graph_file(item);
 }
 
 static bool is_named_model(const entry *item) {
-    return is_model_file(item) && strncasecmp(item->name, "model.", 6) == 0 &&
-           !strchr(item->name + 6, '.');
+    return strncasecmp(item->name, "model.", 6) == 0 && !strchr(item->name + 6, '.') &&
+           is_model_file(item);
+}
+
+/* Triton's place for an ONNX model of several files. */
+static bool is_onnx_folder(const entry *item) {
+    return item->is_folder && strcasecmp(item->name, "model.onnx") == 0;
 }
 
 static bool is_config(const entry *item) {
@@ -100,6 +127,11 @@ static size_t count_where(const listing *folder, bool (*test)(const entry *), co
     return count;
 }
 
+static bool has_model(const listing *folder) {
+    return count_where(folder, is_binary_model, NULL) ||
+           count_where(folder, is_onnx_folder, NULL) || count_where(folder, is_graph_file, NULL);
+}
+
 static td_status add(td_buffer *models, td_found_model model, td_error *error) {
     td_buffer_append(models, &model, sizeof model);
     return model.name && model.versions && !models->failed ? TD_OK : td_fail_memory(error);
@@ -129,7 +161,7 @@ static td_status add_folder(const char *name, const char *path, const listing *f
     for (const entry *item = folder->entries; item < folder->entries + folder->count; item++)
         if (is_version(item))
             versions[found++] = (td_found_version){version_number(item), item->path};
-    if (!found && count_where(folder, is_model_file, NULL))
+    if (!found && has_model(folder))
         versions[found++] = (td_found_version){1, path};
     qsort(versions, found, sizeof *versions, highest_first);
     for (size_t i = 0; i < found; i++) /* "1" and "001" are one version. */
@@ -148,6 +180,7 @@ static td_status add_subfolder(const entry *item, td_pool *pool, td_buffer *mode
     if (list(item->path, pool, &folder, error) != TD_OK) /* Such as lost+found. */
         return errno == EACCES ? TD_OK : error->status;
     if (is_one_model(&folder) || count_where(&folder, is_named_model, NULL) ||
+        count_where(&folder, is_onnx_folder, NULL) ||
         count_where(&folder, is_binary_model, NULL) == 1)
         return add_folder(item->name, item->path, &folder, pool, models, error);
     return TD_OK;
@@ -188,14 +221,11 @@ td_status td_layout_scan(const char *path, td_pool *pool, td_buffer *models, td_
     return TD_OK;
 }
 
-td_status td_layout_model_file(const td_found_version *version, const char *preferred,
-                               td_pool *pool, const char **path, td_error *error) {
-    struct stat facts;
-    *path = version->path;
-    if (stat(version->path, &facts) != 0 || !S_ISDIR(facts.st_mode))
-        return TD_OK;
+/* Gives a file, or a folder that stands for one. */
+static td_status choose_model(const char *path, const char *preferred, td_pool *pool,
+                              const entry **result, td_error *error) {
     listing folder;
-    TD_TRY(list(version->path, pool, &folder, error));
+    TD_TRY(list(path, pool, &folder, error));
     /* A name from the configuration is only ever looked for in the listing, so it cannot lead out
      * of the folder. */
     const entry *chosen = NULL;
@@ -204,20 +234,36 @@ td_status td_layout_model_file(const td_found_version *version, const char *pref
             chosen = &folder.entries[i];
     if (preferred && !chosen)
         return td_fail(error, TD_NOT_FOUND, "%s has no file named '%s', the default_model_filename",
-                       version->path, preferred);
+                       path, preferred);
     size_t count = chosen ? 1 : count_where(&folder, is_named_model, &chosen);
     count = count ? count : count_where(&folder, is_binary_model, &chosen);
-    count = count ? count : count_where(&folder, is_model_file, &chosen);
+    count = count ? count : count_where(&folder, is_onnx_folder, &chosen);
+    count = count ? count : count_where(&folder, is_graph_file, &chosen);
     if (count > 1)
         return td_fail(error, TD_INVALID,
-                       "%s has several model files; choose one with default_model_filename",
-                       version->path);
-    if (!chosen && count_where(&folder, is_saved_model, NULL))
+                       "%s has several model files; choose one with default_model_filename", path);
+    if ((*result = chosen))
+        return TD_OK;
+    if (count_where(&folder, is_saved_model, NULL))
         return td_fail(error, TD_UNSUPPORTED,
-                       "%s is a TensorFlow SavedModel; convert it to TFLite or ONNX",
-                       version->path);
-    if (!chosen)
-        return td_fail(error, TD_NOT_FOUND, "%s has no " MODEL_SUFFIXES " file", version->path);
+                       "%s is a TensorFlow SavedModel; convert it to TFLite or ONNX", path);
+    if (count_where(&folder, is_json, &chosen))
+        return td_fail(error, TD_NOT_FOUND,
+                       "%s has no model file; %s is not a graph file: it lacks \"tensord_graph\"",
+                       path, chosen->name);
+    return td_fail(error, TD_NOT_FOUND, "%s has no " MODEL_SUFFIXES " file", path);
+}
+
+td_status td_layout_model_file(const td_found_version *version, const char *preferred,
+                               td_pool *pool, const char **path, td_error *error) {
+    struct stat facts;
+    *path = version->path;
+    if (stat(version->path, &facts) != 0 || !S_ISDIR(facts.st_mode))
+        return TD_OK;
+    const entry *chosen;
+    TD_TRY(choose_model(version->path, preferred, pool, &chosen, error));
+    if (chosen->is_folder && name_ends(chosen->name, ".onnx"))
+        TD_TRY(choose_model(chosen->path, NULL, pool, &chosen, error));
     *path = chosen->path;
     return TD_OK;
 }
@@ -236,20 +282,33 @@ static uint64_t mix_file(uint64_t stamp, const struct stat *facts) {
     return stamp;
 }
 
+static uint64_t mix_folder(uint64_t stamp, int parent, const char *path, bool descends) {
+    int handle = openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (handle < 0)
+        return stamp + 1;
+    DIR *folder = fdopendir(handle);
+    if (!folder) {
+        close(handle);
+        return stamp + 1;
+    }
+    uint64_t sum = stamp; /* A sum does not depend on the order of the entries. */
+    for (const struct dirent *item; (item = readdir(folder));) {
+        struct stat facts;
+        if (!is_visible(item) || fstatat(handle, item->d_name, &facts, 0) != 0)
+            continue;
+        if (S_ISREG(facts.st_mode))
+            sum += mix_file(stamp, &facts);
+        else if (descends && S_ISDIR(facts.st_mode) && name_ends(item->d_name, ".onnx"))
+            sum += mix_folder(stamp, handle, item->d_name, false);
+    }
+    closedir(folder);
+    return sum;
+}
+
 uint64_t td_layout_stamp(uint64_t stamp, const char *path) {
     struct stat facts;
     if (stat(path, &facts) != 0)
         return stamp + 1;
-    if (!S_ISDIR(facts.st_mode))
-        return mix_file(stamp, &facts);
-    DIR *folder = opendir(path);
-    if (!folder)
-        return stamp + 1;
-    uint64_t sum = stamp; /* A sum does not depend on the order of the entries. */
-    for (const struct dirent *item; (item = readdir(folder));)
-        if (is_visible(item) && fstatat(dirfd(folder), item->d_name, &facts, 0) == 0 &&
-            S_ISREG(facts.st_mode))
-            sum += mix_file(stamp, &facts);
-    closedir(folder);
-    return sum;
+    return S_ISDIR(facts.st_mode) ? mix_folder(stamp, AT_FDCWD, path, true)
+                                  : mix_file(stamp, &facts);
 }

@@ -31,7 +31,8 @@ td_status td_layout_scan(const char *path, td_pool *pool, td_buffer *models, td_
 td_status td_layout_model_file(const td_found_version *version, const char *preferred,
                                td_pool *pool, const char **path, td_error *error);
 
-/* Mixes into `stamp` what changes when a file, or any file directly in a folder, does. */
+/* Mixes into `stamp` what changes when a file does, or any file directly in a folder or in its
+ * NAME.onnx folders. */
 uint64_t td_layout_stamp(uint64_t stamp, const char *path);
 
 #endif

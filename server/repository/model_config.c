@@ -1,7 +1,8 @@
 #include "server/repository/model_config.h"
 
-#include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/text.h"
 #include "server/repository/pbtxt.h"
@@ -10,10 +11,13 @@
 
 enum { MOST_WARNINGS = 100 };
 
+/* 31 years, which still fits a clock that counts nanoseconds. */
 #define LONGEST_US 1000000000000000
 
 typedef struct reader {
     td_model_config *config;
+    const char *folder;
+    bool names_backend; /* Then its parameters were written for that back end. */
     td_pool *pool;
     td_error *error;
     const td_config_warning **last_warning;
@@ -27,7 +31,7 @@ struct rule {
     const char *path; /* Names from the top, with dots between. */
     read_fn *read;    /* NULL: the field is read along with the message that holds it. */
     size_t offset;
-    uint64_t most;
+    uint64_t most; /* A larger number counts as this. */
 };
 
 static td_status read_members(reader *self, const td_pbtxt *fields, const char *parent);
@@ -41,11 +45,14 @@ static td_status expected(reader *self, const td_pbtxt *field, const char *what)
                    what);
 }
 
-static const td_pbtxt *member(const td_pbtxt *message, const char *name) {
-    const td_pbtxt *field = message ? message->members : NULL;
+static const td_pbtxt *find(const td_pbtxt *field, const char *name) {
     while (field && strcmp(field->name, name) != 0)
         field = field->next;
     return field;
+}
+
+static const td_pbtxt *member(const td_pbtxt *message, const char *name) {
+    return message ? find(message->members, name) : NULL;
 }
 
 static const char *member_value(const td_pbtxt *message, const char *name) {
@@ -89,11 +96,10 @@ static td_status read_text(reader *self, const rule *how, const td_pbtxt *field,
 
 static td_status parse_number(reader *self, const rule *how, const td_pbtxt *field,
                               uint64_t *value) {
-    if (td_text_to_unsigned(td_text(field->value), value) && *value <= how->most)
-        return TD_OK;
-    char range[64];
-    snprintf(range, sizeof range, "a whole number from 0 to %" PRIu64, how->most);
-    return expected(self, field, range);
+    if (!td_pbtxt_unsigned(field, value))
+        return expected(self, field, "a whole number from 0 to 2^64 - 1");
+    *value = TD_MIN(*value, how->most);
+    return TD_OK;
 }
 
 static td_status read_number(reader *self, const rule *how, const td_pbtxt *field,
@@ -128,22 +134,51 @@ static td_status read_output(reader *self, const rule *how, const td_pbtxt *fiel
     return read_message(self, how, field, path);
 }
 
+static td_status ignore_parameter(reader *self, const td_pbtxt *field, const char *key,
+                                  const char *reason) {
+    char what[192];
+    snprintf(what, sizeof what, "parameters '%.100s'%s", key ? key : "", reason);
+    return warn_ignored(self, field->line, what, NULL);
+}
+
+/* Other back ends list the classes themselves under this name. A text file that is missing is more
+ * likely a mistake, which loading it will report. */
+static bool names_label_file(const reader *self, const char *value) {
+    const char *dot = strrchr(value, '.');
+    if (!self->names_backend && dot && strcasecmp(dot, ".txt") == 0)
+        return true;
+    char path[PATH_MAX];
+    struct stat facts;
+    int length = snprintf(path, sizeof path, "%s/%s", self->folder, value);
+    return (size_t)length < sizeof path && stat(path, &facts) == 0 && !S_ISDIR(facts.st_mode);
+}
+
+/* Whether it was meant as numbers. To drop those for a slip would give wrong answers. */
+static bool starts_with_number(const char *value) {
+    return td_is_digit(value[strspn(value, "[( \t+-.")]);
+}
+
 static td_status read_parameter(reader *self, const rule *how, const td_pbtxt *field,
                                 const char *path) {
     (void)how;
+    (void)path;
+    if (field->value || member_value(field, "value"))
+        return expected(self, field, "{ key: \"NAME\" value: { string_value: \"TEXT\" } }");
     const char *key = member_value(field, "key");
     const char *value = member_value(member(field, "value"), "string_value");
-    if (!key || !value)
-        return expected(self, field, "{ key: \"NAME\" value: { string_value: \"TEXT\" } }");
     td_string name = td_text_trim(td_text(key));
-    if (td_text_is_like(name, "labels"))
-        return add_labels(self, NULL, value);
-    bool is_mean = td_text_is_like(name, "mean");
-    if (!is_mean && !td_text_is_like(name, "std")) {
-        char what[128];
-        snprintf(what, sizeof what, "%s '%.100s'", path, key);
-        return warn_ignored(self, field->line, what, NULL);
-    }
+    bool is_labels = td_text_is_like(name, "labels"), is_mean = td_text_is_like(name, "mean");
+    if (!is_labels && !is_mean && !td_text_is_like(name, "std"))
+        return ignore_parameter(self, field, key, "");
+    if (!value || !td_text_trim(td_text(value)).size)
+        return ignore_parameter(self, field, key, ", which has no string_value,");
+    if (is_labels)
+        return names_label_file(self, value)
+                   ? add_labels(self, NULL, value)
+                   : ignore_parameter(self, field, key,
+                                      ", which is no file in the model's folder,");
+    if (self->names_backend && !starts_with_number(value))
+        return ignore_parameter(self, field, key, ", which is not numbers,");
     td_channel_values *values = is_mean ? &self->config->mean : &self->config->std;
     td_status status = td_parse_channel_values(value, values, self->error);
     if (status != TD_OK)
@@ -175,8 +210,8 @@ static const rule rules[] = {
     {"parameters", read_parameter, 0, 0},
     {"dynamic_batching", read_message, 0, 0},
     {"dynamic_batching.max_queue_delay_microseconds", read_number, AT(max_delay_us), LONGEST_US},
-    {"dynamic_batching.priority_levels", read_number, AT(priority_levels), INT64_MAX},
-    {"dynamic_batching.default_priority_level", read_number, AT(default_priority), INT64_MAX},
+    {"dynamic_batching.priority_levels", read_number, AT(priority_levels), SIZE_MAX},
+    {"dynamic_batching.default_priority_level", read_number, AT(default_priority), SIZE_MAX},
     {QUEUE_POLICY, read_message, 0, 0},
     {QUEUE_POLICY ".max_queue_size", read_number, AT(max_queue), UINT32_MAX},
     {QUEUE_POLICY ".default_timeout_microseconds", read_number, AT(timeout_us), LONGEST_US},
@@ -213,12 +248,13 @@ static td_status read_members(reader *self, const td_pbtxt *fields, const char *
     return TD_OK;
 }
 
-td_status td_model_config_parse(td_string text, td_pool *pool, td_model_config *config,
-                                td_error *error) {
+td_status td_model_config_parse(td_string text, const char *folder, td_pool *pool,
+                                td_model_config *config, td_error *error) {
     const td_pbtxt *fields;
     *config = (td_model_config){0};
     TD_TRY(td_pbtxt_parse(text, pool, &fields, error));
-    reader self = {config, pool, error, &config->warnings, 0};
+    bool names_backend = find(fields, "backend") || find(fields, "platform");
+    reader self = {config, folder, names_backend, pool, error, &config->warnings, 0};
     TD_TRY(read_members(&self, fields, ""));
     config->no_batch_axis = config->max_batch.is_given && config->max_batch.value == 0;
     return TD_OK;

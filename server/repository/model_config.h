@@ -47,8 +47,9 @@ typedef struct td_model_config {
     const td_config_warning *warnings; /* One for each field that is ignored. */
 } td_model_config;
 
-/* `config` points into `pool`, and not into `text`. */
-td_status td_model_config_parse(td_string text, td_pool *pool, td_model_config *config,
-                                td_error *error);
+/* `folder` is the model's, where a label file is looked for. `config` points into `pool`, and not
+ * into `text`. */
+td_status td_model_config_parse(td_string text, const char *folder, td_pool *pool,
+                                td_model_config *config, td_error *error);
 
 #endif

@@ -1,6 +1,8 @@
 #include "server/repository/pbtxt.h"
 
 #include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
 
 #include "base/buffer.h"
 #include "base/text.h"
@@ -159,4 +161,14 @@ td_status td_pbtxt_parse(td_string text, td_pool *pool, const td_pbtxt **fields,
     parser self = {text.data, text.data + text.size, 1, pool, error};
     *fields = NULL;
     return read_fields(&self, -1, 0, fields);
+}
+
+bool td_pbtxt_unsigned(const td_pbtxt *field, uint64_t *value) {
+    if (!field->value || !td_is_digit(*field->value))
+        return false;
+    char *end;
+    errno = 0;
+    *value = strtoull(field->value, &end, 0);
+    /* With an 8 or a 9 in it, a number that starts with 0 can only be decimal. */
+    return (!*end && !errno) || td_text_to_unsigned(td_text(field->value), value);
 }

@@ -16,4 +16,8 @@ typedef struct td_pbtxt {
 /* Gives the first field at the top, or NULL if there is none. All of it lives in `pool`. */
 td_status td_pbtxt_parse(td_string text, td_pool *pool, const td_pbtxt **fields, td_error *error);
 
+/* False unless the field is a whole number that fits: decimal, hexadecimal after 0x, or octal after
+ * 0. */
+bool td_pbtxt_unsigned(const td_pbtxt *field, uint64_t *value);
+
 #endif

@@ -70,7 +70,8 @@ static td_status read_config(builder *self, candidate *model, td_error *error) {
     td_status status = td_file_read(path, TD_MAX_CONFIG_BYTES, &self->scratch, &text, &size, error);
     if (status != TD_OK)
         return status == TD_NOT_FOUND ? TD_OK : status;
-    status = td_model_config_parse((td_string){text, size}, &self->scratch, &model->config, error);
+    status = td_model_config_parse((td_string){text, size}, model->found->path, &self->scratch,
+                                   &model->config, error);
     if (status != TD_OK) {
         td_error_prefix(error, "%s", path);
         model->config = (td_model_config){0};

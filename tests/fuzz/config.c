@@ -13,7 +13,8 @@ static void read_config(td_string text, fuzz_outcome *outcome) {
     td_pool pool = {0};
     td_model_config config;
     td_error error;
-    if (fuzz_note_status(outcome, td_model_config_parse(text, &pool, &config, &error), &error)) {
+    if (fuzz_note_status(outcome, td_model_config_parse(text, ".", &pool, &config, &error),
+                         &error)) {
         outcome->answers++;
         note_text(outcome, config.name);
         note_text(outcome, config.model_filename);
