@@ -34,6 +34,7 @@ include tests/local.mk
 include tests/bench/local.mk
 include tests/cpus/local.mk
 include tests/fuzz/local.mk
+include tests/generated/local.mk
 include tests/tools/local.mk
 include tests/deployment/local.mk
 include man/local.mk
