@@ -2,7 +2,8 @@
  *
  * An operator is one registry entry with a `prepare` function. Given the types and shapes of its
  * inputs, prepare checks them, sets those of its outputs, derives whatever can be derived and
- * names the function that computes. That function does nothing else.
+ * names the function that computes. That function does nothing else. Prepare also says how the
+ * rows of a request pass through (engine/graph/rows.h), or else requests are never merged or split.
  *
  * Usually prepare is called once per plan. An operator that needs the contents of an input to know
  * its shapes lists that input in `value_inputs`. If those contents, or any input's shape, are not
@@ -175,10 +176,6 @@ typedef struct td_action {
     size_t scratch_bytes;
     /* Output 0 may overwrite an input of the same shape and element size. */
     bool in_place;
-    /* Cut axis 0 of the outputs and of every input that is not constant into equal blocks, and
-     * each block of output depends only on the same block of input, in the same way for each.
-     * Rows are merged only if every step says so. */
-    bool rowwise;
     /* For TD_OP_SHAPES_AT_RUN: prepare has set the outputs after all, so the steps that read them
      * need not be deferred. td_run_output then fails for any other shape. */
     bool outputs_are_set;
@@ -199,8 +196,8 @@ struct td_prep {
 
     td_tier tier;
     bool exact; /* Integer results must equal LiteRT's reference kernels. */
-    /* How many rows of a model made for one row are merged in this plan. Operators that take a
-     * shape from a constant multiply its first dimension by this. */
+    /* Not 0 where the model was made for one row and this plan merges that many: an operator that
+     * takes a shape from a constant multiplies its first size by this. */
     int64_t merged_rows;
 
     td_action action;

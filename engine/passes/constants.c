@@ -17,7 +17,7 @@ static td_status fold_node(td_rewrite *rewrite, td_node *node, td_slot *slots, t
     if (!reads_only_constants(&step) || !td_step_can_fold(&step))
         return TD_OK;
     TD_TRY(
-        td_step_prepare(&step, &(td_scope){program, rewrite->subgraph, pool, 1}, rewrite->error));
+        td_step_prepare(&step, &(td_scope){program, rewrite->subgraph, pool, 0}, rewrite->error));
     TD_TRY(td_step_fold(&step, program, &rewrite->graph->pool, program->limits.model_bytes,
                         rewrite->error));
     for (int i = 0; i < node->output_count; i++) {

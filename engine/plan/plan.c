@@ -1,7 +1,8 @@
 #include "engine/plan/plan.h"
 
 #include <stdlib.h>
-#include <string.h>
+
+#include "engine/plan/rows.h"
 
 static bool can_prepare_now(const td_step *step) {
     const td_op *op = step->node->op;
@@ -47,7 +48,8 @@ static td_status plan_node(td_plan *plan, int index, td_error *error) {
     }
     if (td_step_can_fold(step)) {
         set_storage(step, TD_FOLDED);
-        return td_step_fold(step, program, &plan->pool, program->limits.run_bytes, error);
+        TD_TRY(td_step_fold(step, program, &plan->pool, program->limits.run_bytes, error));
+        return td_step_follow_counts(step, error);
     }
     set_storage(step, TD_ARENA);
     if (!td_step_is_empty(step)) {
@@ -55,6 +57,18 @@ static td_status plan_node(td_plan *plan, int index, td_error *error) {
         plan->step_count++;
     }
     return TD_OK;
+}
+
+static bool keeps_rows_apart(const td_plan *plan) {
+    for (int i = 0; i < plan->step_count; i++)
+        if (plan->steps[i].node->op->flags & TD_OP_EFFECTS)
+            return false;
+    for (int i = 0; i < plan->scope.subgraph->output_count; i++) {
+        const td_rows *rows = &td_plan_output(plan, i)->rows;
+        if (rows->kind != TD_ROWS_STACKED || rows->axis != 0 || rows->groups != 1)
+            return false;
+    }
+    return true;
 }
 
 static td_status build(td_plan *plan, const td_tensor *inputs, td_error *error) {
@@ -67,9 +81,13 @@ static td_status build(td_plan *plan, const td_tensor *inputs, td_error *error) 
         td_slot *input = td_plan_input(plan, i);
         TD_TRY(td_tensor_define(&input->tensor, inputs[i].type, &inputs[i].shape, error));
         input->storage = TD_ARENA;
+        bool has_rows = plan->scope.merged_rows || (input->value->free_axes & 1);
+        td_slot_mark_rows(input,
+                          (td_rows){has_rows ? TD_ROWS_STACKED : TD_ROWS_SHARED, .groups = 1});
     }
     for (int i = 0; i < subgraph->node_count; i++)
         TD_TRY(plan_node(plan, i, error));
+    plan->keeps_rows_apart = keeps_rows_apart(plan);
     return td_plan_place(plan, error);
 }
 
@@ -95,53 +113,4 @@ void td_plan_free(td_plan *plan) {
     td_pool_clear(&plan->pool);
     free(plan->own_arena);
     free(plan);
-}
-
-static bool is_scaled_by_rows(const td_shape *merged, const td_shape *single, int64_t rows) {
-    td_shape expected = *single;
-    expected.dims[0] *= rows;
-    return single->rank > 0 && td_shape_equal(merged, &expected);
-}
-
-/* Numbers that were computed from the row count may only serve as shapes. */
-static bool folds_alike(const td_tensor *merged, const td_tensor *single, bool is_shape,
-                        int64_t rows) {
-    if (!td_shape_equal(&merged->shape, &single->shape))
-        return false;
-    if (!is_shape || !td_types[merged->type].is_integer)
-        return memcmp(merged->data, single->data, td_tensor_bytes(merged)) == 0;
-    for (size_t i = 0; i < td_tensor_count(merged); i++) {
-        int64_t many = td_tensor_int(merged, i), one = td_tensor_int(single, i);
-        if (many != one && (i > 0 || many % rows != 0 || many / rows != one))
-            return false;
-    }
-    return true;
-}
-
-static bool step_keeps_rows_apart(const td_step *merged, const td_step *single, int64_t rows) {
-    const td_node *node = merged->node;
-    if (node != single->node || !merged->action.rowwise || (node->op->flags & TD_OP_EFFECTS))
-        return false;
-    for (int i = 0; i < node->input_count; i++)
-        if (merged->inputs[i] && td_slot_of(merged->inputs[i])->storage == TD_FOLDED &&
-            !folds_alike(merged->inputs[i], single->inputs[i], td_op_reads_value(node->op, i),
-                         rows))
-            return false;
-    for (int i = 0; i < node->output_count; i++)
-        if (!is_scaled_by_rows(&merged->outputs[i]->shape, &single->outputs[i]->shape, rows))
-            return false;
-    return true;
-}
-
-bool td_plan_keeps_rows_apart(const td_plan *merged, const td_plan *single) {
-    int64_t rows = merged->scope.merged_rows;
-    if (merged->step_count != single->step_count || merged->has_variables)
-        return false;
-    for (int i = 0; i < merged->step_count; i++)
-        if (!step_keeps_rows_apart(&merged->steps[i], &single->steps[i], rows))
-            return false;
-    for (int i = 0; i < merged->scope.subgraph->output_count; i++)
-        if (td_plan_output(merged, i)->storage != TD_ARENA)
-            return false;
-    return true;
 }

@@ -6,8 +6,6 @@
 
 #include "engine/plan/step.h"
 
-typedef enum td_verdict { TD_UNTRIED, TD_PROVEN, TD_DISPROVEN } td_verdict;
-
 typedef struct td_plan {
     td_pool pool;
     td_scope scope;
@@ -22,13 +20,17 @@ typedef struct td_plan {
     size_t weight_count; /* Constant elements that feed those multiplications. */
     bool has_variables, has_deferred;
 
-    td_verdict rows_independent;
+    /* For N copies of these inputs joined along their first axes, whatever each holds, it is proved
+     * that the outputs are those of the N, joined likewise. Unless the plan merges rows, an input
+     * whose first axis is fixed is taken to stay as it is. */
+    bool keeps_rows_apart;
     bool is_running;
     void *own_arena; /* For a subgraph's plan; an entry point's arena is the workspace's. */
     size_t own_arena_bytes;
 } td_plan;
 
-/* Only the types and shapes of `inputs` are read. */
+/* Only the types and shapes of `inputs` are read. `merged_rows` is 0 for the graph as it is
+ * written; see td_prep. */
 td_status td_plan_new(td_program *program, int subgraph, const td_tensor *inputs,
                       int64_t merged_rows, td_plan **plan, td_error *error);
 void td_plan_free(td_plan *plan);
@@ -40,9 +42,6 @@ static inline td_slot *td_plan_input(const td_plan *plan, int index) {
 static inline td_slot *td_plan_output(const td_plan *plan, int index) {
     return &plan->slots[plan->scope.subgraph->outputs[index]];
 }
-
-/* Whether `merged` gives each of its rows what `single`, the plan for one row, would. */
-bool td_plan_keeps_rows_apart(const td_plan *merged, const td_plan *single);
 
 /* Decides which slots share memory, and gives the rest offsets in the arena. */
 td_status td_plan_place(td_plan *plan, td_error *error);

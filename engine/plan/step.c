@@ -5,6 +5,7 @@
 
 #include "engine/ops/common/common.h"
 #include "engine/plan/frame.h"
+#include "engine/plan/rows.h"
 
 td_slot *td_slots_new(const td_subgraph *subgraph, td_pool *pool) {
     td_slot *slots = TD_POOL_NEW(pool, td_slot, (size_t)subgraph->value_count);
@@ -21,6 +22,7 @@ td_slot *td_slots_new(const td_subgraph *subgraph, td_pool *pool) {
             slots[i].tensor.data = NULL;
         } else if (value->tensor.data) {
             slots[i].storage = TD_CONSTANT;
+            slots[i].rows.kind = TD_ROWS_SHARED;
         }
     }
     return slots;
@@ -62,11 +64,23 @@ static td_status call_prepare(td_prep *prep) {
     return op->prepare(prep);
 }
 
+/* A constant has no rows, and a shape that was computed from others counts them already. */
+static bool scales_constant_shapes(const td_step *step) {
+    for (int i = 0; i < step->node->input_count; i++) {
+        const td_slot *slot = td_slot_of(step->inputs[i]);
+        if (slot && (slot->storage == TD_FOLDED ||
+                     (slot->storage == TD_CONSTANT && i == step->node->op->typed_input)))
+            return false;
+    }
+    return true;
+}
+
 td_status td_step_prepare(td_step *step, const td_scope *scope, td_error *error) {
     const td_node *node = step->node;
     struct td_prep_context context;
     context.scope = scope;
     context.step = step;
+    context.inputs_asked = 0;
     context.attribute_error.status = TD_OK;
     td_prep prep = {
         .op = node->op,
@@ -77,16 +91,15 @@ td_status td_step_prepare(td_step *step, const td_scope *scope, td_error *error)
         .output_count = node->output_count,
         .tier = scope->program->tier,
         .exact = scope->program->exact,
-        .merged_rows = scope->merged_rows,
+        .merged_rows = scales_constant_shapes(step) ? scope->merged_rows : 0,
         .error = error,
         .context = &context,
     };
-    /* A shape that was computed from other shapes counts the merged rows already. */
-    for (int i = 0; i < node->input_count; i++)
-        if (step->inputs[i] && td_slot_of(step->inputs[i])->storage == TD_FOLDED)
-            prep.merged_rows = 1;
-    for (int i = 0; i < node->output_count; i++)
-        *step->outputs[i] = td_slot_of(step->outputs[i])->value->tensor;
+    for (int i = 0; i < node->output_count; i++) {
+        td_slot *output = td_slot_of(step->outputs[i]);
+        output->tensor = output->value->tensor;
+        output->rows = (td_rows){.kind = TD_ROWS_MIXED};
+    }
 
     error->status = TD_OK;
     td_status status = call_prepare(&prep);
@@ -100,6 +113,7 @@ td_status td_step_prepare(td_step *step, const td_scope *scope, td_error *error)
     if (error->status != TD_OK)
         return td_step_blame(step, error);
     step->action = prep.action;
+    td_step_settle_rows(step, context.inputs_asked);
     return TD_OK;
 }
 

@@ -3,7 +3,7 @@
 #ifndef TD_ENGINE_PLAN_STEP_H
 #define TD_ENGINE_PLAN_STEP_H
 
-#include "engine/graph/op.h"
+#include "engine/graph/rows.h"
 #include "engine/plan/program.h"
 
 typedef enum td_home {
@@ -20,6 +20,7 @@ typedef struct td_slot {
     td_tensor tensor;
     const td_value *value;
     td_home storage;
+    td_rows rows;
     struct td_slot
         *root;       /* The slot whose memory this one is: itself, unless a view or in place. */
     int first, last; /* The steps from which and up to which it lives. */
@@ -51,13 +52,14 @@ typedef struct td_step {
 typedef struct td_scope {
     td_program *program;
     const td_subgraph *subgraph;
-    td_pool *pool; /* For the action's parameters. */
-    int64_t merged_rows;
+    td_pool *pool;       /* For the action's parameters. */
+    int64_t merged_rows; /* See td_prep. */
 } td_scope;
 
 struct td_prep_context {
     const td_scope *scope;
     const td_step *step;
+    uint64_t inputs_asked; /* By td_prep_rows. */
     td_error attribute_error;
 };
 

@@ -112,7 +112,6 @@ td_status td_prepare_widened(td_prep *prep) {
     prep->action = (td_action){.run = run_widened,
                                .params = self,
                                .scratch_bytes = used,
-                               .rowwise = inner.action.rowwise,
                                .kernel = inner.action.kernel,
                                .macs = inner.action.macs};
     return TD_OK;

@@ -1,4 +1,5 @@
-/* td_model_run: from jobs of any number of rows to runs of a plan, and back. */
+/* td_model_run: from jobs of any number of rows to runs of a plan, and back. A job runs whole
+ * unless its rows are proved or vouched to be independent, or the model's batch is fixed at 1. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,9 @@
 
 /* Beyond this, merging saves little more, and each further count of rows is one more plan. */
 enum { MAX_MERGED_ROWS = 32 };
+/* A job of more rows than this has tiny ones, such as the samples of a sound. Its runs and slices
+ * grow in proportion, so that there are no more of them. */
+enum { MANY_ROWS = 65536 };
 
 typedef struct batch {
     td_model *model;
@@ -20,11 +24,18 @@ typedef struct batch {
     td_tensor *inputs, *outputs; /* Of one run. */
 } batch;
 
-/* One row of one job. */
-typedef struct row {
+/* Consecutive rows of one job. */
+typedef struct span {
     td_job *job;
-    int64_t index;
-} row;
+    int64_t first, count;
+} span;
+
+/* Rows that wait to share a run. */
+typedef struct merger {
+    span spans[MAX_MERGED_ROWS];
+    size_t count;
+    int64_t rows;
+} merger;
 
 static int64_t row_count(const td_job *job) {
     return job->inputs[0].shape.dims[0];
@@ -34,22 +45,11 @@ static size_t row_bytes(const td_tensor *tensor) {
     return td_shape_span(&tensor->shape, 1, tensor->shape.rank) * td_types[tensor->type].size;
 }
 
-static td_status check_job(const td_signature *signature, const td_job *job) {
-    for (int i = 0; i < signature->input_count; i++) {
-        const td_tensor *input = &job->inputs[i];
-        TD_TRY(td_port_check(&signature->inputs[i], input->type, &input->shape, job->error));
-        if (signature->takes_rows && (input->shape.dims[0] != row_count(job) || !row_count(job)))
-            return td_fail(job->error, TD_INVALID, "input '%s' has %" PRId64 " rows; expected %s",
-                           signature->inputs[i].name, input->shape.dims[0],
-                           i ? "as many as the first input" : "at least one");
-    }
-    return TD_OK;
-}
-
-static td_status find_plan(batch *self, const td_tensor *inputs, int64_t merged_rows,
-                           td_plan **plan, td_error *error) {
+/* For `rows` that share a run, or 1 for the inputs as they are. */
+static td_status find_plan(batch *self, const td_tensor *inputs, int64_t rows, td_plan **plan,
+                           td_error *error) {
     return td_plan_cache_get(&self->session->plans, &self->model->program, self->subgraph, inputs,
-                             merged_rows, plan, error);
+                             self->signature->has_fixed_batch ? rows : 0, plan, error);
 }
 
 /* Strings may be views of state that is about to go. */
@@ -88,8 +88,9 @@ static void run_whole(batch *self, td_job *job) {
         execute(self, plan, job->inputs, job->outputs, job->state, job->error);
 }
 
-/* Copies row `from` of the run's outputs to its job, whose outputs are made on its first row. */
-static td_status deliver(batch *self, row to, size_t from, int64_t rows_run) {
+/* Copies rows of the run's outputs, from `from` on, to their job, whose outputs are made for its
+ * first rows. */
+static td_status deliver(batch *self, span to, int64_t from, int64_t rows_run) {
     td_error *error = to.job->error;
     for (int i = 0; i < self->signature->output_count; i++) {
         const td_tensor *result = &self->outputs[i];
@@ -102,7 +103,7 @@ static td_status deliver(batch *self, row to, size_t from, int64_t rows_run) {
                            "output '%s' has shape %s for row %" PRId64
                            ", which does not stack with the others; send one row at a time",
                            self->signature->outputs[i].name, td_shape_text(&result->shape).text,
-                           to.index);
+                           to.first);
         if (!output->data) {
             TD_TRY(td_shape_check(&shape, error));
             *output = (td_tensor){result->name, result->type, shape, result->quant, NULL};
@@ -115,8 +116,8 @@ static td_status deliver(batch *self, row to, size_t from, int64_t rows_run) {
                 return td_fail_memory(error);
         }
         size_t bytes = row_bytes(result);
-        memcpy((char *)output->data + (size_t)to.index * bytes,
-               (const char *)result->data + from * bytes, bytes);
+        memcpy((char *)output->data + (size_t)to.first * bytes,
+               (const char *)result->data + (size_t)from * bytes, (size_t)to.count * bytes);
     }
     return TD_OK;
 }
@@ -128,110 +129,200 @@ static void shape_inputs(batch *self, const td_job *job, int64_t rows) {
     }
 }
 
-static void *row_data(row at, int input) {
+static void *span_data(span at, int input) {
     const td_tensor *tensor = &at.job->inputs[input];
-    return tensor->data ? (char *)tensor->data + (size_t)at.index * row_bytes(tensor) : NULL;
+    return tensor->data ? (char *)tensor->data + (size_t)at.first * row_bytes(tensor) : NULL;
 }
 
-static void run_row(batch *self, row at) {
-    td_job *job = at.job;
+static void run_row(batch *self, td_job *job, int64_t index) {
+    span row = {job, index, 1};
     shape_inputs(self, job, 1);
     for (int i = 0; i < self->signature->input_count; i++)
-        self->inputs[i].data = row_data(at, i);
+        self->inputs[i].data = span_data(row, i);
     td_plan *plan;
     if (find_plan(self, self->inputs, 1, &plan, job->error) != TD_OK ||
         execute(self, plan, self->inputs, self->outputs, job->state, job->error) != TD_OK)
         return;
-    deliver(self, at, 0, 1);
+    deliver(self, row, 0, 1);
     td_free_tensors(self->outputs, self->signature->output_count);
 }
 
-/* NULL unless the operators prove the rows independent at these very shapes. */
-static td_plan *find_merged_plan(batch *self, const td_job *job, int64_t rows, td_error *error) {
-    td_plan *merged, *single;
-    shape_inputs(self, job, rows);
-    if (find_plan(self, self->inputs, rows, &merged, error) != TD_OK)
-        return NULL;
-    if (merged->rows_independent == TD_UNTRIED) {
-        shape_inputs(self, job, 1);
-        if (find_plan(self, self->inputs, 1, &single, error) != TD_OK)
-            return NULL;
-        bool is_independent = self->model->rows_vouched || td_plan_keeps_rows_apart(merged, single);
-        merged->rows_independent = is_independent ? TD_PROVEN : TD_DISPROVEN;
-        shape_inputs(self, job, rows);
-    }
-    return merged->rows_independent == TD_PROVEN ? merged : NULL;
+/* The proof holds for any number of rows, but is made anew for each shape of one. */
+static bool rows_keep_apart(batch *self, const td_job *job) {
+    td_plan *single;
+    td_error ignored;
+    shape_inputs(self, job, 1);
+    if (find_plan(self, self->inputs, 1, &single, &ignored) != TD_OK)
+        return false;
+    return td_plan_gives_rows(single) ||
+           (self->model->rows_vouched && !self->signature->has_fixed_batch);
 }
 
-static bool gather_inputs(batch *self, const row *rows, size_t count) {
+static bool gather_inputs(batch *self, const merger *waiting) {
     for (int i = 0; i < self->signature->input_count; i++) {
         size_t bytes = row_bytes(&self->inputs[i]);
-        char *data = self->inputs[i].data = malloc(count * bytes + 1);
-        if (!data)
+        char *to = self->inputs[i].data = malloc((size_t)waiting->rows * bytes + 1);
+        if (!to)
             return false;
-        for (size_t r = 0; bytes && r < count; r++)
-            memcpy(data + r * bytes, row_data(rows[r], i), bytes);
+        for (const span *at = waiting->spans; bytes && at < waiting->spans + waiting->count; at++)
+            to = mempcpy(to, span_data(*at, i), (size_t)at->count * bytes);
     }
     return true;
 }
 
-static bool run_merged(batch *self, const row *rows, size_t count) {
+static bool run_merged(batch *self, const merger *waiting) {
+    if (!rows_keep_apart(self, waiting->spans[0].job))
+        return false;
     td_error ignored;
-    td_plan *plan = find_merged_plan(self, rows[0].job, (int64_t)count, &ignored);
-    bool has_run = plan && gather_inputs(self, rows, count) &&
+    td_plan *plan;
+    shape_inputs(self, waiting->spans[0].job, waiting->rows);
+    bool has_run = find_plan(self, self->inputs, waiting->rows, &plan, &ignored) == TD_OK &&
+                   gather_inputs(self, waiting) &&
                    execute(self, plan, self->inputs, self->outputs, NULL, &ignored) == TD_OK;
     td_free_tensors(self->inputs, self->signature->input_count);
     if (!has_run)
         return false;
-    for (size_t r = 0; r < count; r++)
-        if (rows[r].job->error->status == TD_OK)
-            deliver(self, rows[r], r, (int64_t)count);
+    int64_t from = 0;
+    for (const span *at = waiting->spans; at < waiting->spans + waiting->count; at++) {
+        deliver(self, *at, from, waiting->rows);
+        from += at->count;
+    }
     td_free_tensors(self->outputs, self->signature->output_count);
     return true;
 }
 
-/* If the rows fail together, running them in turn finds whose fault it was. */
-static void run_rows(batch *self, const row *rows, size_t count) {
-    if (count > 1 && run_merged(self, rows, count))
+static void run_in_turn(batch *self, span rows) {
+    if (row_count(rows.job) == 1) {
+        run_whole(self, rows.job);
         return;
-    for (size_t r = 0; r < count; r++) {
-        if (rows[r].job->error->status != TD_OK)
-            continue;
-        if (row_count(rows[r].job) == 1)
-            run_whole(self, rows[r].job);
-        else
-            run_row(self, rows[r]);
     }
+    for (int64_t r = 0; r < rows.count && rows.job->error->status == TD_OK; r++)
+        run_row(self, rows.job, rows.first + r);
 }
 
-static bool can_join(const batch *self, const td_job *a, const td_job *b) {
+/* If the rows fail together, running them in turn finds whose fault it was. */
+static void flush(batch *self, merger *waiting) {
+    if (waiting->rows < 2 || !run_merged(self, waiting))
+        for (size_t i = 0; i < waiting->count; i++)
+            run_in_turn(self, waiting->spans[i]);
+    waiting->count = 0;
+    waiting->rows = 0;
+}
+
+static bool have_rows_alike(const batch *self, const td_job *a, const td_job *b) {
     for (int i = 0; i < self->signature->input_count; i++)
         for (int axis = 1; axis < a->inputs[i].shape.rank; axis++)
             if (a->inputs[i].shape.dims[axis] != b->inputs[i].shape.dims[axis])
                 return false;
-    return self->signature->merges_rows && !a->state && !b->state;
+    return true;
+}
+
+static int64_t run_growth(const td_job *job) {
+    return (row_count(job) + MANY_ROWS - 1) / MANY_ROWS;
+}
+
+static void merge(batch *self, merger *waiting, span rows) {
+    int64_t most = MAX_MERGED_ROWS * run_growth(rows.job);
+    if (waiting->count && (waiting->rows >= MAX_MERGED_ROWS ||
+                           !have_rows_alike(self, waiting->spans[0].job, rows.job)))
+        flush(self, waiting);
+    while (rows.count && rows.job->error->status == TD_OK) {
+        int64_t taken = TD_MIN(rows.count, most - waiting->rows);
+        waiting->spans[waiting->count++] = (span){rows.job, rows.first, taken};
+        waiting->rows += taken;
+        rows.first += taken;
+        rows.count -= taken;
+        if (waiting->rows == most)
+            flush(self, waiting);
+    }
+}
+
+/* The first input that has not as many rows as input 0, or -1. */
+static int odd_input(const batch *self, const td_job *job) {
+    for (int i = 1; i < self->signature->input_count; i++)
+        if (job->inputs[i].shape.dims[0] != row_count(job))
+            return i;
+    return -1;
+}
+
+/* Whether each input of a model with a fixed batch has a first size that its file declares. */
+static bool is_as_declared(const batch *self, const td_job *job) {
+    const td_subgraph *subgraph = &self->model->program.graph.subgraphs[self->subgraph];
+    for (int i = 0; i < subgraph->input_count; i++)
+        if (!(subgraph->values[subgraph->inputs[i]].free_axes & 1) &&
+            job->inputs[i].shape.dims[0] != 1)
+            return false;
+    return true;
+}
+
+/* Says whether the job may run row by row. If not, and it has not failed, it runs whole. */
+static bool divides_into_rows(batch *self, td_job *job) {
+    const td_signature *signature = self->signature;
+    if (!signature->takes_rows)
+        return false;
+    int odd = odd_input(self, job);
+    bool has_rows = odd < 0 && row_count(job) > 0;
+    if (has_rows && (row_count(job) == 1 || job->rows_done))
+        return true;
+    if (!signature->has_fixed_batch)
+        return has_rows && rows_keep_apart(self, job);
+    /* What the model itself makes of a request comes before the convenience of rows. */
+    if (is_as_declared(self, job))
+        return has_rows &&
+               find_plan(self, job->inputs, 1, &(td_plan *){0}, &(td_error){0}) != TD_OK;
+    int wrong = row_count(job) ? odd : 0;
+    if (!has_rows)
+        td_error_set(job->error, TD_INVALID, "input '%s' has %" PRId64 " rows; expected %s",
+                     signature->inputs[wrong].name, job->inputs[wrong].shape.dims[0],
+                     wrong ? "as many as the first input" : "at least one");
+    return has_rows;
+}
+
+/* Strings are views of memory that ends with the call. */
+static bool can_pause(const td_signature *signature) {
+    for (int i = 0; i < signature->output_count; i++)
+        if (signature->outputs[i].type == TD_STRING)
+            return false;
+    return true;
+}
+
+static void run_job(batch *self, merger *waiting, td_job *job) {
+    for (int i = 0; i < self->signature->input_count; i++)
+        if (td_port_check(&self->signature->inputs[i], job->inputs[i].type, &job->inputs[i].shape,
+                          job->error) != TD_OK)
+            return;
+    if (!divides_into_rows(self, job)) {
+        if (job->error->status == TD_OK)
+            run_whole(self, job);
+        job->rows_done = self->signature->takes_rows ? (size_t)TD_MAX(row_count(job), 1) : 1;
+        return;
+    }
+    span rows = {job, (int64_t)job->rows_done, row_count(job) - (int64_t)job->rows_done};
+    if (job->slice_rows && job->slice_rows < (size_t)rows.count && can_pause(self->signature))
+        rows.count = TD_MIN(rows.count, (int64_t)job->slice_rows * run_growth(job));
+    job->rows_done += (size_t)rows.count;
+    job->has_finished = (int64_t)job->rows_done == row_count(job);
+    if (self->signature->merges_rows && !job->state)
+        merge(self, waiting, rows);
+    else
+        run_in_turn(self, rows);
 }
 
 static void run_jobs(batch *self, td_job *jobs, size_t job_count) {
-    row waiting[MAX_MERGED_ROWS];
-    size_t count = 0;
-    for (td_job *job = jobs; job < jobs + job_count; job++) {
-        if (check_job(self->signature, job) != TD_OK)
-            continue;
-        if (!self->signature->takes_rows) {
-            run_whole(self, job);
-            continue;
-        }
-        for (int64_t r = 0; r < row_count(job) && job->error->status == TD_OK; r++) {
-            if (count == MAX_MERGED_ROWS || (count && !can_join(self, waiting[0].job, job))) {
-                run_rows(self, waiting, count);
-                count = 0;
-            }
-            waiting[count++] = (row){job, r};
-        }
-    }
-    if (count)
-        run_rows(self, waiting, count);
+    merger waiting;
+    waiting.count = 0;
+    waiting.rows = 0;
+    for (td_job *job = jobs; job < jobs + job_count; job++)
+        run_job(self, &waiting, job);
+    flush(self, &waiting);
+}
+
+static void start_job(const td_signature *signature, td_job *job) {
+    if (job->has_finished)
+        job->rows_done = 0;
+    for (int i = 0; !job->rows_done && i < signature->output_count; i++)
+        job->outputs[i] = (td_tensor){0};
+    job->has_finished = true;
 }
 
 /* Gives the outputs their public names and their strings a home, or frees them. */
@@ -243,8 +334,10 @@ static void finish_job(const td_signature *signature, td_job *job) {
             free(views.data);
         job->outputs[i].name = signature->outputs[i].name;
     }
-    if (job->error->status != TD_OK)
+    if (job->error->status != TD_OK) {
         td_free_tensors(job->outputs, signature->output_count);
+        job->has_finished = true;
+    }
 }
 
 void td_model_run(td_model *model, int signature, td_job *jobs, size_t job_count,
@@ -260,8 +353,7 @@ void td_model_run(td_model *model, int signature, td_job *jobs, size_t job_count
     self.inputs = ports;
     for (size_t j = 0; j < job_count; j++) {
         jobs[j].error->status = self.session && self.inputs ? TD_OK : td_fail_memory(jobs[j].error);
-        for (int i = 0; i < self.signature->output_count; i++)
-            jobs[j].outputs[i] = (td_tensor){0};
+        start_job(self.signature, &jobs[j]);
     }
     if (self.session && self.inputs) {
         self.outputs = self.inputs + input_count;

@@ -16,11 +16,19 @@ struct td_model {
     td_state initial_state;
     td_model_info info;
     int *entry_subgraphs; /* By signature. */
-    bool rows_vouched;
+    bool rows_vouched, no_batch_axis;
 
     td_session *idle_sessions;
     pthread_mutex_t session_lock;
 };
+
+/* Whether every output of a plan for one row is one row, and any number of them keep apart. */
+static inline bool td_plan_gives_rows(const td_plan *single) {
+    for (int i = 0; single->keeps_rows_apart && i < single->scope.subgraph->output_count; i++)
+        if (td_plan_output(single, i)->tensor.shape.dims[0] != 1)
+            return false;
+    return single->keeps_rows_apart;
+}
 
 /* NULL when memory is short. Any thread. */
 td_session *td_session_take(td_model *model);

@@ -69,7 +69,7 @@ static td_status run_initialiser(td_model *model, td_session *session, int subgr
                                  td_error *error) {
     td_program *program = &model->program;
     td_plan *plan;
-    TD_TRY(td_plan_cache_get(&session->plans, program, subgraph, NULL, 1, &plan, error));
+    TD_TRY(td_plan_cache_get(&session->plans, program, subgraph, NULL, 0, &plan, error));
     td_frame frame = {.program = program,
                       .plans = &session->plans,
                       .workspace = td_workspace_new(),
@@ -145,6 +145,7 @@ static td_status begin_load(const td_model_options *options, td_model **model, t
     self->program.exact = options->exact;
     self->program.limits = options->limits;
     self->rows_vouched = options->independent_rows;
+    self->no_batch_axis = options->no_batch_axis;
     return td_passes_enabled(options->disabled_passes, &self->program.passes, error);
 }
 

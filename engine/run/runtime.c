@@ -41,7 +41,7 @@ td_status td_run_subgraph(td_run *run, int index, const td_tensor *inputs, td_te
         return td_fail(run->error, TD_OVER_LIMIT, "the run passed its limit of %zu subgraph calls",
                        frame->calls - 1);
     td_plan *plan;
-    TD_TRY(td_plan_cache_get(frame->plans, frame->program, index, inputs, 1, &plan, run->error));
+    TD_TRY(td_plan_cache_get(frame->plans, frame->program, index, inputs, 0, &plan, run->error));
     frame->depth++;
     td_status status = td_execute(frame, plan, inputs, outputs, run->error);
     frame->depth--;

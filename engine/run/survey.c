@@ -1,7 +1,11 @@
 /* What a model's entry points take and give, found by planning them: which output sizes follow
- * the request, whether the first axis counts rows, and whether merging rows is safe and pays. */
+ * the request, whether the first axis counts rows, and whether merging rows pays. */
+#include <string.h>
+
 #include "engine/run/loaded.h"
 #include "engine/run/ports.h"
+
+#define DEFAULT_NAME "serving_default"
 
 /* Merging rows saves reading the weights again, which matters only if a row uses each few times. */
 enum { MERGE_BELOW_USES_PER_WEIGHT = 24 };
@@ -16,6 +20,7 @@ typedef struct survey {
     td_port *inputs, *outputs;
     td_signature *signature;
     td_tensor *trial; /* One per input. */
+    int free_inputs;  /* How many have a free first axis. */
     td_error *error;
 } survey;
 
@@ -56,7 +61,7 @@ static void adopt_example(survey *self, const td_plan *plan) {
             port->shape = port->example = slot->tensor.shape;
         }
     }
-    if (self->subgraph == 0) {
+    if (self->signature == self->model->info.signatures) {
         self->model->info.macs = plan->macs;
         self->model->info.arena_bytes = plan->arena_bytes + plan->scratch_bytes;
     }
@@ -80,6 +85,10 @@ static bool all_lead_with_one(const td_port *ports, int count) {
     return count > 0;
 }
 
+static bool is_fixed_at_one(const survey *self) {
+    return !self->free_inputs && all_lead_with_one(self->inputs, self->signature->input_count);
+}
+
 /* Finds example shapes that can be planned, and which output axes follow the other free axes. */
 static td_status explore_shapes(survey *self, int first_axis, bool *has_example) {
     td_error first_error = {TD_OK, ""};
@@ -88,7 +97,7 @@ static td_status explore_shapes(survey *self, int first_axis, bool *has_example)
     for (size_t t = *has_example; t < (has_free_axes ? TD_COUNT_OF(trial_sizes) : 1); t++) {
         set_trial(self, first_axis, trial_sizes[t]);
         td_plan *plan;
-        td_status status = plan_trial(self, 1, &plan);
+        td_status status = plan_trial(self, is_fixed_at_one(self), &plan);
         if (status == TD_OK)
             (planned++ ? free_axes_that_differ : adopt_example)(self, plan);
         else if (status == TD_NO_MEMORY || status == TD_UNSUPPORTED || !has_free_axes)
@@ -107,43 +116,55 @@ static td_status explore_shapes(survey *self, int first_axis, bool *has_example)
     return TD_OK;
 }
 
-/* A plan that cannot be made only means "no" here, unless memory ran out. */
-static td_status plan_two_rows(survey *self, int64_t merged_rows, td_plan **plan) {
+/* Whether the graph, as it is written, can take two along its free first axes. */
+static td_status takes_two(survey *self, bool *does) {
     set_trial(self, 0, 0);
     for (int i = 0; i < self->signature->input_count; i++)
-        self->trial[i].shape.dims[0] = 2;
-    td_status status = plan_trial(self, merged_rows, plan);
-    if (status != TD_OK)
-        *plan = NULL;
+        if (self->inputs[i].shape.dims[0] == TD_ANY_SIZE)
+            self->trial[i].shape.dims[0] = 2;
+    td_plan *plan;
+    td_status status = plan_trial(self, 0, &plan);
+    *does = status == TD_OK;
     return status == TD_NO_MEMORY ? status : TD_OK;
 }
 
-static td_status explore_rows(survey *self) {
+static bool merging_pays(const td_plan *single) {
+    return single->macs <= (uint64_t)single->weight_count * MERGE_BELOW_USES_PER_WEIGHT;
+}
+
+/* Each row is then a request that the model takes, so running them in turn needs no proof. */
+static td_status adopt_fixed_batch(survey *self) {
     td_signature *signature = self->signature;
-    bool is_free = true;
-    for (int i = 0; i < signature->input_count; i++)
-        is_free &= self->inputs[i].shape.dims[0] == TD_ANY_SIZE;
-    td_plan *single, *merged;
+    td_plan *single;
     set_trial(self, 0, 0);
     TD_TRY(plan_trial(self, 1, &single));
-    bool pays = single->macs <= (uint64_t)single->weight_count * MERGE_BELOW_USES_PER_WEIGHT;
-    signature->takes_rows = true;
-    for (int i = 0; !is_free && i < signature->output_count; i++)
+    for (int i = 0; self->free_inputs < signature->input_count && i < signature->output_count; i++)
         if (td_plan_output(single, i)->storage == TD_DYNAMIC &&
             self->outputs[i].shape.dims[0] == TD_ANY_SIZE)
-            signature->takes_rows = false;
-    if (!signature->takes_rows || (!pays && !is_free))
-        return TD_OK;
+            return TD_OK;
+    signature->takes_rows = signature->has_fixed_batch = true;
+    signature->merges_rows = td_plan_gives_rows(single) && merging_pays(single);
+    return TD_OK;
+}
 
-    TD_TRY(plan_two_rows(self, 2, &merged));
-    bool is_independent = merged && (td_plan_keeps_rows_apart(merged, single) ||
-                                     (is_free && self->model->rows_vouched));
-    signature->merges_rows = is_independent && pays;
-    if (is_free && !is_independent) {
-        /* If the graph itself can take two, it may mean to relate them: run requests whole. */
-        TD_TRY(plan_two_rows(self, 1, &merged));
-        signature->takes_rows = !merged;
-    }
+/* For a model whose inputs and outputs all lead with 1 in the example. */
+static td_status explore_rows(survey *self) {
+    td_signature *signature = self->signature;
+    if (!self->free_inputs)
+        return adopt_fixed_batch(self);
+    td_plan *single;
+    set_trial(self, 0, 0);
+    TD_TRY(plan_trial(self, 0, &single));
+    bool is_proved = td_plan_gives_rows(single), pays = merging_pays(single), is_free = true;
+    /* Converters declare a batch free, and leave it fixed at 1 in their constants. */
+    if (!is_proved)
+        TD_TRY(takes_two(self, &is_free));
+    bool is_partly_fixed = self->free_inputs < signature->input_count;
+    if (!is_free || (is_partly_fixed && is_proved))
+        return adopt_fixed_batch(self);
+    signature->takes_rows =
+        !is_partly_fixed && !self->model->no_batch_axis && (is_proved || self->model->rows_vouched);
+    signature->merges_rows = signature->takes_rows && pays;
     return TD_OK;
 }
 
@@ -162,6 +183,9 @@ static td_status check_port_types(const td_port *ports, int count, const char *r
 static td_status explore(survey *self) {
     td_signature *signature = self->signature;
     TD_TRY(check_port_types(self->inputs, signature->input_count, "input", self->error));
+    for (int i = 0; i < signature->input_count; i++)
+        self->free_inputs +=
+            self->inputs[i].shape.rank && self->inputs[i].shape.dims[0] == TD_ANY_SIZE;
     bool may_take_rows = all_lead_with_one(self->inputs, signature->input_count);
     bool has_example = false;
     if (may_take_rows) {
@@ -202,7 +226,7 @@ static td_status add_signature(td_model *model, td_session *session,
         return td_fail_memory(error);
     TD_TRY(td_program_afford(&model->program, 0, error));
     *self.signature = (td_signature){
-        .name = entry->name && entry->name[0] ? entry->name : "serving_default",
+        .name = entry->name && entry->name[0] ? entry->name : DEFAULT_NAME,
         .inputs = self.inputs,
         .outputs = self.outputs,
         .input_count = subgraph->input_count,
@@ -210,6 +234,20 @@ static td_status add_signature(td_model *model, td_session *session,
     };
     model->entry_subgraphs[model->info.signature_count++] = entry->subgraph;
     return explore(&self);
+}
+
+/* The one that TensorFlow runs when none is named, or else that of the first subgraph. */
+static const td_graph_signature *default_signature(const td_graph *graph) {
+    static const td_graph_signature unnamed = {0};
+    const td_graph_signature *found = &unnamed;
+    for (int i = 0; i < graph->signature_count; i++) {
+        const td_graph_signature *at = &graph->signatures[i];
+        if (at->name && strcmp(at->name, DEFAULT_NAME) == 0)
+            return at;
+        if (at->subgraph == 0 && found == &unnamed)
+            found = at;
+    }
+    return found;
 }
 
 td_status td_model_survey(td_model *model, td_session *session, td_error *error) {
@@ -221,10 +259,7 @@ td_status td_model_survey(td_model *model, td_session *session, td_error *error)
         return td_fail_memory(error);
     model->info.signatures = signatures;
 
-    const td_graph_signature unnamed = {0}, *first = &unnamed;
-    for (int i = graph->signature_count - 1; i >= 0; i--)
-        if (graph->signatures[i].subgraph == 0)
-            first = &graph->signatures[i];
+    const td_graph_signature *first = default_signature(graph);
     TD_TRY(add_signature(model, session, first, signatures, error));
     for (int i = 0; i < graph->signature_count; i++)
         if (&graph->signatures[i] != first)

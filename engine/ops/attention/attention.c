@@ -114,21 +114,22 @@ static td_status prepare_mask(td_prep *prep, attention *self, const td_tensor *m
                "tensor '%s' has shape %s; expected one that broadcasts to %s", mask->name,
                td_shape_text(&mask->shape).text, td_shape_text(&scores).text);
     td_broadcast_strides(&mask->shape, &scores, self->mask_strides);
-    size_t batch = mask->shape.rank == 4 ? (size_t)mask->shape.dims[0] : 1;
-    prep->action.rowwise &=
-        td_prep_is_constant(prep, 3) ? batch == 1 : mask->shape.rank == 4 && batch == q->batch;
     return TD_OK;
+}
+
+static void follow_rows(td_prep *prep) {
+    const td_tensor *mask = td_prep_input(prep, 3);
+    if (td_rows_broadcast_with(prep, 1, 0, 0) && td_rows_broadcast_with(prep, 2, 0, 0) &&
+        (!mask || td_rows_broadcast_with(prep, 3, mask->shape.rank - 4, 0)))
+        td_rows_keep(prep, 0, TD_AXES_FROM(1));
 }
 
 static td_status prepare(td_prep *prep) {
     TD_PARAMS(prep, attention, self);
     td_action *action = &prep->action;
     operand *q = &self->q, *k = &self->k, *v = &self->v, *operands[] = {q, k, v};
-    action->rowwise = true;
-    for (int i = 0; i < 3; i++) {
+    for (int i = 0; i < 3; i++)
         TD_TRY(read_operand(prep, prep->inputs[i], operands[i]));
-        action->rowwise &= operands[i]->batch == (td_prep_is_constant(prep, i) ? 1 : q->batch);
-    }
     TD_REQUIRE(prep,
                serves(k, q) && serves(v, q) && k->size == q->size && k->length == v->length &&
                    k->length > 0,
@@ -141,6 +142,7 @@ static td_status prepare(td_prep *prep) {
     td_shape shape = prep->inputs[0]->shape;
     shape.dims[shape.rank - 1] = (int64_t)(v->size * (shape.rank == 3 ? q->heads : 1));
     TD_TRY(td_prep_output(prep, 0, TD_FP32, &shape));
+    follow_rows(prep);
 
     self->scale = (float)td_attr_real(prep, "scale", 1 / sqrt((double)q->size));
     self->key_stride = td_round_up(k->length, ALIGNED_FLOATS);

@@ -60,7 +60,7 @@ static td_status prepare_rope(td_prep *prep) {
     td_broadcast_strides(&prep->inputs[2]->shape, &x->shape, self->cosine_strides);
     prep->action.part = rotate_rows;
     prep->action.units = td_shape_span(&x->shape, 0, x->shape.rank - 1);
-    prep->action.rowwise = x->shape.rank > 1 && td_broadcast_is_rowwise(prep);
+    td_rows_broadcast(prep, 1);
     prep->action.kernel = "rope";
     return TD_OK;
 }

@@ -96,20 +96,6 @@ void td_broadcast_strides(const td_shape *shape, const td_shape *result, size_t 
     }
 }
 
-bool td_broadcast_is_rowwise(const td_prep *prep) {
-    const td_shape *result = &prep->outputs[0]->shape;
-    for (int i = 0; result->rank > 0 && i < prep->input_count; i++) {
-        if (!prep->inputs[i])
-            continue;
-        const td_shape *shape = &prep->inputs[i]->shape;
-        int64_t rows = aligned_size(shape, result->rank, 0);
-        if (td_prep_is_constant(prep, i) ? rows != 1
-                                         : shape->rank != result->rank || rows != result->dims[0])
-            return false;
-    }
-    return result->rank > 0;
-}
-
 td_activation td_attr_activation(td_prep *prep) {
     return td_attr_choice(prep, "fused_activation_function",
                           "NONE RELU RELU_N1_TO_1 RELU6 TANH SIGN_BIT SIGMOID", TD_ACTIVATION_NONE);

@@ -3,6 +3,7 @@
 #define TD_ENGINE_OPS_COMMON_COMMON_H
 
 #include "engine/ops/common/infer.h"
+#include "engine/ops/common/rows.h"
 
 /* ---- Operands ---- */
 
@@ -34,8 +35,6 @@ td_status td_broadcast_shapes(td_prep *prep, const td_shape *a, const td_shape *
 /* The element strides with which `shape` is read along each axis of `result`: 0 where it repeats.
  */
 void td_broadcast_strides(const td_shape *shape, const td_shape *result, size_t *strides);
-/* For td_action.rowwise, once output 0 is set: whether broadcasting all inputs keeps rows apart. */
-bool td_broadcast_is_rowwise(const td_prep *prep);
 
 /* ---- Fused activations ---- */
 

@@ -1,3 +1,4 @@
+#include "engine/ops/common/operands.h"
 #include "engine/ops/convolution/depthwise.h"
 #include "engine/ops/convolution/winograd.h"
 #include "engine/ops/linear/product.h"
@@ -91,9 +92,11 @@ static td_status prepare(td_prep *prep) {
         prep, &TD_SHAPE(input->shape.dims[0], window.y.output, window.x.output, filter[0]), &spec));
     TD_TRY(td_layer_prepare(prep, &spec, &dense.layer));
 
-    prep->action.rowwise = td_layer_has_fixed_weights(prep, 0);
+    td_rows_keep(prep, 0, TD_AXES_FROM(1));
     prep->action.macs = (uint64_t)td_tensor_count(spec.output) * depth;
-    size_t side = groups == 1 && prep->action.rowwise ? td_winograd_side(&dense.layer, &window) : 0;
+    size_t side = groups == 1 && td_constant_from(prep, TD_LAYER_WEIGHTS)
+                      ? td_winograd_side(&dense.layer, &window)
+                      : 0;
     if (side)
         return td_winograd_prepare(prep, &dense.layer, &window, side);
     /* Dynamic range needs the whole image for its scale. */

@@ -166,7 +166,7 @@ static td_status prepare_conv(td_prep *prep) {
     TD_TRY(td_prep_output(prep, 0, TD_FP32, &grid));
     prep->action.part = convolve;
     prep->action.units = td_shape_span(&grid, 0, 4);
-    prep->action.rowwise = td_layer_has_fixed_weights(prep, prep->op->typed_input);
+    td_rows_keep(prep, 0, TD_AXES_FROM(1));
     td_layer_spec spec = {.input = prep->inputs[0],
                           .bias = td_prep_input(prep, 2),
                           .channel_axis = 1,

@@ -163,7 +163,7 @@ static td_status prepare(td_prep *prep) {
     size_t taps = td_shape_span(&weights->shape, 1, 3);
     if (layer.arithmetic != TD_ARITHMETIC_DYNAMIC)
         prep->action.band = td_window_band(&window);
-    prep->action.rowwise = td_layer_has_fixed_weights(prep, 0);
+    td_rows_keep(prep, 0, TD_AXES_FROM(1));
     prep->action.macs = (uint64_t)td_tensor_count(spec.output) * taps;
     return td_depthwise_suits(&layer, &window) ? td_depthwise_prepare(prep, &layer, &window)
                                                : prepare_multiplied(prep, &layer, &window);

@@ -177,7 +177,10 @@ static td_status prepare(td_prep *prep) {
     td_images_prepare(prep, &self->images, input);
     if (at)
         prep->action.part = compute;
-    prep->action.rowwise = td_layer_has_fixed_weights(prep, at);
+    /* The batch's size is the input's, whatever the output's shape says. */
+    uint32_t scaled = 0;
+    if (!at || (td_rows_scaled_sizes(prep, 0, &scaled) && scaled <= 1))
+        td_rows_keep(prep, at, TD_AXES_FROM(1));
     prep->action.macs = (uint64_t)td_shape_span(&input->shape, 0, 3) * td_tensor_count(weights);
     return td_shape_count(&shape) ? prepare_tiles(prep, self, &input->shape) : TD_OK;
 }

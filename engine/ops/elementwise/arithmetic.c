@@ -182,6 +182,40 @@ static td_status prepare_plain(td_prep *prep, td_activation activation) {
     return TD_OK;
 }
 
+static td_growth growth_of_sum(const td_count *terms) {
+    for (int i = 0; i < 2; i++)
+        if (terms[i].growth == TD_VARYING || (terms[i].growth == TD_FIXED && terms[i].value != 0))
+            return TD_VARYING;
+    return TD_SCALED;
+}
+
+static td_growth growth_of_product(const td_count *factors) {
+    return factors[0].growth == TD_FIXED   ? factors[1].growth
+           : factors[1].growth == TD_FIXED ? factors[0].growth
+                                           : TD_VARYING;
+}
+
+static td_growth growth_of_quotient(const td_count *operands) {
+    td_count dividend = operands[0], divisor = operands[1];
+    if (dividend.growth != TD_SCALED || divisor.growth == TD_VARYING || divisor.value <= 0)
+        return TD_VARYING;
+    if (divisor.growth == TD_SCALED)
+        return TD_FIXED;
+    return dividend.value % divisor.value == 0 ? TD_SCALED : TD_VARYING;
+}
+
+/* Exporters compute shapes from the batch's size with these. */
+static void follow_counts(td_prep *prep, td_activation activation) {
+    if (activation != TD_ACTIVATION_NONE)
+        return;
+    if (prep->op->variant == TD_BINARY_ADD)
+        td_rows_refine_counts(prep, growth_of_sum);
+    else if (prep->op->variant == TD_BINARY_MUL)
+        td_rows_refine_counts(prep, growth_of_product);
+    else if (prep->op->variant == TD_DIVIDE)
+        td_rows_refine_counts(prep, growth_of_quotient);
+}
+
 static td_status prepare_arithmetic(td_prep *prep) {
     unsigned abilities = ((const definition *)prep->op->detail)->abilities;
     const td_tensor *a = prep->inputs[0];
@@ -190,8 +224,11 @@ static td_status prepare_arithmetic(td_prep *prep) {
     if (is_quantised && (abilities & RESCALES))
         return td_prepare_rescaling(prep, prep->op->variant, activation);
     TD_TRY(td_expect_one_type(prep, 0));
-    if (!td_is_quantised(a) || !td_is_quantised(prep->inputs[1]))
-        return prepare_plain(prep, activation);
+    if (!td_is_quantised(a) || !td_is_quantised(prep->inputs[1])) {
+        TD_TRY(prepare_plain(prep, activation));
+        follow_counts(prep, activation);
+        return TD_OK;
+    }
     td_inherit_quant(prep, a);
     if (prep->op->variant == NO_KERNEL)
         return prepare_plain(prep, activation);
@@ -249,7 +286,7 @@ static td_status prepare_add_n(td_prep *prep) {
         .range = td_wide_range_of(first->type, -INFINITY, INFINITY),
     };
     prep->action.run = run_add_n;
-    prep->action.rowwise = td_broadcast_is_rowwise(prep);
+    td_rows_broadcast(prep, 0);
     prep->action.kernel = "sum of tensors";
     return TD_OK;
 }

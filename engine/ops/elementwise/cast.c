@@ -48,12 +48,10 @@ static td_status set_target(td_prep *prep, uint32_t types) {
     TD_REQUIRE(prep, type != TD_UNTYPED,
                "the output has no declared type, and 'out_data_type' names none");
     TD_TRY(td_prep_output(prep, 0, type, &prep->inputs[0]->shape));
-    prep->action.rowwise = td_broadcast_is_rowwise(prep);
     return td_expect_type(prep, prep->outputs[0], types);
 }
 
-static td_status prepare_cast(td_prep *prep) {
-    TD_TRY(set_target(prep, CAST_TYPES));
+static td_status plan_cast(td_prep *prep) {
     td_type from = prep->inputs[0]->type, to = prep->outputs[0]->type;
     if (from == to) {
         prep->action.is_view = true;
@@ -67,6 +65,16 @@ static td_status prepare_cast(td_prep *prep) {
     if (from == TD_FP32 && (to == TD_FP16 || to == TD_INT32))
         return TD_MAP(prep, from_float_span, "cast from fp32", to);
     return TD_MAP(prep, cast_span, "cast scalar", to, .is_short = true);
+}
+
+static td_status prepare_cast(td_prep *prep) {
+    TD_TRY(set_target(prep, CAST_TYPES));
+    TD_TRY(plan_cast(prep));
+    td_rows rows = td_prep_rows(prep, 0);
+    if (prep->action.is_view || (td_type_in(prep->inputs[0]->type, TD_TYPES_INDEX) &&
+                                 td_type_in(prep->outputs[0]->type, TD_TYPES_INDEX)))
+        td_prep_set_rows(prep, 0, rows);
+    return TD_OK;
 }
 
 static td_status run_copy(td_run *run) {
@@ -87,8 +95,9 @@ static td_status prepare_bitcast(td_prep *prep) {
         TD_REQUIRE(prep, shape.rank > 0 && shape.dims[shape.rank - 1] == to / from,
                    "tensor '%s' has shape %s; expected its last axis to be %d", input->name,
                    td_shape_text(&shape).text, (int)(to / from));
-        prep->action.rowwise &= --shape.rank > 0;
+        shape.rank--;
     }
+    td_rows_keep(prep, 0, TD_AXES_FROM(shape.rank));
     /* Not a view, because the input need not be aligned for the new type. */
     prep->action.run = run_copy;
     prep->action.kernel = "copy";

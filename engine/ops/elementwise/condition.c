@@ -49,6 +49,15 @@ static void wide_span(const void *params, const void *const *x, void *y, size_t 
     }
 }
 
+/* PyTorch looks for -1 among the sizes of a shape, which a positive count never is. */
+static td_growth growth_of_comparison(const td_count *sides) {
+    for (int i = 0; i < 2; i++)
+        if (sides[i].growth == TD_SCALED && sides[i].value > 0 && sides[!i].growth == TD_FIXED &&
+            sides[!i].value <= 0)
+            return TD_FIXED;
+    return TD_VARYING;
+}
+
 static td_status prepare_comparison(td_prep *prep) {
     TD_TRY(td_expect_one_type(prep, 0));
     TD_PARAMS(prep, comparison, self);
@@ -67,7 +76,9 @@ static td_status prepare_comparison(td_prep *prep) {
         self->zero_points[side] = td_tensor_zero_point(prep->inputs[side]);
         self->scales[side] = td_multiplier_of(td_tensor_scale(prep->inputs[side]));
     }
-    return TD_MAP(prep, wide_span, "compare scalar", TD_BOOL, .is_short = true);
+    TD_TRY(TD_MAP(prep, wide_span, "compare scalar", TD_BOOL, .is_short = true));
+    td_rows_refine_counts(prep, growth_of_comparison);
+    return TD_OK;
 }
 
 typedef struct selection {
@@ -80,6 +91,10 @@ static void select_span(const void *params, const void *const *x, void *y, size_
     self->kernels->select(x[0], x[1], x[2], y, count, self->size);
 }
 
+static td_growth growth_of_choice(const td_count *operands) {
+    return operands[0].growth == TD_FIXED ? operands[operands[0].value ? 1 : 2].growth : TD_VARYING;
+}
+
 enum { BROADCASTS, PICKS_ROWS };
 
 static td_status prepare_select(td_prep *prep) {
@@ -89,8 +104,11 @@ static td_status prepare_select(td_prep *prep) {
     td_inherit_quant(prep, a);
     TD_PARAMS(prep, selection, self);
     *self = (selection){td_binary_for(prep->tier), td_types[a->type].size};
-    if (prep->op->variant == BROADCASTS || condition->shape.rank != 1 || a->shape.rank < 2)
-        return TD_MAP(prep, select_span, "select", a->type);
+    if (prep->op->variant == BROADCASTS || condition->shape.rank != 1 || a->shape.rank < 2) {
+        TD_TRY(TD_MAP(prep, select_span, "select", a->type));
+        td_rows_refine_counts(prep, growth_of_choice);
+        return TD_OK;
+    }
     TD_TRY(td_expect_shape(prep, condition, &TD_SHAPE(a->shape.dims[0])));
     td_shape rows = a->shape;
     for (int axis = 1; axis < rows.rank; axis++)

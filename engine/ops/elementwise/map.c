@@ -187,7 +187,8 @@ td_status td_prepare_map(td_prep *prep, const td_map *map) {
     action->part = compute_part;
     action->kernel = map->kernel;
     action->in_place = true;
-    action->rowwise = !map->first_shape && td_broadcast_is_rowwise(prep);
+    if (!map->first_shape)
+        td_rows_broadcast(prep, 0);
     size_t count = td_shape_count(&result);
     if (count == 0)
         return TD_OK;

@@ -72,6 +72,16 @@ static td_status output_shape(td_prep *prep, const td_tensor *weights, td_shape 
     return TD_OK;
 }
 
+/* The input is read as the output's shape, with the weights' depth as its last size. */
+static void follow_rows(td_prep *prep, int64_t depth, td_shape shape) {
+    bool keeps_rank = td_attr_flag(prep, "keep_num_dims", false);
+    shape.dims[shape.rank - 1] = depth;
+    if (keeps_rank)
+        td_rows_keep(prep, TD_LAYER_INPUT, TD_AXES_FROM(shape.rank - 1));
+    else
+        td_rows_reshape(prep, TD_LAYER_INPUT, &shape, 0);
+}
+
 static td_status prepare(td_prep *prep) {
     TD_PARAMS(prep, fully_connected, self);
     td_tensor weights = *prep->inputs[1];
@@ -85,6 +95,8 @@ static td_status prepare(td_prep *prep) {
     if (prep->output_count > 1)
         TD_TRY(td_prep_output(prep, 1, td_declared_type(prep, 1, TD_UINT8), &TD_SHAPE(0)));
     self->per_tensor = td_attr_flag(prep, "quantize_per_tensor", false);
+    if (!self->per_tensor && prep->output_count == 1)
+        follow_rows(prep, weights.shape.dims[1], shape);
     bool asymmetric = td_attr_flag(prep, "asymmetric_quantize_inputs", false);
     td_layer_spec spec = {
         .input = prep->inputs[0],
@@ -113,8 +125,6 @@ static td_status prepare(td_prep *prep) {
     action->part = compute;
     action->units = self->rows < MANY_ROWS ? td_divide_up(columns, dense->kernels->panel)
                                            : td_divide_up(self->rows, ROWS_PER_UNIT);
-    action->rowwise = !self->per_tensor && td_layer_has_fixed_weights(prep, 0) && shape.rank > 1 &&
-                      td_shape_span(&spec.input->shape, 1, spec.input->shape.rank) % depth == 0;
     action->kernel = td_dense_kernel_name(dense);
     action->macs = (uint64_t)self->rows * columns * depth;
     return TD_OK;

@@ -151,13 +151,6 @@ td_status td_layer_output(td_prep *prep, const td_shape *shape, td_layer_spec *s
     return td_prep_output(prep, 0, td_declared_type(prep, 0, spec->input->type), shape);
 }
 
-bool td_layer_has_fixed_weights(const td_prep *prep, int x) {
-    for (int i = 0; i < prep->input_count; i++)
-        if (i != x && prep->inputs[i] && !td_prep_is_constant(prep, i))
-            return false;
-    return true;
-}
-
 td_status td_layer_prepare(td_prep *prep, const td_layer_spec *spec, td_layer *layer) {
     *layer = (td_layer){
         .tier = prep->tier,

@@ -56,9 +56,6 @@ typedef struct td_layer {
 /* Sets output 0, in the declared type or else the input's, and fills in a spec with it. */
 td_status td_layer_output(td_prep *prep, const td_shape *shape, td_layer_spec *spec);
 
-/* Whether input `x` is the only one that changes from run to run. */
-bool td_layer_has_fixed_weights(const td_prep *prep, int x);
-
 /* Checks the operands against each other. */
 td_status td_layer_prepare(td_prep *prep, const td_layer_spec *spec, td_layer *layer);
 

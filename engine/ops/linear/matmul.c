@@ -136,12 +136,17 @@ static td_status infer_shape(td_prep *prep, matmul *self, td_shape *shape) {
     return TD_OK;
 }
 
-static bool is_rowwise(const td_prep *prep, const matmul *self) {
-    if (self->batch.rank > 0)
-        return td_broadcast_is_rowwise(prep) &&
-               TD_MIN(prep->inputs[0]->shape.rank, prep->inputs[1]->shape.rank) > 1 &&
-               prep->inputs[0]->shape.rank > 2;
-    return td_prep_is_constant(prep, 1) && !self->adj_x && prep->inputs[0]->shape.rank == 2;
+static void follow_rows(td_prep *prep, const matmul *self) {
+    int a_rank = prep->inputs[0]->shape.rank, b_rank = prep->inputs[1]->shape.rank;
+    if (a_rank < 2)
+        return;
+    bool b_is_shared = td_prep_rows(prep, 1).kind == TD_ROWS_SHARED;
+    if (b_rank >= 2 && b_is_shared && td_rows_axis(prep, 0) == a_rank - 2 + self->adj_x)
+        td_rows_move(prep, 0, prep->outputs[0]->shape.rank - 2);
+    else if (b_rank >= 2)
+        td_rows_broadcast(prep, 2);
+    else if (b_is_shared && !self->adj_x)
+        td_rows_keep(prep, 0, TD_AXES_FROM(a_rank - 1));
 }
 
 static td_status prepare_wide(td_prep *prep, matmul *self) {
@@ -201,7 +206,7 @@ static td_status prepare(td_prep *prep) {
                           .reference = TD_REFERENCE_MATMUL};
     TD_TRY(td_layer_output(prep, &shape, &spec));
     td_action *action = &prep->action;
-    action->rowwise = is_rowwise(prep, self);
+    follow_rows(prep, self);
     if (!td_tensor_count(a) || !td_tensor_count(b)) {
         action->run = fill_with_zeros;
         return TD_OK;

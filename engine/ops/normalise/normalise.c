@@ -51,7 +51,8 @@ static td_status count_features(td_prep *prep, int input, size_t features, size_
 }
 
 /* Given the lines, and what is particular in the norm. */
-static td_status finish_norm(td_prep *prep, norm_params *params, size_t features, bool rowwise) {
+static td_status finish_norm(td_prep *prep, norm_params *params, size_t features,
+                             unsigned mixed_axes) {
     const td_tensor *input = prep->inputs[0];
     TD_TRY(count_features(prep, 1, features, &params->scales));
     TD_TRY(count_features(prep, 2, features, &params->biases));
@@ -62,7 +63,7 @@ static td_status finish_norm(td_prep *prep, norm_params *params, size_t features
     params->norm.max = range.max;
     prep->action.part = normalise_units;
     prep->action.units = params->lines.outer;
-    prep->action.rowwise = rowwise && td_constant_from(prep, 1);
+    td_rows_keep(prep, 0, mixed_axes);
     prep->action.in_place = td_constant_from(prep, 1);
     prep->action.kernel = "normalise";
     prep->action.macs = 8 * (uint64_t)td_tensor_count(input);
@@ -83,7 +84,7 @@ static td_status prepare_layer_norm(td_prep *prep) {
     size_t length = td_shape_span(shape, axis, shape->rank);
     params->lines = (td_lines){td_shape_span(shape, 0, axis), length, 1};
     params->norm = standardising(prep, length);
-    return finish_norm(prep, params, length, axis > 0);
+    return finish_norm(prep, params, length, TD_AXES_FROM(axis));
 }
 
 static td_status prepare_instance_norm(td_prep *prep) {
@@ -100,7 +101,7 @@ static td_status prepare_instance_norm(td_prep *prep) {
                         ? (td_lines){images * channels, td_shape_span(shape, 2, shape->rank), 1}
                         : (td_lines){images, td_shape_span(shape, 1, last), channels};
     params->norm = standardising(prep, params->lines.length);
-    return finish_norm(prep, params, channels, true);
+    return finish_norm(prep, params, channels, TD_AXES_FROM(1));
 }
 
 /* ---- L2_NORMALIZATION ---- */
@@ -140,7 +141,7 @@ static td_status prepare_l2(td_prep *prep) {
     TD_PARAMS(prep, norm_params, params);
     params->lines = td_lines_along(&input->shape, axis);
     params->norm = (td_norm){.weight = 1, .floor = (float)td_attr_real(prep, "epsilon", 1e-6)};
-    TD_TRY(finish_norm(prep, params, 0, axis > 0));
+    TD_TRY(finish_norm(prep, params, 0, 1u << axis));
     if (input->type == TD_FP32)
         return TD_OK;
     TD_REQUIRE(prep, td_attr_activation(prep) == TD_ACTIVATION_NONE,
@@ -213,7 +214,7 @@ static td_status prepare_response(td_prep *prep) {
     prep->action.units = response->lines.outer;
     prep->action.scratch_bytes =
         response->lines.length * response->lines.inner * sizeof(float) + TD_SLACK;
-    prep->action.rowwise = axis > 0;
+    td_rows_keep(prep, 0, 1u << axis);
     prep->action.kernel = "local_response";
     prep->action.macs = (16 + TD_MIN(size, response->lines.length)) * td_tensor_count(input);
     return td_prep_output(prep, 0, TD_FP32, &input->shape);

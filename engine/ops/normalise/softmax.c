@@ -152,7 +152,7 @@ static td_status prepare_softmax(td_prep *prep) {
     prep->action.part = softmax_units;
     prep->action.units = softmax->lines.outer;
     prep->action.in_place = true;
-    prep->action.rowwise = axis > 0;
+    td_rows_keep(prep, 0, 1u << axis);
     prep->action.kernel = softmax->logarithm ? "log_softmax" : "softmax";
     prep->action.macs = 16 * (uint64_t)td_tensor_count(input);
     return input->type == TD_FP32 ? td_prep_output(prep, 0, TD_FP32, &input->shape)

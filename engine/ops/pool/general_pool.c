@@ -123,7 +123,8 @@ static td_status prepare(td_prep *prep) {
         shape.dims[2 + i] = axis->output;
     }
     prep->action.run = run_pool;
-    prep->action.rowwise = prep->output_count == 1;
+    if (prep->output_count == 1) /* Positions count from the first image. */
+        td_rows_keep(prep, 0, TD_AXES_FROM(2));
     if (prep->output_count > 1)
         TD_TRY(td_prep_output(prep, 1, TD_INT64, &shape));
     return td_prep_output(prep, 0, TD_FP32, &shape);

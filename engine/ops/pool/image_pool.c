@@ -121,7 +121,7 @@ static td_status prepare_pool(td_prep *prep) {
     prep->action.part = pool_rows;
     prep->action.units = td_shape_span(&shape, 0, 2);
     prep->action.band = td_window_band(&pool->window);
-    prep->action.rowwise = true;
+    td_rows_keep(prep, 0, TD_AXES_FROM(1));
     prep->action.kernel = kind == TD_FOLD_MAX ? "pool_max" : "pool_sum";
     prep->action.macs = (uint64_t)td_shape_count(&shape) * cells;
     return TD_OK;
@@ -188,7 +188,7 @@ static td_status prepare_argmax(td_prep *prep) {
     pool->channels = (size_t)shape.dims[3];
     pool->range = td_activation_range(td_attr_activation(prep));
     prep->action.run = run_argmax;
-    prep->action.rowwise = true;
+    td_rows_keep(prep, 0, TD_AXES_FROM(1));
     prep->action.kernel = "pool_argmax";
     prep->action.macs = (uint64_t)td_shape_count(&shape) * most_cells(&pool->window);
     return TD_OK;
@@ -250,7 +250,7 @@ static td_status prepare_unpool(td_prep *prep) {
     pool->images = (size_t)input->dims[0];
     pool->channels = (size_t)input->dims[3];
     prep->action.run = run_unpool;
-    prep->action.rowwise = !td_prep_is_constant(prep, 0) && !td_prep_is_constant(prep, 1);
+    td_rows_keep_all(prep, 2, TD_AXES_FROM(1));
     prep->action.kernel = "unpool";
     return td_prep_output(
         prep, 0, TD_FP32,

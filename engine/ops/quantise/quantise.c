@@ -103,11 +103,9 @@ static td_status check_scales(td_prep *prep, const td_tensor *tensor) {
 
 static td_status prepare_general(td_prep *prep, const td_tensor *quantised) {
     TD_TRY(check_scales(prep, quantised));
-    const td_quant *quant = &quantised->quant;
     prep->action.run = run_general;
     prep->action.kernel = "convert scalar";
-    prep->action.rowwise =
-        (quant->count == 1 || (!quant->block && quant->axis > 0)) && td_broadcast_is_rowwise(prep);
+    td_rows_keep(prep, 0, 0);
     return TD_OK;
 }
 

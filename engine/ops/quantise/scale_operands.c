@@ -106,7 +106,7 @@ static td_status plan_conversion(td_prep *prep, td_type stored, td_type result) 
                            block > 0};
     }
     prep->action.run = convert;
-    prep->action.rowwise = axis > 0 && !block && shape->rank > 0 && td_constant_from(prep, 1);
+    td_rows_keep(prep, 0, td_tensor_count(scales) == 1 ? 0 : block ? ~0u : 1u << axis);
     return td_prep_output(prep, 0, result, shape);
 }
 
@@ -150,7 +150,7 @@ static td_status prepare_dynamic(td_prep *prep) {
 
 static td_status prepare_relabel(td_prep *prep) {
     prep->action.is_view = true;
-    prep->action.rowwise = prep->inputs[0]->shape.rank > 0;
+    td_rows_keep(prep, 0, 0);
     return td_prep_output(prep, 0, prep->inputs[0]->type, &prep->inputs[0]->shape);
 }
 

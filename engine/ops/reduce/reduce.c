@@ -182,6 +182,19 @@ static void use_fold_kernels(td_prep *prep, reduce_params *reduce) {
     prep->action.kernel = "reduce_fold";
 }
 
+static void follow_rows(td_prep *prep, unsigned reduced) {
+    const td_tensor *input = prep->inputs[0], *output = prep->outputs[0];
+    td_rows rows = td_prep_rows(prep, 0);
+    /* Converters multiply a shape's sizes like this to flatten a tensor. */
+    if (rows.kind == TD_ROWS_COUNTED && prep->op->variant == TD_FOLD_PRODUCT &&
+        td_tensor_count(output) == 1 && !rows.varying && __builtin_popcount(rows.scaled) == 1)
+        td_prep_set_rows(prep, 0, (td_rows){TD_ROWS_COUNTED, .scaled = 1});
+    else if (output->shape.rank < input->shape.rank)
+        td_rows_drop_axes(prep, 0, reduced);
+    else
+        td_rows_keep(prep, 0, reduced);
+}
+
 static td_status prepare_reduce(td_prep *prep) {
     const td_tensor *input = prep->inputs[0];
     unsigned reduced;
@@ -210,7 +223,7 @@ static td_status prepare_reduce(td_prep *prep) {
         prep->action.scratch_bytes = reduce->outputs * sizeof(td_total);
         prep->action.kernel = "reduce_totals";
     }
-    prep->action.rowwise = input->shape.rank && !(reduced & 1) && td_constant_from(prep, 1);
+    follow_rows(prep, reduced);
     prep->action.macs = td_tensor_count(input);
     return TD_OK;
 }

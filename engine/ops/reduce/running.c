@@ -51,7 +51,7 @@ static td_status prepare(td_prep *prep) {
     TD_TRY(td_read_int(prep, prep->inputs[1], &axis));
     TD_TRY(td_resolve_axis(prep, axis, x->shape.rank, &self->axis));
     prep->action.run = run_lines;
-    prep->action.rowwise = self->axis > 0 && td_constant_from(prep, 1);
+    td_rows_keep(prep, 0, 1u << self->axis);
     return td_prep_output(prep, 0, x->type, &x->shape);
 }
 

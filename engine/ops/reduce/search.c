@@ -133,7 +133,10 @@ static td_status prepare_positions(td_prep *prep, search_params *search, int axi
     TD_REQUIRE(prep, search->lines.length <= td_types[positions->type].max + 1,
                "tensor '%s' is %s, which cannot number %zu elements", positions->name,
                td_types[positions->type].name, search->lines.length);
-    prep->action.rowwise = axis > 0 && td_constant_from(prep, 1);
+    if (shape->rank < input->shape.rank)
+        td_rows_drop_axes(prep, 0, 1u << axis);
+    else
+        td_rows_keep(prep, 0, 1u << axis);
     prep->action.macs = 4 * (uint64_t)td_tensor_count(input);
     return TD_OK;
 }

@@ -49,7 +49,7 @@ static td_status prepare_cumsum(td_prep *prep) {
     prep->action.scratch_bytes =
         (cumsum->lines.length + 1) * cumsum->lines.inner * sizeof(td_total);
     prep->action.in_place = true;
-    prep->action.rowwise = axis > 0 && td_constant_from(prep, 1);
+    td_rows_keep(prep, 0, 1u << axis);
     prep->action.kernel = "cumsum";
     return td_prep_output(prep, 0, input->type, &input->shape);
 }

@@ -97,7 +97,7 @@ static td_status prepare(td_prep *prep) {
                        td_shape_span(&shape, 2, rank)};
     prep->action.part = sample;
     prep->action.units = (size_t)shape.dims[0] * self->points;
-    prep->action.rowwise = !td_prep_is_constant(prep, 0) && !td_prep_is_constant(prep, 1);
+    td_rows_keep_all(prep, 2, TD_AXES_FROM(1));
     TD_TRY(td_prep_output(prep, 0, TD_FP32, &shape));
     prep->action.macs = (uint64_t)td_shape_count(&shape) << self->axes * self->method;
     return TD_OK;

@@ -248,7 +248,7 @@ static td_status prepare_resize(td_prep *prep) {
     resize->pixel_bytes = resize->channels * td_types[input->type].size;
     resize->storage = td_storage_of(input->type);
     prep->action.units = td_shape_span(&shape, 0, 2);
-    prep->action.rowwise = td_constant_from(prep, 1);
+    td_rows_keep(prep, 0, TD_AXES_FROM(1));
     prep->action.macs = 4 * (uint64_t)td_shape_count(&shape);
     return choose_method(prep, resize);
 }

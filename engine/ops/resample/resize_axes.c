@@ -63,6 +63,8 @@ static td_status run_resize(td_run *run) {
 typedef struct request {
     td_resize_axis axes[TD_MAX_RANK];
     double crops[TD_MAX_RANK][2];
+    uint32_t size_bits[TD_MAX_RANK]; /* The bit of the element of SIZES that sets it, if any. */
+    bool keeps_aspect;
 } request;
 
 /* NULL for an input that is left out or empty. */
@@ -107,6 +109,7 @@ static td_status read_request(td_prep *prep, const td_shape *shape, int mode, re
         TD_TRY(expect_numbers(prep, roi, 2 * count));
     int policy =
         td_attr_choice(prep, "keep_aspect_ratio_policy", "stretch not_larger not_smaller", 0);
+    asked->keeps_aspect = policy;
     double common = NAN;
     for (int i = 0; i < count; i++) {
         axes[i] += axes[i] < 0 ? shape->rank : 0;
@@ -116,6 +119,7 @@ static td_status read_request(td_prep *prep, const td_shape *shape, int mode, re
     for (int i = 0; i < count; i++) {
         td_resize_axis *axis = &asked->axes[axes[i]];
         double amount = td_tensor_real(amounts, (size_t)i), input = (double)axis->input;
+        asked->size_bits[axes[i]] = sizes ? 1u << i : 0;
         if (!sizes)
             TD_TRY(set_size(prep, axis, floorf((float)(input * amount)), amount));
         else if (policy)
@@ -180,6 +184,16 @@ static td_status read_order(td_prep *prep, int64_t *order, td_shape *original) {
     return TD_OK;
 }
 
+/* A size that is given for the axis of the rows has to grow with them. */
+static void follow_rows(td_prep *prep, const request *asked, const int64_t *order,
+                        unsigned resized) {
+    int axis = td_rows_axis(prep, 0);
+    uint32_t scaled;
+    if (axis >= 0 && td_rows_scaled_sizes(prep, SIZES, &scaled) &&
+        scaled == asked->size_bits[order[axis]] && !(scaled && asked->keeps_aspect))
+        td_rows_keep(prep, 0, resized);
+}
+
 static td_status prepare(td_prep *prep) {
     const td_tensor *x = prep->inputs[0];
     int mode = td_attr_choice(prep, "coordinate_transformation_mode",
@@ -194,7 +208,7 @@ static td_status prepare(td_prep *prep) {
     self->moves = td_move_for(prep->tier);
     self->filler = (float)td_attr_real(prep, "extrapolation_value", 0);
     td_shape shape = x->shape;
-    prep->action.rowwise = shape.rank > 0 && td_constant_from(prep, 1);
+    unsigned resized = 0;
     /* Inner axes come first, so that every pass sees the output's own inner size. */
     for (int i = shape.rank - 1; i >= 0; i--) {
         const td_resize_axis *axis = &asked.axes[order[i]];
@@ -211,8 +225,9 @@ static td_status prepare(td_prep *prep) {
         *step = (pass){td_shape_span(&shape, 0, i), axis->input, axis->output,
                        .inner = td_shape_span(&shape, i + 1, shape.rank)};
         TD_TRY(tabulate(prep, axis, crop, step));
-        prep->action.rowwise &= i > 0;
+        resized |= 1u << i;
     }
+    follow_rows(prep, &asked, order, resized);
     self->half_scratch = td_round_up(self->half_scratch + TD_SLACK, TD_ALIGNMENT);
     prep->action.scratch_bytes = self->half_scratch * (self->count > 2 ? 2 : 1);
     prep->action.is_view = !self->count;

@@ -122,7 +122,7 @@ static td_status prepare_rfft2d(td_prep *prep) {
         td_scratch_reserve(prep, TD_MAX(self->points, self->height), sizeof(td_fft_point));
     prep->action.part = transform_units;
     prep->action.units = td_divide_up(self->rows, self->unit_rows);
-    prep->action.rowwise = x->shape.rank > 2;
+    td_rows_keep(prep, 0, TD_AXES_FROM(x->shape.rank - 2));
     prep->action.kernel = "fft";
     prep->action.macs =
         self->rows * self->width * (uint64_t)__builtin_ctzll(self->height * self->width);

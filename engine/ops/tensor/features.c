@@ -76,7 +76,7 @@ static td_status prepare_hashtable_lookup(td_prep *prep) {
     td_shape shape = queries->shape;
     TD_TRY(td_append_dims(prep, &shape, &values->shape, 1, values->shape.rank));
     prep->action.run = look_up;
-    prep->action.rowwise = queries->shape.rank > 0 && td_constant_from(prep, 1);
+    td_rows_keep(prep, 0, 0);
     TD_TRY(td_output_from(prep, 0, values, &shape));
     return td_prep_output(prep, 1, TD_UINT8, &queries->shape);
 }

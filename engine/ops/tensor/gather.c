@@ -33,6 +33,22 @@ typedef struct gather_form {
     int batch_rank, axis, depth, index_rank;
 } gather_form;
 
+static void follow_rows(td_prep *prep, gather_form form) {
+    int table = prep->op->typed_input, indices = !table;
+    int table_axis = td_rows_axis(prep, table), index_axis = td_rows_axis(prep, indices);
+    if (form.batch_rank) {
+        td_rows_keep_all(prep, 2, TD_AXES_FROM(form.batch_rank));
+    } else if (td_prep_rows(prep, table).kind == TD_ROWS_SHARED) {
+        if (index_axis >= 0 && index_axis < form.index_rank)
+            td_rows_move(prep, indices, form.axis + index_axis);
+    } else if (td_prep_rows(prep, indices).kind == TD_ROWS_SHARED) {
+        if (table_axis >= form.axis + form.depth)
+            td_rows_move(prep, table, table_axis - form.depth + form.index_rank);
+        else
+            td_rows_keep(prep, table, TD_AXES_FROM(form.axis));
+    }
+}
+
 static td_status plan_gather(td_prep *prep, gather_form form, td_shape *shape) {
     int table_input = prep->op->typed_input, end = form.axis + form.depth;
     const td_tensor *table = prep->inputs[table_input], *indices = prep->inputs[!table_input];
@@ -58,12 +74,7 @@ static td_status plan_gather(td_prep *prep, gather_form form, td_shape *shape) {
     };
     prep->action.run = gather;
     prep->action.kernel = "gather";
-    if (td_prep_is_constant(prep, table_input))
-        prep->action.rowwise = form.axis == 0 && form.index_rank > 0;
-    else if (td_prep_is_constant(prep, !table_input))
-        prep->action.rowwise = form.axis > 0 && form.batch_rank == 0;
-    else
-        prep->action.rowwise = form.batch_rank > 0;
+    follow_rows(prep, form);
     return td_prepare_indices(prep, indices, params->batches * params->picks, &table->shape,
                               form.axis, form.depth, &params->space);
 }

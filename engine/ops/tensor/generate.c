@@ -28,10 +28,17 @@ static td_status prepare_shape(td_prep *prep) {
                                      input->rank);
     td_shape values = {0};
     TD_TRY(td_append_dims(prep, &values, input, (int)axes.start, (int)(axes.start + axes.count)));
+    td_rows rows = td_prep_rows(prep, 0), sizes = {.kind = TD_ROWS_COUNTED};
+    if (rows.kind == TD_ROWS_STACKED && rows.axis >= axes.start &&
+        rows.axis < axes.start + axes.count)
+        sizes.scaled = 1u << (rows.axis - axes.start);
+    td_prep_set_rows(prep, 0, sizes);
     return plan_integers(prep, &values, TD_INT32, &TD_SHAPE(values.rank));
 }
 
 static td_status prepare_rank(td_prep *prep) {
+    if (td_prep_rows(prep, 0).kind != TD_ROWS_MIXED)
+        td_prep_set_rows(prep, 0, (td_rows){.kind = TD_ROWS_SHARED});
     return plan_integers(prep, &TD_SHAPE(prep->inputs[0]->shape.rank), TD_INT32, &(td_shape){0});
 }
 
@@ -65,10 +72,14 @@ static td_status prepare_fill(td_prep *prep) {
     td_shape shape;
     TD_TRY(td_read_shape(prep, prep->inputs[0], &shape));
     TD_TRY(td_expect_scalar(prep, value, value->type));
+    uint32_t scaled;
+    if (td_rows_scaled_sizes(prep, 0, &scaled) && __builtin_popcount(scaled) == 1)
+        td_rows_stack(prep, __builtin_ctz(scaled), 1);
     return plan_fill(prep, value, &shape);
 }
 
 static td_status prepare_zeros_like(td_prep *prep) {
+    td_rows_keep(prep, 0, 0);
     return plan_fill(prep, prep->inputs[0], &prep->inputs[0]->shape);
 }
 
@@ -171,7 +182,7 @@ static td_status prepare_one_hot(td_prep *prep) {
     td_shape shape;
     TD_TRY(td_insert_axis(prep, &indices->shape, axis, params->depth, &shape));
     prep->action.run = one_hot;
-    prep->action.rowwise = axis > 0 && td_constant_from(prep, 1);
+    td_rows_add_axes(prep, 0, 1u << axis);
     return td_output_from(prep, 0, on, &shape);
 }
 
@@ -197,8 +208,7 @@ static td_status write_diagonals(td_run *run) {
 static td_status plan_diagonals(td_prep *prep, const td_shape *shape) {
     prep->action.run = write_diagonals;
     prep->action.params = td_move_for(prep->tier);
-    prep->action.rowwise =
-        shape->rank > 2 && !td_prep_is_constant(prep, 0) && !td_prep_is_constant(prep, 1);
+    td_rows_keep_all(prep, prep->input_count, TD_AXES_FROM(shape->rank - 2));
     return td_output_from(prep, 0, prep->inputs[0], shape);
 }
 

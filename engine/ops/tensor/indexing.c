@@ -11,10 +11,10 @@ static td_status prepare_flatten(td_prep *prep) {
     int axis = (int)td_attr_int(prep, "axis", 1, -shape->rank, TD_MAX(shape->rank, 1));
     axis = axis < 0 ? axis + shape->rank : TD_MIN(axis, shape->rank);
     prep->action.is_view = true;
-    prep->action.rowwise = axis > 0;
-    return td_output_from(prep, 0, prep->inputs[0],
-                          &TD_SHAPE((int64_t)td_shape_span(shape, 0, axis),
-                                    (int64_t)td_shape_span(shape, axis, shape->rank)));
+    td_shape matrix = TD_SHAPE((int64_t)td_shape_span(shape, 0, axis),
+                               (int64_t)td_shape_span(shape, axis, shape->rank));
+    td_rows_reshape(prep, 0, &matrix, td_rows_axis(prep, 0) >= axis);
+    return td_output_from(prep, 0, prep->inputs[0], &matrix);
 }
 
 /* Unlike Python, ONNX brings a start before the axis onto its first element. */
@@ -45,7 +45,11 @@ static td_status prepare_slice(td_prep *prep) {
         TD_REQUIRE(prep, steps[i] != 0, "a step is 0; expected any other");
         ranges[axis] = slice_range(starts[i], ends[i], steps[i], size);
         shape.dims[axis] = ranges[axis].count;
+        if (axis == td_rows_axis(prep, 0) && starts[i] == 0 && steps[i] == 1 &&
+            td_rows_reach_end(prep, 2, i, ends[i], size))
+            sliced &= ~(1u << axis);
     }
+    td_rows_keep(prep, 0, sliced);
     return td_plan_slice(prep, ranges, &shape);
 }
 
@@ -90,9 +94,7 @@ static td_status prepare_along_axis(td_prep *prep, indexing *self) {
                               &self->space));
     self->space.from_end = true;
     self->slice = 1;
-    prep->action.rowwise = self->axis > 0 && indices->shape.dims[0] == data->shape.dims[0];
-    for (int i = 0; i < prep->input_count; i++)
-        prep->action.rowwise &= !td_prep_is_constant(prep, i);
+    td_rows_keep_all(prep, prep->input_count, 1u << self->axis);
     return TD_OK;
 }
 

@@ -131,17 +131,27 @@ static td_status plan_rescale(td_prep *prep, const td_tensor *input, piece *part
     return TD_OK;
 }
 
+static void follow_joined_rows(td_prep *prep, int axis) {
+    if (prep->outputs[0]->shape.rank == prep->inputs[0]->shape.rank) {
+        td_rows_keep_all(prep, prep->input_count, 1u << axis);
+        return;
+    }
+    for (int i = 1; i < prep->input_count; i++)
+        if (!td_rows_line_up(prep, i, td_rows_axis(prep, 0), 0))
+            return;
+    td_rows_add_axes(prep, 0, 1u << axis);
+}
+
 static td_status plan_join(td_prep *prep, const td_shape *shape, int axis) {
     TD_TRY(td_output_from(prep, 0, prep->inputs[0], shape));
     matrix *whole = new_matrix(prep, shape, axis, prep->input_count);
     if (!whole)
         return TD_NO_MEMORY;
     td_action *action = &prep->action;
-    action->rowwise = axis > 0;
+    follow_joined_rows(prep, axis);
     for (int i = 0; i < prep->input_count; i++) {
         add_piece(whole, i, prep->inputs[i], axis);
         TD_TRY(plan_rescale(prep, prep->inputs[i], &whole->pieces[i]));
-        action->rowwise &= !td_prep_is_constant(prep, i);
     }
     action->kernel = "join";
     if (whole->pieces[0].bytes == whole->row_bytes && !whole->pieces[0].rescale) {
@@ -234,8 +244,10 @@ static td_status plan_cut(td_prep *prep, int axis) {
         return TD_NO_MEMORY;
     for (int i = 0; i < prep->output_count; i++)
         add_piece(whole, i, prep->outputs[i], axis);
-    prep->action.rowwise = axis > 0 && td_constant_from(prep, source + 1) &&
-                           (source == 0 || td_prep_is_constant(prep, 0));
+    if (prep->outputs[0]->shape.rank < prep->inputs[source]->shape.rank)
+        td_rows_drop_axes(prep, source, 1u << axis);
+    else
+        td_rows_keep(prep, source, 1u << axis);
     prep->action.kernel = "cut";
     if (source == 0 && prep->output_count == 1)
         prep->action.is_view = true;

@@ -155,11 +155,11 @@ static td_status prepare_pad(td_prep *prep) {
     TD_TRY(padded_shape(prep, mode, pads.pairs, &shape));
     TD_TRY(td_output_from(prep, 0, input, &shape));
 
-    bool keeps_rows = !pads.pairs[0][0] && !pads.pairs[0][1], moves = false;
-    prep->action.rowwise = keeps_rows && shape.rank > 0 && td_constant_from(prep, 1);
-    for (size_t i = 0; i < TD_COUNT_OF(pads.flat); i++)
-        moves |= pads.flat[i] != 0;
-    if (!moves) {
+    unsigned padded = 0;
+    for (int axis = 0; axis < shape.rank; axis++)
+        padded |= (unsigned)(pads.pairs[axis][0] || pads.pairs[axis][1]) << axis;
+    td_rows_keep(prep, 0, padded);
+    if (!padded) {
         prep->action.is_view = true;
         return TD_OK;
     }
@@ -169,7 +169,7 @@ static td_status prepare_pad(td_prep *prep) {
     *pad = (pad_params){td_move_for(prep->tier), mode, value != NULL,
                         td_zero_pattern(output->quant.count ? output : input),
                         .element_size = td_element_size(input)};
-    bool by_rows = shape.rank == 4 && keeps_rows;
+    bool by_rows = shape.rank == 4 && !(padded & 1);
     lay_out(pad, &input->shape, &shape, pads.pairs, by_rows);
     prep->action.part = pad_rows;
     prep->action.units = by_rows ? td_shape_span(&shape, 0, 2) : 1;

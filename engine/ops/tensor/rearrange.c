@@ -24,8 +24,9 @@ static td_status prepare_transpose(td_prep *prep) {
     for (int i = 0; i < rank; i++) {
         order[i] = (int)(axes[i] < 0 ? axes[i] + rank : axes[i]);
         shape.dims[i] = input->dims[order[i]];
+        if (order[i] == td_rows_axis(prep, 0))
+            td_rows_move(prep, 0, i);
     }
-    prep->action.rowwise = rank > 0 && order[0] == 0 && td_constant_from(prep, 1);
     return plan_permutation(prep, input, order, &shape);
 }
 
@@ -44,7 +45,7 @@ static td_status prepare_channel_shuffle(td_prep *prep) {
     td_shape parts =
         TD_SHAPE((int64_t)td_shape_span(shape, 0, axis), groups, shape->dims[axis] / groups,
                  (int64_t)td_shape_span(shape, axis + 1, shape->rank));
-    prep->action.rowwise = axis > 0;
+    td_rows_keep(prep, 0, 1u << axis);
     return plan_permutation(prep, &parts, (int[]){0, 2, 1, 3}, shape);
 }
 
@@ -59,7 +60,7 @@ static td_status prepare_space_to_depth(td_prep *prep) {
     TD_TRY(expect_multiple(prep, 1, in[1], block));
     TD_TRY(expect_multiple(prep, 2, in[2], block));
     int64_t height = in[1] / block, width = in[2] / block;
-    prep->action.rowwise = true;
+    td_rows_keep(prep, 0, TD_AXES_FROM(1));
     return plan_permutation(prep, &TD_SHAPE(in[0], height, block, width, block, in[3]),
                             (int[]){0, 1, 3, 2, 4, 5},
                             &TD_SHAPE(in[0], height, width, block * block * in[3]));
@@ -72,7 +73,7 @@ static td_status prepare_depth_to_space(td_prep *prep) {
     TD_TRY(expect_multiple(prep, 3, in[3], block * block));
     int64_t depth = in[3] / (block * block);
     td_shape shape = TD_SHAPE(in[0], in[1] * block, in[2] * block, depth);
-    prep->action.rowwise = true;
+    td_rows_keep(prep, 0, TD_AXES_FROM(1));
     if (td_attr_choice(prep, "mode", "DCR CRD", 0))
         return plan_permutation(prep, &TD_SHAPE(in[0], in[1], in[2], depth, block, block),
                                 (int[]){0, 1, 4, 2, 5, 3}, &shape);
@@ -167,6 +168,9 @@ static td_status prepare_phases(td_prep *prep) {
         TD_TRY(expect_multiple(prep, 0, shape.dims[0], phases));
     shape.dims[0] = params->to_space ? shape.dims[0] / phases : shape.dims[0] * phases;
     TD_TRY(td_output_from(prep, 0, input, &shape));
+    int64_t groups = td_prep_rows(prep, 0).groups;
+    if (td_rows_axis(prep, 0) == 0 && (!params->to_space || groups % phases == 0))
+        td_rows_stack(prep, 0, params->to_space ? groups / phases : groups * phases);
     params->zero = td_zero_pattern(prep->outputs[0]);
     prep->action.run = move_phases;
     prep->action.kernel = "strided copy";
@@ -174,6 +178,18 @@ static td_status prepare_phases(td_prep *prep) {
 }
 
 /* ---- Repeating ---- */
+
+/* Rows come from the input, or else are copies of it that are as many as the rows. */
+static void follow_tiled_rows(td_prep *prep, const int64_t *times) {
+    td_rows rows = td_prep_rows(prep, 0);
+    uint32_t scaled;
+    if (!td_rows_scaled_sizes(prep, 1, &scaled))
+        return;
+    if (rows.kind == TD_ROWS_STACKED && !scaled)
+        td_rows_stack(prep, rows.axis, rows.groups * times[rows.axis]);
+    else if (rows.kind == TD_ROWS_SHARED && __builtin_popcount(scaled) == 1)
+        td_rows_stack(prep, __builtin_ctz(scaled), 1);
+}
 
 static td_status prepare_tile(td_prep *prep) {
     const td_tensor *input = prep->inputs[0];
@@ -189,8 +205,30 @@ static td_status prepare_tile(td_prep *prep) {
         td_walk_add(&walk, shape.dims[axis], td_byte_stride(input, axis), 0);
         shape.dims[axis] *= times[axis];
     }
-    prep->action.rowwise = shape.rank > 0 && times[0] == 1 && td_constant_from(prep, 1);
+    follow_tiled_rows(prep, times);
     return td_plan_walk(prep, &walk, &shape);
+}
+
+static void follow_broadcast_rows(td_prep *prep, const td_shape *asked, bool is_merged, int rank) {
+    const td_shape *input = &prep->inputs[0]->shape;
+    td_rows rows = td_prep_rows(prep, 0);
+    uint32_t scaled;
+    if (!td_rows_scaled_sizes(prep, 1, &scaled))
+        return;
+    scaled |= is_merged;
+    if (rows.kind == TD_ROWS_STACKED) {
+        int place = rows.axis + asked->rank - input->rank;
+        bool grows_alike =
+            place >= 0 && scaled == 1u << place && asked->dims[place] == input->dims[rows.axis];
+        bool leaves_it = !scaled && (place < 0 || asked->dims[place] == 1) &&
+                         td_attr_flag(prep, "both_ways", false);
+        if (grows_alike || leaves_it)
+            td_rows_move(prep, 0, rows.axis + rank - input->rank);
+    } else if (rows.kind == TD_ROWS_SHARED && __builtin_popcount(scaled) == 1) {
+        int from_end = asked->rank - __builtin_ctz(scaled);
+        if (from_end > input->rank || input->dims[input->rank - from_end] == 1)
+            td_rows_stack(prep, rank - from_end, 1);
+    }
 }
 
 static td_status prepare_broadcast_to(td_prep *prep) {
@@ -198,7 +236,8 @@ static td_status prepare_broadcast_to(td_prep *prep) {
     td_shape asked, shape;
     TD_TRY(td_read_shape(prep, prep->inputs[1], &asked));
     TD_TRY(td_shape_check(&asked, prep->error));
-    if (!td_prep_is_constant(prep, 0) && asked.rank == input->shape.rank)
+    bool is_merged = prep->merged_rows && asked.rank > 0 && asked.rank == input->shape.rank;
+    if (is_merged)
         asked.dims[0] *= prep->merged_rows;
     TD_TRY(td_broadcast_shapes(prep, &input->shape, &asked, &shape));
     TD_REQUIRE(prep, td_attr_flag(prep, "both_ways", false) || td_shape_equal(&shape, &asked),
@@ -209,8 +248,7 @@ static td_status prepare_broadcast_to(td_prep *prep) {
     td_walk walk = td_walk_begin(prep);
     for (int axis = 0; axis < shape.rank; axis++)
         td_walk_add(&walk, shape.dims[axis], (ptrdiff_t)(strides[axis] * walk.bytes), 0);
-    prep->action.rowwise = shape.rank > 0 && shape.rank == input->shape.rank &&
-                           shape.dims[0] == input->shape.dims[0] && td_constant_from(prep, 1);
+    follow_broadcast_rows(prep, &asked, is_merged, shape.rank);
     return td_plan_walk(prep, &walk, &shape);
 }
 

@@ -1,17 +1,19 @@
 /* Operators that give the same bytes another shape. All are views. */
 #include "engine/ops/common/operands.h"
 
-static td_status view_as(td_prep *prep, const td_shape *shape, bool keeps_first_axis) {
+static td_status view_as(td_prep *prep, const td_shape *shape) {
     prep->action.is_view = true;
-    prep->action.rowwise = keeps_first_axis && shape->rank > 0 && prep->inputs[0]->shape.rank > 0 &&
-                           td_constant_from(prep, 1);
     return td_output_from(prep, 0, prep->inputs[0], shape);
+}
+
+/* Old converters wrote a second input that is no shape, and meant the attribute. */
+static bool is_shape(const td_tensor *given) {
+    return given && given->shape.rank == 1 && td_types[given->type].is_integer;
 }
 
 static td_status read_new_shape(td_prep *prep, td_shape *shape) {
     const td_tensor *given = td_prep_input(prep, 1);
-    /* Old converters wrote a second input that is no shape, and meant the attribute. */
-    if (given && given->shape.rank == 1 && td_types[given->type].is_integer)
+    if (is_shape(given))
         return td_read_shape(prep, given, shape);
     shape->rank = (int)td_attr_ints(prep, "new_shape", shape->dims, TD_MAX_RANK);
     /* They also wrote [0] for a scalar. */
@@ -41,6 +43,26 @@ static td_status infer_dimension(td_prep *prep, const td_shape *input, td_shape 
     return td_shape_check(shape, prep->error);
 }
 
+/* Exactly one size must grow with the rows. A -1 does so only if no other does. */
+static void follow_rows(td_prep *prep, const td_shape *asked, bool zero_copies,
+                        const td_shape *shape) {
+    int from = td_rows_axis(prep, 0);
+    uint32_t growing, open = 0;
+    if (from < 0 || !td_rows_scaled_sizes(prep, 1, &growing) ||
+        (growing && !is_shape(prep->inputs[1])))
+        return;
+    for (int axis = 0; axis < asked->rank; axis++) {
+        int64_t size = asked->dims[axis];
+        bool grows =
+            size > 0 ? axis == 0 && prep->merged_rows : !size && zero_copies && axis == from;
+        growing |= (uint32_t)grows << axis;
+        open |= (uint32_t)(size == -1) << axis;
+    }
+    growing = growing ? growing : open;
+    if (__builtin_popcount(growing) == 1)
+        td_rows_reshape(prep, 0, shape, __builtin_ctz(growing));
+}
+
 static td_status prepare_reshape(td_prep *prep) {
     const td_shape *input = &prep->inputs[0]->shape;
     td_shape asked = {0};
@@ -54,7 +76,7 @@ static td_status prepare_reshape(td_prep *prep) {
         if (*size == 0 && zero_copies && axis < input->rank)
             *size = input->dims[axis];
         else if (axis == 0 && *size > 0 && *size <= TD_MAX_ELEMENTS)
-            *size *= prep->merged_rows;
+            *size *= TD_MAX(prep->merged_rows, 1);
     }
     TD_REQUIRE(prep, unknowns <= 1, "shape %s has %d dimensions of -1; expected at most one",
                td_shape_text(&asked).text, unknowns);
@@ -62,7 +84,8 @@ static td_status prepare_reshape(td_prep *prep) {
     TD_REQUIRE(prep, td_shape_count(&shape) == td_shape_count(input),
                "the %zu elements of shape %s do not make shape %s", td_shape_count(input),
                td_shape_text(input).text, td_shape_text(&asked).text);
-    return view_as(prep, &shape, shape.dims[0] % prep->merged_rows == 0);
+    follow_rows(prep, &asked, zero_copies, &shape);
+    return view_as(prep, &shape);
 }
 
 static td_status prepare_squeeze(td_prep *prep) {
@@ -83,7 +106,9 @@ static td_status prepare_squeeze(td_prep *prep) {
     }
     td_shape shape = td_without_axes(input, dropped);
     /* With no axes listed, a lone row would lose an axis that merged rows keep. */
-    return view_as(prep, &shape, count > 0 && !(dropped & 1));
+    if (count > 0)
+        td_rows_drop_axes(prep, 0, dropped);
+    return view_as(prep, &shape);
 }
 
 static td_status prepare_expand_dims(td_prep *prep) {
@@ -99,13 +124,15 @@ static td_status prepare_expand_dims(td_prep *prep) {
         if (added >> axis & 1)
             TD_TRY(td_insert_axis(prep, &narrower, axis, 1, &shape));
     }
-    return view_as(prep, &shape, !(added & 1));
+    td_rows_add_axes(prep, 0, added);
+    return view_as(prep, &shape);
 }
 
 static td_status prepare_identity(td_prep *prep) {
     if (!prep->outputs[0]->quant.count)
         prep->outputs[0]->quant = prep->inputs[0]->quant;
-    return view_as(prep, &prep->inputs[0]->shape, true);
+    td_rows_keep(prep, 0, 0);
+    return view_as(prep, &prep->inputs[0]->shape);
 }
 
 static void infer_reshape(td_inference *inference) {

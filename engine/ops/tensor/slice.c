@@ -10,7 +10,19 @@ static td_range whole_axis(int64_t size) {
 /* A constant extent along the first axis was written for one row. */
 static int64_t for_all_rows(const td_prep *prep, int axis, int64_t extent) {
     bool counts_rows = axis == 0 && extent > 0 && extent <= TD_MAX_ELEMENTS;
-    return counts_rows && !td_prep_is_constant(prep, 0) ? extent * prep->merged_rows : extent;
+    return counts_rows && prep->merged_rows ? extent * prep->merged_rows : extent;
+}
+
+/* The axis of the rows, unless for_all_rows would take another for it; or -1. */
+static int axis_of_rows(td_prep *prep) {
+    int axis = td_rows_axis(prep, 0);
+    return axis > 0 && prep->merged_rows ? -1 : axis;
+}
+
+/* Whether a slice of that axis from 0 to `end`, an element of input 2, takes in all rows. */
+static bool reaches_last_row(td_prep *prep, int element, int axis, int64_t end) {
+    int64_t size = prep->inputs[0]->shape.dims[axis];
+    return prep->merged_rows ? end >= size : td_rows_reach_end(prep, 2, element, end, size);
 }
 
 static td_status prepare_slice(td_prep *prep) {
@@ -26,6 +38,9 @@ static td_status prepare_slice(td_prep *prep) {
                    count, start, axis, shape.dims[axis]);
         shape.dims[axis] = count == -1 ? shape.dims[axis] - start : count;
         ranges[axis] = (td_range){start, shape.dims[axis], 1};
+        if (axis == axis_of_rows(prep) && start == 0 &&
+            (count == -1 || reaches_last_row(prep, axis, axis, count)))
+            td_rows_move(prep, 0, axis);
     }
     return td_plan_slice(prep, ranges, &shape);
 }
@@ -88,6 +103,14 @@ static td_status entry_range(td_prep *prep, const subscript *given, int entry, i
     return TD_OK;
 }
 
+static bool takes_all_rows(td_prep *prep, const subscript *given, int entry, int axis) {
+    if ((given->shrink >> entry & 1) || given->step[entry] != 1 ||
+        (!(given->open_begin >> entry & 1) && given->begin[entry] != 0))
+        return false;
+    return (given->open_end >> entry & 1) ||
+           (!given->end_is_length && reaches_last_row(prep, entry, axis, given->end[entry]));
+}
+
 static td_status prepare_strided_slice(td_prep *prep) {
     const td_shape *input = &prep->inputs[0]->shape;
     subscript given;
@@ -97,9 +120,12 @@ static td_status prepare_strided_slice(td_prep *prep) {
                td_shape_text(input).text, input->rank);
     td_range ranges[TD_MAX_RANK];
     td_shape shape = {0};
+    int row_axis = axis_of_rows(prep);
     for (int entry = 0, axis = 0; entry < given.count; entry++) {
         if (given.ellipsis >> entry & 1) {
             int end = axis + input->rank - named;
+            if (row_axis >= axis && row_axis < end)
+                td_rows_move(prep, 0, shape.rank + row_axis - axis);
             TD_TRY(td_append_dims(prep, &shape, input, axis, end));
             for (; axis < end; axis++)
                 ranges[axis] = whole_axis(input->dims[axis]);
@@ -107,6 +133,8 @@ static td_status prepare_strided_slice(td_prep *prep) {
             TD_TRY(td_append_dims(prep, &shape, &TD_SHAPE(1), 0, 1));
         } else {
             TD_TRY(entry_range(prep, &given, entry, axis, &ranges[axis]));
+            if (axis == row_axis && takes_all_rows(prep, &given, entry, axis))
+                td_rows_move(prep, 0, shape.rank);
             if (!(given.shrink >> entry & 1))
                 TD_TRY(td_append_dims(prep, &shape, &TD_SHAPE(ranges[axis].count), 0, 1));
             axis++;
@@ -129,6 +157,7 @@ static td_status prepare_reverse(td_prep *prep) {
         int64_t size = shape->dims[axis];
         ranges[axis] = reversed >> axis & 1 ? (td_range){size - 1, size, -1} : whole_axis(size);
     }
+    td_rows_keep(prep, 0, reversed);
     return td_plan_slice(prep, ranges, shape);
 }
 
@@ -174,8 +203,8 @@ static td_status prepare_reverse_sequence(td_prep *prep) {
                         td_byte_stride(input, axis));
     td_walk_finish(&params->step);
     prep->action.run = reverse_sequences;
-    prep->action.rowwise =
-        params->batch_axis == 0 && !td_prep_is_constant(prep, 0) && !td_prep_is_constant(prep, 1);
+    if (td_rows_axis(prep, 0) == params->batch_axis && td_rows_line_up(prep, 1, 0, 0))
+        td_rows_keep(prep, 0, 0);
     return td_output_from(prep, 0, input, shape);
 }
 

@@ -117,9 +117,6 @@ td_status td_plan_slice(td_prep *prep, const td_range *ranges, const td_shape *s
         walk.from_offset += range->start * stride;
         td_walk_add(&walk, range->count, range->count > 1 ? range->step * stride : 0, 0);
     }
-    prep->action.rowwise = shape->rank > 0 && input->shape.rank > 0 && ranges[0].step == 1 &&
-                           ranges[0].count == input->shape.dims[0] &&
-                           shape->dims[0] == ranges[0].count && td_constant_from(prep, 1);
     return td_plan_walk(prep, &walk, shape);
 }
 

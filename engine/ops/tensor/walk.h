@@ -48,7 +48,7 @@ typedef struct td_range {
     int64_t start, count, step;
 } td_range;
 
-/* The same, for one range on each axis of input 0. Sets `rowwise` too. */
+/* The same, for one range on each axis of input 0. */
 td_status td_plan_slice(td_prep *prep, const td_range *ranges, const td_shape *shape);
 
 /* What Python's start:end:step selects from `size` positions. `step` is not 0. */

@@ -80,7 +80,7 @@ static td_status prepare_keypoints(td_prep *prep) {
     TD_TRY(td_prep_real_output(prep, 0, maps, &TD_SHAPE(images, keypoints)));
     TD_TRY(td_prep_real_output(prep, 1, boxes, &TD_SHAPE(images, keypoints, 2)));
     prep->action.run = run_keypoints;
-    prep->action.rowwise = !td_prep_is_constant(prep, 0) && !td_prep_is_constant(prep, 1);
+    td_rows_keep_all(prep, 2, TD_AXES_FROM(1));
     prep->action.kernel = "keypoints";
     return TD_OK;
 }

@@ -90,6 +90,8 @@ static td_status prepare_priors(td_prep *prep) {
     TD_TRY(td_expect_rank(prep, prep->inputs[0], 4, 4));
     if (image)
         TD_TRY(td_expect_rank(prep, image, 4, 4));
+    if (td_rows_axis(prep, 0) == 0 && (!image || td_rows_axis(prep, 1) == 0))
+        td_prep_set_rows(prep, 0, (td_rows){.kind = TD_ROWS_SHARED});
     TD_PARAMS(prep, priors, self);
     td_map_layout map = td_map_layout_of(&prep->inputs[0]->shape, channels_first);
     self->height = map.height;
