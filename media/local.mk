@@ -7,3 +7,4 @@ media_libraries = media/libmedia.a $(MEDIA_LIBS)
 
 include media/image/local.mk
 include media/text/tokeniser/local.mk
+include media/text/local.mk

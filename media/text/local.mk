@@ -1,0 +1,2 @@
+media_sources += \
+	media/text/text_model.h
