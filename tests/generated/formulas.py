@@ -9,6 +9,7 @@ from tests.generated import steps
 from tests.generated.draft import BOOL, F32, Dim, Draft, Value, broadcast, fixed
 
 LOWEST = float(np.finfo(F32).min)
+ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 
 
 def number(g: Draft, value: float, may_miss: bool = True) -> Value:
@@ -131,6 +132,17 @@ def masked(g: Draft, scores: Value, whole: list[Dim]) -> Value:
     return y
 
 
+def avoid_infinite_results(g: Draft) -> None:
+    for node in g.nodes:
+        if function := ARITHMETIC.get(node.op):
+            g.avoid(
+                "LiteRT's reference arithmetic clamps an infinity to the largest float",
+                [x for x in node.inputs if x],
+                lambda a, b, function=function: np.isinf(function(a, b)).any(),
+                voids_shapes=False,
+            )
+
+
 def attention(g: Draft) -> Value:
     heads, depth, queries = g.pick(1, 2, 2, 3), g.size(), g.dim(0.5)
     keys = queries if g.chance(0.5) else g.dim(0.5)
@@ -184,8 +196,7 @@ def attention(g: Draft) -> Value:
     if g.is_tflite and g.chance(0.15):
         options["beta"] = 0.5
     if g.is_tflite:
-        reason = "LiteRT's softmax of nothing but minus infinity is not NaN"
-        g.avoid(reason, [scores], lambda a: np.isneginf(a).all(-1).any(), voids_shapes=False)
+        avoid_infinite_results(g)
     shares = g.op("Softmax", scores, **options)
     if g.chance(0.3):
         test: list[Any] = ["NOT_EQUAL", shares, shares] if g.is_tflite else ["IsNaN", shares]

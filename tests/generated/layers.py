@@ -8,6 +8,7 @@ import numpy as np
 from tests.generated import rare_steps, steps
 from tests.generated.draft import F32, I32, Dim, Draft, Value, each, replaced
 from tests.generated.steps import Step, fixed_size, is_large, walk
+from tests.support import Array
 
 
 def image(g: Draft, rank: int | None = None) -> Value:
@@ -105,11 +106,8 @@ def pool(g: Draft, x: Value) -> Value | None:
     return g.op("AveragePool", x, count_include_pad=g.between(0, 1), **options)
 
 
-def resized(g: Draft, x: Value, scales: list[float], mode: str) -> Value:
-    shape = [each(lambda n, s=s: int(n * s), dim) for dim, s in zip(x.shape, scales, strict=True)]
-    if g.opset < 11:
-        return g.op("Resize" if g.opset == 10 else "Upsample", x, scales, shape=shape, mode=mode)
-    options: dict[str, Any] = {"mode": mode, "shape": shape}
+def sampling(g: Draft, mode: str) -> dict[str, Any]:
+    options: dict[str, Any] = {"mode": mode}
     options["coordinate_transformation_mode"] = g.pick(
         "half_pixel", "asymmetric", "pytorch_half_pixel"
     )
@@ -117,6 +115,14 @@ def resized(g: Draft, x: Value, scales: list[float], mode: str) -> Value:
         options["nearest_mode"] = g.pick("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
     elif g.chance(0.3):
         options["coordinate_transformation_mode"] = "align_corners"
+    return options
+
+
+def resized(g: Draft, x: Value, scales: list[float], mode: str) -> Value:
+    shape = [each(lambda n, s=s: int(n * s), dim) for dim, s in zip(x.shape, scales, strict=True)]
+    if g.opset < 11:
+        return g.op("Resize" if g.opset == 10 else "Upsample", x, scales, shape=shape, mode=mode)
+    options = sampling(g, mode) | {"shape": shape}
     g.avoid(
         "ONNX Runtime copies the input when a resize keeps its shape, whatever the scales",
         [x],
@@ -128,12 +134,22 @@ def resized(g: Draft, x: Value, scales: list[float], mode: str) -> Value:
     return g.op("Resize", x, np.zeros(0, F32) if g.opset < 13 else None, scales, **options)
 
 
+def resized_to(g: Draft, x: Value, sides: list[int]) -> Value:
+    g.leave_out("there is nothing to resize from", x.shape[2:])
+    sizes = steps.joined(g, [steps.size_of(g, x, 0), steps.size_of(g, x, 1), g.constant(sides)], 0)
+    unused = np.zeros(0, F32) if g.opset < 13 else None
+    options = sampling(g, g.pick("nearest", "nearest", "linear"))
+    return g.op("Resize", x, unused, unused, sizes, shape=[*x.shape[:2], *sides], **options)
+
+
 def resize(g: Draft, x: Value) -> Value | None:
     if x.rank != 4 or not x.is_real or is_large(x):
         return None
-    choices = [1.0, 2.0, 2.0, 1.5, 3.0, *[0.5, 0.75] * (g.opset >= 10)]
+    if g.opset >= 11 and g.chance(0.5):
+        return resized_to(g, x, [g.between(1, 24), g.between(1, 24)])
+    choices = [1.0, 2.0, 2.0, 1.5, 3.0, *[0.5, 0.6, 0.75] * (g.opset >= 10)]
     scales = [g.pick(*choices) if n != 1 else 2.0 for n in x.shape[2:]]
-    return resized(g, x, [1.0, 1.0, *scales], g.pick("nearest", "linear"))
+    return resized(g, x, [1.0, 1.0, *scales], g.pick("nearest", "nearest", "linear"))
 
 
 def recurrent(g: Draft, x: Value) -> Value | None:
@@ -231,6 +247,33 @@ def padded_layer(g: Draft) -> Value:
 def clamped_arithmetic(g: Draft) -> Value:
     x = walk(g, g.input(g.shape()), [steps.arithmetic, steps.matrix_product], 1)
     return walk(g, x, [steps.activation], g.between(1, 3))
+
+
+def one_layer(g: Draft) -> Value:
+    """Long sides, so that some pixel is sampled from exactly between two others."""
+    g.opset = g.pick(10, g.opset, g.opset, g.opset)
+    sides = [g.between(2, 24) if g.chance(0.8) else g.dim(1) for _ in range(2)]
+    x = g.input([g.batch, g.between(1, 3), *sides])
+    return walk(g, x, [*[resize] * 5, pool, transposed_convolution], 1)
+
+
+def free_channels(g: Draft) -> Value:
+    """Only the weights say how many channels a request must have."""
+    x = g.input([g.batch, g.dim(1), g.dim(least=3), g.dim(least=3)])
+    shape, options = convolution_parts(g, x, g.pick(1, 2, 3))
+    return g.op("Conv", x, g.weights(*shape, depth=math.prod(shape[1:])), **options)
+
+
+def clamped_infinities(g: Draft) -> Value:
+    def draw(shape: tuple[int, ...]) -> Array:
+        numbers = g.numbers(shape)
+        return np.where(np.abs(numbers) > 1.5, numbers * np.float32(np.inf), numbers)
+
+    return walk(g, g.input(g.shape(), F32, draw), [steps.activation], g.between(1, 2))
+
+
+def corners(g: Draft) -> Value:
+    return g.pick(free_channels, clamped_infinities)(g)
 
 
 def shuffle_pixels(g: Draft, x: Value) -> Value | None:

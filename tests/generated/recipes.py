@@ -51,6 +51,8 @@ ONNX = [
     Recipe("scaled convolution", layers.scaled_convolution),
     Recipe("padded layer", layers.padded_layer),
     Recipe("clamped arithmetic", layers.clamped_arithmetic),
+    Recipe("resize and pools", layers.one_layer, 2),
+    Recipe("channels, infinities", layers.corners, tail=0),
     Recipe("recurrent", layers.sequence),
     Recipe("qdq", quantised.between_quantisers, 3, least_opset=11, tail=0),
     Recipe("dynamic quantisation", quantised.dynamic_dense, least_opset=11),
