@@ -120,9 +120,6 @@ def sampling(g: Draft, mode: str) -> dict[str, Any]:
 
 def resized(g: Draft, x: Value, scales: list[float], mode: str) -> Value:
     shape = [each(lambda n, s=s: int(n * s), dim) for dim, s in zip(x.shape, scales, strict=True)]
-    if g.opset < 11:
-        return g.op("Resize" if g.opset == 10 else "Upsample", x, scales, shape=shape, mode=mode)
-    options = sampling(g, mode) | {"shape": shape}
     g.avoid(
         "ONNX Runtime copies the input when a resize keeps its shape, whatever the scales",
         [x],
@@ -131,6 +128,9 @@ def resized(g: Draft, x: Value, scales: list[float], mode: str) -> Value:
             and all(int(n * s) == n for n, s in zip(a.shape, scales, strict=True))
         ),
     )
+    if g.opset < 11:
+        return g.op("Resize" if g.opset == 10 else "Upsample", x, scales, shape=shape, mode=mode)
+    options = sampling(g, mode) | {"shape": shape}
     return g.op("Resize", x, np.zeros(0, F32) if g.opset < 13 else None, scales, **options)
 
 

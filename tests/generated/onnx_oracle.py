@@ -65,7 +65,7 @@ def serialise(g: Draft, is_probe: bool) -> bytes:
     real = np.dtype("f2") if g.is_half and not is_probe else F32
     graph = onnx.GraphProto(name="generated")
     names: dict[Any, str] = {}
-    names_axes, declares_outputs = g.chance(0.8), g.chance(0.5) and not is_probe
+    names_axes, declares_outputs = g.chance(0.8), (g.chance(0.5) or g.batch == 1) and not is_probe
 
     def code(dtype: np.dtype[Any]) -> int:
         return helper.np_dtype_to_tensor_dtype(real if dtype == F32 else dtype)
@@ -100,9 +100,8 @@ def serialise(g: Draft, is_probe: bool) -> bytes:
     shown = [x for hazard in g.hazards for x in hazard.values] if is_probe else []
     for y in dict.fromkeys([*g.outputs, *shown]):
         if declares_outputs:
-            graph.output.append(
-                helper.make_tensor_value_info(y.name, code(y.dtype), [None] * y.rank)
-            )
+            sizes = [1 if (i, dim, g.batch) == (0, 1, 1) else None for i, dim in enumerate(y.shape)]
+            graph.output.append(helper.make_tensor_value_info(y.name, code(y.dtype), sizes))
         else:
             graph.output.add(name=y.name)
     imports = [helper.make_opsetid("", min(g.opset, PROBE_OPSET) if is_probe else g.opset)]

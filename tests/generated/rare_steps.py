@@ -26,6 +26,9 @@ def gather_nd(g: Draft, x: Value) -> Value | None:
     batch = g.between(0, 1)
     outer = [*x.shape[:batch], g.pick(2, x.shape[0])]
     indices = places(g, [*outer, 1], fixed_size(x, batch) or g.between(1, 2))
+    if batch:
+        reason = "ONNX Runtime does not check that GatherND's operands have one batch"
+        g.avoid(reason, [x, indices], lambda a, b: len(a) != len(b))
     return g.op("GatherND", x, indices, shape=[*outer, *x.shape[batch + 1 :]], batch_dims=batch)
 
 
