@@ -17,11 +17,24 @@ from tests.support import coverage
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """Holds a test to its `covers` marks."""
-    coverage.compared.clear()
+    coverage.unproven.clear()
+    coverage.unproven.update(claim[:2] for claim in coverage.claims(item))
     yield
-    unproven = {claim[:2] for claim in coverage.claims(item)} - coverage.compared
-    if coverage.compared and unproven:
-        pytest.fail(f"marked as covered, but no case has: {sorted(unproven)}", pytrace=False)
+    if coverage.unproven:
+        unproven = sorted(coverage.unproven)
+        pytest.fail(f"marked as covered, but no model ran: {unproven}", pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """The manual counts a test's marks whether it runs or not."""
+    report = yield
+    if report.skipped and coverage.claims(item):
+        report.outcome, report.longrepr = "failed", "marked as covered, but skipped"
+        vars(report).pop("wasxfail", None)
+    return report
 
 
 @pytest.fixture

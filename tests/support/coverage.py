@@ -1,14 +1,17 @@
 """How a test says what it proves. docs/operators.md and the coverage check are made from this."""
 
+import subprocess
 from collections.abc import Iterable
+from pathlib import Path
 
 import pytest
 
 from tests.support.dtypes import NARROW_BITS, DType, type_name
 from tests.support.model import Model
+from tests.support.server import tool
 
-# Each operator and type that `check` has compared during the current test.
-compared: set[tuple[str, str]] = set()
+# Each operator and type that the current test claims, and has not yet been seen to run.
+unproven: set[tuple[str, str]] = set()
 
 
 def covers(
@@ -18,8 +21,8 @@ def covers(
 
     Lists may be words separated by spaces. Beside element types there are "INT4" (weights),
     "HYBRID" (float activations with integer weights) and "NONE" (no operands). `oracle` is
-    "LiteRT", "NumPy" or "ONNX Runtime". A test may have several of these marks. If it uses `check`,
-    it fails unless its cases bear them out.
+    "LiteRT", "NumPy" or "ONNX Runtime". A test may have several of these marks. It fails unless the
+    models that it has passed to `check` or to `record` bear them out, and may not be skipped.
     """
     names = operators.split() if isinstance(operators, str) else list(operators)
     kinds = types.split() if isinstance(types, str) else list(types)
@@ -36,10 +39,26 @@ def claims(item: pytest.Item) -> set[tuple[str, str, str]]:
     }
 
 
-def record(model: Model) -> None:
-    for subgraph in model.subgraphs:
-        for node in subgraph.nodes:
-            types = {tensor.type for tensor in [*node.inputs, *node.outputs] if tensor}
-            if "FP32" in types and types & {"INT8", "UINT8", *NARROW_BITS}:
-                types.add("HYBRID")
-            compared.update((node.op, kind) for kind in types or ["NONE"])
+def record(files: Iterable[Path]) -> None:
+    """For models that tensord has answered rightly. Their operators are those that it reads."""
+    if not unproven:
+        return
+    report = subprocess.check_output([tool("read_operators"), *files], text=True)
+    for operator, *types in map(str.split, set(report.splitlines())):
+        if "FP32" in types and {"INT8", "UINT8"} & {*types}:
+            types.append("HYBRID")
+        unproven.difference_update((operator, kind) for kind in types or ["NONE"])
+
+
+def record_narrow_weights(model: Model, file: Path) -> None:
+    """tensord widens these as it reads them, so only the model's description shows their type."""
+    pairs = unproven & {
+        (node.op, tensor.type)
+        for subgraph in model.subgraphs
+        for node in subgraph.nodes
+        for tensor in node.inputs
+        if tensor and tensor.type in NARROW_BITS
+    }
+    if pairs:
+        operators = subprocess.check_output([tool("read_operators"), file], text=True).split()
+        unproven.difference_update(pair for pair in pairs if pair[0] in operators)

@@ -159,7 +159,6 @@ def _prepare(cases: Sequence[Case], folder: Path) -> list[_Trial]:
         model, suffix = case.model, case.suffix or case.model.suffix
         if (model, suffix) not in paths:
             paths[model, suffix] = model.save(folder / f"case{index}{suffix}")
-            coverage.record(model)
         given = litert.examples(model, case.signature) if case.inputs is None else case.inputs
         trial = _Trial(case, paths[model, suffix], [as_array(value) for value in given])
         trials.append(trial)
@@ -190,6 +189,11 @@ def check(cases: Case | Iterable[Case], modes: Sequence[Mode] = MODES) -> None:
         for mode in modes:
             sound = [trial for trial in trials if not trial.fault]
             _run_mode([t for t in sound if not mode.exact or _is_quantised(t.case.model)], mode)
+        models = {trial.path: trial.case.model for trial in trials if trial.default_answer}
+        if not any(trial.fault for trial in trials):
+            coverage.record(models)
+            for path, model in models.items():
+                coverage.record_narrow_weights(model, path)
     faults = [
         f"case {index} {trial.case.label}: {trial.fault}\n    {trial.case.model}"
         for index, trial in enumerate(trials)

@@ -1,7 +1,8 @@
 # Programs that the integration tests run.
-check_PROGRAMS += tests/tools/damage_model tests/tools/list_operators
+check_PROGRAMS += tests/tools/damage_model tests/tools/list_operators tests/tools/read_operators
 tests_tools_damage_model_LDADD = $(engine_libraries)
 tests_tools_list_operators_LDADD = $(engine_libraries)
+tests_tools_read_operators_LDADD = $(engine_libraries)
 
 .PHONY: operator-manual check-keras
 operator-manual: tests/tools/list_operators

@@ -13,7 +13,7 @@ from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import load_model_tests
 
 from tests import support
-from tests.support import Array, Server, covers
+from tests.support import Array, Server, coverage, covers
 from tests.support.oracle import difference
 from tests.support.server import ROOT
 
@@ -94,6 +94,7 @@ def test_every_listed_operator_passes_its_cases(cases: list[TestCase], tmp_path:
     assert not {name: why for name, why in faults.items() if why and not EXCEPTIONS.fullmatch(name)}
 
     passed = [case for case in tried if not faults[case.name]]
+    coverage.record(tmp_path / f"{case.name}.onnx" for case in passed)
     assert len(listed) >= 130
     assert len(passed) >= 0.85 * len(cases)
     assert listed <= {op for case in passed for op in operators_of(case.model.graph)}
