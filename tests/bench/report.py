@@ -2,6 +2,7 @@
 
 import functools
 import re
+import statistics
 import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -99,6 +100,40 @@ def one_thread(run: Run, results: Sequence[Result]) -> str:
     return group_table(results, columns, ratios)
 
 
+def median_and_worst(results: Sequence[Result], ratio: Ratio) -> list[str]:
+    """Of two in the middle it takes the lower, since a group may have only those two."""
+    known = [value for value in map(ratio, results) if value is not None]
+    return [times(statistics.median_low(known)), times(min(known))] if known else ["", ""]
+
+
+def summary(run: Run) -> str:
+    """What the README's headline shows. One model far ahead would lift a mean, but not these."""
+    ratios: list[Ratio] = [lambda r: r.ratio(r.native_peer), lambda r: r.ratio(r.faster_peer)]
+    rows = []
+    for group, results in run.groups().items():
+        if counted := [result for result in results if result.is_averaged]:
+            cells = [cell for ratio in ratios for cell in median_and_worst(counted, ratio)]
+            rows.append([f"{group} ({len(counted)})", *cells])
+    titles = ["Models", "Against LiteRT or ONNX Runtime: median", "worst"]
+    titles += ["Against the faster of it and OpenVINO: median", "worst"]
+    small = [
+        f"{title(result)} ({times(result.ratio(result.faster_peer)) or 'no time'})"
+        for result in run.results
+        if not result.is_averaged
+    ]
+    kernels = "AMX" if run.tier == "amx" else f"its {run.tier} kernels"
+    left_out = f"""
+        Models that a peer runs in under {names.SHORTEST_AVERAGED_MS * 1000:.0f} microseconds are
+        left out. Against the faster peer, they are {", ".join(small)}.
+    """
+    blocks = [
+        paragraph(f"How many times as fast tensord is, with {kernels}, on one core of {run.cpu}:"),
+        table(titles, rows) if rows else "",
+        paragraph(left_out) if small else "",
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
 def other_modes(run: Run) -> list[str]:
     modes: list[tuple[str, str, list[str], dict[str, Ratio]]] = [
         (
@@ -174,12 +209,13 @@ def method(run: Run) -> list[str]:
 
 def markdown(run: Run, chart_name: str) -> str:
     blocks = [
+        summary(run),
         f"![How many times as fast as each peer tensord is, model by model]({chart_name})",
         paragraph(f"""
             Times are in milliseconds, on one thread unless it says otherwise. "Against" is the
             other's time over tensord's, so above 1 tensord is faster. † marks a model that a peer
             runs in under {names.SHORTEST_AVERAGED_MS * 1000:.0f} microseconds, which is left out of
-            the means and the chart.
+            the means and the chart. Where a median falls between two models, it is the lower.
         """),
     ]
     for group, results in run.groups().items():
