@@ -17,6 +17,7 @@ AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
 AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 
 # Libraries. The oldest versions allowed are those of Ubuntu 22.04. libjpeg must be libjpeg-turbo.
+# utf8proc reports the version of its ABI, which trails that of its release.
 
 PKG_CHECK_MODULES([ENGINE], [libcjson >= 1.7.15 libzip >= 1.7.3])
 PKG_CHECK_MODULES([MEDIA],
@@ -25,7 +26,7 @@ PKG_CHECK_MODULES([API], [zlib >= 1.2.11])
 PKG_CHECK_MODULES([SERVER], [libuv >= 1.43.0 libmicrohttpd >= 0.9.75])
 
 # Only `make check` needs CMocka.
-PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+PKG_CHECK_MODULES([CMOCKA], [cmocka >= 1.1.5], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 
 AC_ARG_VAR([PYTHON], [Python with the packages of requirements.txt, for tests and linters])
@@ -40,8 +41,10 @@ AS_IF([test -z "$DRAGONBOX_CFLAGS"],
 AC_LANG_PUSH([C++])
 saved_CPPFLAGS=$CPPFLAGS
 CPPFLAGS="$CPPFLAGS -std=c++17 $DRAGONBOX_CFLAGS"
-AC_CHECK_HEADER([fast_float/fast_float.h], [], [AC_MSG_ERROR([fast_float is missing])], [ ])
-AC_CHECK_HEADER([dragonbox/dragonbox.h], [], [AC_MSG_ERROR([Dragonbox is missing])], [ ])
+AC_CHECK_HEADER([fast_float/fast_float.h], [],
+  [AC_MSG_ERROR([fast_float 3.9 or later is needed; see docs/deployment.md])], [ ])
+AC_CHECK_HEADER([dragonbox/dragonbox.h], [],
+  [AC_MSG_ERROR([Dragonbox 1.1.3 or later is needed; see docs/deployment.md])], [ ])
 CPPFLAGS=$saved_CPPFLAGS
 AC_LANG_POP([C++])
 
