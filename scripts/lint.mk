@@ -8,7 +8,7 @@ lint_targets = lint-format lint-layers lint-python lint-types lint-shell lint-di
 lint: $(lint_targets)
 
 lint-format:
-	$(in_source) $(tracked) '*.[ch]' '*.cpp' | xargs clang-format --dry-run --Werror
+	$(in_source) $(tracked) '*.[ch]' '*.cc' | xargs clang-format --dry-run --Werror
 
 lint-layers:
 	$(PYTHON) $(srcdir)/scripts/check_layers.py

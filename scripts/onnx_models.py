@@ -1,10 +1,10 @@
-"""Makes the four ONNX models that tensord is measured on: onnx_models.py FOLDER
+"""Makes the four ONNX models that tensord is measured on: onnx_models.py FOLDER [minilm]
 
 minilm_fp32, minilm_int8  Xenova/all-MiniLM-L6-v2, as published
 resnet50_fp32             timm/resnet50.a1_in1k, written as PyTorch's exporter writes it
 resnet50_int8             that, as static QDQ by ONNX Runtime's quantiser
 
-Files that are there already are kept.
+Files that are there already are kept. With `minilm`, it makes only the first two.
 """
 
 import json
@@ -36,6 +36,8 @@ def fetch(repository: str, name: str, path: Path) -> Path:
         url = f"{HUB}/{repository}/resolve/main/{name}"
         with urllib.request.urlopen(url, timeout=300) as reply, partial.open("wb") as file:
             shutil.copyfileobj(reply, file)
+            if reply.length:
+                sys.exit(f"{url} was cut short, by {reply.length} bytes")
         partial.rename(path)
     return path
 
@@ -121,10 +123,13 @@ class Calibration:
         return next(self.feeds, None)
 
 
-def main(folder: Path) -> None:
+def fetch_minilm(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     fetch("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", folder / "minilm_fp32.onnx")
     fetch("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", folder / "minilm_int8.onnx")
+
+
+def make_resnet(folder: Path) -> None:
     real, quantised = folder / "resnet50_fp32.onnx", folder / "resnet50_int8.onnx"
     if not real.exists():
         path = fetch("timm/resnet50.a1_in1k", "model.safetensors", folder / "resnet50.safetensors")
@@ -143,6 +148,8 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2 or sys.argv[2:] not in ([], ["minilm"]):
         sys.exit(__doc__)
-    main(Path(sys.argv[1]))
+    fetch_minilm(Path(sys.argv[1]))
+    if not sys.argv[2:]:
+        make_resnet(Path(sys.argv[1]))

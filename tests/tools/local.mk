@@ -27,10 +27,17 @@ EXTRA_DIST += tests/tools/compare_models.py tests/tools/convert_keras.py \
 
 # Downloads 200 MB on the first run.
 ONNX_MODELS = $(abs_builddir)/onnx-models
-.PHONY: onnx-models check-onnx-models
+.PHONY: onnx-models check-onnx-models check-minilm
 onnx-models:
 	$(run_python) scripts/onnx_models.py $(ONNX_MODELS)
 
 check-onnx-models: all check-tools onnx-models
 	export TENSORD_TEST_ONNX_MODELS=$(ONNX_MODELS); \
 		$(run_pytest) -s tests/integration/formats/test_onnx_real_models.py
+
+# The part of that which CI runs. Downloads 113 MB.
+check-minilm: all check-tools
+	$(run_python) scripts/onnx_models.py $(ONNX_MODELS) minilm
+	export TENSORD_TEST_ONNX_MODELS=$(ONNX_MODELS); \
+		$(run_pytest) -s tests/integration/formats/test_onnx_real_models.py \
+		-k 'minilm_fp32 or quantised_minilm'

@@ -75,6 +75,32 @@ def test_sentence_embeddings_agree(
         assert (np.mean if name == "minilm_int8" else np.min)(ours) >= least
 
 
+def test_quantised_minilm_is_as_near_the_float_model_as_onnx_runtime_is(
+    folder: Path, server: Server, rng: np.random.Generator
+) -> None:
+    real = session(folder / "minilm_fp32.onnx", optimised=True)
+    quantised = session(folder / "minilm_int8.onnx", optimised=True)
+    ours, theirs = [], []
+    for length, rows in [(8, 1), (8, 16), (13, 3), (32, 8), (77, 2), (256, 1)] * 8:
+        feed = sentences(rng, length, rows)
+        answers = [
+            *real.run(None, feed),
+            *server.infer("minilm_int8", feed),
+            *quantised.run(None, feed),
+        ]
+        exact, served, peer = ((y * feed["attention_mask"][..., None]).sum(1) for y in answers)
+        ours.extend(1 - cosines(served, exact))
+        theirs.extend(1 - cosines(peer, exact))
+    print(
+        f"minilm_int8, cosine distance from the float model over {len(ours)} sentences:"
+        f" mean {np.mean(ours):.5f}, most {max(ours):.5f};"
+        f" ONNX Runtime's {np.mean(theirs):.5f} and {max(theirs):.5f}"
+    )
+    # The two round differently, so neither is always the nearer, and single sentences scatter.
+    assert np.mean(ours) <= 1.1 * np.mean(theirs)
+    assert max(ours) <= 2 * max(theirs)
+
+
 @pytest.mark.parametrize(("name", "least"), [("resnet50_fp32", 0.999999), ("resnet50_int8", 0.995)])
 def test_resnet_agrees(folder: Path, server: Server, name: str, least: float) -> None:
     feed = {"pixel_values": np.concatenate(list(crops()))}

@@ -24,7 +24,7 @@ OTHER_JSON = {
     "vocab.json": json.dumps({"nodes": 1, "outputs": 2, '"': 3, "\\": 4, "{": 5, "'": 6}),
     "tokenizer.json": json.dumps({"version": "1.0", "vocab": ["word"] * 100_000}),
     "request.json": '{"inputs": [{"name": "x"}], "outputs": [{"name": "y"}]}',
-    "model.json": '\ufeff{"format": "graph-model",\r\n"modelTopology": {"nodes": [], "outputs": []}}',
+    "model.json": '\ufeff{"format": "tfjs",\r\n"modelTopology": {"nodes": [], "outputs": []}}',
     "lines.json": '{"a": 1}\n{"a": 2}\n',
     "unfinished.json": '{"architectures": ["Bert',
     "nothing.json": "{}",
@@ -144,8 +144,8 @@ def test_numbers_as_protobuf_writes_them(
 ) -> None:
     template = """max_batch_size: N version_policy { latest { num_versions: N } }
         sequence_batching { max_sequence_idle_microseconds: N }
-        dynamic_batching { priority_levels: N default_priority_level: N
-            default_queue_policy { max_queue_size: N default_timeout_microseconds: 0xffffffffffffffff } }"""
+        dynamic_batching { priority_levels: N default_priority_level: N default_queue_policy {
+            max_queue_size: N default_timeout_microseconds: 0xffffffffffffffff } }"""
     config = template.replace("N", text)
     s.put(tmp_path / "m", {"config.pbtxt": config, "1/model.json": DOUBLER})
     for n, bad in enumerate([2**64, "0x1" + "0" * 16, "0x", "-1", "1.5", "0x1g"]):
