@@ -112,7 +112,9 @@ def sampling(g: Draft, mode: str) -> dict[str, Any]:
         "half_pixel", "asymmetric", "pytorch_half_pixel"
     )
     if mode == "nearest":
-        options["nearest_mode"] = g.pick("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+        options["nearest_mode"] = g.pick(
+            *["round_prefer_floor", "round_prefer_ceil"] * 3, "floor", "ceil"
+        )
     elif g.chance(0.3):
         options["coordinate_transformation_mode"] = "align_corners"
     return options
@@ -130,7 +132,7 @@ def resized(g: Draft, x: Value, scales: list[float], mode: str) -> Value:
     )
     if g.opset < 11:
         return g.op("Resize" if g.opset == 10 else "Upsample", x, scales, shape=shape, mode=mode)
-    options = sampling(g, mode) | {"shape": shape}
+    options: dict[str, Any] = sampling(g, mode) | {"shape": shape}
     return g.op("Resize", x, np.zeros(0, F32) if g.opset < 13 else None, scales, **options)
 
 
@@ -146,7 +148,7 @@ def resize(g: Draft, x: Value) -> Value | None:
     if x.rank != 4 or not x.is_real or is_large(x):
         return None
     if g.opset >= 11 and g.chance(0.5):
-        return resized_to(g, x, [g.between(1, 24), g.between(1, 24)])
+        return resized_to(g, x, [g.between(1, 30), g.between(1, 30)])
     choices = [1.0, 2.0, 2.0, 1.5, 3.0, *[0.5, 0.6, 0.75] * (g.opset >= 10)]
     scales = [g.pick(*choices) if n != 1 else 2.0 for n in x.shape[2:]]
     return resized(g, x, [1.0, 1.0, *scales], g.pick("nearest", "nearest", "linear"))
@@ -252,8 +254,11 @@ def clamped_arithmetic(g: Draft) -> Value:
 def one_layer(g: Draft) -> Value:
     """Long sides, so that some pixel is sampled from exactly between two others."""
     g.opset = g.pick(10, g.opset, g.opset, g.opset)
-    sides = [g.between(2, 24) if g.chance(0.8) else g.dim(1) for _ in range(2)]
-    x = g.input([g.batch, g.between(1, 3), *sides])
+    sides = [
+        g.pick(g.between(2, 24), 2 * g.between(5, 15)) if g.chance(0.8) else g.dim(1)
+        for _ in range(2)
+    ]
+    x = g.input([g.batch, g.between(1, 2), *sides])
     return walk(g, x, [*[resize] * 5, pool, transposed_convolution], 1)
 
 
