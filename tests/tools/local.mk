@@ -41,3 +41,12 @@ check-minilm: all check-tools
 	export TENSORD_TEST_ONNX_MODELS=$(ONNX_MODELS); \
 		$(run_pytest) -s tests/integration/formats/test_onnx_real_models.py \
 		-k 'minilm_fp32 or quantised_minilm'
+
+check_PROGRAMS += tests/tools/tokenise
+tests_tools_tokenise_LDADD = $(media_libraries) $(engine_libraries)
+
+.PHONY: unicode-corrections
+unicode-corrections:
+	$(run_python) -m tests.tools.unicode_corrections
+
+EXTRA_DIST += tests/tools/unicode_corrections.py

@@ -13,6 +13,10 @@ typedef struct td_tokeniser td_tokeniser;
 
 typedef enum td_override { TD_OVERRIDE_NONE, TD_OVERRIDE_FALSE, TD_OVERRIDE_TRUE } td_override;
 
+static inline bool td_overridden(bool value, td_override override) {
+    return override == TD_OVERRIDE_NONE ? value : override == TD_OVERRIDE_TRUE;
+}
+
 /* What the files beside tokenizer.json say. A zeroed struct, or NULL, changes nothing. Nothing here
  * is kept after loading. */
 typedef struct td_tokeniser_options {
