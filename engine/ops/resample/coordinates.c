@@ -106,9 +106,12 @@ uint32_t td_resize_nearest(const td_resize_axis *axis, size_t position, td_neare
     return td_nearest_pixel(axis, td_resize_source(axis, position), mode);
 }
 
-uint32_t td_nearest_pixel(const td_resize_axis *axis, double source, td_nearest_mode mode) {
-    return inside(axis, mode == TD_NEAREST_FLOOR       ? floor(source)
-                        : mode == TD_NEAREST_CEIL      ? ceil(source)
-                        : mode == TD_NEAREST_TIES_DOWN ? ceil(source - 0.5)
-                                                       : floor(source + 0.5));
+uint32_t td_nearest_pixel(const td_resize_axis *axis, float source, td_nearest_mode mode) {
+    /* A tie may miss the half by the rounding of a division. */
+    bool is_tie = fabsf(source - floorf(source) - 0.5f) <= 1e-6f;
+    bool rounds_up = mode == TD_NEAREST_CEIL || mode == TD_NEAREST_TIES_UP ||
+                     (mode == TD_NEAREST_CEIL_IF_SHRINKING && axis->scale < 1);
+    if ((mode == TD_NEAREST_TIES_DOWN || mode == TD_NEAREST_TIES_UP) && !is_tie)
+        return inside(axis, roundf(source));
+    return inside(axis, rounds_up ? ceilf(source) : floorf(source));
 }

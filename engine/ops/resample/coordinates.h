@@ -34,9 +34,12 @@ typedef enum td_nearest_mode {
     TD_NEAREST_CEIL,
     TD_NEAREST_TIES_DOWN,
     TD_NEAREST_TIES_UP,
+    TD_NEAREST_CEIL_IF_SHRINKING, /* Otherwise the floor: ONNX before opset 11. */
 } td_nearest_mode;
 
+#define TD_NEAREST_MODES "floor ceil round_prefer_floor round_prefer_ceil ceil_if_shrinking"
+
 uint32_t td_resize_nearest(const td_resize_axis *axis, size_t position, td_nearest_mode mode);
-uint32_t td_nearest_pixel(const td_resize_axis *axis, double source, td_nearest_mode mode);
+uint32_t td_nearest_pixel(const td_resize_axis *axis, float source, td_nearest_mode mode);
 
 #endif

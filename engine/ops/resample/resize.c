@@ -167,8 +167,7 @@ static void whole_pixel_rows(const void *params, const td_part *part) {
 typedef const void *tabulate_fn(td_prep *prep, const td_resize_axis *axis);
 
 static const void *tabulate_nearest(td_prep *prep, const td_resize_axis *axis) {
-    td_nearest_mode mode = td_attr_choice(
-        prep, "nearest_mode", "floor ceil round_prefer_floor round_prefer_ceil", TD_NEAREST_FLOOR);
+    td_nearest_mode mode = td_attr_choice(prep, "nearest_mode", TD_NEAREST_MODES, TD_NEAREST_FLOOR);
     td_blend *table = td_prep_alloc(prep, axis->output, sizeof *table);
     for (size_t i = 0; table && i < axis->output; i++)
         table[i].first = td_resize_nearest(axis, i, mode);

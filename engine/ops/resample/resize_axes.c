@@ -62,7 +62,7 @@ static td_status run_resize(td_run *run) {
 
 typedef struct request {
     td_resize_axis axes[TD_MAX_RANK];
-    double crops[TD_MAX_RANK][2];
+    float crops[TD_MAX_RANK][2];
     uint32_t size_bits[TD_MAX_RANK]; /* The bit of the element of SIZES that sets it, if any. */
     bool keeps_aspect;
 } request;
@@ -110,11 +110,12 @@ static td_status read_request(td_prep *prep, const td_shape *shape, int mode, re
     int policy =
         td_attr_choice(prep, "keep_aspect_ratio_policy", "stretch not_larger not_smaller", 0);
     asked->keeps_aspect = policy;
-    double common = NAN;
+    float common = NAN;
     for (int i = 0; i < count; i++) {
         axes[i] += axes[i] < 0 ? shape->rank : 0;
-        double ratio = td_tensor_real(amounts, (size_t)i) / (double)TD_MAX(shape->dims[axes[i]], 1);
-        common = policy == 1 ? fmin(common, ratio) : fmax(common, ratio);
+        float ratio =
+            (float)td_tensor_real(amounts, (size_t)i) / (float)TD_MAX(shape->dims[axes[i]], 1);
+        common = policy == 1 ? fminf(common, ratio) : fmaxf(common, ratio);
     }
     for (int i = 0; i < count; i++) {
         td_resize_axis *axis = &asked->axes[axes[i]];
@@ -123,26 +124,28 @@ static td_status read_request(td_prep *prep, const td_shape *shape, int mode, re
         if (!sizes)
             TD_TRY(set_size(prep, axis, floorf((float)(input * amount)), amount));
         else if (policy)
-            TD_TRY(set_size(prep, axis, floor(common * input + 0.5), common));
+            TD_TRY(set_size(prep, axis, roundf(common * (float)input), common));
         else
             TD_TRY(set_size(prep, axis, amount, amount / TD_MAX(input, 1)));
         for (int end = 0; roi && end < 2; end++)
-            asked->crops[axes[i]][end] = td_tensor_real(roi, (size_t)(end * count + i));
+            asked->crops[axes[i]][end] = (float)td_tensor_real(roi, (size_t)(end * count + i));
     }
     return TD_OK;
 }
 
-static double cropped_source(const td_resize_axis *axis, const double *crop, size_t position) {
-    double share = axis->output > 1 ? (double)position / (double)(axis->output - 1) : 0.5;
-    return (crop[0] + share * (crop[1] - crop[0])) * ((double)axis->input - 1);
+static float cropped_source(const td_resize_axis *axis, const float *crop, size_t position) {
+    float last = (float)axis->input - 1;
+    if (axis->output == 1)
+        return (crop[0] + crop[1]) / 2 * last;
+    return crop[0] * last +
+           (float)position * (crop[1] - crop[0]) * last / (float)(axis->output - 1);
 }
 
-static td_status tabulate(td_prep *prep, const td_resize_axis *axis, const double *crop,
+static td_status tabulate(td_prep *prep, const td_resize_axis *axis, const float *crop,
                           pass *step) {
     int method = td_attr_choice(prep, "mode", "nearest linear cubic", NEAREST);
     td_nearest_mode rounding =
-        td_attr_choice(prep, "nearest_mode", "floor ceil round_prefer_floor round_prefer_ceil",
-                       TD_NEAREST_TIES_DOWN);
+        td_attr_choice(prep, "nearest_mode", TD_NEAREST_MODES, TD_NEAREST_TIES_DOWN);
     td_filter filter = {method == CUBIC ? TD_FILTER_CUBIC : TD_FILTER_LINEAR,
                         td_attr_flag(prep, "antialias", false) ? fmax(1.0 / axis->scale, 1) : 1,
                         td_attr_real(prep, "cubic_coeff_a", -0.75),
@@ -157,8 +160,8 @@ static td_status tabulate(td_prep *prep, const td_resize_axis *axis, const doubl
     step->nearest = method == NEAREST ? table : NULL;
     step->taps = table;
     for (size_t i = 0; i < axis->output; i++) {
-        double source = is_crop ? cropped_source(axis, crop, i) : td_resize_source(axis, i);
-        if (is_crop && (step->is_outside[i] = !(source >= 0 && source <= (double)axis->input - 1)))
+        float source = is_crop ? cropped_source(axis, crop, i) : td_resize_source(axis, i);
+        if (is_crop && (step->is_outside[i] = !(source >= 0 && source <= (float)axis->input - 1)))
             source = 0;
         if (method == NEAREST)
             step->nearest[i] = td_nearest_pixel(axis, source, rounding);
@@ -194,6 +197,14 @@ static void follow_rows(td_prep *prep, const request *asked, const int64_t *orde
         td_rows_keep(prep, 0, resized);
 }
 
+/* A scale too near 1 to change any size moves no pixel, in ONNX Runtime as in PyTorch. */
+static bool keeps_shape(const request *asked, int rank) {
+    for (int axis = 0; axis < rank; axis++)
+        if (asked->axes[axis].output != asked->axes[axis].input)
+            return false;
+    return true;
+}
+
 static td_status prepare(td_prep *prep) {
     const td_tensor *x = prep->inputs[0];
     int mode = td_attr_choice(prep, "coordinate_transformation_mode",
@@ -209,12 +220,16 @@ static td_status prepare(td_prep *prep) {
     self->filler = (float)td_attr_real(prep, "extrapolation_value", 0);
     td_shape shape = x->shape;
     unsigned resized = 0;
+    bool is_copy = mode != CROP && keeps_shape(&asked, shape.rank);
     /* Inner axes come first, so that every pass sees the output's own inner size. */
     for (int i = shape.rank - 1; i >= 0; i--) {
         const td_resize_axis *axis = &asked.axes[order[i]];
-        const double *crop = asked.crops[order[i]];
+        const float *crop = asked.crops[order[i]];
         if (!axis->input ||
             (axis->output == axis->input && axis->scale == 1 && crop[0] == 0 && crop[1] == 1))
+            continue;
+        resized |= 1u << i;
+        if (is_copy)
             continue;
         if (self->count)
             self->half_scratch =
@@ -225,7 +240,6 @@ static td_status prepare(td_prep *prep) {
         *step = (pass){td_shape_span(&shape, 0, i), axis->input, axis->output,
                        .inner = td_shape_span(&shape, i + 1, shape.rank)};
         TD_TRY(tabulate(prep, axis, crop, step));
-        resized |= 1u << i;
     }
     follow_rows(prep, &asked, order, resized);
     self->half_scratch = td_round_up(self->half_scratch + TD_SLACK, TD_ALIGNMENT);
@@ -235,12 +249,26 @@ static td_status prepare(td_prep *prep) {
     return td_output_from(prep, 0, x, &shape);
 }
 
+/* An axis whose scale is 1 keeps its size. */
+static void infer(td_inference *inference) {
+    const td_node *node = inference->node;
+    td_shape input = td_data_shape(inference), shape = td_shape_of_rank(input.rank);
+    const td_tensor *scales = td_known_constant(inference->subgraph, td_node_input(node, SCALES), TD_TYPE(FP32));
+    bool is_plain = scales && td_tensor_count(scales) == (size_t)input.rank &&
+                    td_node_input(node, SIZES) == TD_NO_VALUE && !td_node_attr(node, "axes") &&
+                    !td_node_attr(node, "order");
+    for (int axis = 0; is_plain && axis < shape.rank; axis++)
+        if (td_tensor_real(scales, (size_t)axis) == 1)
+            shape.dims[axis] = input.dims[axis];
+    td_infer_shape(inference, shape);
+}
+
 const td_op td_onnx_resize_ops[] = {
-    {"ONNX_RESIZE", prepare, TD_OPERANDS(1, 4), .infer = td_infer_same_rank,
+    {"ONNX_RESIZE", prepare, TD_OPERANDS(1, 4), .infer = infer,
      .axes = TD_AXES_ORDERED, .types = TD_TYPE(FP32) | TD_TYPES_8BIT | TD_TYPES_INDEX,
      .value_inputs = TD_INPUT(ROI) | TD_INPUT(SCALES) | TD_INPUT(SIZES),
      .attributes = "mode coordinate_transformation_mode nearest_mode cubic_coeff_a exclude_outside "
                    "antialias axes keep_aspect_ratio_policy extrapolation_value order",
-     .operands = "x, roi?, scales?, sizes? -> y", .note = "Integers take only the nearest mode."},
+     .operands = "x, roi?, scales?, sizes? -> y", .note = "Integers take only the nearest mode. The `nearest_mode` ceil_if_shrinking, which otherwise takes the floor, is that of opsets before 11."},
     {0},
 };
