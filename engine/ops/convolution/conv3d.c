@@ -5,6 +5,7 @@
 
 #include "engine/ops/linear/linear.h"
 #include "engine/ops/linear/product.h"
+#include "kernels/depthwise_real.h"
 
 enum { DEPTH, HEIGHT, WIDTH, AXES };
 enum { WEIGHTS = 1, TRANSPOSED_INPUT = 2, TRANSPOSED_BIAS = 3 };
@@ -13,9 +14,13 @@ typedef struct volume_conv {
     td_linear linear;
     td_window_axis axes[AXES]; /* Their `input` is the wide volume, whichever way data goes. */
     size_t channels;           /* Of the wide volume. */
+    size_t filters, groups;    /* The grid's channels, and the parts that both are divided into. */
     size_t places, cells;      /* In one image of the grid, and of the wide volume. */
     size_t patch;              /* In floats. */
     td_real_range range;
+    size_t *taps; /* With groups: where each tap starts in a patch, in bytes. */
+    const td_depthwise_real_kernels *depthwise; /* If each group is one channel, in and out. */
+    td_depthwise_row row;
 } volume_conv;
 
 static void move_cells(float *patch, float *cells, size_t count, bool adding) {
@@ -63,6 +68,29 @@ static float *patches_in(const volume_conv *self, void *scratch) {
     return (float *)((char *)scratch + td_round_up(self->linear.scratch_bytes, TD_ALIGNMENT));
 }
 
+/* The patches, end to end, are an image of one row, and a window steps from each to the next. */
+static void multiply_depthwise(const volume_conv *self, const float *patches, size_t rows,
+                               float *y) {
+    td_depthwise_row row = self->row;
+    row.x = patches;
+    row.x_width = (ptrdiff_t)rows * row.window_width;
+    row.y = y;
+    row.y_width = (ptrdiff_t)rows;
+    self->depthwise->convolve(&row);
+}
+
+static void multiply_groups(const volume_conv *self, const float *patches, size_t rows, float *y,
+                            void *scratch) {
+    const td_dense_shape *shape = &self->linear.dense.shape;
+    td_operand operand = {
+        .rows = rows, .stride = self->patch * sizeof(float), .segments = self->taps};
+    for (size_t group = 0; group < shape->groups; group++) {
+        operand.planes[0] = (const uint8_t *)(patches + group * shape->segment_length);
+        td_dense_multiply(&self->linear.dense, &operand, group, 0, shape->columns,
+                          y + group * shape->columns, self->filters * sizeof(float), scratch);
+    }
+}
+
 /* Units are places. */
 static void convolve(const void *params, const td_part *part) {
     const volume_conv *self = params;
@@ -71,8 +99,13 @@ static void convolve(const void *params, const td_part *part) {
         rows = TD_MIN(self->linear.block_rows, part->end - place);
         for (size_t i = 0; i < rows; i++)
             move_patch(self, place + i, patches + i * self->patch, (float *)part->inputs[0], false);
-        float *y = (float *)part->output + place * self->linear.dense.shape.columns;
-        td_linear_run(&self->linear, patches, rows, y, part->scratch);
+        float *y = (float *)part->output + place * self->filters;
+        if (self->depthwise)
+            multiply_depthwise(self, patches, rows, y);
+        else if (self->groups > 1)
+            multiply_groups(self, patches, rows, y, part->scratch);
+        else
+            td_linear_run(&self->linear, patches, rows, y, part->scratch);
     }
 }
 
@@ -107,7 +140,9 @@ static td_status lay_windows(td_prep *prep, volume_conv *self, const td_shape *w
     const td_tensor *weights = prep->inputs[WEIGHTS];
     TD_TRY(td_expect_type(prep, weights, TD_TYPE(FP32)));
     TD_TRY(td_expect_rank(prep, weights, 5, 5));
-    TD_REQUIRE(prep, wide->rank == 5 && wide->dims[4] == weights->shape.dims[3],
+    TD_REQUIRE(prep,
+               wide->rank == 5 && wide->dims[4] == weights->shape.dims[3] * (int64_t)self->groups &&
+                   weights->shape.dims[4] % (int64_t)self->groups == 0,
                "weights of shape %s do not fit a volume of shape %s",
                td_shape_text(&weights->shape).text, td_shape_text(wide).text);
     int64_t pads[2 * AXES] = {0};
@@ -129,38 +164,98 @@ static td_status lay_windows(td_prep *prep, volume_conv *self, const td_shape *w
     self->channels = (size_t)wide->dims[4];
     self->places = td_shape_span(grid, 1, 4);
     self->cells = td_shape_span(wide, 1, 4);
-    self->patch = td_shape_span(&weights->shape, 0, 4);
+    self->filters = (size_t)weights->shape.dims[4];
+    self->patch = td_shape_span(&weights->shape, 0, 4) * self->groups;
     return TD_OK;
 }
 
-/* The weights are a matrix of a patch by the grid's channels. */
-static td_status plan_product(td_prep *prep, volume_conv *self, td_layer_spec spec,
-                              const td_shape *grid) {
-    td_tensor matrix = *prep->inputs[WEIGHTS];
-    size_t channels = (size_t)grid->dims[4];
-    matrix.shape = TD_SHAPE((int64_t)self->patch, (int64_t)channels);
-    spec.weights = &matrix;
-    spec.output = prep->outputs[0];
+/* The bias, then each tap. */
+static void pack_depthwise(void *memory, const void *context) {
+    const td_layer *layer = context;
+    if (layer->bias.data)
+        memcpy(memory, layer->bias.data, layer->channels * sizeof(float));
+    memcpy((float *)memory + layer->channels, layer->weights.data,
+           td_tensor_bytes(&layer->weights));
+}
+
+static td_status plan_depthwise(td_prep *prep, volume_conv *self) {
+    const td_layer *layer = &self->linear.dense.layer;
+    size_t bytes = (self->channels + self->patch) * sizeof(float);
+    const float *packed = td_prep_shared(prep, 0, bytes, pack_depthwise, layer);
+    if (!packed)
+        return prep->error->status;
+    ptrdiff_t taps = (ptrdiff_t)(self->patch / self->channels);
+    self->depthwise = td_depthwise_real_for(prep->tier);
+    self->row = (td_depthwise_row){
+        .window_rows = 1,
+        .channels = self->channels,
+        .window_width = taps,
+        .stride = taps,
+        .dilation = 1,
+        .weights = packed + self->channels,
+        .weight_stride = self->channels,
+        .bias = packed,
+        .min = layer->range.min,
+        .max = layer->range.max,
+    };
+    enum { CACHED_PATCH_FLOATS = 1 << 14 };
+    self->linear.block_rows = TD_MAX(CACHED_PATCH_FLOATS / self->patch, 1);
+    prep->action.kernel = "depthwise-f32";
+    return TD_OK;
+}
+
+/* A group reads its own run of channels at each tap of a patch. */
+static td_status divide_into_groups(td_prep *prep, volume_conv *self) {
+    td_dense_shape *shape = &self->linear.dense.shape;
+    shape->groups = self->groups;
+    shape->columns = self->filters / self->groups;
+    shape->segments = self->patch / self->channels;
+    shape->segment_length = self->channels / self->groups;
+    if (!(self->taps = td_prep_alloc(prep, shape->segments, sizeof *self->taps)))
+        return prep->error->status;
+    for (size_t tap = 0; tap < shape->segments; tap++)
+        self->taps[tap] = tap * self->channels * sizeof(float);
+    return TD_OK;
+}
+
+static td_status plan_dense(td_prep *prep, volume_conv *self, bool is_transposed) {
     td_dense *dense = &self->linear.dense;
-    TD_TRY(td_layer_prepare(prep, &spec, &dense->layer));
-    dense->shape = td_dense_rows(self->patch, channels);
-    if (spec.channel_axis == 1) {
-        dense->shape = td_dense_rows(channels, self->patch);
+    dense->shape = td_dense_rows(self->patch, self->filters);
+    if (!is_transposed) {
+        dense->shape = td_dense_rows(self->filters, self->patch);
         dense->shape.column_stride = 1;
-        dense->shape.depth_stride = channels;
+        dense->shape.depth_stride = self->filters;
     }
+    if (self->groups > 1)
+        TD_TRY(divide_into_groups(prep, self));
     TD_TRY(td_dense_prepare(prep, 0, dense));
     enum { MOST_PATCH_FLOATS = 1 << 18 }; /* Unless one patch has more. */
     td_linear_size(prep, &self->linear, TD_MIN(self->places, MOST_PATCH_FLOATS / self->patch));
+    prep->action.kernel = td_dense_kernel_name(dense);
+    return TD_OK;
+}
+
+/* The weights are a matrix of a group's part of a patch by the grid's channels. */
+static td_status plan_product(td_prep *prep, volume_conv *self, td_layer_spec spec,
+                              const td_shape *grid) {
+    td_tensor matrix = *prep->inputs[WEIGHTS];
+    matrix.shape = TD_SHAPE((int64_t)(self->patch / self->groups), (int64_t)self->filters);
+    spec.weights = &matrix;
+    spec.output = prep->outputs[0];
+    TD_TRY(td_layer_prepare(prep, &spec, &self->linear.dense.layer));
+    if (self->groups > 1 && self->groups == self->channels && self->groups == self->filters)
+        TD_TRY(plan_depthwise(prep, self));
+    else
+        TD_TRY(plan_dense(prep, self, spec.channel_axis == 0));
     prep->action.scratch_bytes = td_round_up(self->linear.scratch_bytes, TD_ALIGNMENT) +
                                  self->linear.block_rows * self->patch * sizeof(float) + TD_SLACK;
-    prep->action.kernel = td_dense_kernel_name(dense);
-    prep->action.macs = (uint64_t)td_shape_count(grid) * self->patch;
+    prep->action.macs = (uint64_t)td_shape_count(grid) * (self->patch / self->groups);
     return TD_OK;
 }
 
 static td_status prepare_conv(td_prep *prep) {
     TD_PARAMS(prep, volume_conv, self);
+    self->groups = (size_t)td_attr_int(prep, "groups", 1, 1, INT32_MAX);
     td_shape grid;
     TD_TRY(lay_windows(prep, self, &prep->inputs[0]->shape, &grid));
     TD_TRY(td_prep_output(prep, 0, TD_FP32, &grid));
@@ -178,6 +273,7 @@ static td_status prepare_transposed(td_prep *prep) {
     const td_tensor *input = prep->inputs[TRANSPOSED_INPUT];
     const td_tensor *bias = td_prep_input(prep, TRANSPOSED_BIAS);
     TD_PARAMS(prep, volume_conv, self);
+    self->groups = 1;
     td_shape wide = {0}, grid;
     TD_TRY(td_read_ints(prep, prep->inputs[0], wide.dims, TD_MAX_RANK, &wide.rank));
     TD_TRY(td_prep_output(prep, 0, TD_FP32, &wide));
@@ -198,10 +294,11 @@ static td_status prepare_transposed(td_prep *prep) {
     "dilation_w_factor fused_activation_function"
 
 const td_op td_conv3d_ops[] = {
-    {"CONV_3D", prepare_conv, .min_inputs = 2, .max_inputs = 3, .infer = td_infer_same_rank,
-     .types = TD_TYPE(FP32), .value_inputs = TD_INPUT(WEIGHTS) | TD_INPUT(2),
-     .attributes = ATTRIBUTES, .operands = "x, weights, bias? -> y",
-     .note = "NDHWC, with DHWIO weights. `pads` is three before, then three after."},
+    {"CONV_3D", prepare_conv, .min_inputs = 2, .max_inputs = 3, .infer = td_infer_same_rank, .types = TD_TYPE(FP32),
+     .value_inputs = TD_INPUT(WEIGHTS) | TD_INPUT(2), .attributes = ATTRIBUTES " groups",
+     .operands = "x, weights, bias? -> y",
+     .note = "NDHWC, with DHWIO weights, whose I is the channels of one of `groups`. `pads` is "
+             "three before, then three after."},
     {"CONV_3D_TRANSPOSE", prepare_transposed, .min_inputs = 3, .max_inputs = 4,
      .infer = td_infer_same_rank, .types = TD_TYPE(FP32), .typed_input = TRANSPOSED_INPUT,
      .value_inputs = TD_INPUT(0) | TD_INPUT(WEIGHTS), .attributes = ATTRIBUTES,
