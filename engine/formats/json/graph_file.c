@@ -120,10 +120,29 @@ static td_status read_items(scope *s, const cJSON *object, const char *name, ite
 
 /* ---- Nodes ---- */
 
+/* As opposed to a number that JSON has no spelling for, such as "inf". */
+static bool is_text(const cJSON *value) {
+    return cJSON_IsString(value) && !td_graph_file_real(value, &(double){0});
+}
+
+static td_status read_texts(scope *s, const char *name, const cJSON *list, td_node *node) {
+    td_string *texts = allocate(s, (size_t)cJSON_GetArraySize(list), sizeof *texts);
+    if (!texts)
+        return s->reader->error->status;
+    td_attr attr = {name, TD_ATTR_TEXTS, .texts = texts};
+    for (const cJSON *item = list->child; item; item = item->next) {
+        if (!cJSON_IsString(item))
+            return td_graph_file_fail(s->reader, "'%s' mixes text with other values", name);
+        texts[attr.count++] = td_text(item->valuestring);
+    }
+    return td_node_set_attr(s->reader->graph, node, &attr) ? TD_OK : td_fail_memory(s->reader->error);
+}
+
 static td_status read_attribute(scope *s, const char *name, const cJSON *value, td_node *node) {
     td_graph *graph = s->reader->graph;
-    double real;
-    if (cJSON_IsString(value) && !td_graph_file_real(value, &real))
+    if (cJSON_IsArray(value) && is_text(value->child))
+        return read_texts(s, name, value, node);
+    if (is_text(value))
         return td_node_set_text(graph, node, name, value->valuestring)
                    ? TD_OK
                    : td_fail_memory(s->reader->error);

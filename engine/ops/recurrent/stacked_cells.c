@@ -176,7 +176,7 @@ static void infer(td_inference *inference) {
         .detail = &(kind), .min_inputs = 3, .max_inputs = (inputs), .min_outputs = 1,              \
         .max_outputs = (outputs), .infer = infer, .types = TD_TYPE(FP32),                          \
         .value_inputs = TD_INPUT(W) | TD_INPUT(R) | TD_INPUT(B) | TD_INPUT(PEEPHOLES),             \
-        .note = "As in ONNX, with spaces between the names in `activations`."
+        .note = "As in ONNX. `activations` is a list of names, or one text with spaces between them."
 #define ATTRIBUTES "hidden_size direction layout clip activations activation_alpha activation_beta"
 #define INPUTS "X, W, R, B?, sequence_lens?, initial_h?"
 

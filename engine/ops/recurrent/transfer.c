@@ -1,8 +1,6 @@
 #include "engine/ops/recurrent/transfer.h"
 
 #include <math.h>
-#include <string.h>
-#include <strings.h>
 
 static void sign_bit(const float *x, float *y, size_t count, float a, float b) {
     for (size_t i = 0; i < count; i++)
@@ -54,27 +52,42 @@ static const struct onnx_curve {
     {"ScaledTanh", 2, .curve = {scaled_tanh, .a = 1, .b = 1}},
 };
 
-static const struct onnx_curve *find_curve(const char *name, size_t length) {
+static const struct onnx_curve *find_curve(td_string name) {
     for (size_t i = 0; i < TD_COUNT_OF(onnx_curves); i++)
-        if (strncasecmp(onnx_curves[i].name, name, length) == 0 && !onnx_curves[i].name[length])
+        if (td_text_is_like(name, onnx_curves[i].name))
             return &onnx_curves[i];
     return NULL;
 }
 
+enum { MAX_CURVES = 6 };
+
+/* Gives how many there are, up to MAX_CURVES. A graph file may have them in one text, between
+ * spaces. */
+static size_t read_names(td_prep *prep, td_string *names) {
+    const td_attr *list = td_node_attr(prep->node, "activations");
+    size_t count = 0;
+    if (list && list->kind == TD_ATTR_TEXTS) {
+        for (; count < TD_MIN(list->count, MAX_CURVES); count++)
+            names[count] = list->texts[count];
+        return count;
+    }
+    td_string rest = td_text(td_attr_text(prep, "activations", ""));
+    while (count < MAX_CURVES && (rest = td_text_trim(rest)).size)
+        names[count++] = td_text_take(&rest, ' ');
+    return count;
+}
+
 td_status td_transfers_read_onnx(td_prep *prep, td_transfer *curves, size_t count) {
-    const char *names = td_attr_text(prep, "activations", "");
-    double alphas[6], betas[6];
-    size_t alpha_count = td_attr_reals(prep, "activation_alpha", alphas, TD_COUNT_OF(alphas));
-    size_t beta_count = td_attr_reals(prep, "activation_beta", betas, TD_COUNT_OF(betas));
-    for (size_t i = 0, alpha = 0, beta = 0; i < count; i++) {
-        names += strspn(names, " ");
-        if (i == 0 && !*names)
-            break;
-        TD_REQUIRE(prep, *names, "attribute 'activations' has %zu names; expected %zu", i, count);
-        size_t length = strcspn(names, " ");
-        const struct onnx_curve *entry = find_curve(names, length);
+    td_string names[MAX_CURVES];
+    double alphas[MAX_CURVES], betas[MAX_CURVES];
+    size_t name_count = read_names(prep, names);
+    size_t alpha_count = td_attr_reals(prep, "activation_alpha", alphas, MAX_CURVES);
+    size_t beta_count = td_attr_reals(prep, "activation_beta", betas, MAX_CURVES);
+    for (size_t i = 0, alpha = 0, beta = 0; name_count && i < count; i++) {
+        TD_REQUIRE(prep, i < name_count, "attribute 'activations' has %zu names; expected %zu", i, count);
+        const struct onnx_curve *entry = find_curve(names[i]);
         TD_REQUIRE(prep, entry, "attribute 'activations' has '%.*s', which ONNX does not define",
-                   (int)TD_MIN(length, 100), names);
+                   TD_QUOTE(names[i]));
         curves[i] = entry->curve;
         if (!curves[i].function)
             curves[i].function = td_unary_for(prep->tier)->real[entry->kernel];
@@ -82,7 +95,6 @@ td_status td_transfers_read_onnx(td_prep *prep, td_transfer *curves, size_t coun
             curves[i].a = (float)alphas[alpha++];
         if (entry->parameters == 2 && beta < beta_count)
             curves[i].b = (float)betas[beta++];
-        names += length;
     }
     return TD_OK;
 }

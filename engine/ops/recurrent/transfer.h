@@ -13,7 +13,7 @@ typedef struct td_transfer {
 
 td_transfer td_transfer_of(td_tier tier, td_activation activation);
 
-/* Replaces `count` curves with those in ONNX's attributes "activations" (names between spaces),
+/* Replaces `count` curves with those in ONNX's attributes "activations",
  * "activation_alpha" and "activation_beta", if the node has them. `count` is at most 6. */
 td_status td_transfers_read_onnx(td_prep *prep, td_transfer *curves, size_t count);
 

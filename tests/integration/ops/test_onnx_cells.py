@@ -64,7 +64,8 @@ def graph_file(
 ) -> Model:
     m = Model(".json")
     given = [x if x is None or i in constants else m.input(x) for i, x in enumerate(operands)]
-    if "activations" in attributes:
+    # Graph files may list the names, or put spaces between them.
+    if "activations" in attributes and operator != "LSTM":
         attributes = attributes | {"activations": " ".join(attributes["activations"])}
     m.output(*m.node(f"ONNX_{operator}", *given, outputs=types, **attributes))
     return m
