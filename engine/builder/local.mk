@@ -1,2 +1,3 @@
 engine_sources += \
-	engine/builder/builder.c engine/builder/builder.h
+	engine/builder/builder.c engine/builder/builder.h \
+	engine/builder/idioms.c engine/builder/idioms.h

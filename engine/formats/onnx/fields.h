@@ -20,7 +20,6 @@ enum {
     FUNCTION_INPUT = 4,
     FUNCTION_OUTPUT = 5,
     FUNCTION_NODE = 7,
-    FUNCTION_OPSET = 9,
     FUNCTION_DOMAIN = 10,
     FUNCTION_DEFAULT = 11,
 };
@@ -57,6 +56,6 @@ enum { ENTRY_KEY = 1, ENTRY_VALUE = 2 };
 
 enum { INFO_NAME = 1, INFO_TYPE = 2 };
 enum { TYPE_TENSOR = 1, TYPE_ELEMENT = 1, TYPE_SHAPE = 2 };
-enum { SHAPE_DIM = 1, DIM_VALUE = 1, DIM_SYMBOL = 2 };
+enum { SHAPE_DIM = 1, DIM_VALUE = 1 };
 
 #endif

@@ -4,24 +4,8 @@
 
 #include "base/file.h"
 #include "base/hub_cache.h"
+#include "engine/formats/onnx/fields.h"
 #include "engine/formats/onnx/reader.h"
-
-enum {
-    TENSOR_DIMS = 1,
-    TENSOR_TYPE = 2,
-    TENSOR_FLOATS = 4,
-    TENSOR_INT32S = 5,
-    TENSOR_STRINGS = 6,
-    TENSOR_INT64S = 7,
-    TENSOR_RAW = 9,
-    TENSOR_DOUBLES = 10,
-    TENSOR_UINT64S = 11,
-    TENSOR_EXTERNAL = 13,
-    TENSOR_LOCATION = 14,
-};
-enum { ENTRY_KEY = 1, ENTRY_VALUE = 2 };
-enum { INFO_TYPE = 2, TYPE_TENSOR = 1, TYPE_ELEMENT = 1, TYPE_SHAPE = 2, SHAPE_DIM = 1 };
-enum { DIM_VALUE = 1 };
 
 /* By TensorProto.DataType. Constants of fewer than 8 bits are widened. */
 static const struct element {
@@ -29,7 +13,7 @@ static const struct element {
     td_type type;
     uint32_t field;
     td_wire wire;
-    int narrow_bits;
+    int packed_bits;
 } elements[] = {
     {"UNDEFINED", .type = TD_UNTYPED},
     {"FLOAT", .type = TD_FP32, TENSOR_FLOATS, TD_WIRE_FIXED32},
@@ -52,18 +36,18 @@ static const struct element {
     {.name = "FLOAT8E4M3FNUZ"},
     {.name = "FLOAT8E5M2"},
     {.name = "FLOAT8E5M2FNUZ"},
-    {"UINT4", .type = TD_UINT8, TENSOR_INT32S, .narrow_bits = 4},
-    {"INT4", .type = TD_INT8, TENSOR_INT32S, .narrow_bits = 4},
+    {"UINT4", .type = TD_UINT8, TENSOR_INT32S, .packed_bits = 4},
+    {"INT4", .type = TD_INT8, TENSOR_INT32S, .packed_bits = 4},
     {.name = "FLOAT4E2M1"},
     {.name = "FLOAT8E8M0"},
-    {"UINT2", .type = TD_UINT8, TENSOR_INT32S, .narrow_bits = 2},
-    {"INT2", .type = TD_INT8, TENSOR_INT32S, .narrow_bits = 2},
+    {"UINT2", .type = TD_UINT8, TENSOR_INT32S, .packed_bits = 2},
+    {"INT2", .type = TD_INT8, TENSOR_INT32S, .packed_bits = 2},
 };
 
-static const struct element *find_element(td_onnx *onnx, int64_t code, bool may_be_narrow) {
+static const struct element *find_element(td_onnx *onnx, int64_t code, bool may_be_packed) {
     if (code < 0 || code >= (int64_t)TD_COUNT_OF(elements))
         td_onnx_fail(onnx, TD_UNSUPPORTED, "tensord does not support element type %" PRId64, code);
-    else if (!elements[code].type || (elements[code].narrow_bits && !may_be_narrow))
+    else if (!elements[code].type || (elements[code].packed_bits && !may_be_packed))
         td_onnx_fail(onnx, TD_UNSUPPORTED, "tensord does not support type %s", elements[code].name);
     else
         return &elements[code];
@@ -80,9 +64,9 @@ static void *read_external(td_onnx *onnx, td_proto tensor, size_t bytes) {
     for (td_proto entry; td_proto_next(&tensor, TENSOR_EXTERNAL, &entry);) {
         td_string key = td_proto_string(entry, ENTRY_KEY);
         const char *text = td_onnx_keep(onnx, td_proto_string(entry, ENTRY_VALUE));
-        if (td_string_is(key, "location")) {
+        if (td_text_is(key, "location")) {
             location = text;
-        } else if (td_string_is(key, "offset") || td_string_is(key, "length")) {
+        } else if (td_text_is(key, "offset") || td_text_is(key, "length")) {
             char *end;
             *(key.data[0] == 'o' ? &offset : &length) = strtoull(text, &end, 10);
             if (*end || end == text)
@@ -96,22 +80,22 @@ static void *read_external(td_onnx *onnx, td_proto tensor, size_t bytes) {
         td_onnx_fail(onnx, TD_INVALID, "its data is in %.200s, and the model has no folder",
                      location);
     char *data = NULL;
-    if (!td_onnx_afford(onnx, bytes))
+    if (!td_build_afford(&onnx->builder, bytes))
         return NULL;
     td_hub_blob blob;
     bool is_blob = td_hub_blob_find(onnx->source->folder, location, &blob);
     td_file_read_part_inside(is_blob ? blob.folder : onnx->source->folder,
-                             is_blob ? blob.name : location, offset, bytes, &onnx->graph->pool,
-                             &data, onnx->error);
+                             is_blob ? blob.name : location, offset, bytes, &onnx->builder.graph->pool,
+                             &data, onnx->builder.error);
     return data;
 }
 
 /* The fields before the data have been read, so it can slide over them to an aligned address. */
 static void *align_raw(td_onnx *onnx, td_proto tensor, td_string raw, size_t alignment) {
     size_t excess = (uintptr_t)raw.data % alignment;
-    if (!onnx->names->call && excess <= (size_t)(raw.data - tensor.bytes.data))
+    if (!onnx->scope->call && excess <= (size_t)(raw.data - tensor.bytes.data))
         return memmove((char *)raw.data - excess, raw.data, raw.size);
-    void *copy = td_onnx_alloc(onnx, raw.size, 1);
+    void *copy = td_build_alloc(&onnx->builder, raw.size, 1);
     return copy ? memcpy(copy, raw.data, raw.size) : NULL;
 }
 
@@ -124,7 +108,7 @@ static bool has_count(td_onnx *onnx, size_t count, size_t expected, const char *
 static void *read_strings(td_onnx *onnx, td_proto tensor, size_t count) {
     if (!has_count(onnx, td_proto_count(tensor, TENSOR_STRINGS), count, "strings"))
         return NULL;
-    td_string *strings = td_onnx_alloc(onnx, count, sizeof *strings);
+    td_string *strings = td_build_alloc(&onnx->builder, count, sizeof *strings);
     td_proto string;
     for (size_t i = 0; strings && td_proto_next(&tensor, TENSOR_STRINGS, &string); i++)
         strings[i] = string.bytes;
@@ -141,7 +125,7 @@ static void *read_stored(td_onnx *onnx, td_proto tensor, const struct element *e
         return has_count(onnx, raw.size, count * size, "bytes") ? align_raw(onnx, tensor, raw, size)
                                                                 : NULL;
     size_t stored = td_proto_numbers(tensor, element->field, element->wire, NULL, 0);
-    void *data = has_count(onnx, stored, count, "values") ? td_onnx_alloc(onnx, count, size) : NULL;
+    void *data = has_count(onnx, stored, count, "values") ? td_build_alloc(&onnx->builder, count, size) : NULL;
     td_proto_numbers(tensor, element->field, element->wire, data, size);
     return data;
 }
@@ -150,14 +134,14 @@ static void *read_data(td_onnx *onnx, td_proto tensor, const struct element *ele
                        size_t count) {
     if (element->type == TD_STRING)
         return read_strings(onnx, tensor, count);
-    size_t bits = (size_t)element->narrow_bits;
+    size_t bits = (size_t)element->packed_bits;
     uint8_t *data =
         read_stored(onnx, tensor, element, bits ? td_divide_up(count * bits, 8) : count);
     for (size_t i = 0; data && element->type == TD_BOOL && i < count; i++)
         data[i] = data[i] != 0;
     if (!data || !bits)
         return data;
-    uint8_t *wide = td_onnx_alloc(onnx, count, 1);
+    uint8_t *wide = td_build_alloc(&onnx->builder, count, 1);
     unsigned sign = element->type == TD_INT8 ? 1u << (bits - 1) : 0;
     for (size_t i = 0; wide && i < count; i++)
         wide[i] =
@@ -171,28 +155,22 @@ static bool has_supported_rank(td_onnx *onnx, size_t rank) {
     return td_onnx_ok(onnx);
 }
 
-int td_onnx_read_tensor(td_onnx *onnx, td_proto message, const char *name) {
-    if (!td_onnx_ok(onnx))
-        return TD_NO_VALUE;
+td_tensor td_onnx_read_tensor(td_onnx *onnx, td_proto message, const char *name, bool *is_packed) {
     const struct element *element = find_element(onnx, td_proto_int(message, TENSOR_TYPE, 0), true);
     td_tensor tensor = {.name = name, .type = element->type};
+    *is_packed = element->packed_bits;
     if (has_supported_rank(onnx, td_proto_numbers(message, TENSOR_DIMS, TD_WIRE_VARINT, NULL, 0))) {
         tensor.shape.rank = (int)td_proto_numbers(message, TENSOR_DIMS, TD_WIRE_VARINT,
                                                   tensor.shape.dims, sizeof(int64_t));
-        if (td_shape_check(&tensor.shape, onnx->error) == TD_OK)
+        if (td_shape_check(&tensor.shape, onnx->builder.error) == TD_OK)
             tensor.data = read_data(onnx, message, element, td_tensor_count(&tensor));
     }
-    int value = td_onnx_add_value(onnx, &tensor);
-    if (value == TD_NO_VALUE)
-        td_error_prefix(onnx->error, "tensor '%.200s'", name);
-    else
-        td_onnx_facts_of(onnx, value)->is_narrow = element->narrow_bits;
-    return value;
+    if (!td_onnx_ok(onnx))
+        td_error_prefix(onnx->builder.error, "tensor '%.200s'", name);
+    return tensor;
 }
 
-static void declare_shape(td_onnx *onnx, td_proto shape, int index) {
-    td_value *value = td_onnx_value(onnx, index);
-    td_facts *facts = td_onnx_facts_of(onnx, index);
+static void declare_shape(td_proto shape, td_value *value) {
     td_shape *declared = &value->tensor.shape;
     *declared = (td_shape){0};
     value->free_axes = 0;
@@ -202,27 +180,25 @@ static void declare_shape(td_onnx *onnx, td_proto shape, int index) {
         value->free_axes |= (uint8_t)((size < 0) << declared->rank);
         declared->dims[declared->rank] = size < 0 ? 1 : size;
     }
-    if (facts->rank == TD_UNKNOWN)
-        facts->rank = declared->rank;
-    /* Only the model's own inputs are held to their declared sizes. */
-    if (!onnx->names->outer && facts->producer == TD_UNKNOWN && facts->rank == 1 &&
-        declared->rank == 1 && !value->free_axes)
-        facts->length = declared->dims[0];
+    td_shape rank_alone = td_shape_of_rank(declared->rank);
+    if (!value->known.has_rank)
+        td_value_learn_shape(value, &rank_alone);
 }
 
-void td_onnx_declare(td_onnx *onnx, td_proto info, int value) {
-    if (value == TD_NO_VALUE || !td_onnx_ok(onnx) || td_onnx_tensor(onnx, value)->data)
+void td_onnx_declare(td_onnx *onnx, td_proto info, int index) {
+    if (index == TD_NO_VALUE || !td_onnx_ok(onnx))
         return;
+    td_value *value = &onnx->builder.subgraph->values[index];
     td_proto type = td_proto_message(info, INFO_TYPE);
     td_proto tensor = td_proto_message(type, TYPE_TENSOR);
     td_proto shape = td_proto_message(tensor, TYPE_SHAPE);
     if (type.bytes.size && !tensor.bytes.data)
         td_onnx_fail(onnx, TD_UNSUPPORTED, "it is a sequence, map or optional; expected a tensor");
     int64_t code = td_proto_int(tensor, TYPE_ELEMENT, 0);
-    if (code && td_onnx_tensor(onnx, value)->type == TD_UNTYPED)
-        td_onnx_value(onnx, value)->tensor.type = td_onnx_type(onnx, code);
+    if (code && value->tensor.type == TD_UNTYPED)
+        value->tensor.type = td_onnx_type(onnx, code);
     if (shape.bytes.data && has_supported_rank(onnx, td_proto_count(shape, SHAPE_DIM)))
-        declare_shape(onnx, shape, value);
+        declare_shape(shape, value);
     if (!td_onnx_ok(onnx))
-        td_error_prefix(onnx->error, "'%.200s'", td_onnx_tensor(onnx, value)->name);
+        td_error_prefix(onnx->builder.error, "'%.200s'", value->tensor.name);
 }

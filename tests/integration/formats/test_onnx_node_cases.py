@@ -25,7 +25,6 @@ EXCEPTIONS = re.compile(
     "test_(training_dropout.*"
     "|logsoftmax_small_log_probability_.*_expanded(_ver18)?"
     "|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-    "|attention_4d_causal_fp16_expanded"
     "|scan_sum)"
 )
 

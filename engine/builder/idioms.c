@@ -1,0 +1,105 @@
+#include "engine/builder/idioms.h"
+
+int td_build_trimmed(td_builder *builder, td_call_spec call) {
+    while (call.input_count && call.inputs[call.input_count - 1] == TD_NO_VALUE)
+        call.input_count--;
+    return td_build_op(builder, &call);
+}
+
+int td_build_number_like(td_builder *builder, int like, double number) {
+    return td_build_number(builder, td_type_of(builder, like), number);
+}
+
+int td_build_with_number(td_builder *builder, const char *op, int x, double number) {
+    return TD_OP(builder, op, x, td_build_number_like(builder, x, number));
+}
+
+int td_build_if_given(td_builder *builder, const char *op, int x, int optional) {
+    return optional == TD_NO_VALUE ? x : TD_OP(builder, op, x, optional);
+}
+
+int td_build_reduce(td_builder *builder, const char *op, int x, int axes) {
+    return TD_OP_WITH(builder, op, TD_ATTRS(TD_INT("keep_dims", 1)), x, axes);
+}
+
+int td_build_rank(td_builder *builder, int x) {
+    int rank = td_rank_of(builder, x);
+    return rank == TD_ANY_RANK ? TD_OP(builder, "RANK", x) : td_build_int(builder, rank);
+}
+
+int td_build_size(td_builder *builder, int x, int64_t axis) {
+    return td_build_gather(builder, TD_OP(builder, "SHAPE", x), td_build_int(builder, axis), 0);
+}
+
+int td_build_sizes(td_builder *builder, int x, int64_t start, int64_t end) {
+    return TD_OP_WITH(builder, "SHAPE", TD_ATTRS(TD_INT("start", start), TD_INT("end", end)), x);
+}
+
+static int build_range(td_builder *builder, int start, int end) {
+    return TD_OP_WITH(builder, "RANGE", TD_ATTRS(TD_INT("allow_empty", 1)), start, end,
+                      td_build_int(builder, 1));
+}
+
+int td_build_axes_from(td_builder *builder, int x, int64_t first) {
+    int rank = td_rank_of(builder, x);
+    if (rank == TD_ANY_RANK) {
+        int start = td_build_int(builder, first), end = td_build_rank(builder, x);
+        return build_range(builder, first < 0 ? TD_OP(builder, "ADD", start, end) : start, end);
+    }
+    int64_t axes[TD_MAX_RANK];
+    size_t count = 0;
+    for (int64_t axis = first < 0 ? TD_MAX(first + rank, 0) : first; axis < rank; axis++)
+        axes[count++] = axis;
+    return td_build_list(builder, axes, count);
+}
+
+int td_build_iota(td_builder *builder, int count) {
+    return build_range(builder, td_build_int(builder, 0), count);
+}
+
+int td_build_join(td_builder *builder, int *parts, int count) {
+    for (int i = 0; i < count; i++)
+        parts[i] = td_build_as_vector(builder, parts[i]);
+    return count == 1 ? parts[0]
+                      : td_build_op(builder, &(td_call_spec){"CONCATENATION", parts, .input_count = count});
+}
+
+int td_build_reshape(td_builder *builder, int x, int shape) {
+    return TD_OP_WITH(builder, "RESHAPE", TD_ATTRS(TD_INT("zero_copies_dimension", 1)), x, shape);
+}
+
+int td_build_as_scalar(td_builder *builder, int x) {
+    return td_rank_of(builder, x) == 0 ? x : TD_OP(builder, "RESHAPE", x, td_build_list(builder, NULL, 0));
+}
+
+int td_build_as_vector(td_builder *builder, int x) {
+    return td_rank_of(builder, x) == 1 ? x : TD_OP(builder, "RESHAPE", x, TD_LIST(builder, -1));
+}
+
+int td_build_unsqueeze(td_builder *builder, int x, int64_t axis) {
+    return TD_OP(builder, "EXPAND_DIMS", x, TD_LIST(builder, axis));
+}
+
+int td_build_gather(td_builder *builder, int x, int indices, int64_t axis) {
+    return TD_OP_WITH(builder, "GATHER", TD_ATTRS(TD_INT("axis", axis), TD_INT("negative_indices", 1)),
+                      x, indices);
+}
+
+static int transpose_for_layout(td_builder *builder, int x, const int64_t *order, int rank) {
+    return TD_OP_WITH(builder, "TRANSPOSE", TD_ATTRS(TD_INT("for_layout", 1)), x,
+                      td_build_list(builder, order, (size_t)rank));
+}
+
+int td_build_channels_last(td_builder *builder, int x, int rank) {
+    int64_t order[TD_MAX_RANK] = {0};
+    for (int axis = 1; axis < rank; axis++)
+        order[axis] = axis == rank - 1 ? 1 : axis + 1;
+    return transpose_for_layout(builder, x, order, rank);
+}
+
+int td_build_channels_first(td_builder *builder, int x, int rank) {
+    int64_t order[TD_MAX_RANK] = {0};
+    for (int axis = 1; axis < rank; axis++)
+        order[axis] = axis == 1 ? rank - 1 : axis - 1;
+    return transpose_for_layout(builder, x, order, rank);
+}
