@@ -65,6 +65,7 @@ TFLITE = [
     Recipe("absorbed", tflite_layers.absorbed, 4, tail=0),
     Recipe("other sign", tflite_layers.other_sign, 2, tail=0),
     Recipe("network", tflite_layers.network, 4, tail=0),
+    Recipe("composites", tflite_layers.composites, tail=0),
     Recipe("shared memory", tflite_layers.shared_memory, 3, tail=0),
     Recipe("scaled layer", tflite_layers.scaled_layer, 2),
     Recipe("transposed layers", tflite_layers.transposed_layers, 2),

@@ -32,7 +32,11 @@ def parameters(g: Draft, x: Value, shape: list[int], axis: int) -> tuple[Value, 
     channels = shape[axis]
     depth = math.prod(shape) // channels
     if not x.quant:
-        return g.weights(*shape, depth=depth), g.weights(channels)
+        weights = g.weights(*shape, depth=depth)
+        if g.chance(0.15):
+            weights = g.op("DEQUANTIZE", g.constant(np.asarray(weights.data, "f2")), dtype=F32)
+            g.unreadable.add(weights)
+        return weights, g.weights(channels)
     count = channels if x.dtype == I8 and len(shape) == 4 and g.chance(0.6) else 1
     scales = (g.rng.uniform(0.5, 1.5, count) / 100 / math.sqrt(depth)).astype(F32)
     quant = Quant(scales, g.between(110, 140) if x.dtype == U8 else 0, axis)
@@ -172,6 +176,15 @@ def other_sign(g: Draft) -> Value:
 def network(g: Draft) -> Value:
     choices: list[Step] = [convolution, dense, pool, pad, clamp, arithmetic, requantise, view]
     return walk(g, picture(g, any_type(g)), choices, g.between(2, 7))
+
+
+def composites(g: Draft) -> Value:
+    """Each marked node is written as a call of a subgraph that holds it."""
+    y = g.pick(network, absorbed)(g)
+    for node in g.nodes:
+        if node.op.endswith(("_2D", "Relu", "RELU6", "Add", "Mul", "Transpose")) and g.chance(0.6):
+            node.attributes["in_composite"] = True
+    return y
 
 
 def shared_memory(g: Draft) -> Value:

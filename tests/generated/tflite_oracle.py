@@ -17,7 +17,7 @@ from tests.generated.verdict import (
     Verdict,
     is_steady,
 )
-from tests.support import Array, Model, Tensor
+from tests.support import Array, Model, Subgraph, Tensor
 from tests.support.litert import RESOLVERS
 
 # The others are ONNX's names in capitals.
@@ -58,6 +58,7 @@ def _translated(g: Draft, node: Node) -> tuple[str, list[Any], dict[str, Any]]:
     op, options = NAMES.get(node.op, node.op.upper()), dict(node.attributes)
     inputs: list[Any] = list(node.inputs)
     x = inputs[0]
+    options.pop("in_composite", None)
     match node.op:
         case "Transpose":
             inputs.append(options.pop("perm"))
@@ -110,25 +111,41 @@ def _translated(g: Draft, node: Node) -> tuple[str, list[Any], dict[str, Any]]:
     return op, inputs, options
 
 
+def _declared(x: Value) -> Tensor:
+    """As the converter does it, with a free axis as 1."""
+    shape = [dim if isinstance(dim, int) else 1 for dim in x.shape]
+    free = [axis for axis, dim in enumerate(x.shape) if not isinstance(dim, int)]
+    return Tensor(x.dtype, x.quant, shape, x.name, x.data, free_axes=free)
+
+
+def _add_node(g: Draft, node: Node, subgraph: Subgraph, tensors: dict[Value, Tensor]) -> None:
+    op, inputs, options = _translated(g, node)
+    for x in inputs:
+        if isinstance(x, Value) and x not in tensors:
+            tensors[x] = subgraph.add(_declared(x))
+    operands = [tensors[x] if isinstance(x, Value) else x for x in inputs]
+    outputs = subgraph.node(op, *operands, outputs=list(map(_declared, node.outputs)), **options)
+    tensors.update(zip(node.outputs, outputs, strict=True))
+
+
+def _as_call(g: Draft, node: Node, body: Subgraph) -> Node:
+    passed = list(dict.fromkeys(x for x in node.inputs if x and x.data is None))
+    tensors = {x: body.add(_declared(x)) for x in passed}
+    body.inputs = list(tensors.values())
+    _add_node(g, node, body, tensors)
+    body.output(*(tensors[y] for y in node.outputs))
+    options = {"decomposition_subgraph_index": body.index}
+    return Node("STABLEHLO_COMPOSITE", [*passed], node.outputs, options, node.rounds)
+
+
 def serialise(g: Draft) -> tuple[bytes, dict[Value, int]]:
-    """With each value's number. Shapes are declared as the converter does it: a free axis as 1."""
+    """With the number of each value's tensor."""
     model = Model()
-
-    def declared(x: Value) -> Tensor:
-        shape = [dim if isinstance(dim, int) else 1 for dim in x.shape]
-        free = [axis for axis, dim in enumerate(x.shape) if not isinstance(dim, int)]
-        return Tensor(x.dtype, x.quant, shape, x.name, x.data, free_axes=free)
-
-    tensors = {x: model.add(declared(x)) for x in g.inputs}
+    tensors = {x: model.add(_declared(x)) for x in g.inputs}
     model.inputs = list(tensors.values())
     for node in g.nodes:
-        op, inputs, options = _translated(g, node)
-        for x in inputs:
-            if isinstance(x, Value) and x not in tensors:
-                tensors[x] = model.add(declared(x))
-        operands = [tensors[x] if isinstance(x, Value) else x for x in inputs]
-        outputs = model.node(op, *operands, outputs=list(map(declared, node.outputs)), **options)
-        tensors.update(zip(node.outputs, outputs, strict=True))
+        is_wrapped = "in_composite" in node.attributes
+        _add_node(g, _as_call(g, node, model.subgraph()) if is_wrapped else node, model, tensors)
     for number, tensor in enumerate(model.tensors):
         tensor.name = tensor.name if tensor.data is None else f"c{number}"
     model.output(*(tensors[y] for y in g.outputs))
