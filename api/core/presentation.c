@@ -93,6 +93,7 @@ static td_status label_outputs(td_presentation *model, const td_presentation_set
         if (text.size)
             TD_TRY(read_labels(text, port, &model->pool, &labels[i], error));
         warning = file && !warning ? labels[i].warning : warning;
+        warning = warning || file ? warning : port->metadata.warning;
         any_fits |= file && !labels[i].warning;
     }
     if (signature == model->info->signatures && !any_fits)

@@ -11,6 +11,7 @@ typedef struct td_port_metadata {
     size_t mean_count, std_count;
     /* An output's label file as it is stored: a label per line. */
     td_string labels;
+    const char *warning; /* Why the labels that the file names could not be read. */
 } td_port_metadata;
 
 /* The arrays run parallel to the inputs and outputs of subgraph 0, or are NULL. */

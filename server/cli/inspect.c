@@ -88,6 +88,10 @@ static void write_operators(td_buffer *out, const char *key, const td_outline *o
 
 static void write_loaded(td_buffer *out, const td_presentation *model) {
     const td_model_info *info = model->info;
+    if (model->warning) {
+        TD_WRITE(out, ",\"warning\":");
+        td_json_text(out, model->warning);
+    }
     td_buffer_format(out,
                      ",\"stateful\":%s,\"macs\":%" PRIu64
                      ",\"model_bytes\":%zu,\"run_bytes\":%zu,\"signatures\":[",
@@ -175,6 +179,11 @@ static td_status print_loaded(const td_presentation *model, td_error *error) {
     const td_model_info *info = model->info;
     for (int i = 0; i < info->signature_count; i++)
         TD_TRY(print_signature(&info->signatures[i], model->labels[i], error));
+    if (model->warning) {
+        fputs("\nWarning: ", stdout);
+        td_put_plain(td_text(model->warning), stdout);
+        putchar('\n');
+    }
     fputs("\nCost of one run", stdout);
     for (int i = 0; i < info->signatures->input_count; i++)
         printf("%s%s", i ? ", " : " on ", td_shape_text(&info->signatures->inputs[i].example).text);

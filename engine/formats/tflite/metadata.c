@@ -41,19 +41,33 @@ static td_status read_normalisation(td_tflite *reader, td_fb_table tensor, td_po
     return TD_OK;
 }
 
-static td_status read_member(td_tflite *reader, zip_t *archive, const char *name, td_string *text) {
+static td_status warn(td_tflite *reader, const char *name, const char *fault,
+                      td_port_metadata *port) {
+    port->warning = td_pool_format(
+        &reader->graph->pool, "its metadata names the label file '%.100s', but %s", name, fault);
+    return port->warning ? TD_OK : td_fail_memory(reader->error);
+}
+
+/* A model computes the same without its labels, so their loss is only a warning. */
+static td_status read_member(td_tflite *reader, zip_t *archive, const char *name,
+                             td_port_metadata *port) {
     zip_stat_t member;
-    if (zip_stat(archive, name, 0, &member) != 0 || member.size > MOST_LABEL_BYTES)
-        return TD_OK;
+    if (!archive)
+        return warn(reader, name, "the zip archive at the model's end is missing or cut off", port);
+    if (zip_stat(archive, name, 0, &member) != 0)
+        return warn(reader, name, "the model's zip archive lacks it", port);
+    if (member.size > MOST_LABEL_BYTES)
+        return warn(reader, name, "it is larger than 64 MiB", port);
     TD_TFLITE_NEW(reader, char, data, member.size + 1);
     zip_file_t *file = zip_fopen_index(archive, member.index, 0);
-    if (!file)
-        return TD_OK;
     /* Asking for more than there is makes libzip verify the checksum. */
-    if (zip_fread(file, data, member.size) == (zip_int64_t)member.size &&
-        zip_fread(file, &(char){0}, 1) == 0)
-        *text = (td_string){data, member.size};
-    zip_fclose(file);
+    bool is_sound = file && zip_fread(file, data, member.size) == (zip_int64_t)member.size &&
+                    zip_fread(file, &(char){0}, 1) == 0;
+    if (file)
+        zip_fclose(file);
+    if (!is_sound)
+        return warn(reader, name, "it is damaged", port);
+    port->labels = (td_string){data, member.size};
     return TD_OK;
 }
 
@@ -66,7 +80,7 @@ static td_status read_labels(td_tflite *reader, td_fb_table tensor, zip_t *archi
         uint64_t type = td_fb_uint(file, FILE_TYPE, 1);
         const char *name = td_fb_string(file, FILE_NAME);
         if (name && (type == FILE_AXIS_LABELS || type == FILE_VALUE_LABELS))
-            return read_member(reader, archive, name, &port->labels);
+            return read_member(reader, archive, name, port);
     }
     return TD_OK;
 }
@@ -93,7 +107,7 @@ static td_status read_ports(td_tflite *reader, td_string bytes) {
 
     td_status status = TD_OK;
     zip_t *archive = open_archive(reader->source);
-    for (size_t i = 0; archive && status == TD_OK && i < TD_MIN(outputs.count, output_count); i++)
+    for (size_t i = 0; status == TD_OK && i < TD_MIN(outputs.count, output_count); i++)
         status =
             read_labels(reader, td_fb_table_item(outputs, i), archive, &ports[input_count + i]);
     zip_discard(archive);

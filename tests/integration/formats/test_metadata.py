@@ -1,6 +1,7 @@
 """Normalisation and labels that are embedded in a TFLite file."""
 
 import io
+import json
 import subprocess
 import zipfile
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 from PIL import Image
 
 from tests.support import Model, Serve
+from tests.support.commands import tensord
 from tests.support.server import tool
 
 NORMALISATION, DESCRIPTIONS, AXIS_LABELS = 1, 1, 2
@@ -73,3 +75,28 @@ def test_a_model_loads_without_its_archive(tmp_path: Path) -> None:
     content = path.read_bytes()
     cuts_accepted = int(subprocess.check_output([tool("damage_model"), path]).split()[0])
     assert 0 <= cuts_accepted - (len(content) - content.index(b"PK\3\4")) <= 3  # Padding.
+
+
+def test_labels_that_cannot_be_read_get_a_warning(serve: Serve, tmp_path: Path) -> None:
+    whole = save_model(tmp_path / "whole.tflite", zipfile.ZIP_STORED)
+    content = whole.read_bytes()
+    model, archive = content[: content.index(b"PK\3\4")], content[content.index(b"PK\3\4") :]
+    faults = {
+        "none": (b"", "missing or cut off"),
+        "half": (archive[: len(archive) // 2], "missing or cut off"),
+        "nearly": (archive[:-1], "missing or cut off"),
+        "renamed": (archive.replace(b"english", b"spanish"), "lacks it"),
+        "changed": (archive.replace(b"green", b"brown"), "damaged"),
+    }
+    for name, (rest, _) in faults.items():
+        (tmp_path / f"{name}.tflite").write_bytes(model + rest)
+    log = serve(tmp_path).log
+    for name, (_, fault) in faults.items():
+        path = tmp_path / f"{name}.tflite"
+        warning = json.loads(tensord("inspect", path, "--json").stdout)["warning"]
+        assert "'english'" in warning and fault in warning and f"{name}: {warning}" in log
+        assert f"Warning: {warning}" in tensord("inspect", path).stdout
+    assert "whole: its" not in log and "Warning" not in tensord("inspect", whole).stdout
+
+    (tmp_path / "labels.txt").write_text("a\nb\nc\n")
+    assert "english" not in serve(tmp_path, "--labels", tmp_path / "labels.txt").log
