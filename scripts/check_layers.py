@@ -4,6 +4,7 @@ usage: check_layers.py [ROOT]
 """
 
 import graphlib
+import itertools
 import re
 import sys
 from collections import defaultdict
@@ -87,7 +88,7 @@ def circle(dependencies: Dependencies) -> Iterator[str]:
         graphlib.TopologicalSorter(dependencies).prepare()
     except graphlib.CycleError as error:
         parts = error.args[1]
-        links = (dependencies[user][used] for used, user in zip(parts, parts[1:], strict=False))
+        links = (dependencies[user][used] for used, user in itertools.pairwise(parts))
         yield "includes run in a circle: " + "; ".join(links)
 
 
