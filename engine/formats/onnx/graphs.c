@@ -132,7 +132,8 @@ static void read_nodes(td_onnx *onnx, td_proto owner, uint32_t field) {
 static void read_initializers(td_onnx *onnx, td_proto graph) {
     if (td_proto_count(graph, GRAPH_SPARSE))
         td_onnx_fail(onnx, TD_UNSUPPORTED, "tensord does not support sparse initializers");
-    for (td_proto message; td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_INITIALIZER, &message);) {
+    for (td_proto message;
+         td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_INITIALIZER, &message);) {
         const char *name = td_onnx_keep(onnx, td_proto_string(message, TENSOR_NAME));
         bool is_packed;
         td_tensor tensor = td_onnx_read_tensor(onnx, message, name, &is_packed);
@@ -155,7 +156,8 @@ static void hold_to_declaration(td_onnx *onnx, int input) {
 static void read_inputs(td_onnx *onnx, td_proto graph, const td_type *types, int type_count) {
     td_builder *builder = &onnx->builder;
     td_subgraph *subgraph = builder->subgraph;
-    subgraph->inputs = new_operands(onnx, &builder->graph->pool, td_proto_count(graph, GRAPH_INPUT));
+    subgraph->inputs =
+        new_operands(onnx, &builder->graph->pool, td_proto_count(graph, GRAPH_INPUT));
     for (td_proto info;
          subgraph->inputs && td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_INPUT, &info);) {
         td_string name = td_proto_string(info, INFO_NAME);
@@ -165,7 +167,7 @@ static void read_inputs(td_onnx *onnx, td_proto graph, const td_type *types, int
         if (known && value_at(onnx, known->number)->tensor.data)
             continue;
         td_value input = {.tensor.name = td_onnx_keep(onnx, name)};
-        if (subgraph->input_count < type_count)
+        if (types && subgraph->input_count < type_count)
             input.tensor.type = types[subgraph->input_count];
         int value = subgraph->inputs[subgraph->input_count++] = td_build_value(builder, &input);
         td_onnx_declare(onnx, info, value);
@@ -179,7 +181,8 @@ static void read_inputs(td_onnx *onnx, td_proto graph, const td_type *types, int
 static void read_outputs(td_onnx *onnx, td_proto graph) {
     td_builder *builder = &onnx->builder;
     td_subgraph *subgraph = builder->subgraph;
-    subgraph->outputs = new_operands(onnx, &builder->graph->pool, td_proto_count(graph, GRAPH_OUTPUT));
+    subgraph->outputs =
+        new_operands(onnx, &builder->graph->pool, td_proto_count(graph, GRAPH_OUTPUT));
     for (td_proto info; td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_OUTPUT, &info);) {
         td_string name = td_proto_string(info, INFO_NAME);
         int value = td_onnx_look_up(onnx, name);

@@ -90,7 +90,7 @@ static td_status place(sorter *self, vertex *at, td_buffer *sorted, td_error *er
     const td_onnx_entry *const *edges = (const td_onnx_entry *const *)self->edges.data;
     while (at && at->progress != PLACED) {
         at->progress = OPEN;
-        if (at->next_edge == at->end_edge) {
+        if (!edges || at->next_edge == at->end_edge) {
             at->progress = PLACED;
             td_buffer_append(sorted, &at->node, sizeof at->node);
             at = at->waiter;

@@ -21,16 +21,17 @@ double td_onnx_number(const td_onnx_node *node, int value, double fallback) {
     const td_node *cast = td_type_of(b, value) == TD_FP32 ? cast_behind(b, value) : NULL;
     if (cast && td_onnx_is_half(td_type_of(b, cast->inputs[0])))
         value = cast->inputs[0];
-    const td_tensor *tensor = td_known_constant(b->subgraph, value, TD_TYPES_ANY & ~TD_TYPE(STRING));
+    const td_tensor *tensor =
+        td_known_constant(b->subgraph, value, TD_TYPES_ANY & ~TD_TYPE(STRING));
     return tensor && td_tensor_count(tensor) == 1 ? td_tensor_real(tensor, 0) : NAN;
 }
 
-static void permute_in_place(td_builder *b, td_tensor *tensor, const int64_t *order) {
+static void permute_in_place(td_builder *b, td_tensor *tensor, const int64_t *order, int rank) {
     const td_shape from = tensor->shape;
     size_t strides[TD_MAX_RANK] = {0}, position[TD_MAX_RANK] = {0};
-    for (int axis = 0; axis < from.rank; axis++) {
+    for (int axis = 0; axis < rank; axis++) {
         tensor->shape.dims[axis] = from.dims[order[axis]];
-        strides[axis] = td_shape_span(&from, (int)order[axis] + 1, from.rank);
+        strides[axis] = td_shape_span(&from, (int)order[axis] + 1, rank);
     }
     size_t size = td_types[tensor->type].size, bytes = td_tensor_bytes(tensor), source = 0;
     char *old = malloc(bytes + 1);
@@ -45,7 +46,7 @@ static void permute_in_place(td_builder *b, td_tensor *tensor, const int64_t *or
             memcpy(to, old + source * size, sizeof(uint16_t));
         else
             memcpy(to, old + source * size, size);
-        for (int axis = from.rank - 1; axis >= 0; axis--) {
+        for (int axis = rank - 1; axis >= 0; axis--) {
             source += strides[axis];
             if (++position[axis] < (size_t)tensor->shape.dims[axis])
                 break;
@@ -73,7 +74,7 @@ static bool reorder_weights(td_onnx *onnx, int value, const int64_t *order, int 
     td_value *at = &b->subgraph->values[value];
     if (at->tensor.data) {
         if (at->is_private)
-            permute_in_place(b, &at->tensor, order);
+            permute_in_place(b, &at->tensor, order, rank);
         return at->is_private;
     }
     td_node *scaling = scaling_behind(b, value), *node = scaling ? scaling : cast_behind(b, value);
@@ -97,7 +98,8 @@ int td_onnx_permute(const td_onnx_node *node, int value, const int64_t *order, i
 
 int td_onnx_transpose(const td_onnx_node *node, int matrix) {
     int result = td_onnx_note_of(node->reader, matrix)->transposed;
-    if (result == TD_NO_VALUE && (result = td_onnx_permute(node, matrix, (int64_t[]){1, 0}, 2)) != matrix)
+    if (result == TD_NO_VALUE &&
+        (result = td_onnx_permute(node, matrix, (int64_t[]){1, 0}, 2)) != matrix)
         td_onnx_note_of(node->reader, matrix)->transposed = result;
     return result;
 }

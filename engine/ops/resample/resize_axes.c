@@ -198,8 +198,8 @@ static void follow_rows(td_prep *prep, const request *asked, const int64_t *orde
 }
 
 /* A scale too near 1 to change any size moves no pixel, in ONNX Runtime as in PyTorch. */
-static bool keeps_shape(const request *asked, int rank) {
-    for (int axis = 0; axis < rank; axis++)
+static bool keeps_shape(const request *asked) {
+    for (int axis = 0; axis < TD_MAX_RANK; axis++)
         if (asked->axes[axis].output != asked->axes[axis].input)
             return false;
     return true;
@@ -220,7 +220,7 @@ static td_status prepare(td_prep *prep) {
     self->filler = (float)td_attr_real(prep, "extrapolation_value", 0);
     td_shape shape = x->shape;
     unsigned resized = 0;
-    bool is_copy = mode != CROP && keeps_shape(&asked, shape.rank);
+    bool is_copy = mode != CROP && keeps_shape(&asked);
     /* Inner axes come first, so that every pass sees the output's own inner size. */
     for (int i = shape.rank - 1; i >= 0; i--) {
         const td_resize_axis *axis = &asked.axes[order[i]];
@@ -253,7 +253,8 @@ static td_status prepare(td_prep *prep) {
 static void infer(td_inference *inference) {
     const td_node *node = inference->node;
     td_shape input = td_data_shape(inference), shape = td_shape_of_rank(input.rank);
-    const td_tensor *scales = td_known_constant(inference->subgraph, td_node_input(node, SCALES), TD_TYPE(FP32));
+    const td_tensor *scales =
+        td_known_constant(inference->subgraph, td_node_input(node, SCALES), TD_TYPE(FP32));
     bool is_plain = scales && td_tensor_count(scales) == (size_t)input.rank &&
                     td_node_input(node, SIZES) == TD_NO_VALUE && !td_node_attr(node, "axes") &&
                     !td_node_attr(node, "order");
@@ -264,11 +265,13 @@ static void infer(td_inference *inference) {
 }
 
 const td_op td_onnx_resize_ops[] = {
-    {"ONNX_RESIZE", prepare, TD_OPERANDS(1, 4), .infer = infer,
-     .axes = TD_AXES_ORDERED, .types = TD_TYPE(FP32) | TD_TYPES_8BIT | TD_TYPES_INDEX,
+    {"ONNX_RESIZE", prepare, TD_OPERANDS(1, 4), .infer = infer, .axes = TD_AXES_ORDERED,
+     .types = TD_TYPE(FP32) | TD_TYPES_8BIT | TD_TYPES_INDEX,
      .value_inputs = TD_INPUT(ROI) | TD_INPUT(SCALES) | TD_INPUT(SIZES),
      .attributes = "mode coordinate_transformation_mode nearest_mode cubic_coeff_a exclude_outside "
                    "antialias axes keep_aspect_ratio_policy extrapolation_value order",
-     .operands = "x, roi?, scales?, sizes? -> y", .note = "Integers take only the nearest mode. The `nearest_mode` ceil_if_shrinking, which otherwise takes the floor, is that of opsets before 11."},
+     .operands = "x, roi?, scales?, sizes? -> y",
+     .note = "Integers take only the nearest mode. The `nearest_mode` ceil_if_shrinking, which "
+             "otherwise takes the floor, is that of opsets before 11."},
     {0},
 };

@@ -154,6 +154,7 @@ def test_a_converted_model_is_fused_as_its_original(
     g, path = network(rng), tmp_path / "half.onnx"
     original = g.save(tmp_path / "single.onnx")
     path.write_bytes(convert_float_to_float16(g.model(), keep_io_types=True).SerializeToString())
-    assert [op for op in steps_of(path) if op != "IDENTITY"] == steps_of(original)
+    half, single = ([op for op in steps_of(file) if op != "IDENTITY"] for file in (path, original))
+    assert half == single
     (ours,), (theirs,) = serve(path).infer("half", g.feed), session(path).run(None, g.feed)
     assert difference(ours, theirs, 1e-3, 1e-3) is None

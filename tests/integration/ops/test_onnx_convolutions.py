@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import RequestError, Server, random_tensor
-from tests.support.onnx_graphs import Graph
+from tests.support import RequestError, Server, random_tensor, refusal
+from tests.support.onnx_graphs import Graph, steps_of
 from tests.support.oracle import difference
 
 # Groups, and the input and output channels of each.
@@ -82,3 +82,30 @@ def test_groups_in_three_dimensions(
     server = serve(tmp_path)
     for i, g in enumerate(graphs):
         assert_agrees(server, f"m{i}", g)
+
+
+def test_checking_the_channels_hinders_no_pass(rng: np.random.Generator, tmp_path: Path) -> None:
+    """After a Split they are not known until a plan is made."""
+
+    def rounded(x: str) -> str:
+        zero = np.uint8(128)
+        return g.op("DequantizeLinear", g.op("QuantizeLinear", x, 0.05, zero), 0.05, zero)
+
+    g = Graph()
+    x = g.input(random_tensor(rng, [1, 4, 6, 6]), free=[0])
+    x = g.op("Conv", x, random_tensor(rng, [4, 4, 1, 1]))
+    x = g.op("Conv", g.op("Pad", x, [0, 0, 1, 1, 0, 0, 1, 1]), random_tensor(rng, [8, 4, 3, 3]))
+    weights = g.op("DequantizeLinear", random_tensor(rng, [4, 4, 1, 1], "INT8"), 0.01)
+    g.output(rounded(g.op("Conv", rounded(g.ops(2, "Split", x, axis=1)[0]), weights)))
+    steps = steps_of(g.save(tmp_path / "m.onnx"))
+    assert [steps.count(op) for op in ("PAD", "TRANSPOSE", "DEQUANTIZE")] == [0, 2, 1]
+    assert "DEQUANTIZE" not in steps[: len(steps) - steps[::-1].index("CONV_2D")]
+
+
+def test_channels_that_can_never_fit_are_refused_at_load(
+    rng: np.random.Generator, tmp_path: Path
+) -> None:
+    g = Graph()
+    x = g.input(random_tensor(rng, [1, 3, 6, 6]))
+    g.output(g.op("Conv", x, random_tensor(rng, [6, 1, 3, 3])))
+    assert "its input has 3 channels; expected 1" in refusal(g.save(tmp_path / "m.onnx"))
