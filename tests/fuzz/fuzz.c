@@ -15,6 +15,7 @@ static const fuzz_target targets[] = {
     {"request", fuzz_request, 1},
     {"upload", fuzz_upload, 1},
     {"config", fuzz_config, 1},
+    {"tokeniser", fuzz_tokeniser, 1},
 };
 
 const fuzz_target *fuzz_target_named(const char *name) {

@@ -1,5 +1,7 @@
 """Our tokeniser beside `tokenizers`: a driver, awkward texts, and the comparison."""
 
+# ruff: noqa: RUF001
+
 import itertools
 import json
 import os
@@ -63,7 +65,7 @@ class Driver:
     def encode(
         self,
         *texts: str | bytes,
-        options: Options = Options(),  # noqa: B008
+        options: Options = Options(),
         details: bool = False,
         repeats: int = 0,
     ) -> dict[str, Any]:
@@ -110,11 +112,15 @@ def paragraphs() -> list[str]:
 PHRASES = [
     "The quick brown fox can't, won't and didn't; we've, I'm, they'll, you're, he'd, IT'S 'sir'",
     "3.14e-5 $9.99 1,000,000 2024 a_b@c.example (x+y)*z ... -- !? ## ٣٤٥ ४२ ½ ① Ⅷ x²",
-    "Crème brûlée naïve cafe\u0301 İstanbul STRAẞE ΟΔΟΣ ǅungla Ångström \u212b ﬁne Ｆｕｌｌ ™ ¨ ͺ ﷺ",
-    "東京タワーは333mです。 中文，标点 ｶﾞｷﾞ か\u3099 \uf900 \U00020000 \U0002b820 한국어 \u1112\u1161\u11ab 가\u11a7",
+    "Crème brûlée naïve cafe\u0301 İstanbul STRAẞE ΟΔΟΣ ǅungla "
+    "Ångström \u212b ﬁne Ｆｕｌｌ ™ ¨ ͺ ﷺ",
+    "東京タワーは333mです。 中文，标点 ｶﾞｷﾞ か\u3099 \uf900 "
+    "\U00020000 \U0002b820 한국어 \u1112\u1161\u11ab 가\u11a7",
     "Привет, мир! Йод Ελληνικά ᾅ Հայերեն ქართული Ᲊ Tiếng Việt e\u0302\u0323 q\u0307\u0323\u0334",
-    "مرحبا بِالعالَم \u0600١ שָׁלוֹם नमस्ते क्\u0958\u0301 \u0958\u0301 বাংলা \u09c7\u09be தமிழ் \u0d4e สวัสดีน้ำ བོད \u0f73",
-    "👩\u200d👩\u200d👧 🙂 👍🏽 🇫🇷🇩🇪 ❤\ufe0f 1\ufe0f\u20e3 ©\u200d® 🫨 \U0001fae9 \U00011935\U00011930",
+    "مرحبا بِالعالَم \u0600١ שָׁלוֹם नमस्ते क्\u0958\u0301 \u0958\u0301 বাংলা "
+    "\u09c7\u09be தமிழ் \u0d4e สวัสดีน้ำ བོད \u0f73",
+    "👩\u200d👩\u200d👧 🙂 👍🏽 🇫🇷🇩🇪 ❤\ufe0f 1\ufe0f\u20e3 ©\u200d® "
+    "🫨 \U0001fae9 \U00011935\U00011930",
     "[CLS] [SEP] [MASK] [UNK] <s> </s> <mask> <unk> <pad> <|endoftext|> <0x41> ▁ ▁▁a Ġ Ġa",
 ]
 SPACES = [*"\t\n\r\v\f\x85\xa0\u1680\u2003\u2028\u2029\u202f\u3000", "\r\n", "  ", "    ", "\n\n"]
@@ -172,7 +178,7 @@ def assert_agrees(
     ours: Driver,
     oracle: Tokenizer,
     *texts: str,
-    options: Options = Options(),  # noqa: B008
+    options: Options = Options(),
 ) -> None:
     wanted = expected(oracle, texts, options)
     for details in False, True:
@@ -200,3 +206,11 @@ def assert_agrees_when_cut(
             limit += ours.encode(text)["count"]
         options = Options(limit, rng.random() < 0.3, only_second, specials)
         assert_agrees(ours, oracle, *chosen, options=options)
+
+
+def published(name: str, file: str) -> Path:
+    """A file from the hub, by way of its cache."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    from huggingface_hub import hf_hub_download  # It reads that variable as it is imported.
+
+    return Path(hf_hub_download(name, file))

@@ -50,3 +50,13 @@ unicode-corrections:
 	$(run_python) -m tests.tools.unicode_corrections
 
 EXTRA_DIST += tests/tools/unicode_corrections.py
+
+# Both download 30 MB of published tokenisers on the first run.
+.PHONY: check-tokenisers bench-tokenisers
+check-tokenisers: check-tools tests/tools/tokenise$(EXEEXT)
+	$(run_pytest) $(PYTEST_FLAGS) tests/hub/test_tokenisers.py
+
+bench-tokenisers: check-tools tests/tools/tokenise$(EXEEXT)
+	$(run_python) -m tests.bench.tokeniser_speed
+
+EXTRA_DIST += tests/bench/tokeniser_speed.py tests/hub/test_tokenisers.py

@@ -55,7 +55,15 @@ def class_tests() -> dict[int, Callable[[str], bool]]:
     strips = drops(normalizers.BertNormalizer(False, False, True, False))
     is_space, splits_word = drops(normalizers.Strip()), splits(pre_tokenizers.Whitespace())
     nfd, nfkd = normalizers.NFD(), normalizers.NFKD()
-    swallows_grapheme = precompiled({"a": "b"})
+    marks_graphemes = precompiled({"a": "b", "\u0915\u0301": "b"})
+
+    def extends(character: str) -> bool:
+        if utf8proc.utf8proc_grapheme_break(ord("a"), ord(character)):
+            return bool(marks_graphemes.normalize_str(f"a{character}") == "b")
+        # Some spacing marks have since become extenders, which keep a conjunct together.
+        conjunct = f"\u0915\u094d{character}\u0915\u0301"
+        is_spacing = utf8proc.utf8proc_category_string(ord(character)) == b"Mc"
+        return is_spacing and marks_graphemes.normalize_str(conjunct) == conjunct
 
     def is_unnormalised(character: str) -> bool:
         # Between marks of the highest and the lowest class, any other mark moves.
@@ -74,10 +82,7 @@ def class_tests() -> dict[int, Callable[[str], bool]]:
         DIGIT: splits(pre_tokenizers.Digits()),
         WORD: lambda c: not splits_word(c),
         UNNORMALISED: is_unnormalised,
-        EXTENDS: lambda c: (
-            utf8proc.utf8proc_grapheme_break(ord("a"), ord(c))
-            and swallows_grapheme.normalize_str(f"a{c}") == "b"
-        ),
+        EXTENDS: extends,
     }
 
 

@@ -4,6 +4,8 @@
 #include "media/text/tokeniser/model.h"
 
 enum { NONE = -1 };
+/* Vocabularies list their commonest tokens first. */
+enum { COMMON_TOKENS = 1 << 15 };
 
 typedef struct merge {
     int32_t left, right, result;
@@ -19,6 +21,8 @@ typedef struct bpe {
     bool has_unknown, fuses_unknown, ignores_merges;
     const int32_t *byte_ids;
     int32_t character_ids[TD_BYTE_ALPHABET_END];
+    /* A bit for each common token whose own text merges into just that token. */
+    uint8_t whole_words[COMMON_TOKENS / 8];
 } bpe;
 
 typedef struct symbol {
@@ -88,6 +92,8 @@ static td_status load_merges(bpe *self, const td_setting *settings, td_pool *poo
     return td_setting_each(merges, add_merge, self, error);
 }
 
+static td_status find_whole_words(const td_token_model *model, bpe *self, td_error *error);
+
 static td_status load(td_token_model *model, const td_setting *settings, td_pool *pool,
                       td_error *error) {
     const td_setting *dropout = td_setting_member(settings, "dropout");
@@ -111,7 +117,8 @@ static td_status load(td_token_model *model, const td_setting *settings, td_pool
         self->character_ids[code] =
             td_vocabulary_find(self->vocabulary, (td_string){bytes, td_utf8_write(code, bytes)});
     }
-    return load_merges(self, settings, pool, error);
+    TD_TRY(load_merges(self, settings, pool, error));
+    return self->ignores_merges ? TD_OK : find_whole_words(model, self, error);
 }
 
 static inline td_status add_symbol(td_token_job *job, int32_t id, size_t size) {
@@ -226,23 +233,51 @@ static void merge_all(const bpe *self, symbol *symbols, int32_t count, heap *que
     }
 }
 
-static td_status encode(const td_token_model *model, const td_piece *word, td_token_job *job) {
-    const bpe *self = model->state;
-    int32_t whole =
-        self->ignores_merges ? td_vocabulary_find(self->vocabulary, word->text) : TD_NO_TOKEN;
-    if (whole != TD_NO_TOKEN)
-        return td_token_model_add(model, whole, word, 0, word->text.size, job);
-    TD_TRY(split_characters(model, word->text, job));
-    symbol *symbols = (symbol *)job->scratch[0].data;
-    size_t count = job->scratch[0].size / sizeof *symbols;
+/* `*symbols` is the first of a list in the job's scratch memory, or NULL if there are none. */
+static td_status merge_word(const td_token_model *model, td_string word, const symbol **symbols,
+                            td_token_job *job) {
+    *symbols = NULL;
+    TD_TRY(split_characters(model, word, job));
+    size_t count = job->scratch[0].size / sizeof(symbol);
     if (!count)
         return TD_OK;
     heap queue = {td_scratch_array(&job->scratch[1], 2 * count, sizeof *queue.keys), 0};
     if (!queue.keys)
         return td_fail_memory(job->error);
-    merge_all(self, symbols, (int32_t)count, &queue);
+    merge_all(model->state, (symbol *)job->scratch[0].data, (int32_t)count, &queue);
+    *symbols = (const symbol *)job->scratch[0].data;
+    return TD_OK;
+}
+
+/* Merges the text of each common token, so that most words need only be looked up. */
+static td_status find_whole_words(const td_token_model *model, bpe *self, td_error *error) {
+    td_token_job job;
+    td_token_job_init(&job, 0, error);
+    td_status status = TD_OK;
+    for (int32_t id = 0; id < COMMON_TOKENS && status != TD_NO_MEMORY; id++) {
+        td_string text = td_vocabulary_text(self->vocabulary, id);
+        const symbol *first = NULL;
+        if (text.size)
+            status = merge_word(model, text, &first, &job);
+        if (first && first->id == id && first->size == text.size && first->next == NONE)
+            self->whole_words[id / 8] |= 1 << id % 8;
+    }
+    td_token_job_free(&job);
+    return status == TD_NO_MEMORY ? status : TD_OK;
+}
+
+static bool is_whole_word(const bpe *self, int32_t id) {
+    return self->ignores_merges || (id < COMMON_TOKENS && self->whole_words[id / 8] >> id % 8 & 1);
+}
+
+static td_status encode(const td_token_model *model, const td_piece *word, td_token_job *job) {
+    int32_t whole = td_vocabulary_find(&model->vocabulary, word->text);
+    if (whole != TD_NO_TOKEN && is_whole_word(model->state, whole))
+        return td_token_model_add(model, whole, word, 0, word->text.size, job);
+    const symbol *symbols;
+    TD_TRY(merge_word(model, word->text, &symbols, job));
     size_t at = 0;
-    for (int32_t i = 0; i != NONE; at += symbols[i].size, i = symbols[i].next)
+    for (int32_t i = 0; symbols && i != NONE; at += symbols[i].size, i = symbols[i].next)
         TD_TRY(td_token_model_add(model, symbols[i].id, word, at, at + symbols[i].size, job));
     return TD_OK;
 }

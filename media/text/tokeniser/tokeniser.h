@@ -20,7 +20,7 @@ static inline bool td_overridden(bool value, td_override override) {
 /* What the files beside tokenizer.json say. A zeroed struct, or NULL, changes nothing. Nothing here
  * is kept after loading. */
 typedef struct td_tokeniser_options {
-    /* sentence-transformers' do_lower_case: lower-case the text before it is normalised. */
+    /* sentence-transformers' do_lower_case: puts a Lowercase first, unless there is one already. */
     bool lowercases_first;
     /* tokenizer_config.json's do_lower_case, strip_accents and tokenize_chinese_chars, which
      * replace those of a BertNormalizer. For a vocab.txt, `lowercase` and `splits_chinese` are true

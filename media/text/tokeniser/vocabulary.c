@@ -129,13 +129,16 @@ size_t td_vocabulary_bytes(const td_vocabulary *self) {
 int32_t td_vocabulary_find_joined(const td_vocabulary *self, td_string prefix, td_string text) {
     if (text.size > TD_MAX_TOKEN_BYTES)
         return TD_NO_TOKEN;
-    uint64_t hash = hash_more(hash_more(empty_hash, prefix.data, prefix.size), text.data, text.size);
+    uint64_t hash =
+        hash_more(hash_more(empty_hash, prefix.data, prefix.size), text.data, text.size);
     return (int32_t)(*probe(self, hash, prefix, text) & ID_MASK) - 1;
 }
 
 td_token_search td_token_search_start(const td_vocabulary *self, td_string prefix, td_string text) {
-    text.size = text.size > TD_MAX_TOKEN_BYTES ? TD_MAX_TOKEN_BYTES : text.size;
-    return (td_token_search){self, prefix, text, hash_more(empty_hash, prefix.data, prefix.size), 0};
+    /* This bounds a search that the filter fails to end. A character may straddle the new end. */
+    text.size = TD_MIN(text.size, TD_MAX_TOKEN_BYTES);
+    return (td_token_search){self, prefix, text, hash_more(empty_hash, prefix.data, prefix.size),
+                             0};
 }
 
 td_token_match td_token_search_next(td_token_search *search) {

@@ -7,7 +7,7 @@ import pytest
 from tests.support.server import BINARY, ROOT
 
 CORPUS = ROOT / "tests" / "fuzz" / "corpus"
-TARGETS = ["tflite", "onnx", "graph", "request", "upload", "config"]
+TARGETS = ["tflite", "onnx", "graph", "request", "upload", "config", "tokeniser"]
 
 
 def replay(target: str, pattern: str, *flags: str) -> dict[str, int]:

@@ -32,16 +32,10 @@ from tests.support.tokenisers import (
 CORPUS = paragraphs()[:60] + PHRASES[:-1] * 3 + ["nul\0here " * 9]
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 CHARSMAP = precompiled(
-    {"\x01": "", "\x07": "", "\u200b": "", "\t": " ", "\n": " ", "\r": " ", "\xa0": " ", "ﬁ": "fi"}
-    | {
-        "e\u0301": "é",
-        "™": "TM",
-        "½": "1⁄2",
-        "¨": " \u0308",
-        "\u0958": "क\u093c",
-        "Ｆ": "F",
-        "T": "t",
-    }
+    dict.fromkeys("\x01\x07\u200b", "")
+    | dict.fromkeys("\t\n\r\xa0", " ")
+    | {"ﬁ": "fi", "e\u0301": "é", "™": "TM", "½": "1\u20442", "¨": " \u0308"}
+    | {"\u0958": "क\u093c", "\uff26": "F", "T": "t"}
 )
 LLAMA_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
@@ -313,9 +307,17 @@ def test_a_long_word(family: Callable[[], Tokenizer], tmp_path: Path, dice: rand
     with load(path) as ours:
         word = "".join(dice.choices("etaoin", k=100_000))
         assert ours.encode(word)["ids"] == oracle.encode(word).ids
-        for unit in "e", "the", " ", "\u0301\u0323", "東", "<mask", "e ͺ ":
+        for unit in "e", "the", " ", "\u0301\u0323", "東", "<mask", "e \u037a ":
             found = ours.encode(unit * (1_000_000 // len(unit.encode())), options=Options(9, True))
             assert 2 <= len(found["ids"]) <= 9
+
+
+@pytest.mark.parametrize("unit", ["e", " ", "\n ", "it's 1", "東"])
+def test_a_usual_pattern_takes_any_long_text(unit: str, tmp_path: Path) -> None:
+    tokenizer = spelling(pre_tokenizer=PRE_TOKENISERS["llama"])
+    with load(save(tokenizer, tmp_path)[0]) as ours:
+        text = unit * 300_000 + "x"
+        assert ours.encode(text, options=Options(9, True))["ids"] == [*text.encode()[-9:]]
 
 
 def test_cutting_from_the_right_stops_early(tmp_path: Path) -> None:
