@@ -24,7 +24,7 @@ CHAIN = {
 }
 
 
-def test_includes_that_point_one_way_pass(tmp_path):
+def test_includes_that_point_one_way_pass(tmp_path: Path) -> None:
     result = lint(tmp_path, CHAIN)
     assert (result.returncode, result.stderr) == (0, "")
 
@@ -40,7 +40,7 @@ def test_includes_that_point_one_way_pass(tmp_path):
         ("base/d.c", '"d.h"', "not a path from the root"),
     ],
 )
-def test_a_wrong_include_fails(tmp_path, source, header, message):
+def test_a_wrong_include_fails(tmp_path: Path, source: str, header: str, message: str) -> None:
     result = lint(tmp_path, CHAIN | {source: header})
     assert result.returncode == 1
     assert message in result.stderr

@@ -87,7 +87,9 @@ def signature_of(path: Path) -> dict[str, bool]:
 
 
 @pytest.mark.parametrize("bodies", [APART, RELATED], ids=["apart", "related"])
-def test_a_request_gets_the_models_answer(serve: Serve, tmp_path, rng, bodies):
+def test_a_request_gets_the_models_answer(
+    serve: Serve, tmp_path: Path, rng: np.random.Generator, bodies: dict[str, Body]
+) -> None:
     graphs = {name: Graph() for name in bodies}
     for name, g in graphs.items():
         g.output(bodies[name](g, g.input(random_tensor(rng, [1, 4, 6]), free=[0])))
@@ -110,7 +112,9 @@ def test_a_request_gets_the_models_answer(serve: Serve, tmp_path, rng, bodies):
     [([0, 6], [0, 6]), ([2, 6], [5, 6]), ([1, 6], [3, 6]), ([100_000, 6], [100_000, 6])],
     ids=str,
 )
-def test_two_towers_take_any_first_sizes(serve: Serve, tmp_path, rng, shapes):
+def test_two_towers_take_any_first_sizes(
+    serve: Serve, tmp_path: Path, rng: np.random.Generator, shapes: tuple[list[int], list[int]]
+) -> None:
     g = Graph()
     for _ in shapes:
         g.output(g.op("MatMul", g.input(random_tensor(rng, [1, 6]), free=[0]), WEIGHTS))
@@ -121,7 +125,9 @@ def test_two_towers_take_any_first_sizes(serve: Serve, tmp_path, rng, shapes):
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
 
 
-def test_one_value_beside_a_batch_or_one_for_each_row(serve: Serve, tmp_path, rng):
+def test_one_value_beside_a_batch_or_one_for_each_row(
+    serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
     g = Graph()
     g.output(g.op("Div", g.input(random_tensor(rng, [1, 4]), free=[0]), g.input(np.float32([1]))))
     server = serve(g.save(tmp_path / "m.onnx"))
@@ -132,7 +138,9 @@ def test_one_value_beside_a_batch_or_one_for_each_row(serve: Serve, tmp_path, rn
         server.infer("m", [x, np.float32([1, 2])])
 
 
-def test_a_free_batch_that_constants_fix_at_one_takes_rows(serve: Serve, tmp_path, rng):
+def test_a_free_batch_that_constants_fix_at_one_takes_rows(
+    serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
     g = Graph()
     x = g.input(random_tensor(rng, [1, 2, 3]), free=[0])
     g.output(g.op("Softmax", g.op("MatMul", g.op("Reshape", x, [1, 6]), WEIGHTS)))
@@ -142,7 +150,7 @@ def test_a_free_batch_that_constants_fix_at_one_takes_rows(serve: Serve, tmp_pat
     np.testing.assert_allclose(actual, expected, rtol=1e-4)
 
 
-def test_serving_default_is_the_default_wherever_it_stands(serve: Serve, tmp_path):
+def test_serving_default_is_the_default_wherever_it_stands(serve: Serve, tmp_path: Path) -> None:
     m = Model()
     m.output(m.op("ABS", m.input(shape=[1, 2])))
     m.signature("magnitude", ["x"], ["y"])
