@@ -31,6 +31,7 @@ typedef struct td_gemm {
     size_t y_stride;
     float min, max;                    /* For floats. */
     const td_requantiser *requantiser; /* For integers; NULL stores the sums. */
+    td_fused fused;                    /* For floats. */
 } td_gemm;
 
 /* What a tier's integer dot product takes. */

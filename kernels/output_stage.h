@@ -3,6 +3,7 @@
 #define TD_KERNELS_OUTPUT_STAGE_H
 
 #include "kernels/convert.h"
+#include "kernels/unary.h"
 
 /* The usual case, which kernels do in registers: 32-bit sums to 8 bits. The arrays are indexed like
  * the layer's bias. */
@@ -27,6 +28,26 @@ static inline uint8_t td_requantise(const td_requantiser *to, int32_t sum, size_
 /* NaN stays NaN. */
 static inline float td_clamp_real(float x, float min, float max) {
     return x < min ? min : x > max ? max : x;
+}
+
+/* What a float result may go through besides its clamp: y = function(clamp(x + residual)). */
+typedef struct td_fused {
+    const float *residual; /* Laid out like y, and apart from it; may be NULL. */
+    td_unary_fn *function; /* Called with both parameters 1; may be NULL. */
+} td_fused;
+
+static inline bool td_is_fused(td_fused fused) {
+    return fused.residual || fused.function;
+}
+
+/* For the value that goes `at` floats after y. */
+static inline float td_finish_real(float x, float min, float max, td_fused fused, size_t at) {
+    float y = td_clamp_real(fused.residual ? x + fused.residual[at] : x, min, max);
+    if (!fused.function)
+        return y;
+    float result;
+    fused.function(&y, &result, 1, 1, 1);
+    return result;
 }
 
 /* For the other cases, kernels store their sums, and these finish them while they are in cache. */
@@ -55,7 +76,7 @@ typedef struct td_integer_stage {
     int32_t zero_point, min, max;
 } td_integer_stage;
 
-/* y = (sum - row zero * column sum) * row scale * column scale + bias, clamped. */
+/* y = (sum - row zero * column sum) * row scale * column scale + bias, then as td_fused says. */
 typedef struct td_real_stage {
     const float *row_scales;
     const int32_t *row_zeros;
@@ -63,6 +84,7 @@ typedef struct td_real_stage {
     const int32_t *column_sums;
     const float *column_scales, *bias;
     float min, max;
+    td_fused fused;
 } td_real_stage;
 
 /* `y` is the first of the columns, and `y_stride` is in bytes. The arrays that are indexed by

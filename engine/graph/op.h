@@ -41,7 +41,8 @@ enum td_op_traits {
      * them. Which one does not depend on their values. */
     TD_OP_MOVES_ELEMENTS = 1 << 1,
     /* y = x * weights + bias, with the operands of td_layer_operand and a bias for each index of
-     * y's last axis, which the weights have at `channel_axis`. */
+     * y's last axis, which the weights have at `channel_axis`. A node's residual, if it has one, is
+     * added to that, and its activation comes last. */
     TD_OP_LAYER = 1 << 2,
     /* Its attribute "pads" stands for a PAD with zeros before it. */
     TD_OP_ABSORBS_PADS = 1 << 3,
@@ -55,7 +56,7 @@ enum td_op_traits {
     TD_OP_RESCALES_ALL = 1 << 7,
 };
 
-enum td_layer_operand { TD_LAYER_INPUT, TD_LAYER_WEIGHTS, TD_LAYER_BIAS };
+enum td_layer_operand { TD_LAYER_INPUT, TD_LAYER_WEIGHTS, TD_LAYER_BIAS, TD_LAYER_RESIDUAL };
 
 /* How an operator tells the axes of `typed_input` apart. It treats all that are not named alike,
  * so it commutes with a transpose if the names are mapped. */

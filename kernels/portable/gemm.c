@@ -63,8 +63,25 @@ static inline void multiply(const td_gemm *gemm, bool is_real) {
     }
 }
 
-static void multiply_reals(const td_gemm *gemm) {
+static void multiply_plain(const td_gemm *gemm) {
     multiply(gemm, true);
+}
+
+static void multiply_fused(const td_gemm *gemm) {
+    td_gemm plain = *gemm;
+    plain.min = -INFINITY;
+    plain.max = INFINITY;
+    multiply_plain(&plain);
+    float *y = gemm->y;
+    for (size_t row = 0; row < gemm->rows; row++) {
+        size_t at = row * gemm->y_stride / sizeof(float);
+        for (size_t end = at + gemm->end - gemm->first; at < end; at++)
+            y[at] = td_finish_real(y[at], gemm->min, gemm->max, gemm->fused, at);
+    }
+}
+
+static void multiply_reals(const td_gemm *gemm) {
+    (td_is_fused(gemm->fused) ? multiply_fused : multiply_plain)(gemm);
 }
 
 static void multiply_integers(const td_gemm *gemm) {

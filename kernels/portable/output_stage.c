@@ -47,7 +47,8 @@ static void finish_real(const td_sums *sums, const td_real_stage *stage, void *y
                                     zero * (uint32_t)stage->column_sums[column]);
             float value =
                 (float)sum * (row_scale * stage->column_scales[column]) + stage->bias[column];
-            ((float *)y)[i] = td_clamp_real(value, stage->min, stage->max);
+            ((float *)y)[i] = td_finish_real(value, stage->min, stage->max, stage->fused,
+                                             row * y_stride / sizeof(float) + i);
         }
     }
 }

@@ -116,7 +116,7 @@ TD_INLINE size_t finish_tiles(const td_gemm *gemm, const panel *at, waiting_sums
  * block before, and fetches some lines of the next panel. */
 TD_INLINE void multiply_panel(const td_gemm *gemm, panel at, size_t vectors) {
     waiting_sums waiting;
-    const tile finished = {vectors > 2 ? 4 : 8, vectors, 4};
+    const tile finished = {vectors > 2 ? 4 : 8, vectors, 4, false};
     const size_t stride = td_amx_stride(at.words), step = vectors * TD_VECTOR_BYTES;
     const size_t depth = td_divide_up(at.words, TILE_WORDS), rows = gemm->rows;
     const size_t pace = td_divide_up(BLOCK_ROWS, depth * td_divide_up(vectors, 2));
@@ -142,7 +142,7 @@ TD_INLINE void multiply_panel(const td_gemm *gemm, panel at, size_t vectors) {
         }
     }
     done = finish_tiles(gemm, &at, waiting, done, rows, finished);
-    finish_tiles(gemm, &at, waiting, done, rows, (tile){1, vectors, 4});
+    finish_tiles(gemm, &at, waiting, done, rows, (tile){1, vectors, 4, false});
 }
 
 static void multiply(const td_gemm *gemm) {

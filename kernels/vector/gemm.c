@@ -48,37 +48,46 @@ TD_INLINE size_t multiply_tiles(const td_gemm *gemm, const panel *at, size_t row
     return row;
 }
 
-TD_INLINE void multiply_panel(const td_gemm *gemm, panel at, size_t vectors, size_t values) {
+TD_INLINE void multiply_panel(const td_gemm *gemm, panel at, size_t vectors, size_t values,
+                              bool is_fused) {
     const size_t rows = vectors == MAX_VECTORS ? 6 : MAX_ROWS;
     at.weight_step =
         values == 1 && gemm->weight_stride ? gemm->weight_stride : vectors * TD_VECTOR_BYTES;
-    size_t row = multiply_tiles(gemm, &at, 0, (tile){rows, vectors, values});
-    row = multiply_tiles(gemm, &at, row, (tile){4, vectors, values});
-    row = multiply_tiles(gemm, &at, row, (tile){2, vectors, values});
-    multiply_tiles(gemm, &at, row, (tile){1, vectors, values});
+    size_t row = multiply_tiles(gemm, &at, 0, (tile){rows, vectors, values, is_fused});
+    row = multiply_tiles(gemm, &at, row, (tile){4, vectors, values, is_fused});
+    row = multiply_tiles(gemm, &at, row, (tile){2, vectors, values, is_fused});
+    multiply_tiles(gemm, &at, row, (tile){1, vectors, values, is_fused});
 }
 
-TD_INLINE void multiply(const td_gemm *gemm, size_t values) {
+TD_INLINE void multiply(const td_gemm *gemm, size_t values, bool is_fused) {
     for (size_t column = gemm->first; column < gemm->end; column += PANEL) {
         panel at = panel_at(gemm, column, values);
         size_t vectors = td_divide_up(at.count, TD_LANES);
         if (vectors == 1)
-            multiply_panel(gemm, at, 1, values);
+            multiply_panel(gemm, at, 1, values, is_fused);
         else if (vectors == MAX_VECTORS || MAX_VECTORS == 2)
-            multiply_panel(gemm, at, MAX_VECTORS, values);
+            multiply_panel(gemm, at, MAX_VECTORS, values, is_fused);
         else if (vectors == 2)
-            multiply_panel(gemm, at, 2, values);
+            multiply_panel(gemm, at, 2, values, is_fused);
         else
-            multiply_panel(gemm, at, MAX_VECTORS - 1, values);
+            multiply_panel(gemm, at, MAX_VECTORS - 1, values, is_fused);
     }
 }
 
+__attribute__((noinline)) static void multiply_plain(const td_gemm *gemm) {
+    multiply(gemm, 1, false);
+}
+
+__attribute__((noinline)) static void multiply_fused(const td_gemm *gemm) {
+    multiply(gemm, 1, true);
+}
+
 static void multiply_reals(const td_gemm *gemm) {
-    multiply(gemm, 1);
+    (td_is_fused(gemm->fused) ? multiply_fused : multiply_plain)(gemm);
 }
 
 static void multiply_integers(const td_gemm *gemm) {
-    multiply(gemm, INTEGER_VALUES);
+    multiply(gemm, INTEGER_VALUES, false);
 }
 
 #if TD_HAS_QUADS
@@ -120,7 +129,7 @@ static void row_sums(const td_gemm *gemm, int32_t *sums) {
 
 #ifdef TD_HAS_SMALL_QUADS
 static void multiply_small_quads(const td_gemm *gemm) {
-    multiply(gemm, 4);
+    multiply(gemm, 4, false);
 }
 
 static const td_gemm_kernels small_quads = {

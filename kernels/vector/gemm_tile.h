@@ -17,6 +17,7 @@ enum {
 typedef struct tile {
     size_t rows, vectors;
     size_t values; /* To a word. */
+    bool is_fused; /* Floats with a td_fused, which have loops of their own. */
 } tile;
 
 typedef vi tile_sums[MAX_ROWS][MAX_VECTORS];
@@ -83,6 +84,33 @@ TD_INLINE void store_words(const td_gemm *gemm, const panel *at, uint8_t *y, til
     }
 }
 
+/* The function is the one that its operator calls, so the values are the same. It is given the
+ * whole tile as one run on the stack. */
+TD_INLINE void store_fused(const td_gemm *gemm, const panel *at, uint8_t *y, tile shape,
+                           tile_sums sums) {
+    vf min = vf_splat(gemm->min), max = vf_splat(gemm->max), values[MAX_ROWS * MAX_VECTORS];
+    size_t y_stride = gemm->y_stride, last = shape.vectors - 1;
+    size_t last_bytes = 4 * (at->count - last * TD_LANES);
+    if (gemm->fused.residual) {
+        const uint8_t *residual = (const uint8_t *)gemm->fused.residual + (y - (uint8_t *)gemm->y);
+        EACH_ROW(r) EACH_VECTOR(v) {
+            vf term = (vf)vi_load(residual + r * y_stride + v * TD_VECTOR_BYTES);
+            sums[r][v] = (vi)((vf)sums[r][v] + term);
+        }
+    }
+    if (!gemm->fused.function) {
+        store_words(gemm, at, y, shape, sums);
+        return;
+    }
+    EACH_ROW(r) EACH_VECTOR(v) values[r * shape.vectors + v] = vf_clamp((vf)sums[r][v], min, max);
+    gemm->fused.function((float *)values, (float *)values, shape.rows * shape.vectors * TD_LANES, 1,
+                         1);
+    EACH_ROW(r) EACH_VECTOR(v) {
+        vb_store_piece(y + r * y_stride + v * TD_VECTOR_BYTES, (vb)values[r * shape.vectors + v], 0,
+                       TD_VECTOR_BYTES, v < last ? TD_VECTOR_BYTES : last_bytes);
+    }
+}
+
 /* Narrowing takes four vectors at a time, so the rows of a thin tile share it. */
 TD_INLINE void store_bytes(const td_gemm *gemm, const panel *at, uint8_t *y, tile shape,
                            tile_sums sums, scaling how) {
@@ -110,7 +138,9 @@ TD_INLINE void store_bytes(const td_gemm *gemm, const panel *at, uint8_t *y, til
 TD_INLINE void store_tile(const td_gemm *gemm, const panel *at, size_t row, tile shape,
                           tile_sums sums) {
     uint8_t *y = at->y + row * gemm->y_stride;
-    if (shape.values == 1 || !gemm->requantiser)
+    if (shape.is_fused)
+        store_fused(gemm, at, y, shape, sums);
+    else if (shape.values == 1 || !gemm->requantiser)
         store_words(gemm, at, y, shape, sums);
     else if (!gemm->requantiser->mantissas)
         store_bytes(gemm, at, y, shape, sums, IN_FLOAT);

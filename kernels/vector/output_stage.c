@@ -115,7 +115,42 @@ static void finish_integer(const td_sums *sums, const td_integer_stage *stage, v
     }
 }
 
+TD_INLINE vf real_of(vi sums, vu column_sums, int32_t zero, vf scales, vf bias) {
+    return vf_from_int((vi)((vu)sums - column_sums * (uint32_t)zero)) * scales + bias;
+}
+
+/* A vector of columns from each of some rows is one run for the function. */
+__attribute__((noinline)) static void finish_fused(td_sums sums, td_real_stage stage, uint8_t *y,
+                                                   size_t y_stride) {
+    enum { RUN_ROWS = 16 };
+    vf min = vf_splat(stage.min), max = vf_splat(stage.max), values[RUN_ROWS];
+    for (size_t top = 0; top < sums.rows; top += RUN_ROWS) {
+        size_t rows = TD_MIN(RUN_ROWS, sums.rows - top);
+        for (size_t i = 0; i < sums.count; i += TD_LANES) {
+            size_t column = sums.first + i, count = TD_MIN(TD_LANES, sums.count - i);
+            vu column_sums = (vu)vi_load(stage.column_sums + column);
+            vf scales = vf_load(stage.column_scales + column), bias = vf_load(stage.bias + column);
+            for (size_t row = top; row < top + rows; row++) {
+                vf value = real_of(vi_load(sums.low + row * sums.stride + i), column_sums,
+                                   stage.row_zeros[row * stage.row_step],
+                                   stage.row_scales[row * stage.row_step] * scales, bias);
+                if (stage.fused.residual)
+                    value += vf_load(stage.fused.residual + row * (y_stride / sizeof(float)) + i);
+                values[row - top] = vf_clamp(value, min, max);
+            }
+            if (stage.fused.function)
+                stage.fused.function((float *)values, (float *)values, rows * TD_LANES, 1, 1);
+            for (size_t row = top; row < top + rows; row++)
+                vf_store_part(y + row * y_stride + i * sizeof(float), values[row - top], count);
+        }
+    }
+}
+
 static void finish_real(const td_sums *sums, const td_real_stage *stage, void *y, size_t y_stride) {
+    if (td_is_fused(stage->fused)) {
+        finish_fused(*sums, *stage, y, y_stride);
+        return;
+    }
     vf min = vf_splat(stage->min), max = vf_splat(stage->max);
     for (size_t i = 0; i < sums->count; i += TD_LANES) {
         size_t column = sums->first + i, count = TD_MIN(TD_LANES, sums->count - i);
@@ -126,8 +161,7 @@ static void finish_real(const td_sums *sums, const td_real_stage *stage, void *y
         size_t step = stage->row_step, stride = sums->stride;
         uint8_t *to = (uint8_t *)y + i * sizeof(float);
         for (size_t rows = sums->rows; rows; rows--, from += stride, to += y_stride) {
-            vi sum = (vi)((vu)vi_load(from) - column_sums * (uint32_t)*zero);
-            vf value = vf_from_int(sum) * (*row_scale * scales) + bias;
+            vf value = real_of(vi_load(from), column_sums, *zero, *row_scale * scales, bias);
             vf_store_part(to, vf_clamp(value, min, max), count);
             zero += step;
             row_scale += step;

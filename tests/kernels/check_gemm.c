@@ -147,6 +147,7 @@ static void compare(td_tier tier) {
     td_gemm expected = lay_out(&p, &td_gemm_c), actual = lay_out(&p, kernels);
     size_t bytes = p.rows * actual.y_stride;
     if (p.is_real) {
+        expected.fused = actual.fused = random_fused(bytes / 4);
         td_gemm_c.real(&expected);
         kernels->real(&actual);
         check_close(expected.y, actual.y, bytes / 4, 1e-5f, "real %zux%zu", p.rows, p.columns);
@@ -192,6 +193,10 @@ static void time_kernels(td_tier tier) {
     draw_values(&p);
     gemm = lay_out(&p, kernels);
     CHECK_TIME("real", operations, kernels->real(&gemm));
+    gemm.fused.residual = check_reals(p.rows * p.columns, -1, 1);
+    CHECK_TIME("real, residual", operations, kernels->real(&gemm));
+    gemm.fused.function = td_unary_for(tier)->real[TD_UNARY_GELU];
+    CHECK_TIME("real, residual, GELU", operations, kernels->real(&gemm));
 }
 
 CHECK_FAMILY(gemm, compare, time_kernels)

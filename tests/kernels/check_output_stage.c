@@ -41,7 +41,7 @@ static td_real_stage random_real_stage(size_t rows, size_t columns) {
 }
 
 static void compare(td_tier tier) {
-    size_t rows = (size_t)check_int(1, 4), count = check_size(70), bytes = 4 * rows * count;
+    size_t rows = (size_t)check_size(36), count = check_size(70), bytes = 4 * rows * count;
     td_sums sums = random_sums(rows, count, check_int(0, 1));
     size_t columns = sums.first + count + SPARE;
     td_integer_stage integer =
@@ -53,6 +53,7 @@ static void compare(td_tier tier) {
     check_same(expected, actual, bytes, "integer, rounding %d", integer.rounding);
 
     td_real_stage real = random_real_stage(rows, columns);
+    real.fused = random_fused(rows * count);
     td_output_stage_c.real(&sums, &real, expected, 4 * count);
     td_output_stage_for(tier)->real(&sums, &real, actual, 4 * count);
     check_same(expected, actual, bytes, "real of %zu", count);
@@ -70,6 +71,9 @@ static void time_kernels(td_tier tier) {
     CHECK_TIME("integer, exact", ROWS * COUNT, kernels->integer(&sums, &integer, y, STRIDE));
     td_real_stage real = random_real_stage(ROWS, columns);
     CHECK_TIME("real", ROWS * COUNT, kernels->real(&sums, &real, y, STRIDE));
+    real.fused = (td_fused){check_reals((size_t)ROWS * COUNT, -1, 1),
+                            td_unary_for(tier)->real[TD_UNARY_GELU]};
+    CHECK_TIME("real, residual, GELU", ROWS * COUNT, kernels->real(&sums, &real, y, STRIDE));
 }
 
 CHECK_FAMILY(output_stage, compare, time_kernels)

@@ -52,4 +52,10 @@ static inline void *staged_values(const int8_t *values, size_t count, td_dot dot
     return staged;
 }
 
+/* For a result of `count` floats. Every tier is given the same function. */
+static inline td_fused random_fused(size_t count) {
+    return (td_fused){check_int(0, 1) ? check_reals(count, -2, 2) : NULL,
+                      check_int(0, 1) ? td_unary_c.real[TD_UNARY_SOFTSIGN] : NULL};
+}
+
 #endif

@@ -96,9 +96,15 @@ void td_broadcast_strides(const td_shape *shape, const td_shape *result, size_t 
     }
 }
 
+#define ACTIVATIONS "NONE RELU RELU_N1_TO_1 RELU6 TANH SIGN_BIT SIGMOID"
+
 td_activation td_attr_activation(td_prep *prep) {
-    return td_attr_choice(prep, "fused_activation_function",
-                          "NONE RELU RELU_N1_TO_1 RELU6 TANH SIGN_BIT SIGMOID", TD_ACTIVATION_NONE);
+    return td_attr_choice(prep, "fused_activation_function", ACTIVATIONS, TD_ACTIVATION_NONE);
+}
+
+td_activation td_attr_layer_activation(td_prep *prep) {
+    return td_attr_choice(prep, "fused_activation_function", ACTIVATIONS " GELU GELU_TANH SILU",
+                          TD_ACTIVATION_NONE);
 }
 
 td_real_range td_activation_range(td_activation activation) {

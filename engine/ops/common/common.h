@@ -46,10 +46,16 @@ typedef enum td_activation {
     TD_ACTIVATION_TANH,
     TD_ACTIVATION_SIGN_BIT,
     TD_ACTIVATION_SIGMOID,
+    /* Only td_attr_layer_activation gives these. */
+    TD_ACTIVATION_GELU,
+    TD_ACTIVATION_GELU_TANH,
+    TD_ACTIVATION_SILU,
 } td_activation;
 
 /* The attribute "fused_activation_function". */
 td_activation td_attr_activation(td_prep *prep);
+/* The same, for an operator whose epilogue can also apply a function. */
+td_activation td_attr_layer_activation(td_prep *prep);
 
 typedef struct td_real_range {
     float min, max;

@@ -63,15 +63,23 @@ void td_rows_add_axes(td_prep *prep, int input, unsigned added) {
 
 /* In memory, a stacked tensor is a number of blocks, each with one piece of every row. Any shape in
  * which the growing axis makes the same blocks describes the same bytes. */
-void td_rows_reshape(td_prep *prep, int input, const td_shape *shape, int axis) {
+td_rows td_rows_reshaped(td_prep *prep, int input, const td_shape *shape, int axis) {
+    const td_rows mixed = {.kind = TD_ROWS_MIXED};
     td_rows rows = td_prep_rows(prep, input);
     if (rows.kind != TD_ROWS_STACKED)
-        return;
+        return mixed;
     int64_t blocks =
         (int64_t)td_shape_span(&prep->inputs[input]->shape, 0, rows.axis) * rows.groups;
     int64_t outer = (int64_t)td_shape_span(shape, 0, axis);
-    if (outer && blocks % outer == 0 && shape->dims[axis] % (blocks / outer) == 0)
-        td_rows_stack(prep, axis, blocks / outer);
+    if (!outer || blocks % outer != 0 || shape->dims[axis] % (blocks / outer) != 0)
+        return mixed;
+    return (td_rows){TD_ROWS_STACKED, .axis = axis, .groups = blocks / outer};
+}
+
+void td_rows_reshape(td_prep *prep, int input, const td_shape *shape, int axis) {
+    td_rows rows = td_rows_reshaped(prep, input, shape, axis);
+    if (rows.kind == TD_ROWS_STACKED)
+        td_rows_stack(prep, rows.axis, rows.groups);
 }
 
 bool td_rows_scaled_sizes(td_prep *prep, int input, uint32_t *scaled) {

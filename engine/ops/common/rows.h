@@ -25,6 +25,8 @@ void td_rows_broadcast(td_prep *prep, int mixed_count);
 
 /* The axis on which `input` is stacked, or -1. */
 int td_rows_axis(td_prep *prep, int input);
+/* The mark that td_rows_reshape would give. */
+td_rows td_rows_reshaped(td_prep *prep, int input, const td_shape *shape, int axis);
 /* Marks the outputs as stacked like `input`, but on `axis`. */
 void td_rows_move(td_prep *prep, int input, int axis);
 void td_rows_stack(td_prep *prep, int axis, int64_t groups);

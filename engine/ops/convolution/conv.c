@@ -1,4 +1,3 @@
-#include "engine/ops/common/operands.h"
 #include "engine/ops/convolution/depthwise.h"
 #include "engine/ops/convolution/winograd.h"
 #include "engine/ops/linear/product.h"
@@ -12,18 +11,18 @@ typedef struct conv {
     };
 } conv;
 
-static void convolve(const void *params, const void *image, size_t first, size_t end, void *y,
-                     void *scratch) {
-    td_convolution_run(&((const conv *)params)->convolution, image, first, end, y, scratch);
+static void convolve(const void *params, const void *image, size_t first, size_t end,
+                     td_destination to, void *scratch) {
+    td_convolution_run(&((const conv *)params)->convolution, image, first, end, to, scratch);
 }
 
-static void multiply(const void *params, const void *image, size_t first, size_t end, void *y,
-                     void *scratch) {
+static void multiply(const void *params, const void *image, size_t first, size_t end,
+                     td_destination to, void *scratch) {
     const conv *self = params;
     td_product product = {
         .x = (const char *)image + first * self->width * self->pixel_bytes,
         .rows = (end - first) * self->width,
-        .y = y,
+        .to = to,
         .end = self->pointwise.dense.shape.columns,
         .fit_to = image,
         .fit_count = self->images.x_bytes / sizeof(float),
@@ -34,8 +33,9 @@ static void multiply(const void *params, const void *image, size_t first, size_t
 /* The rows of several images make one product, so that they share each pass over the weights. */
 static void multiply_across_images(const void *params, const td_part *part) {
     const conv *self = params;
-    multiply(self, part->inputs[0], part->begin, part->end,
-             (char *)part->output + part->begin * self->images.y_row_bytes, part->scratch);
+    multiply(self, part->inputs[TD_LAYER_INPUT], part->begin, part->end,
+             td_destination_at(td_destination_of(part), part->begin * self->images.y_row_bytes),
+             part->scratch);
 }
 
 static bool is_pointwise(const td_window_axis *axis) {
@@ -43,17 +43,17 @@ static bool is_pointwise(const td_window_axis *axis) {
 }
 
 static td_status prepare_pointwise(td_prep *prep, conv *self, const td_dense *dense) {
-    const td_shape *input = &prep->inputs[0]->shape;
+    const td_shape *input = &prep->inputs[TD_LAYER_INPUT]->shape;
     self->pointwise.dense = *dense;
     TD_TRY(td_dense_prepare(prep, 0, &self->pointwise.dense));
-    td_prep_release(prep, 1);
+    td_prep_release(prep, TD_LAYER_WEIGHTS);
     td_linear_size(prep, &self->pointwise, td_shape_span(input, 0, 3));
     self->width = (size_t)input->dims[2];
     self->pixel_bytes = (size_t)input->dims[3] * td_types[dense->layer.input.type].size;
     self->images.rows = multiply;
     if (dense->layer.arithmetic != TD_ARITHMETIC_DYNAMIC)
         prep->action.part = multiply_across_images;
-    prep->action.kernel = td_dense_kernel_name(dense);
+    prep->action.kernel = td_dense_kernel_name(&self->pointwise.dense);
     return TD_OK;
 }
 
@@ -65,9 +65,21 @@ static td_dynamic dynamic_form(const td_quant *weights, size_t groups) {
     return groups > 1 ? TD_DYNAMIC_ASYMMETRIC : TD_DYNAMIC_SYMMETRIC;
 }
 
+static bool works_in_bands(const td_layer_spec *spec, const td_layer *layer,
+                           const td_window *window) {
+    /* Dynamic range needs the whole image for its scale. */
+    if (layer->arithmetic == TD_ARITHMETIC_DYNAMIC)
+        return false;
+    /* A residual of the input's shape may come in the input's bands. With a stride, those need not
+     * hold the output's rows. */
+    return !spec->residual || window->y.stride == 1 ||
+           !td_shape_equal(&spec->residual->shape, &spec->input->shape);
+}
+
 static td_status prepare(td_prep *prep) {
     TD_PARAMS(prep, conv, self);
-    const td_tensor *input = prep->inputs[0], *weights = prep->inputs[1];
+    const td_tensor *input = prep->inputs[TD_LAYER_INPUT],
+                    *weights = prep->inputs[TD_LAYER_WEIGHTS];
     TD_TRY(td_expect_rank(prep, input, 4, 4));
     TD_TRY(td_expect_rank(prep, weights, 4, 4));
     const int64_t *filter = weights->shape.dims, channels = input->shape.dims[3];
@@ -82,8 +94,9 @@ static td_status prepare(td_prep *prep) {
     td_layer_spec spec = {
         .input = input,
         .weights = weights,
-        .bias = td_prep_input(prep, 2),
-        .activation = td_attr_activation(prep),
+        .bias = td_prep_input(prep, TD_LAYER_BIAS),
+        .residual = td_prep_input(prep, TD_LAYER_RESIDUAL),
+        .activation = td_attr_layer_activation(prep),
         .dynamic = dynamic_form(&weights->quant, groups),
     };
     td_dense dense = {.shape = td_dense_rows((size_t)filter[0] / groups, depth)};
@@ -92,15 +105,14 @@ static td_status prepare(td_prep *prep) {
         prep, &TD_SHAPE(input->shape.dims[0], window.y.output, window.x.output, filter[0]), &spec));
     TD_TRY(td_layer_prepare(prep, &spec, &dense.layer));
 
-    td_rows_keep(prep, 0, TD_AXES_FROM(1));
+    td_layer_keep_rows(prep, td_prep_rows(prep, TD_LAYER_INPUT), TD_AXES_FROM(1));
     prep->action.macs = (uint64_t)td_tensor_count(spec.output) * depth;
-    size_t side = groups == 1 && td_constant_from(prep, TD_LAYER_WEIGHTS)
-                      ? td_winograd_side(&dense.layer, &window)
-                      : 0;
+    bool is_constant = td_prep_is_constant(prep, TD_LAYER_WEIGHTS) &&
+                       (!spec.bias || td_prep_is_constant(prep, TD_LAYER_BIAS));
+    size_t side = groups == 1 && is_constant ? td_winograd_side(&dense.layer, &window) : 0;
     if (side)
         return td_winograd_prepare(prep, &dense.layer, &window, side);
-    /* Dynamic range needs the whole image for its scale. */
-    if (dense.layer.arithmetic != TD_ARITHMETIC_DYNAMIC)
+    if (works_in_bands(&spec, &dense.layer, &window))
         prep->action.band = td_window_band(&window);
     if (groups > 1 && td_depthwise_suits(&dense.layer, &window))
         return td_depthwise_prepare(prep, &dense.layer, &window);
@@ -112,7 +124,7 @@ static td_status prepare(td_prep *prep) {
     TD_TRY(td_convolution_prepare(prep, &self->convolution, &window, (size_t)channels));
     /* Another image size may call for Winograd's form of the weights. */
     if (input->type != TD_FP32 || window.y.stride > 1)
-        td_prep_release(prep, 1);
+        td_prep_release(prep, TD_LAYER_WEIGHTS);
     return TD_OK;
 }
 
@@ -121,15 +133,16 @@ const td_op td_conv_ops[] = {
         .name = "CONV_2D",
         .prepare = prepare,
         .min_inputs = 2,
-        .max_inputs = 3,
+        .max_inputs = 4,
         .traits = TD_OP_LAYER | TD_OP_ABSORBS_PADS | TD_OP_ABSORBS_CLAMP,
         .infer = td_infer_convolution,
         .types = TD_LAYER_TYPES,
-        .value_inputs = TD_INPUT(1) | TD_INPUT(2),
+        .value_inputs = TD_INPUT(TD_LAYER_WEIGHTS) | TD_INPUT(TD_LAYER_BIAS),
         .attributes = TD_WINDOW_ATTRIBUTES " fused_activation_function",
-        .operands = "x (NHWC), weights (OHWI), bias? -> y",
+        .operands = "x (NHWC), weights (OHWI), bias?, residual? -> y",
         .note = "Weights with fewer input channels than x make groups. FP32 input with 8-bit "
-                "weights is quantised image by image. An INT32 output takes the plain sums.",
+                "weights is quantised image by image. An INT32 output takes the plain "
+                "sums. " TD_EPILOGUE_NOTE,
     },
     {0},
 };

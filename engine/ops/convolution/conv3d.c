@@ -87,7 +87,8 @@ static void multiply_groups(const volume_conv *self, const float *patches, size_
     for (size_t group = 0; group < shape->groups; group++) {
         operand.planes[0] = (const uint8_t *)(patches + group * shape->segment_length);
         td_dense_multiply(&self->linear.dense, &operand, group, 0, shape->columns,
-                          y + group * shape->columns, self->filters * sizeof(float), scratch);
+                          (td_destination){.y = y + group * shape->columns},
+                          self->filters * sizeof(float), scratch);
     }
 }
 
@@ -172,8 +173,8 @@ static td_status lay_windows(td_prep *prep, volume_conv *self, const td_shape *w
 /* The bias, then each tap. */
 static void pack_depthwise(void *memory, const void *context) {
     const td_layer *layer = context;
-    if (layer->bias.data)
-        memcpy(memory, layer->bias.data, layer->channels * sizeof(float));
+    if (layer->epilogue.bias.data)
+        memcpy(memory, layer->epilogue.bias.data, layer->channels * sizeof(float));
     memcpy((float *)memory + layer->channels, layer->weights.data,
            td_tensor_bytes(&layer->weights));
 }
@@ -195,8 +196,8 @@ static td_status plan_depthwise(td_prep *prep, volume_conv *self) {
         .weights = packed + self->channels,
         .weight_stride = self->channels,
         .bias = packed,
-        .min = layer->range.min,
-        .max = layer->range.max,
+        .min = layer->epilogue.range.min,
+        .max = layer->epilogue.range.max,
     };
     enum { CACHED_PATCH_FLOATS = 1 << 14 };
     self->linear.block_rows = TD_MAX(CACHED_PATCH_FLOATS / self->patch, 1);
@@ -294,9 +295,9 @@ static td_status prepare_transposed(td_prep *prep) {
     "dilation_w_factor fused_activation_function"
 
 const td_op td_conv3d_ops[] = {
-    {"CONV_3D", prepare_conv, .min_inputs = 2, .max_inputs = 3, .infer = td_infer_same_rank, .types = TD_TYPE(FP32),
-     .value_inputs = TD_INPUT(WEIGHTS) | TD_INPUT(2), .attributes = ATTRIBUTES " groups",
-     .operands = "x, weights, bias? -> y",
+    {"CONV_3D", prepare_conv, .min_inputs = 2, .max_inputs = 3, .infer = td_infer_same_rank,
+     .types = TD_TYPE(FP32), .value_inputs = TD_INPUT(WEIGHTS) | TD_INPUT(2),
+     .attributes = ATTRIBUTES " groups", .operands = "x, weights, bias? -> y",
      .note = "NDHWC, with DHWIO weights, whose I is the channels of one of `groups`. `pads` is "
              "three before, then three after."},
     {"CONV_3D_TRANSPOSE", prepare_transposed, .min_inputs = 3, .max_inputs = 4,

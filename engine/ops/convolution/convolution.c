@@ -55,11 +55,11 @@ td_status td_convolution_prepare(td_prep *prep, td_convolution *self, const td_w
     shape->segment_length = channels / shape->groups * (is_adjacent ? across : 1);
     TD_TRY(td_dense_prepare(prep, 0, dense));
 
-    bool is_real = dense->layer.arithmetic == TD_ARITHMETIC_REAL;
+    size_t x_pixel_bytes = channels * td_types[dense->layer.input.type].size;
     self->canvas = (td_canvas){
         .window = *window,
-        .x_pixel_bytes = channels * td_types[dense->layer.input.type].size,
-        .pixel_count = channels * (is_real ? sizeof(float) : 1),
+        .x_pixel_bytes = x_pixel_bytes,
+        .pixel_count = dense->staging[0].from == TD_FROM_BYTES ? x_pixel_bytes : channels,
         .pixel_bytes = channels * dense->value_bytes,
         .phases = 1,
     };
@@ -70,7 +70,7 @@ td_status td_convolution_prepare(td_prep *prep, td_convolution *self, const td_w
 }
 
 void td_convolution_run(const td_convolution *self, const void *image, size_t first, size_t end,
-                        void *y, void *scratch) {
+                        td_destination to, void *scratch) {
     const td_dense *dense = &self->dense;
     const td_canvas *canvas = &self->canvas;
     const td_window *window = &canvas->window;
@@ -97,14 +97,14 @@ void td_convolution_run(const td_convolution *self, const void *image, size_t fi
             operand.planes[0] =
                 (const uint8_t *)image + row * (size_t)window->y.stride * canvas->row_bytes;
         for (int plane = 0; !self->reads_input && plane < dense->planes; plane++) {
-            uint8_t *to = (uint8_t *)scratch + (size_t)plane * self->canvas_bytes;
-            td_canvas_paint(canvas, &staging[plane], image, row, row + rows, to);
-            operand.planes[plane] = to;
+            uint8_t *staged = (uint8_t *)scratch + (size_t)plane * self->canvas_bytes;
+            td_canvas_paint(canvas, &staging[plane], image, row, row + rows, staged);
+            operand.planes[plane] = staged;
         }
-        uint8_t *to = (uint8_t *)y + (row - first) * width * groups * group_bytes;
-        for (size_t group = 0; group < groups; group++, to += group_bytes) {
-            td_dense_multiply(dense, &operand, group, 0, dense->shape.columns, to,
-                              groups * group_bytes, rest);
+        size_t at = (row - first) * width * groups * group_bytes;
+        for (size_t group = 0; group < groups; group++, at += group_bytes) {
+            td_dense_multiply(dense, &operand, group, 0, dense->shape.columns,
+                              td_destination_at(to, at), groups * group_bytes, rest);
             for (int plane = 0; plane < dense->planes; plane++)
                 operand.planes[plane] += dense->shape.segment_length * dense->value_bytes;
         }
@@ -116,8 +116,9 @@ void td_images_compute(const void *params, const td_part *part) {
     for (size_t unit = part->begin; unit < part->end;) {
         size_t image = unit / self->height, first = unit % self->height;
         size_t end = TD_MIN(self->height, first + part->end - unit);
-        self->rows(params, (const char *)part->inputs[0] + image * self->x_bytes, first, end,
-                   (char *)part->output + unit * self->y_row_bytes, part->scratch);
+        self->rows(params, (const char *)part->inputs[TD_LAYER_INPUT] + image * self->x_bytes,
+                   first, end, td_destination_at(td_destination_of(part), unit * self->y_row_bytes),
+                   part->scratch);
         unit += end - first;
     }
 }

@@ -20,16 +20,17 @@ typedef struct td_convolution {
 td_status td_convolution_prepare(td_prep *prep, td_convolution *convolution,
                                  const td_window *window, size_t channels);
 
-/* Output rows `first` up to `end` of one image; `y` is at the first of them. */
+/* Output rows `first` up to `end` of one image; `to` is at the first of them. */
 void td_convolution_run(const td_convolution *convolution, const void *image, size_t first,
-                        size_t end, void *y, void *scratch);
+                        size_t end, td_destination to, void *scratch);
 
-/* For operators whose units are the rows of an NHWC output: calls `rows` for each image that the
- * part touches, with `y` at row `first`. Sizes are in bytes. */
+/* For operators whose units are the rows of an NHWC output, and whose operands are those of
+ * td_layer_operand: calls `rows` for each image that the
+ * part touches, with `to` at row `first`. Sizes are in bytes. */
 typedef struct td_images {
     size_t height;
     size_t x_bytes, y_row_bytes;
-    void (*rows)(const void *params, const void *image, size_t first, size_t end, void *y,
+    void (*rows)(const void *params, const void *image, size_t first, size_t end, td_destination to,
                  void *scratch);
 } td_images;
 

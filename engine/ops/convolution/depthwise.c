@@ -28,8 +28,8 @@ static void round_image(const real_depthwise *self, const float *image, void *sc
     td_convert_for(layer->tier)->dequantise(words, scratch, self->x_count, &steps);
 }
 
-static void convolve(const void *params, const void *image, size_t first, size_t end, void *y,
-                     void *scratch) {
+static void convolve(const void *params, const void *image, size_t first, size_t end,
+                     td_destination to, void *scratch) {
     const real_depthwise *self = params;
     const td_window_axis *axis = &self->y;
     if (self->layer.arithmetic == TD_ARITHMETIC_DYNAMIC) {
@@ -38,7 +38,9 @@ static void convolve(const void *params, const void *image, size_t first, size_t
     }
     td_depthwise_row row = self->row;
     size_t x_row = (size_t)row.x_width * row.channels;
-    for (row.y = y; first < end; first++, row.y += (size_t)row.y_width * row.channels) {
+    size_t y_row = (size_t)row.y_width * row.channels;
+    bool completes = td_epilogue_needs_completing(&self->layer.epilogue);
+    for (; first < end; first++, to = td_destination_at(to, y_row * sizeof(float))) {
         int64_t top = (int64_t)first * axis->stride - axis->pad, skipped = 0, size = axis->size;
         while (skipped < size && top + skipped * axis->dilation < 0)
             skipped++;
@@ -48,7 +50,10 @@ static void convolve(const void *params, const void *image, size_t first, size_t
         row.x = (const float *)image +
                 (row.window_rows ? (size_t)(top + skipped * axis->dilation) * x_row : 0);
         row.weights = self->row.weights + (size_t)(skipped * row.window_width) * row.weight_stride;
+        row.y = to.y;
         self->kernels->convolve(&row);
+        if (completes)
+            td_epilogue_complete(&self->layer.epilogue, to, y_row);
     }
 }
 
@@ -57,8 +62,8 @@ static void pack(void *memory, const void *context) {
     const td_layer *layer = context;
     size_t channels = layer->channels, stride = td_round_up(channels, ALIGNED_FLOATS);
     float *packed = memory;
-    if (layer->bias.data)
-        memcpy(packed, layer->bias.data, channels * sizeof(float));
+    if (layer->epilogue.bias.data)
+        memcpy(packed, layer->epilogue.bias.data, channels * sizeof(float));
     for (size_t i = 0; i < td_tensor_count(&layer->weights); i++)
         packed[(1 + i / channels) * stride + i % channels] = td_layer_real_weight(
             layer, td_depthwise_weight_index(layer, i / channels, i % channels), i % channels);
@@ -87,8 +92,8 @@ static td_status prepare_real(td_prep *prep, const td_layer *layer, const td_win
         .weights = packed + stride,
         .weight_stride = stride,
         .bias = packed,
-        .min = layer->range.min,
-        .max = layer->range.max,
+        .min = td_epilogue_early_range(&layer->epilogue).min,
+        .max = td_epilogue_early_range(&layer->epilogue).max,
     };
     self->images.rows = convolve;
     td_images_prepare(prep, &self->images, &layer->input);
@@ -119,8 +124,8 @@ typedef struct multiplied {
 } multiplied;
 
 static void convolve_groups(const void *params, const void *image, size_t first, size_t end,
-                            void *y, void *scratch) {
-    td_convolution_run(&((const multiplied *)params)->convolution, image, first, end, y, scratch);
+                            td_destination to, void *scratch) {
+    td_convolution_run(&((const multiplied *)params)->convolution, image, first, end, to, scratch);
 }
 
 /* With several outputs to an input channel, it is a convolution with a group for each. */
@@ -138,7 +143,8 @@ static td_status prepare_multiplied(td_prep *prep, const td_layer *layer, const 
 }
 
 static td_status prepare(td_prep *prep) {
-    const td_tensor *input = prep->inputs[0], *weights = prep->inputs[1];
+    const td_tensor *input = prep->inputs[TD_LAYER_INPUT],
+                    *weights = prep->inputs[TD_LAYER_WEIGHTS];
     TD_TRY(td_expect_rank(prep, input, 4, 4));
     TD_TRY(td_expect_rank(prep, weights, 4, 4));
     const int64_t *filter = weights->shape.dims, channels = input->shape.dims[3];
@@ -150,7 +156,7 @@ static td_status prepare(td_prep *prep) {
     td_layer_spec spec = {
         .input = input,
         .weights = weights,
-        .bias = td_prep_input(prep, 2),
+        .bias = td_prep_input(prep, TD_LAYER_BIAS),
         .channel_axis = 3,
         .activation = td_attr_activation(prep),
         .dynamic = TD_DYNAMIC_ASYMMETRIC,
@@ -163,7 +169,7 @@ static td_status prepare(td_prep *prep) {
     size_t taps = td_shape_span(&weights->shape, 1, 3);
     if (layer.arithmetic != TD_ARITHMETIC_DYNAMIC)
         prep->action.band = td_window_band(&window);
-    td_rows_keep(prep, 0, TD_AXES_FROM(1));
+    td_rows_keep(prep, TD_LAYER_INPUT, TD_AXES_FROM(1));
     prep->action.macs = (uint64_t)td_tensor_count(spec.output) * taps;
     return td_depthwise_suits(&layer, &window) ? td_depthwise_prepare(prep, &layer, &window)
                                                : prepare_multiplied(prep, &layer, &window);
@@ -179,7 +185,7 @@ const td_op td_depthwise_ops[] = {
         .infer = td_infer_convolution,
         .channel_axis = 3,
         .types = TD_LAYER_TYPES,
-        .value_inputs = TD_INPUT(1) | TD_INPUT(2),
+        .value_inputs = TD_INPUT(TD_LAYER_WEIGHTS) | TD_INPUT(TD_LAYER_BIAS),
         .attributes = TD_WINDOW_ATTRIBUTES " fused_activation_function",
         .operands = "x (NHWC), weights (1HWO), bias? -> y",
         .note = "The depth multiplier follows from the shapes.",

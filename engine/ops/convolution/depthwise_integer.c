@@ -22,28 +22,27 @@ typedef struct integer_depthwise {
     size_t band_rows, canvas_bytes;
 } integer_depthwise;
 
-static void convolve(const void *params, const void *image, size_t first, size_t end, void *y,
-                     void *scratch) {
+static void convolve(const void *params, const void *image, size_t first, size_t end,
+                     td_destination to, void *scratch) {
     const integer_depthwise *self = params;
     const td_layer *layer = &self->layer;
     td_depthwise job = self->job;
     int32_t *sums = (void *)((uint8_t *)scratch + self->canvas_bytes);
     job.x = scratch;
     for (size_t row = first; row < end; row += job.rows) {
-        uint8_t *to = (uint8_t *)y + (row - first) * self->images.y_row_bytes;
+        uint8_t *y = (uint8_t *)to.y + (row - first) * self->images.y_row_bytes;
         job.rows = TD_MIN(self->band_rows, end - row);
-        job.y = layer->in_registers ? (void *)to : sums;
+        job.y = layer->epilogue.in_registers ? (void *)y : sums;
         td_canvas_paint(&self->canvas, &self->staging, image, row, row + job.rows, scratch);
         self->kernels->convolve(&job);
-        if (layer->in_registers)
+        if (layer->epilogue.in_registers)
             continue;
         td_sums band = {.low = sums,
                         .stride = layer->channels,
                         .rows = job.rows * job.count / layer->channels,
                         .count = layer->channels};
-        td_output_stage_for(layer->tier)
-            ->integer(&band, &layer->integer, to,
-                      layer->channels * td_types[layer->output.type].size);
+        layer->epilogue.kernels->integer(&band, &layer->epilogue.integer, y,
+                                         layer->channels * td_types[layer->output.type].size);
     }
 }
 
@@ -83,8 +82,8 @@ static void pack(void *memory, const void *context) {
                 ((int16_t *)word)[slot % 2] = (int16_t)weight;
             sum += weight;
         }
-        td_layer_fill_column(layer, &columns, layer->in_registers ? place : index, channel, sum,
-                             td_staged_zero(&self->staging, self->dot));
+        td_epilogue_fill_column(layer, &columns, layer->epilogue.in_registers ? place : index,
+                                channel, sum, td_staged_zero(&self->staging, self->dot));
     }
 }
 
@@ -148,16 +147,16 @@ td_status td_depthwise_prepare_integer(td_prep *prep, const td_layer *layer,
     if (!packed)
         return prep->error->status;
     td_columns columns = td_columns_at(packed, self->places);
-    td_layer_use_columns(&self->layer, &columns);
+    td_epilogue_use_columns(&self->layer.epilogue, &columns);
     job->weights = packed + table_bytes;
     job->bias = columns.bias;
-    job->requantiser = layer->in_registers ? &self->layer.requantiser : NULL;
+    job->requantiser = layer->epilogue.in_registers ? &self->layer.epilogue.requantiser : NULL;
 
     self->images.rows = convolve;
     td_images_prepare(prep, &self->images, &layer->input);
     prep->action.scratch_bytes =
         self->canvas_bytes +
-        (layer->in_registers ? 0 : 4 * self->band_rows * job->count + TD_SLACK);
+        (layer->epilogue.in_registers ? 0 : 4 * self->band_rows * job->count + TD_SLACK);
     prep->action.kernel = job->values == 4 ? "depthwise-quads" : "depthwise-pairs";
     return TD_OK;
 }

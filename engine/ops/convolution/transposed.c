@@ -42,8 +42,8 @@ static size_t locate(const void *context, size_t column, size_t depth) {
     return (size_t)((channel * window->y.size + y) * window->x.size + x) * inputs + depth % inputs;
 }
 
-static void convolve(const void *params, const void *image, size_t first, size_t end, void *y,
-                     void *scratch) {
+static void convolve(const void *params, const void *image, size_t first, size_t end,
+                     td_destination to, void *scratch) {
     const transposed *self = params;
     size_t stride = (size_t)self->window.y.stride, pad = (size_t)self->window.y.pad;
     size_t tiles = (size_t)self->convolution.canvas.window.x.output;
@@ -54,22 +54,24 @@ static void convolve(const void *params, const void *image, size_t first, size_t
     for (size_t row = first; row < end;) {
         size_t top = (row + pad) / stride;
         size_t bottom = TD_MIN(top + self->band_rows, (end - 1 + pad) / stride + 1);
-        td_convolution_run(&self->convolution, image, top, bottom, band, scratch);
+        td_convolution_run(&self->convolution, image, top, bottom, (td_destination){.y = band},
+                           scratch);
         for (; row < TD_MIN(end, bottom * stride - pad); row++) {
             const char *pieces = band + ((row + pad) / stride - top) * tiles * tile_bytes +
                                  (row + pad) % stride * self->piece_bytes;
-            char *to = (char *)y + (row - first) * y_bytes;
-            self->move->copy(is_cropped ? line : to, (ptrdiff_t)self->piece_bytes, pieces,
+            char *y = (char *)to.y + (row - first) * y_bytes;
+            self->move->copy(is_cropped ? line : y, (ptrdiff_t)self->piece_bytes, pieces,
                              (ptrdiff_t)tile_bytes, tiles, self->piece_bytes);
             if (is_cropped)
-                memcpy(to, line + self->skipped_bytes, y_bytes);
+                memcpy(y, line + self->skipped_bytes, y_bytes);
         }
     }
 }
 
 static void compute(const void *params, const td_part *part) {
     td_part shifted = *part;
-    shifted.inputs[0] = part->inputs[2];
+    shifted.inputs[TD_LAYER_INPUT] = part->inputs[2];
+    shifted.inputs[TD_LAYER_RESIDUAL] = NULL;
     td_images_compute(params, &shifted);
 }
 

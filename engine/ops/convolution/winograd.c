@@ -19,6 +19,7 @@ enum {
 typedef struct winograd {
     const td_winograd_kernels *kernels;
     const td_gemm_kernels *gemm;
+    td_epilogue epilogue;
     td_window window;
     td_winograd input, output;
     size_t tiles_down, tiles_across;
@@ -84,8 +85,8 @@ static void pack(void *memory, const void *context) {
     const winograd *self = context;
     size_t inputs = self->input.channels, outputs = self->output.channels;
     float *weights = (float *)memory + self->y_width;
-    if (self->layer->bias.data)
-        memcpy(memory, self->layer->bias.data, outputs * sizeof(float));
+    if (self->layer->epilogue.bias.data)
+        memcpy(memory, self->layer->epilogue.bias.data, outputs * sizeof(float));
     filter_factors factors = {0};
     for (size_t i = 0; i < 3 * (self->input.side + 2); i++)
         factors.of[i / 3][i % 3] = td_winograd_filter(self->input.side, i / 3, i % 3);
@@ -121,14 +122,19 @@ static void spread_tile(const winograd *self, const float *x, place at, float *p
     self->kernels->spread(&tile, x, points);
 }
 
-static void gather_tile(const winograd *self, const float *points, place at, float *y) {
+static void gather_tile(const winograd *self, const float *points, place at, td_destination to) {
     const td_window *window = &self->window;
     td_winograd tile = self->output;
     tile.bottom = TD_MIN(tile.side, (size_t)(window->y.output - at.y));
     tile.right = TD_MIN(tile.side, (size_t)(window->x.output - at.x));
-    y += (size_t)(at.image * window->y.output + at.y) * tile.row_stride +
-         (size_t)at.x * tile.pixel_stride;
-    self->kernels->gather(&tile, points, y);
+    size_t first = (size_t)(at.image * window->y.output + at.y) * tile.row_stride +
+                   (size_t)at.x * tile.pixel_stride;
+    self->kernels->gather(&tile, points, (float *)to.y + first);
+    if (!td_epilogue_needs_completing(&self->epilogue))
+        return;
+    for (size_t row = 0; row < tile.bottom; row++, first += tile.row_stride)
+        td_epilogue_complete(&self->epilogue, td_destination_at(to, first * sizeof(float)),
+                             tile.right * tile.pixel_stride);
 }
 
 static void compute(const void *params, const td_part *part) {
@@ -138,7 +144,7 @@ static void compute(const void *params, const td_part *part) {
     for (size_t first = part->begin; first < part->end; first += self->block_tiles) {
         size_t count = TD_MIN(self->block_tiles, part->end - first);
         for (size_t i = 0; i < count; i++)
-            spread_tile(self, part->inputs[0], place_of(self, first + i),
+            spread_tile(self, part->inputs[TD_LAYER_INPUT], place_of(self, first + i),
                         spread + i * self->x_width);
         td_gemm gemm = td_gemm_of_matrices(NULL, NULL, NULL, count, inputs, self->output.channels);
         gemm.x_stride = self->x_width * sizeof(float);
@@ -152,7 +158,7 @@ static void compute(const void *params, const td_part *part) {
         }
         for (size_t i = 0; i < count; i++)
             gather_tile(self, products + i * self->y_width, place_of(self, first + i),
-                        part->output);
+                        td_destination_of(part));
     }
 }
 
@@ -173,10 +179,12 @@ td_status td_winograd_prepare(td_prep *prep, const td_layer *layer, const td_win
     *self = (winograd){
         .kernels = td_winograd_for(prep->tier),
         .gemm = td_gemm_for(prep->tier),
+        .epilogue = layer->epilogue,
         .window = *window,
         .input = {side, inputs, (size_t)window->x.input * inputs, inputs},
         .output = {side, outputs, (size_t)window->x.output * outputs, outputs,
-                   .min = layer->range.min, .max = layer->range.max},
+                   .min = td_epilogue_early_range(&layer->epilogue).min,
+                   .max = td_epilogue_early_range(&layer->epilogue).max},
         .tiles_down = td_divide_up((size_t)window->y.output, side),
         .tiles_across = td_divide_up((size_t)window->x.output, side),
         .points = (side + 2) * (side + 2),

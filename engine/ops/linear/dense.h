@@ -35,19 +35,21 @@ static inline td_dense_shape td_dense_rows(size_t columns, size_t depth) {
 typedef struct td_dense {
     td_layer layer;
     td_dense_shape shape;
+    const struct td_weight_format *format;
     const td_gemm_kernels *kernels;
-    const td_amx_kernels *amx; /* NULL unless the tier has it and the layer suits it. */
+    const td_amx_kernels *amx; /* NULL unless the format uses it. */
     int planes;
     td_staging staging[TD_MAX_PLANES];
     size_t value_bytes;  /* Of a staged value. */
     size_t words;        /* Of a column. */
     size_t group_stride; /* In columns. */
+    size_t group_bytes;  /* Of packed weights. */
+    size_t rows_at_once; /* The most that one call of the format multiplies. */
     size_t bytes;        /* Weights and tables. */
     const uint8_t *weights;
-    td_columns columns;
 } td_dense;
 
-/* Works out the layout, given `layer` and `shape`. */
+/* Chooses the format and works out the layout, given `layer` and `shape`. */
 td_status td_dense_plan(td_prep *prep, td_dense *dense);
 /* Fills `dense->bytes` of zeroed memory. */
 void td_dense_pack(void *memory, const void *dense);
@@ -77,8 +79,8 @@ size_t td_dense_scratch_bytes(const td_dense *dense, size_t rows);
 const char *td_dense_kernel_name(const td_dense *dense);
 
 /* Computes a group's columns `first` up to `end`, which are whole panels or reach the last column.
- * `y` is at column `first`. */
+ * `to` is at column `first`. */
 void td_dense_multiply(const td_dense *dense, const td_operand *x, size_t group, size_t first,
-                       size_t end, void *y, size_t y_stride, void *scratch);
+                       size_t end, td_destination to, size_t y_stride, void *scratch);
 
 #endif

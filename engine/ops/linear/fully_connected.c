@@ -18,11 +18,11 @@ static void compute(const void *params, const td_part *part) {
     const td_dense *dense = &self->linear.dense;
     size_t depth = dense->shape.segment_length, columns = dense->shape.columns;
     td_product product = {
-        .x = part->inputs[0],
+        .x = part->inputs[TD_LAYER_INPUT],
         .rows = self->rows,
-        .y = part->output,
+        .to = td_destination_of(part),
         .end = columns,
-        .fit_to = self->per_tensor ? part->inputs[0] : NULL,
+        .fit_to = self->per_tensor ? part->inputs[TD_LAYER_INPUT] : NULL,
         .fit_count = self->rows * depth,
     };
     if (self->rows < MANY_ROWS) {
@@ -32,7 +32,8 @@ static void compute(const void *params, const td_part *part) {
         size_t row = part->begin * ROWS_PER_UNIT;
         product.rows = TD_MIN(part->end * ROWS_PER_UNIT, self->rows) - row;
         product.x = (const char *)product.x + row * depth * td_types[dense->layer.input.type].size;
-        product.y = (char *)product.y + row * columns * td_types[dense->layer.output.type].size;
+        product.to =
+            td_destination_at(product.to, row * columns * td_types[dense->layer.output.type].size);
     }
     td_linear_multiply(&self->linear, &product, part->scratch);
 }
@@ -55,7 +56,7 @@ static td_status unshuffle(td_prep *prep, td_tensor *weights) {
 }
 
 static td_status output_shape(td_prep *prep, const td_tensor *weights, td_shape *shape) {
-    const td_tensor *input = prep->inputs[0];
+    const td_tensor *input = prep->inputs[TD_LAYER_INPUT];
     int64_t columns = weights->shape.dims[0], depth = weights->shape.dims[1];
     int64_t count = (int64_t)td_tensor_count(input);
     bool keeps_axes = td_attr_flag(prep, "keep_num_dims", false);
@@ -77,14 +78,14 @@ static void follow_rows(td_prep *prep, int64_t depth, td_shape shape) {
     bool keeps_rank = td_attr_flag(prep, "keep_num_dims", false);
     shape.dims[shape.rank - 1] = depth;
     if (keeps_rank)
-        td_rows_keep(prep, TD_LAYER_INPUT, TD_AXES_FROM(shape.rank - 1));
+        td_layer_keep_rows(prep, td_prep_rows(prep, TD_LAYER_INPUT), TD_AXES_FROM(shape.rank - 1));
     else
-        td_rows_reshape(prep, TD_LAYER_INPUT, &shape, 0);
+        td_layer_keep_rows(prep, td_rows_reshaped(prep, TD_LAYER_INPUT, &shape, 0), 0);
 }
 
 static td_status prepare(td_prep *prep) {
     TD_PARAMS(prep, fully_connected, self);
-    td_tensor weights = *prep->inputs[1];
+    td_tensor weights = *prep->inputs[TD_LAYER_WEIGHTS];
     td_shape shape;
     TD_TRY(td_expect_rank(prep, &weights, 2, 2));
     TD_TRY(output_shape(prep, &weights, &shape));
@@ -99,10 +100,11 @@ static td_status prepare(td_prep *prep) {
         follow_rows(prep, weights.shape.dims[1], shape);
     bool asymmetric = td_attr_flag(prep, "asymmetric_quantize_inputs", false);
     td_layer_spec spec = {
-        .input = prep->inputs[0],
+        .input = prep->inputs[TD_LAYER_INPUT],
         .weights = &weights,
-        .bias = td_prep_input(prep, 2),
-        .activation = td_attr_activation(prep),
+        .bias = td_prep_input(prep, TD_LAYER_BIAS),
+        .residual = td_prep_input(prep, TD_LAYER_RESIDUAL),
+        .activation = td_attr_layer_activation(prep),
         .dynamic = self->per_tensor ? TD_DYNAMIC_PER_TENSOR
                    : asymmetric     ? TD_DYNAMIC_ASYMMETRIC
                                     : TD_DYNAMIC_SYMMETRIC,
@@ -117,7 +119,7 @@ static td_status prepare(td_prep *prep) {
     size_t columns = dense->layer.channels, depth = (size_t)weights.shape.dims[1];
     dense->shape = td_dense_rows(columns, depth);
     TD_TRY(td_dense_prepare(prep, 0, dense));
-    td_prep_release(prep, 1);
+    td_prep_release(prep, TD_LAYER_WEIGHTS);
     self->rows = td_tensor_count(spec.input) / depth;
     td_linear_size(prep, &self->linear, self->rows);
 
@@ -144,19 +146,19 @@ const td_op td_fully_connected_ops[] = {
         .name = "FULLY_CONNECTED",
         .prepare = prepare,
         .min_inputs = 2,
-        .max_inputs = 3,
+        .max_inputs = 4,
         .min_outputs = 1,
         .max_outputs = 2,
         .traits = TD_OP_LAYER | TD_OP_ABSORBS_CLAMP,
         .infer = infer,
         .types = TD_LAYER_TYPES,
-        .value_inputs = TD_INPUT(1) | TD_INPUT(2),
+        .value_inputs = TD_INPUT(TD_LAYER_WEIGHTS) | TD_INPUT(TD_LAYER_BIAS),
         .attributes = "fused_activation_function keep_num_dims weights_format "
                       "asymmetric_quantize_inputs quantize_per_tensor",
-        .operands = "x, weights, bias? -> y",
+        .operands = "x, weights, bias?, residual? -> y",
         .note = "FP32 input with 8-bit weights is quantised row by row, or as a whole with "
                 "quantize_per_tensor. An INT32 output takes the plain sums. INT16 input may have "
-                "INT16 weights.",
+                "INT16 weights. " TD_EPILOGUE_NOTE,
     },
     {0},
 };

@@ -3,14 +3,11 @@
 #include <float.h>
 #include <math.h>
 
-/* Entries after the last column, since kernels read whole vectors. */
-enum { SPARE_COLUMNS = 16 };
-
 static size_t quant_index(const td_layer *layer, size_t channel) {
     return layer->weights.quant.count > 1 ? channel : 0;
 }
 
-static float weight_scale(const td_layer *layer, size_t channel) {
+float td_layer_weight_scale(const td_layer *layer, size_t channel) {
     const td_quant *quant = &layer->weights.quant;
     return quant->count ? quant->scales[quant_index(layer, channel)] : 1.0f;
 }
@@ -32,20 +29,11 @@ float td_layer_real_weight(const td_layer *layer, size_t index, size_t channel) 
     if (weights->type == TD_FP32)
         return ((const float *)weights->data)[index];
     if (!weights->quant.block)
-        return (float)td_layer_weight(layer, index, channel) * weight_scale(layer, channel);
+        return (float)td_layer_weight(layer, index, channel) *
+               td_layer_weight_scale(layer, channel);
     size_t block = index / weights->quant.block;
     return (float)(td_tensor_int(weights, index) - weights->quant.zero_points[block]) *
            weights->quant.scales[block];
-}
-
-static double multiplier(const td_layer *layer, size_t channel) {
-    float input = td_tensor_scale(&layer->input), weights = weight_scale(layer, channel);
-    /* TFLite's older, per-tensor kernels form this product in float. */
-    bool in_float =
-        layer->reference == TD_REFERENCE_MATMUL ||
-        (layer->reference == TD_REFERENCE_CONVOLUTION && layer->weights.type == TD_UINT8);
-    double product = in_float ? (double)(input * weights) : (double)input * weights;
-    return TD_MIN(product / td_tensor_scale(&layer->output), 0x1p60);
 }
 
 static td_status check_weights(td_prep *prep, const td_layer_spec *spec, td_layer *layer) {
@@ -75,77 +63,6 @@ static td_status check_weights(td_prep *prep, const td_layer_spec *spec, td_laye
     return TD_OK;
 }
 
-static td_status check_bias(td_prep *prep, const td_layer *layer, const td_tensor *bias) {
-    bool is_real = layer->input.type == TD_FP32;
-    TD_TRY(td_expect_type(prep, bias, is_real ? TD_TYPE(FP32) : TD_TYPES_INDEX));
-    TD_REQUIRE(prep, td_tensor_count(bias) == layer->channels,
-               "tensor '%s' has %zu values; expected one for each of %zu channels", bias->name,
-               td_tensor_count(bias), layer->channels);
-    if (is_real || layer->output.type == TD_INT32 || bias->quant.count != 1 ||
-        layer->weights.quant.count != 1 || bias->quant.scales[0] == 0)
-        return TD_OK;
-    double expected = (double)td_tensor_scale(&layer->input) * weight_scale(layer, 0);
-    TD_REQUIRE(prep,
-               fabs(expected - td_tensor_scale(bias)) <= 0.02 * td_tensor_scale(&layer->output),
-               "tensor '%s' has scale %g; expected the input's times the weights', %g", bias->name,
-               td_tensor_scale(bias), expected);
-    return TD_OK;
-}
-
-static td_rounding choose_rounding(const td_prep *prep, const td_layer_spec *spec) {
-    if (!prep->exact)
-        return TD_ROUND_FLOAT;
-    if (spec->reference == TD_REFERENCE_FULLY_CONNECTED)
-        return TD_ROUND_DOUBLE;
-    bool is_wide = spec->input->type == TD_INT16 && (!spec->bias || spec->bias->type == TD_INT64);
-    return is_wide ? TD_ROUND_FIXED_WIDE : TD_ROUND_FIXED;
-}
-
-static bool only_shrinks(const td_layer *layer) {
-    for (size_t channel = 0; channel < layer->weights.quant.count; channel++)
-        if (!((float)multiplier(layer, channel) < 1))
-            return false;
-    return true;
-}
-
-static td_status prepare_integer_output(td_prep *prep, const td_layer_spec *spec, td_layer *layer) {
-    const td_tensor *output = spec->output;
-    if (output->type == TD_INT32) {
-        layer->integer.rounding = TD_ROUND_NONE;
-        return TD_OK;
-    }
-    TD_TRY(td_expect_type(prep, output, TD_TYPES_QUANTISED | TD_TYPE(INT32)));
-    TD_TRY(td_expect_quantised(prep, spec->input));
-    TD_TRY(td_expect_quantised(prep, output));
-    td_int_range range = td_activation_range_quantised(spec->activation, output);
-    int32_t zero_point = td_tensor_zero_point(output);
-    td_rounding rounding = choose_rounding(prep, spec);
-    layer->integer = (td_integer_stage){
-        .rounding = rounding,
-        .storage = output->type == TD_INT16  ? TD_STORED_I16
-                   : output->type == TD_INT8 ? TD_STORED_I8
-                                             : TD_STORED_U8,
-        .zero_point = zero_point,
-        .min = range.min,
-        .max = range.max,
-    };
-    layer->in_registers =
-        layer->arithmetic == TD_ARITHMETIC_BYTES && output->type != TD_INT16 &&
-        (rounding == TD_ROUND_FIXED || (rounding == TD_ROUND_FLOAT && only_shrinks(layer)));
-    int32_t lift = output->type == TD_INT8 ? 128 : 0;
-    layer->requantiser = (td_requantiser){.zero_point = (uint8_t)(zero_point + lift),
-                                          .min = (uint8_t)(range.min + lift),
-                                          .max = (uint8_t)(range.max + lift),
-                                          .flip = (uint8_t)lift};
-    bool is_rectified = rounding == TD_ROUND_FIXED && range.min >= zero_point;
-    for (size_t channel = 0; is_rectified && channel < layer->weights.quant.count; channel++) {
-        td_multiplier factor = td_multiplier_of(multiplier(layer, channel));
-        is_rectified = factor.shift <= -2 || factor.mantissa == 0;
-    }
-    layer->requantiser.is_rectified = is_rectified;
-    return TD_OK;
-}
-
 td_status td_layer_output(td_prep *prep, const td_shape *shape, td_layer_spec *spec) {
     spec->output = prep->outputs[0];
     return td_prep_output(prep, 0, td_declared_type(prep, 0, spec->input->type), shape);
@@ -160,18 +77,18 @@ td_status td_layer_prepare(td_prep *prep, const td_layer_spec *spec, td_layer *l
         .weights = *spec->weights,
         .output = *spec->output,
         .channels = (size_t)spec->weights->shape.dims[spec->channel_axis],
-        .range = td_activation_range(spec->activation),
     };
     TD_TRY(td_expect_type(prep, spec->input, TD_LAYER_TYPES));
     TD_TRY(check_weights(prep, spec, layer));
-    if (spec->input->type == TD_FP32)
-        TD_TRY(td_expect_type(prep, spec->output, TD_TYPE(FP32)));
-    else
-        TD_TRY(prepare_integer_output(prep, spec, layer));
-    if (!spec->bias)
-        return TD_OK;
-    layer->bias = *spec->bias;
-    return check_bias(prep, layer, spec->bias);
+    return td_epilogue_prepare(prep, spec, layer);
+}
+
+void td_layer_keep_rows(td_prep *prep, td_rows rows, unsigned mixed) {
+    td_rows residual =
+        td_prep_input(prep, TD_LAYER_RESIDUAL) ? td_prep_rows(prep, TD_LAYER_RESIDUAL) : rows;
+    if (rows.kind == TD_ROWS_STACKED && !(mixed >> rows.axis & 1) && residual.kind == rows.kind &&
+        residual.axis == rows.axis && residual.groups == rows.groups)
+        td_rows_stack(prep, rows.axis, rows.groups);
 }
 
 td_staging td_layer_staging(const td_layer *layer, td_dot dot, int plane) {
@@ -223,65 +140,4 @@ float td_layer_fit(const td_layer *layer, const float *x, size_t count, td_stagi
     }
     staging->zero = (uint8_t)zero_point ^ staging->flip;
     return scale;
-}
-
-static size_t padded_count(size_t count) {
-    return td_round_up(count, SPARE_COLUMNS) + SPARE_COLUMNS;
-}
-
-size_t td_columns_bytes(size_t count) {
-    return padded_count(count) * (6 * sizeof(int32_t) + 2 * sizeof(double));
-}
-
-td_columns td_columns_at(const void *memory, size_t count) {
-    int32_t *words = (int32_t *)memory;
-    count = padded_count(count);
-    return (td_columns){
-        .bias = words,
-        .scales = (void *)(words + count),
-        .mantissas = words + 2 * count,
-        .shifts = words + 3 * count,
-        .weight_sums = words + 4 * count,
-        .weight_zeros = words + 5 * count,
-        .whole_bias = (void *)(words + 6 * count),
-        .whole_scales = (void *)(words + 8 * count),
-    };
-}
-
-void td_layer_fill_column(const td_layer *layer, const td_columns *columns, size_t column,
-                          size_t channel, int64_t weight_sum, int32_t zero) {
-    if (layer->arithmetic != TD_ARITHMETIC_REAL) {
-        columns->weight_sums[column] = (int32_t)weight_sum;
-        columns->weight_zeros[column] = -td_layer_weight_zero(layer, channel);
-        columns->scales[column] = weight_scale(layer, channel);
-    }
-    if (layer->input.type == TD_FP32) {
-        if (layer->bias.data)
-            ((float *)columns->bias)[column] = ((const float *)layer->bias.data)[channel];
-        return;
-    }
-    const int64_t limit = (int64_t)1 << 51;
-    int64_t bias = layer->bias.data ? td_tensor_int(&layer->bias, channel) : 0;
-    bias = TD_CLAMP(bias, -limit, limit) - weight_sum * zero;
-    if (layer->in_registers)
-        columns->bias[column] = (int32_t)bias;
-    columns->whole_bias[column] = (double)TD_CLAMP(bias, -2 * limit, 2 * limit);
-    if (layer->integer.rounding == TD_ROUND_NONE)
-        return;
-    double factor = multiplier(layer, channel);
-    td_multiplier fixed = td_multiplier_of(factor);
-    columns->scales[column] = (float)factor;
-    columns->whole_scales[column] = factor;
-    columns->mantissas[column] = fixed.mantissa;
-    columns->shifts[column] = fixed.shift;
-}
-
-void td_layer_use_columns(td_layer *layer, const td_columns *columns) {
-    layer->requantiser.scales = columns->scales;
-    layer->requantiser.shifts = layer->integer.shifts = columns->shifts;
-    layer->requantiser.mantissas =
-        layer->integer.rounding == TD_ROUND_FLOAT ? NULL : columns->mantissas;
-    layer->integer.mantissas = columns->mantissas;
-    layer->integer.bias = columns->whole_bias;
-    layer->integer.scales = columns->whole_scales;
 }

@@ -68,7 +68,7 @@ void td_linear_multiply(const td_linear *linear, const td_product *product, void
             operand.planes[plane] = to;
         }
         td_dense_multiply(dense, &operand, 0, product->first, product->end,
-                          (uint8_t *)product->y + row * y_stride + product->first * y_size,
+                          td_destination_at(product->to, row * y_stride + product->first * y_size),
                           y_stride, rest);
     }
 }
@@ -97,6 +97,6 @@ td_status td_linear_prepare(td_prep *prep, int slot, const td_linear_spec *spec,
 }
 
 void td_linear_run(const td_linear *linear, const void *x, size_t rows, void *y, void *scratch) {
-    td_product product = {.x = x, .rows = rows, .y = y, .end = linear->dense.shape.columns};
+    td_product product = {.x = x, .rows = rows, .to = {y}, .end = linear->dense.shape.columns};
     td_linear_multiply(linear, &product, scratch);
 }

@@ -44,7 +44,7 @@ static void multiply_reals(const matmul *self, const char *a, const char *b, cha
 static void multiply_constant(const matmul *self, const char *a, const char *b, char *y,
                               char *scratch) {
     (void)b;
-    td_product product = {.x = a, .rows = self->rows, .y = y, .end = self->columns};
+    td_product product = {.x = a, .rows = self->rows, .to = {y}, .end = self->columns};
     td_linear_multiply(&self->linear, &product, scratch);
 }
 
@@ -54,7 +54,7 @@ static void pack_and_multiply(const matmul *self, const char *a, const char *b, 
     linear.dense.layer.weights.data = (void *)b;
     td_dense_pack(memset(scratch, 0, linear.dense.bytes), &linear.dense);
     td_dense_attach(&linear.dense, scratch);
-    td_product product = {.x = a, .rows = self->rows, .y = y, .end = self->columns};
+    td_product product = {.x = a, .rows = self->rows, .to = {y}, .end = self->columns};
     td_linear_multiply(&linear, &product, scratch + self->b_bytes);
 }
 

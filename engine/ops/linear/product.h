@@ -18,7 +18,7 @@ void td_linear_size(td_prep *prep, td_linear *linear, size_t rows);
 typedef struct td_product {
     const void *x;
     size_t rows;
-    void *y;           /* At column 0. */
+    td_destination to; /* At column 0. */
     size_t first, end; /* Columns, as for td_dense_multiply. */
     /* For dynamic range: if not NULL, these values set one scale for all rows. */
     const float *fit_to;

@@ -17,8 +17,10 @@ typedef struct wide_layer {
 static void compute(const void *params, const td_part *part) {
     const wide_layer *self = params;
     for (size_t unit = part->begin; unit < part->end; unit++) {
-        const int16_t *x = (const int16_t *)part->inputs[0] + unit / self->columns * self->depth;
-        const int16_t *w = (const int16_t *)part->inputs[1] + unit % self->columns * self->depth;
+        const int16_t *x =
+            (const int16_t *)part->inputs[TD_LAYER_INPUT] + unit / self->columns * self->depth;
+        const int16_t *w =
+            (const int16_t *)part->inputs[TD_LAYER_WEIGHTS] + unit % self->columns * self->depth;
         const struct wide_column *column = &self->by_column[unit % self->columns];
         int64_t sum = 0;
         for (size_t i = 0; i < self->depth; i++)
@@ -34,6 +36,7 @@ td_status td_prepare_wide_weights(td_prep *prep, const td_layer_spec *spec) {
     const td_tensor *weights = spec->weights, *bias = spec->bias;
     const td_quant *quant = &weights->quant;
     size_t columns = (size_t)weights->shape.dims[0];
+    TD_TRY(td_epilogue_expect_clamp(prep, spec));
     TD_TRY(td_expect_type(prep, spec->output, TD_TYPE(INT16)));
     TD_TRY(td_expect_quantised(prep, spec->input));
     TD_TRY(td_expect_quantised(prep, spec->output));

@@ -1,0 +1,210 @@
+#include "engine/ops/linear/epilogue.h"
+
+#include <math.h>
+
+#include "engine/ops/linear/layer.h"
+
+/* Entries after the last column, since kernels read whole vectors. */
+enum { SPARE_COLUMNS = 16 };
+
+static double multiplier(const td_layer *layer, size_t channel) {
+    float input = td_tensor_scale(&layer->input), weights = td_layer_weight_scale(layer, channel);
+    /* TFLite's older, per-tensor kernels form this product in float. */
+    bool in_float =
+        layer->reference == TD_REFERENCE_MATMUL ||
+        (layer->reference == TD_REFERENCE_CONVOLUTION && layer->weights.type == TD_UINT8);
+    double product = in_float ? (double)(input * weights) : (double)input * weights;
+    return TD_MIN(product / td_tensor_scale(&layer->output), 0x1p60);
+}
+
+static td_status check_bias(td_prep *prep, const td_layer *layer, const td_tensor *bias) {
+    bool is_real = layer->input.type == TD_FP32;
+    TD_TRY(td_expect_type(prep, bias, is_real ? TD_TYPE(FP32) : TD_TYPES_INDEX));
+    TD_REQUIRE(prep, td_tensor_count(bias) == layer->channels,
+               "tensor '%s' has %zu values; expected one for each of %zu channels", bias->name,
+               td_tensor_count(bias), layer->channels);
+    if (is_real || layer->output.type == TD_INT32 || bias->quant.count != 1 ||
+        layer->weights.quant.count != 1 || bias->quant.scales[0] == 0)
+        return TD_OK;
+    double expected = (double)td_tensor_scale(&layer->input) * td_layer_weight_scale(layer, 0);
+    TD_REQUIRE(prep,
+               fabs(expected - td_tensor_scale(bias)) <= 0.02 * td_tensor_scale(&layer->output),
+               "tensor '%s' has scale %g; expected the input's times the weights', %g", bias->name,
+               td_tensor_scale(bias), expected);
+    return TD_OK;
+}
+
+static td_rounding choose_rounding(const td_prep *prep, const td_layer_spec *spec) {
+    if (!prep->exact)
+        return TD_ROUND_FLOAT;
+    if (spec->reference == TD_REFERENCE_FULLY_CONNECTED)
+        return TD_ROUND_DOUBLE;
+    bool is_wide = spec->input->type == TD_INT16 && (!spec->bias || spec->bias->type == TD_INT64);
+    return is_wide ? TD_ROUND_FIXED_WIDE : TD_ROUND_FIXED;
+}
+
+static bool only_shrinks(const td_layer *layer) {
+    for (size_t channel = 0; channel < layer->weights.quant.count; channel++)
+        if (!((float)multiplier(layer, channel) < 1))
+            return false;
+    return true;
+}
+
+static td_status prepare_integer_output(td_prep *prep, const td_layer_spec *spec, td_layer *layer) {
+    const td_tensor *output = spec->output;
+    td_epilogue *epilogue = &layer->epilogue;
+    TD_TRY(td_epilogue_expect_clamp(prep, spec));
+    if (output->type == TD_INT32) {
+        epilogue->integer.rounding = TD_ROUND_NONE;
+        return TD_OK;
+    }
+    TD_TRY(td_expect_type(prep, output, TD_TYPES_QUANTISED | TD_TYPE(INT32)));
+    TD_TRY(td_expect_quantised(prep, spec->input));
+    TD_TRY(td_expect_quantised(prep, output));
+    td_int_range range = td_activation_range_quantised(spec->activation, output);
+    int32_t zero_point = td_tensor_zero_point(output);
+    td_rounding rounding = choose_rounding(prep, spec);
+    epilogue->integer = (td_integer_stage){
+        .rounding = rounding,
+        .storage = output->type == TD_INT16  ? TD_STORED_I16
+                   : output->type == TD_INT8 ? TD_STORED_I8
+                                             : TD_STORED_U8,
+        .zero_point = zero_point,
+        .min = range.min,
+        .max = range.max,
+    };
+    epilogue->in_registers =
+        layer->arithmetic == TD_ARITHMETIC_BYTES && output->type != TD_INT16 &&
+        (rounding == TD_ROUND_FIXED || (rounding == TD_ROUND_FLOAT && only_shrinks(layer)));
+    int32_t lift = output->type == TD_INT8 ? 128 : 0;
+    epilogue->requantiser = (td_requantiser){.zero_point = (uint8_t)(zero_point + lift),
+                                             .min = (uint8_t)(range.min + lift),
+                                             .max = (uint8_t)(range.max + lift),
+                                             .flip = (uint8_t)lift};
+    bool is_rectified = rounding == TD_ROUND_FIXED && range.min >= zero_point;
+    for (size_t channel = 0; is_rectified && channel < layer->weights.quant.count; channel++) {
+        td_multiplier factor = td_multiplier_of(multiplier(layer, channel));
+        is_rectified = factor.shift <= -2 || factor.mantissa == 0;
+    }
+    epilogue->requantiser.is_rectified = is_rectified;
+    return TD_OK;
+}
+
+static td_unary_fn *function_of(td_tier tier, td_activation activation) {
+    static const struct {
+        td_activation activation;
+        td_unary function;
+    } functions[] = {
+        {TD_ACTIVATION_GELU, TD_UNARY_GELU},
+        {TD_ACTIVATION_GELU_TANH, TD_UNARY_GELU_TANH},
+        {TD_ACTIVATION_SILU, TD_UNARY_SWISH},
+    };
+    for (size_t i = 0; i < TD_COUNT_OF(functions); i++)
+        if (functions[i].activation == activation)
+            return td_unary_for(tier)->real[functions[i].function];
+    return NULL;
+}
+
+static td_status check_real_output(td_prep *prep, const td_layer_spec *spec) {
+    TD_TRY(td_expect_type(prep, spec->output, TD_TYPE(FP32)));
+    if (!spec->residual)
+        return TD_OK;
+    TD_TRY(td_expect_type(prep, spec->residual, TD_TYPE(FP32)));
+    return td_expect_shape(prep, spec->residual, &spec->output->shape);
+}
+
+td_status td_epilogue_prepare(td_prep *prep, const td_layer_spec *spec, td_layer *layer) {
+    td_epilogue *epilogue = &layer->epilogue;
+    *epilogue = (td_epilogue){
+        .kernels = td_output_stage_for(prep->tier),
+        .has_residual = spec->residual != NULL,
+        .range = td_activation_range(spec->activation),
+        .function = function_of(prep->tier, spec->activation),
+        .add = td_binary_for(prep->tier)->real[TD_BINARY_ADD],
+    };
+    if (spec->input->type == TD_FP32)
+        TD_TRY(check_real_output(prep, spec));
+    else
+        TD_TRY(prepare_integer_output(prep, spec, layer));
+    if (!spec->bias)
+        return TD_OK;
+    epilogue->bias = *spec->bias;
+    return check_bias(prep, layer, spec->bias);
+}
+
+td_status td_epilogue_expect_clamp(td_prep *prep, const td_layer_spec *spec) {
+    if (spec->residual || function_of(prep->tier, spec->activation))
+        return td_prep_unsupported(prep, "tensor '%s' is %s; a residual, GELU or SiLU needs floats",
+                                   spec->input->name, td_types[spec->input->type].name);
+    return TD_OK;
+}
+
+void td_epilogue_complete(const td_epilogue *epilogue, td_destination to, size_t count) {
+    if (to.residual)
+        epilogue->add(to.y, to.residual, to.y, count, epilogue->range.min, epilogue->range.max);
+    if (epilogue->function)
+        epilogue->function(to.y, to.y, count, 1, 1);
+}
+
+static size_t padded_count(size_t count) {
+    return td_round_up(count, SPARE_COLUMNS) + SPARE_COLUMNS;
+}
+
+size_t td_columns_bytes(size_t count) {
+    return padded_count(count) * (6 * sizeof(int32_t) + 2 * sizeof(double));
+}
+
+td_columns td_columns_at(const void *memory, size_t count) {
+    int32_t *words = (int32_t *)memory;
+    count = padded_count(count);
+    return (td_columns){
+        .bias = words,
+        .scales = (void *)(words + count),
+        .mantissas = words + 2 * count,
+        .shifts = words + 3 * count,
+        .weight_sums = words + 4 * count,
+        .weight_zeros = words + 5 * count,
+        .whole_bias = (void *)(words + 6 * count),
+        .whole_scales = (void *)(words + 8 * count),
+    };
+}
+
+void td_epilogue_fill_column(const td_layer *layer, const td_columns *columns, size_t column,
+                             size_t channel, int64_t weight_sum, int32_t zero) {
+    const td_epilogue *epilogue = &layer->epilogue;
+    if (layer->arithmetic != TD_ARITHMETIC_REAL) {
+        columns->weight_sums[column] = (int32_t)weight_sum;
+        columns->weight_zeros[column] = -td_layer_weight_zero(layer, channel);
+        columns->scales[column] = td_layer_weight_scale(layer, channel);
+    }
+    if (layer->input.type == TD_FP32) {
+        if (epilogue->bias.data)
+            ((float *)columns->bias)[column] = ((const float *)epilogue->bias.data)[channel];
+        return;
+    }
+    const int64_t limit = (int64_t)1 << 51;
+    int64_t bias = epilogue->bias.data ? td_tensor_int(&epilogue->bias, channel) : 0;
+    bias = TD_CLAMP(bias, -limit, limit) - weight_sum * zero;
+    if (epilogue->in_registers)
+        columns->bias[column] = (int32_t)bias;
+    columns->whole_bias[column] = (double)TD_CLAMP(bias, -2 * limit, 2 * limit);
+    if (epilogue->integer.rounding == TD_ROUND_NONE)
+        return;
+    double factor = multiplier(layer, channel);
+    td_multiplier fixed = td_multiplier_of(factor);
+    columns->scales[column] = (float)factor;
+    columns->whole_scales[column] = factor;
+    columns->mantissas[column] = fixed.mantissa;
+    columns->shifts[column] = fixed.shift;
+}
+
+void td_epilogue_use_columns(td_epilogue *epilogue, const td_columns *columns) {
+    epilogue->columns = *columns;
+    epilogue->requantiser.scales = columns->scales;
+    epilogue->requantiser.shifts = epilogue->integer.shifts = columns->shifts;
+    epilogue->requantiser.mantissas =
+        epilogue->integer.rounding == TD_ROUND_FLOAT ? NULL : columns->mantissas;
+    epilogue->integer.mantissas = columns->mantissas;
+    epilogue->integer.bias = columns->whole_bias;
+    epilogue->integer.scales = columns->whole_scales;
+}

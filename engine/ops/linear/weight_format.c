@@ -1,0 +1,196 @@
+#include "engine/ops/linear/weight_format.h"
+
+#include <stdlib.h>
+
+#include "engine/ops/linear/integer_product.h"
+
+/* ---- When each applies ---- */
+
+static const td_gemm_kernels *quad_kernels(td_tier tier) {
+    return td_gemm_for(tier)->dot == TD_DOT_PAIRS ? NULL : td_gemm_for(tier);
+}
+
+static const td_gemm_kernels *small_quad_kernels(td_tier tier) {
+    return td_gemm_for(tier)->for_small_weights;
+}
+
+static const td_gemm_kernels *amx_kernels(td_tier tier) {
+    return td_amx_for(tier) ? td_gemm_for(tier) : NULL;
+}
+
+static bool is_symmetric(const td_dense *dense, td_format_query *query) {
+    (void)query;
+    return !dense->layer.weights_have_zero;
+}
+
+/* Shallower or smaller products are mostly output stage, which AMX only makes longer. */
+static bool is_large(const td_dense *dense, td_format_query *query) {
+    enum { MIN_WORDS = 16, MIN_WEIGHT_WORDS = 1536 };
+    (void)query;
+    return dense->words >= MIN_WORDS && dense->words * dense->group_stride >= MIN_WEIGHT_WORDS;
+}
+
+static bool is_large_and_symmetric(const td_dense *dense, td_format_query *query) {
+    return is_large(dense, query) && is_symmetric(dense, query);
+}
+
+static void find_whether_small(void *memory, const void *context) {
+    const td_layer *layer = context;
+    size_t count = td_tensor_count(&layer->weights), at = 0;
+    /* With no zero points, the channel makes no difference. */
+    while (at < count && abs(td_layer_weight(layer, at, 0)) <= TD_SMALL_WEIGHT)
+        at++;
+    *(bool *)memory = at == count;
+}
+
+static bool fits_7_bits(const td_dense *dense, td_format_query *query) {
+    if (!query->has_values || !is_symmetric(dense, query))
+        return false;
+    /* Shared, since the weights may be gone by the time of a later plan. */
+    const bool *is_small =
+        td_prep_shared(query->prep, query->slot, sizeof(bool), find_whether_small, &dense->layer);
+    if (!is_small)
+        query->status = query->prep->error->status;
+    return is_small && *is_small;
+}
+
+/* ---- Packing ---- */
+
+typedef struct channel_weights {
+    const td_layer *layer;
+    size_t channel;
+    int32_t zero; /* Of its weights, where they are packed as bytes. */
+} channel_weights;
+
+/* Stores weight `index` as value `at` of a word, and gives it if it is an integer. An index of
+ * SIZE_MAX stands for a weight of 0. */
+typedef int32_t put_fn(channel_weights from, size_t index, void *word, size_t at);
+
+/* For formats in the layout of kernels/gemm.h, with `values` to a word. */
+static inline int64_t pack_words(const td_dense *dense, void *group_weights, size_t n,
+                                 size_t column, size_t values, put_fn *put) {
+    const td_dense_shape *shape = &dense->shape;
+    td_packed_column place = td_gemm_column(dense->kernels, n, shape->columns, dense->words);
+    uint32_t *word = (uint32_t *)group_weights + place.start;
+    size_t channel = column % dense->layer.channels;
+    channel_weights from = {&dense->layer, channel,
+                            values == 4 ? td_layer_weight_zero(&dense->layer, channel) : 0};
+    int64_t sum = 0;
+    for (size_t segment = 0, depth = 0; segment < shape->segments; segment++) {
+        for (size_t at = 0; at < shape->segment_length; at += values, word += place.step) {
+            for (size_t i = 0; i < TD_MIN(values, shape->segment_length - at); i++, depth++) {
+                size_t index = shape->locate
+                                   ? shape->locate(shape->context, column, depth)
+                                   : column * shape->column_stride + depth * shape->depth_stride;
+                sum += put(from, index, word, i);
+            }
+        }
+    }
+    return sum;
+}
+
+static int32_t put_real(channel_weights from, size_t index, void *word, size_t at) {
+    if (index != SIZE_MAX)
+        ((float *)word)[at] = td_layer_real_weight(from.layer, index, from.channel);
+    return 0;
+}
+
+static int32_t put_16(channel_weights from, size_t index, void *word, size_t at) {
+    int32_t weight = index == SIZE_MAX ? 0 : td_layer_weight(from.layer, index, from.channel);
+    ((int16_t *)word)[at] = (int16_t)weight;
+    return weight;
+}
+
+/* A byte has no room to lose its zero point. */
+static int32_t put_8(channel_weights from, size_t index, void *word, size_t at) {
+    int32_t weight = index == SIZE_MAX ? 0 : td_layer_weight(from.layer, index, from.channel);
+    ((int8_t *)word)[at] = (int8_t)(weight + from.zero);
+    return weight;
+}
+
+static int64_t pack_reals(const td_dense *dense, void *group_weights, size_t n, size_t column) {
+    return pack_words(dense, group_weights, n, column, 1, put_real);
+}
+
+static int64_t pack_pairs(const td_dense *dense, void *group_weights, size_t n, size_t column) {
+    return pack_words(dense, group_weights, n, column, 2, put_16);
+}
+
+static int64_t pack_quads(const td_dense *dense, void *group_weights, size_t n, size_t column) {
+    return pack_words(dense, group_weights, n, column, 4, put_8);
+}
+
+/* ---- Staging and multiplying ---- */
+
+static int stage_unchanged(const td_dense *dense, td_staging *planes) {
+    (void)dense;
+    planes[0] = (td_staging){.from = TD_FROM_BYTES};
+    return 1;
+}
+
+static int stage_integers(const td_dense *dense, td_staging *planes) {
+    int count = dense->layer.arithmetic == TD_ARITHMETIC_WIDE ? 2 : 1;
+    for (int plane = 0; plane < count; plane++)
+        planes[plane] = td_layer_staging(&dense->layer, dense->kernels->dot, plane);
+    return count;
+}
+
+static void multiply_reals(const td_dense *dense, const td_operand *x, td_gemm *gemm, size_t start,
+                           void *scratch) {
+    (void)x, (void)start, (void)scratch;
+    dense->kernels->real(gemm);
+}
+
+/* ---- The table ---- */
+
+/* Every integer format takes floats that are quantised as they come, bytes and 16-bit values. */
+#define INTEGERS                                                                                   \
+    .kernel_names = {[TD_ARITHMETIC_DYNAMIC] = "gemm-dynamic",                                     \
+                     [TD_ARITHMETIC_BYTES] = "gemm-8",                                             \
+                     [TD_ARITHMETIC_WIDE] = "gemm-16x8"},                                          \
+    .stage = stage_integers, .multiply = td_integer_product,                                       \
+    .scratch_bytes = td_integer_product_scratch_bytes
+#define QUADS INTEGERS, .value_bytes = 1, .weight_bits = 8, .pack = pack_quads
+#define AMX_QUADS                                                                                  \
+    QUADS, .kernels = amx_kernels, .uses_amx = true, .slack_bytes = TD_AMX_WEIGHT_SLACK
+
+/* The fastest come first. Each kind of input ends in a row that always applies. */
+static const td_weight_format formats[] = {
+    /* fp32 */
+    {.kernel_names = {[TD_ARITHMETIC_REAL] = "gemm-f32"},
+     .kernels = td_gemm_for,
+     .value_bytes = 4,
+     .weight_bits = 32,
+     .pack = pack_reals,
+     .stage = stage_unchanged,
+     .multiply = multiply_reals},
+    /* int8 on AMX, without and with zero points */
+    {AMX_QUADS, .suits = is_large_and_symmetric},
+    {AMX_QUADS, .suits = is_large, .takes_row_sums = true},
+    /* int8, without and with zero points; uint8 is the latter */
+    {QUADS, .kernels = quad_kernels, .suits = is_symmetric},
+    {QUADS, .kernels = quad_kernels, .takes_row_sums = true},
+    /* 7 bits, for a byte dot product that would saturate on 8 */
+    {QUADS, .kernels = small_quad_kernels, .suits = fits_7_bits},
+    /* int16, less the zero points, where there is no byte dot product */
+    {INTEGERS, .kernels = td_gemm_for, .value_bytes = 2, .weight_bits = 16, .pack = pack_pairs},
+};
+
+static bool try_format(const td_weight_format *format, td_dense *dense, td_format_query *query) {
+    const td_dense_shape *shape = &dense->shape;
+    if (!format->kernel_names[dense->layer.arithmetic] ||
+        !(dense->kernels = format->kernels(dense->layer.tier)))
+        return false;
+    dense->format = format;
+    dense->value_bytes = format->value_bytes;
+    dense->words = shape->segments * td_divide_up(shape->segment_length * format->value_bytes, 4);
+    dense->group_stride = td_round_up(shape->columns, dense->kernels->lanes);
+    return !format->suits || format->suits(dense, query);
+}
+
+td_status td_weight_format_choose(td_dense *dense, td_format_query *query) {
+    const td_weight_format *format = formats;
+    while (!try_format(format, dense, query))
+        format++;
+    return query->status;
+}
