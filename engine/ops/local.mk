@@ -1,2 +1,3 @@
 engine_sources += \
+	engine/ops/operands.h \
 	engine/ops/registry.c engine/ops/registry.h

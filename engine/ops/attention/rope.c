@@ -11,8 +11,8 @@ typedef struct rope {
 static void rotate_rows(const void *params, const td_part *part) {
     const rope *self = params;
     for (size_t row = part->begin; row < part->end; row++) {
-        const float *x = (const float *)part->inputs[0] + row * self->width;
-        const float *sine = part->inputs[1], *cosine = part->inputs[2];
+        const float *x = (const float *)part->inputs[TD_ROPE_INPUT] + row * self->width;
+        const float *sine = part->inputs[TD_ROPE_SINE], *cosine = part->inputs[TD_ROPE_COSINE];
         float *y = (float *)part->output + row * self->width;
         size_t rest = row;
         for (int axis = self->shape.rank - 2; axis >= 0; axis--) {
@@ -43,21 +43,21 @@ static td_status check_table(td_prep *prep, const td_tensor *table, const td_sha
 }
 
 static td_status prepare_rope(td_prep *prep) {
-    const td_tensor *x = prep->inputs[0];
+    const td_tensor *x = prep->inputs[TD_ROPE_INPUT];
     TD_TRY(td_expect_rank(prep, x, 1, TD_MAX_RANK));
     size_t width = (size_t)x->shape.dims[x->shape.rank - 1];
     TD_REQUIRE(prep, width % 2 == 0, "tensor '%s' has rows of %zu; expected an even length",
                x->name, width);
-    TD_TRY(check_table(prep, prep->inputs[1], &x->shape));
-    TD_TRY(check_table(prep, prep->inputs[2], &x->shape));
+    TD_TRY(check_table(prep, prep->inputs[TD_ROPE_SINE], &x->shape));
+    TD_TRY(check_table(prep, prep->inputs[TD_ROPE_COSINE], &x->shape));
     TD_TRY(td_prep_output(prep, 0, TD_FP32, &x->shape));
 
     TD_PARAMS(prep, rope, self);
     bool adjacent = td_attr_choice(prep, "mode", "GPT_NEOX GPT_J", 0) == 1;
     *self = (rope){x->shape, .width = width, .step = adjacent ? 2 : 1,
                    .partner = adjacent ? 1 : width / 2};
-    td_broadcast_strides(&prep->inputs[1]->shape, &x->shape, self->sine_strides);
-    td_broadcast_strides(&prep->inputs[2]->shape, &x->shape, self->cosine_strides);
+    td_broadcast_strides(&prep->inputs[TD_ROPE_SINE]->shape, &x->shape, self->sine_strides);
+    td_broadcast_strides(&prep->inputs[TD_ROPE_COSINE]->shape, &x->shape, self->cosine_strides);
     prep->action.part = rotate_rows;
     prep->action.units = td_shape_span(&x->shape, 0, x->shape.rank - 1);
     td_rows_broadcast(prep, 1);

@@ -4,6 +4,7 @@
 
 #include "engine/ops/common/infer.h"
 #include "engine/ops/common/rows.h"
+#include "engine/ops/operands.h"
 
 /* ---- Operands ---- */
 

@@ -6,6 +6,9 @@
 #include "engine/graph/runtime.h"
 #include "engine/ops/common/operands.h"
 
+/* The places of the inputs. */
+enum { CONDITION, FIRST_ARGUMENT };
+
 typedef struct flow_params {
     int first, second; /* Subgraphs: then and else, or condition and body. */
 } flow_params;
@@ -74,15 +77,18 @@ static td_status prepare_composite(td_prep *prep) {
 
 static td_status run_if(td_run *run) {
     const flow_params *params = run->params;
-    return call(run, td_tensor_int(run->inputs[0], 0) ? params->first : params->second, 1);
+    return call(run, td_tensor_int(run->inputs[CONDITION], 0) ? params->first : params->second,
+                FIRST_ARGUMENT);
 }
 
 static td_status prepare_if(td_prep *prep) {
     TD_PARAMS(prep, flow_params, params);
     prep->action.run = run_if;
-    TD_TRY(td_expect_scalar(prep, prep->inputs[0], TD_BOOL));
-    TD_TRY(read_subgraph(prep, "then_subgraph_index", 1, prep->output_count, &params->first));
-    return read_subgraph(prep, "else_subgraph_index", 1, prep->output_count, &params->second);
+    TD_TRY(td_expect_scalar(prep, prep->inputs[CONDITION], TD_BOOL));
+    TD_TRY(read_subgraph(prep, "then_subgraph_index", FIRST_ARGUMENT, prep->output_count,
+                         &params->first));
+    return read_subgraph(prep, "else_subgraph_index", FIRST_ARGUMENT, prep->output_count,
+                         &params->second);
 }
 
 static td_status test_condition(td_run *run, int subgraph, const td_tensor *values, bool *holds) {

@@ -6,6 +6,9 @@
 #include "engine/graph/runtime.h"
 #include "engine/ops/common/operands.h"
 
+/* The places of the inputs. */
+enum { TURNS, CONDITION, FIRST_CARRIED };
+
 typedef struct loop_params {
     int body, carried, scanned;
     const td_subgraph *declared;
@@ -115,9 +118,9 @@ static td_status iterate(progress *self) {
     td_run *run = self->run;
     bool is_scan = self->params->scanned, goes_on = true;
     int64_t limit = is_scan ? run->inputs[self->params->carried]->shape.dims[0]
-                            : td_tensor_int(run->inputs[0], 0);
+                            : td_tensor_int(run->inputs[TURNS], 0);
     if (!is_scan) {
-        TD_TRY(read_flag(run, run->inputs[1], &goes_on));
+        TD_TRY(read_flag(run, run->inputs[CONDITION], &goes_on));
         self->arguments[0] = (td_tensor){.name = "", .type = TD_INT64, .data = &self->turns};
     }
     while (goes_on && self->turns < limit)
@@ -152,10 +155,11 @@ static td_status prepare(td_prep *prep) {
     TD_REQUIRE(prep,
                self->declared && self->declared->input_count == prep->input_count &&
                    self->declared->output_count == prep->output_count + !self->scanned &&
-                   self->carried + (self->scanned ? self->scanned : 2) <= prep->input_count,
+                   self->carried + (self->scanned ? self->scanned : FIRST_CARRIED) <=
+                       prep->input_count,
                "the body's inputs and outputs do not match the node's");
     if (!self->scanned)
-        TD_TRY(td_expect_scalar(prep, prep->inputs[0], TD_INT64));
+        TD_TRY(td_expect_scalar(prep, prep->inputs[TURNS], TD_INT64));
     for (int i = self->carried; i < self->carried + self->scanned; i++) {
         TD_TRY(td_expect_rank(prep, prep->inputs[i], 1, TD_MAX_RANK));
         TD_REQUIRE(prep,

@@ -7,6 +7,9 @@
 #include "engine/ops/common/operands.h"
 #include "engine/ops/tensor/keys.h"
 
+/* The places of the inputs. */
+enum { HANDLE, KEYS, VALUES, DEFAULT = VALUES, ASSIGNED = KEYS };
+
 enum { VARIABLE = 'v', TABLE = 't' };
 
 /* ---- Handles ---- */
@@ -52,9 +55,9 @@ static td_status prepare_hashtable(td_prep *prep) {
 }
 
 static td_status read_handle(td_run *run, char kind, td_string *name) {
-    *name = *(const td_string *)run->inputs[0]->data;
+    *name = *(const td_string *)run->inputs[HANDLE]->data;
     if (!name->size || name->data[0] != kind)
-        return td_run_fail(run, "'%s' is not the handle of a %s", run->inputs[0]->name,
+        return td_run_fail(run, "'%s' is not the handle of a %s", run->inputs[HANDLE]->name,
                            kind == TABLE ? "hash table" : "variable");
     return TD_OK;
 }
@@ -62,7 +65,7 @@ static td_status read_handle(td_run *run, char kind, td_string *name) {
 /* For an operator whose input 0 is a handle. */
 static td_status plan_access(td_prep *prep, td_run_fn *run) {
     prep->action.run = run;
-    return td_expect_scalar(prep, prep->inputs[0], TD_RESOURCE);
+    return td_expect_scalar(prep, prep->inputs[HANDLE], TD_RESOURCE);
 }
 
 /* ---- Tensors in blocks ---- */
@@ -84,10 +87,11 @@ static td_tensor pack(const td_tensor *tensor, void *memory) {
 static td_status assign_variable(td_run *run) {
     td_string name;
     TD_TRY(read_handle(run, VARIABLE, &name));
-    td_tensor *stored = td_run_store(run, name, sizeof *stored + packed_bytes(run->inputs[1]));
+    td_tensor *stored =
+        td_run_store(run, name, sizeof *stored + packed_bytes(run->inputs[ASSIGNED]));
     if (!stored)
         return run->error->status;
-    *stored = pack(run->inputs[1], stored + 1);
+    *stored = pack(run->inputs[ASSIGNED], stored + 1);
     return TD_OK;
 }
 
@@ -128,7 +132,7 @@ typedef struct table {
 } table;
 
 static td_status import_table(td_run *run) {
-    const td_tensor *keys = run->inputs[1], *values = run->inputs[2];
+    const td_tensor *keys = run->inputs[KEYS], *values = run->inputs[VALUES];
     td_string name;
     TD_TRY(read_handle(run, TABLE, &name));
     if (td_run_load(run, name, &(size_t){0}))
@@ -145,13 +149,13 @@ static td_status import_table(td_run *run) {
 }
 
 static td_status prepare_import(td_prep *prep) {
-    TD_TRY(td_expect_type(prep, prep->inputs[2], TD_TYPES_ANY));
-    TD_TRY(td_expect_shape(prep, prep->inputs[2], &prep->inputs[1]->shape));
+    TD_TRY(td_expect_type(prep, prep->inputs[VALUES], TD_TYPES_ANY));
+    TD_TRY(td_expect_shape(prep, prep->inputs[VALUES], &prep->inputs[KEYS]->shape));
     return plan_access(prep, import_table);
 }
 
 static td_status find_in_table(td_run *run) {
-    const td_tensor *queries = run->inputs[1], *fallback = run->inputs[2];
+    const td_tensor *queries = run->inputs[KEYS], *fallback = run->inputs[DEFAULT];
     td_string name;
     TD_TRY(read_handle(run, TABLE, &name));
     const table *self = td_run_load(run, name, &(size_t){0});
@@ -171,9 +175,9 @@ static td_status find_in_table(td_run *run) {
 }
 
 static td_status prepare_find(td_prep *prep) {
-    const td_tensor *fallback = prep->inputs[2];
+    const td_tensor *fallback = prep->inputs[DEFAULT];
     TD_TRY(td_expect_scalar(prep, fallback, fallback->type));
-    TD_TRY(td_output_from(prep, 0, fallback, &prep->inputs[1]->shape));
+    TD_TRY(td_output_from(prep, 0, fallback, &prep->inputs[KEYS]->shape));
     return plan_access(prep, find_in_table);
 }
 
@@ -193,23 +197,23 @@ static td_status prepare_size(td_prep *prep) {
     return plan_access(prep, count_entries);
 }
 
-#define KEYS .types = TD_TYPES_INDEX | TD_TYPE(STRING), .typed_input = 1
+#define KEYED .types = TD_TYPES_INDEX | TD_TYPE(STRING), .typed_input = KEYS
 #define WRITES TD_NO_OUTPUTS, .flags = TD_OP_EFFECTS | TD_OP_WRITES_STATE
 
 const td_op td_resources_ops[] = {
     {"VAR_HANDLE", prepare_var_handle, .flags = TD_OP_EFFECTS,
      .attributes = "container shared_name", .operands = "-> variable"},
     {"ASSIGN_VARIABLE", prepare_assign_variable, TD_OPERANDS(2, 2), WRITES, .types = TD_TYPES_ANY,
-     .typed_input = 1, .attributes = "", .operands = "variable, x ->",
+     .typed_input = ASSIGNED, .attributes = "", .operands = "variable, x ->",
      .note = "The value lasts until the request ends, or its sequence if it has one."},
     {"READ_VARIABLE", prepare_read_variable, TD_OPERANDS(1, 1), .types = TD_TYPE(RESOURCE),
      .flags = TD_OP_EFFECTS | TD_OP_SHAPES_AT_RUN, .attributes = "", .operands = "variable -> y"},
     {"HASHTABLE", prepare_hashtable, .flags = TD_OP_EFFECTS, .attributes = "table_id",
      .operands = "-> table"},
-    {"HASHTABLE_IMPORT", prepare_import, TD_OPERANDS(3, 3), WRITES, KEYS, .attributes = "",
+    {"HASHTABLE_IMPORT", prepare_import, TD_OPERANDS(3, 3), WRITES, KEYED, .attributes = "",
      .operands = "table, keys, values ->",
      .note = "Only the first import counts, and the first of equal keys."},
-    {"HASHTABLE_FIND", prepare_find, TD_OPERANDS(3, 3), KEYS, .flags = TD_OP_EFFECTS,
+    {"HASHTABLE_FIND", prepare_find, TD_OPERANDS(3, 3), KEYED, .flags = TD_OP_EFFECTS,
      .attributes = "", .operands = "table, keys, default -> values"},
     {"HASHTABLE_SIZE", prepare_size, TD_OPERANDS(1, 1), .types = TD_TYPE(RESOURCE),
      .flags = TD_OP_EFFECTS, .attributes = "", .operands = "table -> size"},

@@ -8,7 +8,6 @@
 #include "kernels/depthwise_real.h"
 
 enum { DEPTH, HEIGHT, WIDTH, AXES };
-enum { WEIGHTS = 1, TRANSPOSED_INPUT = 2, TRANSPOSED_BIAS = 3 };
 
 typedef struct volume_conv {
     td_linear linear;
@@ -99,7 +98,8 @@ static void convolve(const void *params, const td_part *part) {
     for (size_t place = part->begin, rows; place < part->end; place += rows) {
         rows = TD_MIN(self->linear.block_rows, part->end - place);
         for (size_t i = 0; i < rows; i++)
-            move_patch(self, place + i, patches + i * self->patch, (float *)part->inputs[0], false);
+            move_patch(self, place + i, patches + i * self->patch,
+                       (float *)part->inputs[TD_LAYER_INPUT], false);
         float *y = (float *)part->output + place * self->filters;
         if (self->depthwise)
             multiply_depthwise(self, patches, rows, y);
@@ -113,7 +113,8 @@ static void convolve(const void *params, const td_part *part) {
 /* Units are images, since patches overlap. */
 static void convolve_transposed(const void *params, const td_part *part) {
     const volume_conv *self = params;
-    const float *input = part->inputs[TRANSPOSED_INPUT], *bias = part->inputs[TRANSPOSED_BIAS];
+    const float *input = part->inputs[TD_TRANSPOSED_INPUT],
+                *bias = part->inputs[TD_TRANSPOSED_BIAS];
     float *patches = patches_in(self, part->scratch), *output = part->output;
     size_t depth = self->linear.dense.shape.segment_length, end = part->end * self->places;
     size_t image = self->cells * self->channels, count = (part->end - part->begin) * image;
@@ -138,7 +139,7 @@ static td_status lay_windows(td_prep *prep, volume_conv *self, const td_shape *w
     static const char *const strides[] = {"stride_d", "stride_h", "stride_w"};
     static const char *const dilations[] = {"dilation_d_factor", "dilation_h_factor",
                                             "dilation_w_factor"};
-    const td_tensor *weights = prep->inputs[WEIGHTS];
+    const td_tensor *weights = prep->inputs[TD_LAYER_WEIGHTS];
     TD_TRY(td_expect_type(prep, weights, TD_TYPE(FP32)));
     TD_TRY(td_expect_rank(prep, weights, 5, 5));
     TD_REQUIRE(prep,
@@ -239,7 +240,7 @@ static td_status plan_dense(td_prep *prep, volume_conv *self, bool is_transposed
 /* The weights are a matrix of a group's part of a patch by the grid's channels. */
 static td_status plan_product(td_prep *prep, volume_conv *self, td_layer_spec spec,
                               const td_shape *grid) {
-    td_tensor matrix = *prep->inputs[WEIGHTS];
+    td_tensor matrix = *prep->inputs[TD_LAYER_WEIGHTS];
     matrix.shape = TD_SHAPE((int64_t)(self->patch / self->groups), (int64_t)self->filters);
     spec.weights = &matrix;
     spec.output = prep->outputs[0];
@@ -258,25 +259,26 @@ static td_status prepare_conv(td_prep *prep) {
     TD_PARAMS(prep, volume_conv, self);
     self->groups = (size_t)td_attr_int(prep, "groups", 1, 1, INT32_MAX);
     td_shape grid;
-    TD_TRY(lay_windows(prep, self, &prep->inputs[0]->shape, &grid));
+    TD_TRY(lay_windows(prep, self, &prep->inputs[TD_LAYER_INPUT]->shape, &grid));
     TD_TRY(td_prep_output(prep, 0, TD_FP32, &grid));
     prep->action.part = convolve;
     prep->action.units = td_shape_span(&grid, 0, 4);
-    td_rows_keep(prep, 0, TD_AXES_FROM(1));
-    td_layer_spec spec = {.input = prep->inputs[0],
-                          .bias = td_prep_input(prep, 2),
+    td_rows_keep(prep, TD_LAYER_INPUT, TD_AXES_FROM(1));
+    td_layer_spec spec = {.input = prep->inputs[TD_LAYER_INPUT],
+                          .bias = td_prep_input(prep, TD_LAYER_BIAS),
                           .channel_axis = 1,
                           .activation = td_attr_activation(prep)};
     return plan_product(prep, self, spec, &grid);
 }
 
 static td_status prepare_transposed(td_prep *prep) {
-    const td_tensor *input = prep->inputs[TRANSPOSED_INPUT];
-    const td_tensor *bias = td_prep_input(prep, TRANSPOSED_BIAS);
+    const td_tensor *input = prep->inputs[TD_TRANSPOSED_INPUT];
+    const td_tensor *bias = td_prep_input(prep, TD_TRANSPOSED_BIAS);
     TD_PARAMS(prep, volume_conv, self);
     self->groups = 1;
     td_shape wide = {0}, grid;
-    TD_TRY(td_read_ints(prep, prep->inputs[0], wide.dims, TD_MAX_RANK, &wide.rank));
+    TD_TRY(
+        td_read_ints(prep, prep->inputs[TD_TRANSPOSED_SHAPE], wide.dims, TD_MAX_RANK, &wide.rank));
     TD_TRY(td_prep_output(prep, 0, TD_FP32, &wide));
     TD_TRY(lay_windows(prep, self, &wide, &grid));
     TD_TRY(td_expect_shape(prep, input, &grid));
@@ -296,13 +298,14 @@ static td_status prepare_transposed(td_prep *prep) {
 
 const td_op td_conv3d_ops[] = {
     {"CONV_3D", prepare_conv, .min_inputs = 2, .max_inputs = 3, .infer = td_infer_same_rank,
-     .types = TD_TYPE(FP32), .value_inputs = TD_INPUT(WEIGHTS) | TD_INPUT(2),
+     .types = TD_TYPE(FP32), .value_inputs = TD_INPUT(TD_LAYER_WEIGHTS) | TD_INPUT(TD_LAYER_BIAS),
      .attributes = ATTRIBUTES " groups", .operands = "x, weights, bias? -> y",
      .note = "NDHWC, with DHWIO weights, whose I is the channels of one of `groups`. `pads` is "
              "three before, then three after."},
     {"CONV_3D_TRANSPOSE", prepare_transposed, .min_inputs = 3, .max_inputs = 4,
-     .infer = td_infer_same_rank, .types = TD_TYPE(FP32), .typed_input = TRANSPOSED_INPUT,
-     .value_inputs = TD_INPUT(0) | TD_INPUT(WEIGHTS), .attributes = ATTRIBUTES,
-     .operands = "output_shape, weights, x, bias? -> y", .note = "NDHWC, with DHWOI weights."},
+     .infer = td_infer_same_rank, .types = TD_TYPE(FP32), .typed_input = TD_TRANSPOSED_INPUT,
+     .value_inputs = TD_INPUT(TD_TRANSPOSED_SHAPE) | TD_INPUT(TD_TRANSPOSED_WEIGHTS),
+     .attributes = ATTRIBUTES, .operands = "output_shape, weights, x, bias? -> y",
+     .note = "NDHWC, with DHWOI weights."},
     {0},
 };

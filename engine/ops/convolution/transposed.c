@@ -5,7 +5,7 @@
 #include "engine/ops/convolution/convolution.h"
 #include "kernels/move.h"
 
-enum { TFLITE, MEDIAPIPE };
+enum { SHAPE_GIVEN, SHAPE_DERIVED };
 
 typedef struct transposed {
     td_images images;
@@ -70,7 +70,7 @@ static void convolve(const void *params, const void *image, size_t first, size_t
 
 static void compute(const void *params, const td_part *part) {
     td_part shifted = *part;
-    shifted.inputs[TD_LAYER_INPUT] = part->inputs[2];
+    shifted.inputs[TD_LAYER_INPUT] = part->inputs[TD_TRANSPOSED_INPUT];
     shifted.inputs[TD_LAYER_RESIDUAL] = NULL;
     td_images_compute(params, &shifted);
 }
@@ -91,11 +91,11 @@ static td_status lay_window(td_prep *prep, const td_shape *input, const td_shape
                             td_window *window) {
     int64_t sizes[4], extra[2] = {0};
     int count = 0;
-    if (prep->op->variant == TFLITE)
-        TD_TRY(td_read_ints(prep, prep->inputs[0], sizes, 4, &count));
+    if (prep->op->variant == SHAPE_GIVEN)
+        TD_TRY(td_read_ints(prep, prep->inputs[TD_TRANSPOSED_SHAPE], sizes, 4, &count));
     if (count) {
         TD_REQUIRE(prep, count == 4 && sizes[3] == filter->dims[0],
-                   "tensor '%s' must be [N,H,W,%lld]", prep->inputs[0]->name,
+                   "tensor '%s' must be [N,H,W,%lld]", prep->inputs[TD_TRANSPOSED_SHAPE]->name,
                    (long long)filter->dims[0]);
         td_shape shape = TD_SHAPE(input->dims[0], sizes[1], sizes[2], sizes[3]);
         TD_TRY(td_shape_check(&shape, prep->error));
@@ -110,7 +110,7 @@ static td_status lay_window(td_prep *prep, const td_shape *input, const td_shape
         TD_REQUIRE(prep, extra[i] >= 0 && extra[i] <= INT32_MAX,
                    "'output_padding' is out of range");
         int64_t reach = (axis->size - 1) * axis->dilation + 1, cut = 0;
-        if (is_same && prep->op->variant == MEDIAPIPE)
+        if (is_same && prep->op->variant == SHAPE_DERIVED)
             cut = TD_MAX(reach - (axis->input - 1) % axis->stride - 1, 0);
         else if (is_same)
             cut = reach + extra[i] - axis->stride;
@@ -154,7 +154,8 @@ static td_status prepare_tiles(td_prep *prep, transposed *self, const td_shape *
 static td_status prepare(td_prep *prep) {
     TD_PARAMS(prep, transposed, self);
     int at = prep->op->typed_input;
-    const td_tensor *input = prep->inputs[at], *weights = prep->inputs[1];
+    bool has_shape = prep->op->variant == SHAPE_GIVEN;
+    const td_tensor *input = prep->inputs[at], *weights = prep->inputs[TD_LAYER_WEIGHTS];
     TD_TRY(td_expect_rank(prep, input, 4, 4));
     TD_TRY(td_expect_rank(prep, weights, 4, 4));
     TD_REQUIRE(prep,
@@ -167,7 +168,7 @@ static td_status prepare(td_prep *prep) {
     td_layer_spec spec = {
         .input = input,
         .weights = weights,
-        .bias = td_prep_input(prep, at ? 3 : 2),
+        .bias = td_prep_input(prep, has_shape ? TD_TRANSPOSED_BIAS : TD_LAYER_BIAS),
         .activation = td_attr_activation(prep),
         .dynamic = TD_DYNAMIC_ASYMMETRIC,
     };
@@ -177,11 +178,11 @@ static td_status prepare(td_prep *prep) {
     TD_TRY(td_layer_prepare(prep, &spec, &self->convolution.dense.layer));
     self->images.rows = convolve;
     td_images_prepare(prep, &self->images, input);
-    if (at)
+    if (has_shape)
         prep->action.part = compute;
     /* The batch's size is the input's, whatever the output's shape says. */
     uint32_t scaled = 0;
-    if (!at || (td_rows_scaled_sizes(prep, 0, &scaled) && scaled <= 1))
+    if (!has_shape || (td_rows_scaled_sizes(prep, TD_TRANSPOSED_SHAPE, &scaled) && scaled <= 1))
         td_rows_keep(prep, at, TD_AXES_FROM(1));
     prep->action.macs = (uint64_t)td_shape_span(&input->shape, 0, 3) * td_tensor_count(weights);
     return td_shape_count(&shape) ? prepare_tiles(prep, self, &input->shape) : TD_OK;
@@ -191,14 +192,15 @@ const td_op td_transposed_ops[] = {
     {
         .name = "TRANSPOSE_CONV",
         .prepare = prepare,
-        .variant = TFLITE,
+        .variant = SHAPE_GIVEN,
         .min_inputs = 3,
         .max_inputs = 4,
         .traits = TD_OP_ABSORBS_CLAMP,
         .infer = td_infer_convolution,
         .types = TD_LAYER_TYPES,
-        .typed_input = 2,
-        .value_inputs = TD_INPUT(0) | TD_INPUT(1) | TD_INPUT(3),
+        .typed_input = TD_TRANSPOSED_INPUT,
+        .value_inputs = TD_INPUT(TD_TRANSPOSED_SHAPE) | TD_INPUT(TD_TRANSPOSED_WEIGHTS) |
+                        TD_INPUT(TD_TRANSPOSED_BIAS),
         .attributes = TD_WINDOW_ATTRIBUTES " output_padding fused_activation_function",
         .operands = "output shape, weights (OHWI), x (NHWC), bias? -> y",
         .note = "With an empty output shape, the size follows from the padding, the pads and "
@@ -207,12 +209,12 @@ const td_op td_transposed_ops[] = {
     {
         .name = "Convolution2DTransposeBias",
         .prepare = prepare,
-        .variant = MEDIAPIPE,
+        .variant = SHAPE_DERIVED,
         .min_inputs = 3,
         .max_inputs = 3,
         .infer = td_infer_convolution,
         .types = TD_TYPE(FP32),
-        .value_inputs = TD_INPUT(1) | TD_INPUT(2),
+        .value_inputs = TD_INPUT(TD_LAYER_WEIGHTS) | TD_INPUT(TD_LAYER_BIAS),
         .attributes = TD_WINDOW_ATTRIBUTES " output_padding fused_activation_function",
         .operands = "x (NHWC), weights (OHWI), bias -> y",
         .note = "MediaPipe's custom operator.",

@@ -218,13 +218,13 @@ static void follow_counts(td_prep *prep, td_activation activation) {
 
 static td_status prepare_arithmetic(td_prep *prep) {
     unsigned abilities = ((const definition *)prep->op->detail)->abilities;
-    const td_tensor *a = prep->inputs[0];
+    const td_tensor *a = prep->inputs[TD_LEFT];
     td_activation activation = abilities & FUSES ? td_attr_activation(prep) : TD_ACTIVATION_NONE;
-    bool is_quantised = td_is_quantised(a) || td_is_quantised(prep->inputs[1]);
+    bool is_quantised = td_is_quantised(a) || td_is_quantised(prep->inputs[TD_RIGHT]);
     if (is_quantised && (abilities & RESCALES))
         return td_prepare_rescaling(prep, prep->op->variant, activation);
-    TD_TRY(td_expect_one_type(prep, 0));
-    if (!td_is_quantised(a) || !td_is_quantised(prep->inputs[1])) {
+    TD_TRY(td_expect_one_type(prep, TD_LEFT));
+    if (!td_is_quantised(a) || !td_is_quantised(prep->inputs[TD_RIGHT])) {
         TD_TRY(prepare_plain(prep, activation));
         follow_counts(prep, activation);
         return TD_OK;
@@ -237,9 +237,9 @@ static td_status prepare_arithmetic(td_prep *prep) {
 
 /* Normalisations and approximations of GELU raise whole tensors to the powers 2 and 3. */
 static td_status prepare_pow(td_prep *prep) {
-    const td_tensor *exponent = prep->inputs[1];
-    if (prep->inputs[0]->type != TD_FP32 || exponent->type != TD_FP32 ||
-        !td_prep_is_constant(prep, 1) || td_tensor_count(exponent) != 1)
+    const td_tensor *exponent = prep->inputs[TD_POW_EXPONENT];
+    if (prep->inputs[TD_POW_BASE]->type != TD_FP32 || exponent->type != TD_FP32 ||
+        !td_prep_is_constant(prep, TD_POW_EXPONENT) || td_tensor_count(exponent) != 1)
         return prepare_arithmetic(prep);
     double value = td_tensor_real(exponent, 0);
     if (value != 2 && value != 3)

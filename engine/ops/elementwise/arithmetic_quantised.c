@@ -186,14 +186,16 @@ static void find_float_form(void *memory, const void *context) {
 }
 
 td_status td_prepare_rescaling(td_prep *prep, int function, td_activation activation) {
-    const td_tensor *first = prep->inputs[0], *output = prep->outputs[0];
+    const td_tensor *first = prep->inputs[TD_LEFT], *output = prep->outputs[0];
     bool narrows = function == TD_BINARY_MUL && first->type == TD_INT16 &&
                    td_type_in(output->type, TD_TYPES_8BIT);
     td_type type = narrows ? output->type : first->type;
-    if (function != TD_BINARY_PRELU || first->type != TD_INT16 || prep->inputs[1]->type != TD_INT8)
-        TD_TRY(td_expect_one_type(prep, 0));
+    if (function != TD_BINARY_PRELU || first->type != TD_INT16 ||
+        prep->inputs[TD_RIGHT]->type != TD_INT8)
+        TD_TRY(td_expect_one_type(prep, TD_LEFT));
     TD_TRY(td_expect_all_quantised(prep, type));
-    td_affine a = td_affine_of(first), b = td_affine_of(prep->inputs[1]), y = td_affine_of(output);
+    td_affine a = td_affine_of(first), b = td_affine_of(prep->inputs[TD_RIGHT]),
+              y = td_affine_of(output);
     td_int_range range = td_activation_range_quantised(activation, output);
     TD_PARAMS(prep, rescaling, self);
     td_binary_quant *quant = &self->quant;

@@ -59,18 +59,19 @@ static td_growth growth_of_comparison(const td_count *sides) {
 }
 
 static td_status prepare_comparison(td_prep *prep) {
-    TD_TRY(td_expect_one_type(prep, 0));
+    TD_TRY(td_expect_one_type(prep, TD_LEFT));
     TD_PARAMS(prep, comparison, self);
     self->kernels = td_binary_for(prep->tier);
     self->orders = (unsigned)prep->op->variant;
-    self->type = prep->inputs[0]->type;
+    self->type = prep->inputs[TD_LEFT]->type;
     if (self->type == TD_FP32)
         return TD_MAP(prep, real_span, "compare fp32", TD_BOOL);
     if (self->type == TD_STRING)
         return TD_MAP(prep, string_span, "compare strings", TD_BOOL);
     bool is_ordering = !(self->orders & TD_LESS) != !(self->orders & TD_GREATER);
-    self->rescales = (td_is_quantised(prep->inputs[0]) || td_is_quantised(prep->inputs[1])) &&
-                     !(is_ordering && self->type == TD_INT16);
+    self->rescales =
+        (td_is_quantised(prep->inputs[TD_LEFT]) || td_is_quantised(prep->inputs[TD_RIGHT])) &&
+        !(is_ordering && self->type == TD_INT16);
     for (int side = 0; self->rescales && side < 2; side++) {
         TD_TRY(td_expect_quantised(prep, prep->inputs[side]));
         self->zero_points[side] = td_tensor_zero_point(prep->inputs[side]);
@@ -92,15 +93,20 @@ static void select_span(const void *params, const void *const *x, void *y, size_
 }
 
 static td_growth growth_of_choice(const td_count *operands) {
-    return operands[0].growth == TD_FIXED ? operands[operands[0].value ? 1 : 2].growth : TD_VARYING;
+    return operands[TD_SELECT_CONDITION].growth == TD_FIXED
+               ? operands[operands[TD_SELECT_CONDITION].value ? TD_SELECT_IF_TRUE
+                                                              : TD_SELECT_IF_FALSE]
+                     .growth
+               : TD_VARYING;
 }
 
 enum { BROADCASTS, PICKS_ROWS };
 
 static td_status prepare_select(td_prep *prep) {
-    const td_tensor *condition = prep->inputs[0], *a = prep->inputs[1];
+    const td_tensor *condition = prep->inputs[TD_SELECT_CONDITION],
+                    *a = prep->inputs[TD_SELECT_IF_TRUE];
     TD_TRY(td_expect_type(prep, condition, TD_TYPE(BOOL)));
-    TD_TRY(td_expect_one_type(prep, 1));
+    TD_TRY(td_expect_one_type(prep, TD_SELECT_IF_TRUE));
     td_inherit_quant(prep, a);
     TD_PARAMS(prep, selection, self);
     *self = (selection){td_binary_for(prep->tier), td_types[a->type].size};
@@ -125,8 +131,8 @@ static td_status prepare_select(td_prep *prep) {
     }
 #define UNORDERED_TYPES (TD_TYPE(BOOL) | TD_TYPE(STRING))
 #define SELECT_OPERANDS                                                                            \
-    .min_inputs = 3, .max_inputs = 3, .types = TD_TYPES_ANY, .typed_input = 1, .attributes = "",   \
-    .operands = "condition, a, b -> y"
+    .min_inputs = 3, .max_inputs = 3, .types = TD_TYPES_ANY, .typed_input = TD_SELECT_IF_TRUE,     \
+    .attributes = "", .operands = "condition, a, b -> y"
 
 const td_op td_condition_ops[] = {
     COMPARISON(EQUAL, TD_EQUAL, UNORDERED_TYPES),

@@ -210,7 +210,7 @@ td_status td_prepare_map(td_prep *prep, const td_map *map) {
 }
 
 static td_status run_unless_zero(td_run *run) {
-    const td_tensor *divisor = run->inputs[1];
+    const td_tensor *divisor = run->inputs[TD_RIGHT];
     for (size_t i = 0, count = td_tensor_count(divisor); i < count; i++)
         if (td_tensor_int(divisor, i) == 0)
             return td_run_fail(run, "division by zero: element %zu of '%s' is 0", i, divisor->name);

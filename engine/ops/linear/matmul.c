@@ -95,7 +95,7 @@ static void compute(const void *params, const td_part *part) {
             a_index += rest % (size_t)self->batch.dims[axis] * self->a_strides[axis];
             b_index += rest % (size_t)self->batch.dims[axis] * self->b_strides[axis];
         }
-        const char *a = part->inputs[0], *b = part->inputs[1];
+        const char *a = part->inputs[TD_MATMUL_A], *b = part->inputs[TD_MATMUL_B];
         a += a_index * self->rows * self->depth * self->a_size;
         b += b_index * self->columns * self->depth * self->b_size;
         if (self->adj_x)
@@ -114,7 +114,7 @@ static td_status fill_with_zeros(td_run *run) {
 
 /* A vector counts as a matrix of one row on the left, and of one column on the right. */
 static td_status infer_shape(td_prep *prep, matmul *self, td_shape *shape) {
-    td_shape a = prep->inputs[0]->shape, b = prep->inputs[1]->shape;
+    td_shape a = prep->inputs[TD_MATMUL_A]->shape, b = prep->inputs[TD_MATMUL_B]->shape;
     self->adj_x = td_attr_flag(prep, "adj_x", false) && a.rank > 1;
     self->adj_y = td_attr_flag(prep, "adj_y", false) || b.rank == 1;
     self->rows = a.rank > 1 ? (size_t)a.dims[a.rank - 2 + self->adj_x] : 1;
@@ -137,20 +137,22 @@ static td_status infer_shape(td_prep *prep, matmul *self, td_shape *shape) {
 }
 
 static void follow_rows(td_prep *prep, const matmul *self) {
-    int a_rank = prep->inputs[0]->shape.rank, b_rank = prep->inputs[1]->shape.rank;
+    int a_rank = prep->inputs[TD_MATMUL_A]->shape.rank,
+        b_rank = prep->inputs[TD_MATMUL_B]->shape.rank;
     if (a_rank < 2)
         return;
-    bool b_is_shared = td_prep_rows(prep, 1).kind == TD_ROWS_SHARED;
-    if (b_rank >= 2 && b_is_shared && td_rows_axis(prep, 0) == a_rank - 2 + self->adj_x)
-        td_rows_move(prep, 0, prep->outputs[0]->shape.rank - 2);
+    bool b_is_shared = td_prep_rows(prep, TD_MATMUL_B).kind == TD_ROWS_SHARED;
+    if (b_rank >= 2 && b_is_shared && td_rows_axis(prep, TD_MATMUL_A) == a_rank - 2 + self->adj_x)
+        td_rows_move(prep, TD_MATMUL_A, prep->outputs[0]->shape.rank - 2);
     else if (b_rank >= 2)
         td_rows_broadcast(prep, 2);
     else if (b_is_shared && !self->adj_x)
-        td_rows_keep(prep, 0, TD_AXES_FROM(a_rank - 1));
+        td_rows_keep(prep, TD_MATMUL_A, TD_AXES_FROM(a_rank - 1));
 }
 
 static td_status prepare_wide(td_prep *prep, matmul *self) {
-    const td_tensor *operands[] = {prep->inputs[0], prep->inputs[1], prep->outputs[0]};
+    const td_tensor *operands[] = {prep->inputs[TD_MATMUL_A], prep->inputs[TD_MATMUL_B],
+                                   prep->outputs[0]};
     self->type = operands[0]->type;
     for (int i = 0; i < 3; i++) {
         TD_TRY(td_expect_type(prep, operands[i], 1u << self->type));
@@ -194,7 +196,7 @@ static td_status prepare_dense(td_prep *prep, matmul *self, td_layer_spec spec, 
 
 static td_status prepare(td_prep *prep) {
     TD_PARAMS(prep, matmul, self);
-    const td_tensor *a = prep->inputs[0], *b = prep->inputs[1];
+    const td_tensor *a = prep->inputs[TD_MATMUL_A], *b = prep->inputs[TD_MATMUL_B];
     TD_TRY(td_expect_rank(prep, a, 1, TD_MAX_RANK));
     TD_TRY(td_expect_rank(prep, b, 1, TD_MAX_RANK));
     td_shape shape;
@@ -220,7 +222,7 @@ static td_status prepare(td_prep *prep) {
             td_round_up(self->rows * self->depth * self->a_size + TD_SLACK, TD_ALIGNMENT);
     self->b_bytes = self->columns * self->depth * self->b_size + TD_SLACK;
     bool is_constant =
-        td_prep_is_constant(prep, 1) && td_tensor_count(b) == self->columns * self->depth;
+        td_prep_is_constant(prep, TD_MATMUL_B) && td_tensor_count(b) == self->columns * self->depth;
     if (td_type_in(a->type, TD_TYPES_INDEX) || (a->type == TD_INT16 && b->type == TD_INT16)) {
         TD_TRY(prepare_wide(prep, self));
     } else if (a->type == TD_FP32 && b->type == TD_FP32 && !is_constant) {
@@ -238,7 +240,7 @@ static td_status prepare(td_prep *prep) {
 }
 
 static void infer(td_inference *inference) {
-    td_shape a = td_input_shape(inference, 0), b = td_input_shape(inference, 1);
+    td_shape a = td_input_shape(inference, TD_MATMUL_A), b = td_input_shape(inference, TD_MATMUL_B);
     if (a.rank < 2 || b.rank < 2) {
         td_infer_same_type(inference);
         return;

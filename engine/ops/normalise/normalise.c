@@ -32,9 +32,12 @@ static void normalise_units(const void *context, const td_part *part) {
     size_t block = lines.length * lines.inner;
     lines.outer = params->feature_per_unit ? 1 : part->end - part->begin;
     for (size_t unit = part->begin; unit < part->end; unit += lines.outer) {
-        choose_features(params, part->inputs[1], params->scales, unit, &norm.scales, &norm.gain);
-        choose_features(params, part->inputs[2], params->biases, unit, &norm.biases, &norm.offset);
-        params->kernels->normalise(&norm, lines, (const float *)part->inputs[0] + unit * block,
+        choose_features(params, part->inputs[TD_NORM_SCALE], params->scales, unit, &norm.scales,
+                        &norm.gain);
+        choose_features(params, part->inputs[TD_NORM_BIAS], params->biases, unit, &norm.biases,
+                        &norm.offset);
+        params->kernels->normalise(&norm, lines,
+                                   (const float *)part->inputs[TD_NORM_INPUT] + unit * block,
                                    (float *)part->output + unit * block);
     }
 }
@@ -53,9 +56,9 @@ static td_status count_features(td_prep *prep, int input, size_t features, size_
 /* Given the lines, and what is particular in the norm. */
 static td_status finish_norm(td_prep *prep, norm_params *params, size_t features,
                              unsigned mixed_axes) {
-    const td_tensor *input = prep->inputs[0];
-    TD_TRY(count_features(prep, 1, features, &params->scales));
-    TD_TRY(count_features(prep, 2, features, &params->biases));
+    const td_tensor *input = prep->inputs[TD_NORM_INPUT];
+    TD_TRY(count_features(prep, TD_NORM_SCALE, features, &params->scales));
+    TD_TRY(count_features(prep, TD_NORM_BIAS, features, &params->biases));
     td_real_range range = td_activation_range(td_attr_activation(prep));
     params->kernels = td_normalise_for(prep->tier);
     params->norm.gain = 1;
@@ -63,8 +66,8 @@ static td_status finish_norm(td_prep *prep, norm_params *params, size_t features
     params->norm.max = range.max;
     prep->action.part = normalise_units;
     prep->action.units = params->lines.outer;
-    td_rows_keep(prep, 0, mixed_axes);
-    prep->action.in_place = td_constant_from(prep, 1);
+    td_rows_keep(prep, TD_NORM_INPUT, mixed_axes);
+    prep->action.in_place = td_constant_from(prep, TD_NORM_SCALE);
     prep->action.kernel = "normalise";
     prep->action.macs = 8 * (uint64_t)td_tensor_count(input);
     return td_prep_output(prep, 0, input->type, &input->shape);
@@ -77,7 +80,7 @@ static td_norm standardising(td_prep *prep, size_t length) {
 }
 
 static td_status prepare_layer_norm(td_prep *prep) {
-    const td_shape *shape = &prep->inputs[0]->shape;
+    const td_shape *shape = &prep->inputs[TD_NORM_INPUT]->shape;
     int axis;
     TD_TRY(td_attr_fold_axis(prep, &axis));
     TD_PARAMS(prep, norm_params, params);
@@ -88,8 +91,8 @@ static td_status prepare_layer_norm(td_prep *prep) {
 }
 
 static td_status prepare_instance_norm(td_prep *prep) {
-    const td_shape *shape = &prep->inputs[0]->shape;
-    TD_TRY(td_expect_rank(prep, prep->inputs[0], 3, TD_MAX_RANK));
+    const td_shape *shape = &prep->inputs[TD_NORM_INPUT]->shape;
+    TD_TRY(td_expect_rank(prep, prep->inputs[TD_NORM_INPUT], 3, TD_MAX_RANK));
     int axis, last = shape->rank - 1;
     TD_TRY(td_attr_axis(prep, "axis", last == 2 ? 1 : last, shape->rank, &axis));
     TD_REQUIRE(prep, axis == 1 || axis == last, "the channel axis is %d; expected 1 or %d", axis,

@@ -4,6 +4,9 @@
 
 #include "engine/ops/reduce/folding.h"
 
+/* The places of the inputs. */
+enum { UNPOOL_VALUES, UNPOOL_POSITIONS };
+
 typedef struct pool_params {
     td_window window;
     size_t channels;
@@ -197,13 +200,15 @@ static td_status prepare_argmax(td_prep *prep) {
 static td_status unpool_pixel(td_run *run, size_t pixel, float *image, int64_t top, int64_t left) {
     const argmax_params *pool = run->params;
     const td_window_axis *y = &pool->window.y, *x = &pool->window.x;
-    const float *values = (const float *)run->inputs[0]->data + pixel * pool->channels;
-    const float *positions = (const float *)run->inputs[1]->data + pixel * pool->channels;
+    const float *values = (const float *)run->inputs[UNPOOL_VALUES]->data + pixel * pool->channels;
+    const float *positions =
+        (const float *)run->inputs[UNPOOL_POSITIONS]->data + pixel * pool->channels;
     int64_t cells = y->size * x->size;
     for (size_t c = 0; c < pool->channels; c++) {
         if (!(positions[c] >= 0 && positions[c] < (double)cells))
             return td_run_fail(run, "'%s' holds the position %g; expected one from 0 to %lld",
-                               run->inputs[1]->name, positions[c], (long long)cells - 1);
+                               run->inputs[UNPOOL_POSITIONS]->name, positions[c],
+                               (long long)cells - 1);
         int64_t cell = (int64_t)positions[c];
         int64_t row = top + cell / x->size, column = left + cell % x->size;
         if (row >= 0 && row < y->input && column >= 0 && column < x->input)
@@ -239,10 +244,10 @@ static td_window_axis unpooled_axis(td_prep *prep, int64_t pooled, const char *f
 }
 
 static td_status prepare_unpool(td_prep *prep) {
-    const td_shape *input = &prep->inputs[0]->shape;
-    TD_TRY(td_expect_rank(prep, prep->inputs[0], 4, 4));
-    TD_TRY(td_expect_type(prep, prep->inputs[1], TD_TYPE(FP32)));
-    TD_TRY(td_expect_shape(prep, prep->inputs[1], input));
+    const td_shape *input = &prep->inputs[UNPOOL_VALUES]->shape;
+    TD_TRY(td_expect_rank(prep, prep->inputs[UNPOOL_VALUES], 4, 4));
+    TD_TRY(td_expect_type(prep, prep->inputs[UNPOOL_POSITIONS], TD_TYPE(FP32)));
+    TD_TRY(td_expect_shape(prep, prep->inputs[UNPOOL_POSITIONS], input));
     TD_PARAMS(prep, argmax_params, pool);
     bool same = td_attr_choice(prep, "padding", "VALID SAME", 0);
     pool->window.y = unpooled_axis(prep, input->dims[1], "filter_height", "stride_h", same);

@@ -56,14 +56,15 @@ static int32_t quantise(float x, float scale, int32_t zero, td_type type) {
 
 static td_status convert(td_run *run) {
     const grouping *self = run->params;
-    const td_tensor *x = run->inputs[0], *y = run->outputs[0];
-    const td_tensor *zeros = run->input_count > 2 ? run->inputs[2] : NULL;
+    const td_tensor *x = run->inputs[TD_QUANTISE_INPUT], *y = run->outputs[0];
+    const td_tensor *zeros =
+        run->input_count > TD_QUANTISE_ZERO_POINT ? run->inputs[TD_QUANTISE_ZERO_POINT] : NULL;
     for (size_t outer = 0, i = 0; outer < self->outer; outer++) {
         for (size_t along = 0; along < self->length; along++) {
             size_t group = outer * self->outer_stride +
                            along / self->block * (self->inner_stride ? self->inner : 1);
             for (size_t k = 0; k < self->inner; k++, i++, group += self->inner_stride) {
-                float scale = (float)td_tensor_real(run->inputs[1], group);
+                float scale = (float)td_tensor_real(run->inputs[TD_QUANTISE_SCALE], group);
                 int64_t zero = zeros ? td_tensor_int(zeros, group) : 0;
                 td_wide value;
                 if (td_types[y->type].is_float)
@@ -79,8 +80,9 @@ static td_status convert(td_run *run) {
 }
 
 static td_status plan_conversion(td_prep *prep, td_type stored, td_type result) {
-    const td_shape *shape = &prep->inputs[0]->shape;
-    const td_tensor *scales = prep->inputs[1], *zeros = td_prep_input(prep, 2);
+    const td_shape *shape = &prep->inputs[TD_QUANTISE_INPUT]->shape;
+    const td_tensor *scales = prep->inputs[TD_QUANTISE_SCALE],
+                    *zeros = td_prep_input(prep, TD_QUANTISE_ZERO_POINT);
     TD_TRY(td_expect_type(prep, scales, TD_TYPE(FP32) | TD_TYPE(FP16) | TD_TYPE(BF16)));
     if (zeros) {
         TD_TRY(td_expect_type(prep, zeros, 1u << stored));
@@ -106,20 +108,23 @@ static td_status plan_conversion(td_prep *prep, td_type stored, td_type result) 
                            block > 0};
     }
     prep->action.run = convert;
-    td_rows_keep(prep, 0, td_tensor_count(scales) == 1 ? 0 : block ? ~0u : 1u << axis);
+    td_rows_keep(prep, TD_QUANTISE_INPUT,
+                 td_tensor_count(scales) == 1 ? 0
+                 : block                      ? ~0u
+                                              : 1u << axis);
     return td_prep_output(prep, 0, result, shape);
 }
 
 static td_status prepare_quantise(td_prep *prep) {
-    const td_tensor *zeros = td_prep_input(prep, 2);
+    const td_tensor *zeros = td_prep_input(prep, TD_QUANTISE_ZERO_POINT);
     td_type type = td_declared_type(prep, 0, zeros ? zeros->type : TD_UINT8);
     TD_TRY(plan_conversion(prep, type, type));
     return td_expect_type(prep, prep->outputs[0], STORED_TYPES);
 }
 
 static td_status prepare_dequantise(td_prep *prep) {
-    td_type type = td_declared_type(prep, 0, prep->inputs[1]->type);
-    TD_TRY(plan_conversion(prep, prep->inputs[0]->type, type));
+    td_type type = td_declared_type(prep, 0, prep->inputs[TD_QUANTISE_SCALE]->type);
+    TD_TRY(plan_conversion(prep, prep->inputs[TD_QUANTISE_INPUT]->type, type));
     return td_expect_type(prep, prep->outputs[0], TD_TYPE(FP32) | TD_TYPE(FP16) | TD_TYPE(BF16));
 }
 
@@ -155,13 +160,15 @@ static td_status prepare_relabel(td_prep *prep) {
 }
 
 static void infer_quantise(td_inference *inference) {
-    bool has_zeros = td_node_input(inference->node, 2) != TD_NO_VALUE;
-    td_infer_output(inference, 0, has_zeros ? td_input_type(inference, 2) : TD_UINT8,
+    bool has_zeros = td_node_input(inference->node, TD_QUANTISE_ZERO_POINT) != TD_NO_VALUE;
+    td_infer_output(inference, 0,
+                    has_zeros ? td_input_type(inference, TD_QUANTISE_ZERO_POINT) : TD_UINT8,
                     td_data_shape(inference));
 }
 
 static void infer_dequantise(td_inference *inference) {
-    td_infer_output(inference, 0, td_input_type(inference, 1), td_data_shape(inference));
+    td_infer_output(inference, 0, td_input_type(inference, TD_QUANTISE_SCALE),
+                    td_data_shape(inference));
 }
 
 static void infer_dynamic(td_inference *inference) {

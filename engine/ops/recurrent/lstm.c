@@ -8,7 +8,11 @@ typedef struct layout {
     int weights, state, aux_weights, norm_weights;
 } layout;
 
-enum { ABSENT = 1000, AUX_INPUT = 39 };
+enum { AUX_INPUT = 39, ABSENT = 1000 };
+
+/* From the start of a direction's weights, and of its state. */
+enum { FROM_INPUT, FROM_STATE = 4, PEEPHOLES = 8, BIASES = 11, PROJECTION = 15, PROJECTION_BIAS };
+enum { HIDDEN, MEMORY };
 
 static const layout single = {1, 18, ABSENT, 20};
 static const layout forward = {1, 35, 40, ABSENT}, backward = {18, 37, 44, ABSENT};
@@ -32,19 +36,20 @@ static td_status take_gates(td_prep *prep, int start, td_gate first_gate, bool o
 
 static td_status take_operands(td_prep *prep, const layout *at, td_lstm_operands *operands) {
     td_gate first = td_prep_input(prep, at->weights) ? TD_GATE_INPUT : TD_GATE_FORGET;
-    *operands = (td_lstm_operands){.first_gate = first,
-                                   .projection = td_prep_input(prep, at->weights + 15),
-                                   .projection_bias = td_prep_input(prep, at->weights + 16),
-                                   .hidden = td_prep_input(prep, at->state),
-                                   .memory = td_prep_input(prep, at->state + 1)};
-    TD_TRY(take_gates(prep, at->weights, first, false, operands->from_input));
-    TD_TRY(take_gates(prep, at->weights + 4, first, false, operands->from_state));
-    TD_TRY(take_gates(prep, at->weights + 11, first, false, operands->biases));
+    *operands =
+        (td_lstm_operands){.first_gate = first,
+                           .projection = td_prep_input(prep, at->weights + PROJECTION),
+                           .projection_bias = td_prep_input(prep, at->weights + PROJECTION_BIAS),
+                           .hidden = td_prep_input(prep, at->state + HIDDEN),
+                           .memory = td_prep_input(prep, at->state + MEMORY)};
+    TD_TRY(take_gates(prep, at->weights + FROM_INPUT, first, false, operands->from_input));
+    TD_TRY(take_gates(prep, at->weights + FROM_STATE, first, false, operands->from_state));
+    TD_TRY(take_gates(prep, at->weights + BIASES, first, false, operands->biases));
     TD_TRY(take_gates(prep, at->aux_weights, first, true, operands->from_aux));
     TD_TRY(take_gates(prep, at->norm_weights, first, true, operands->norm_weights));
-    operands->peepholes[TD_GATE_INPUT] = td_prep_input(prep, at->weights + 8);
-    operands->peepholes[TD_GATE_FORGET] = td_prep_input(prep, at->weights + 9);
-    operands->peepholes[TD_GATE_OUTPUT] = td_prep_input(prep, at->weights + 10);
+    operands->peepholes[TD_GATE_INPUT] = td_prep_input(prep, at->weights + PEEPHOLES);
+    operands->peepholes[TD_GATE_FORGET] = td_prep_input(prep, at->weights + PEEPHOLES + 1);
+    operands->peepholes[TD_GATE_OUTPUT] = td_prep_input(prep, at->weights + PEEPHOLES + 2);
     return TD_OK;
 }
 
@@ -127,7 +132,8 @@ static td_status prepare_direction(td_prep *prep, td_recurrence *sequence, const
     const td_tensor *outer = operands.projection ? operands.projection : inner;
     TD_TRY(td_expect_rank(prep, inner, 2, 2));
     TD_TRY(td_expect_rank(prep, outer, 2, 2));
-    td_type type = prep->inputs[0]->type, memory_type = type == TD_FP32 ? TD_FP32 : TD_INT16;
+    td_type type = prep->inputs[TD_SEQUENCE_INPUT]->type,
+            memory_type = type == TD_FP32 ? TD_FP32 : TD_INT16;
     td_cell *cell = &way->cell;
     cell->units = (size_t)inner->shape.dims[0];
     cell->outputs = (size_t)outer->shape.dims[0];
@@ -140,7 +146,7 @@ static td_status prepare_direction(td_prep *prep, td_recurrence *sequence, const
     TD_TRY(td_sequence_bind_state(prep, sequence, at->state + 1, finals + 1, memory_type,
                                   cell->units, &way->memory));
     if (type != TD_FP32) {
-        TD_TRY(td_expect_quantised(prep, prep->inputs[0]));
+        TD_TRY(td_expect_quantised(prep, prep->inputs[TD_SEQUENCE_INPUT]));
         TD_TRY(td_expect_quantised(prep, operands.hidden));
     }
     TD_TRY(prepare_layers(prep, sequence, &operands, way));
@@ -153,15 +159,15 @@ static td_status prepare_lstm(td_prep *prep) {
     int rank = prep->op->variant;
     if (rank == 2 && td_attr_choice(prep, "kernel_type", "FULL BASIC", 0) == 1)
         return td_prepare_basic_lstm(prep);
-    TD_TRY(td_expect_type(prep, prep->inputs[0], TD_TYPE(FP32) | TD_TYPE(INT8)));
+    TD_TRY(td_expect_type(prep, prep->inputs[TD_SEQUENCE_INPUT], TD_TYPE(FP32) | TD_TYPE(INT8)));
     TD_REQUIRE(prep, prep->output_count <= 3, "it has %d outputs; expected 1 to 3",
                prep->output_count);
     td_recurrence *sequence;
     TD_TRY(td_sequence_start(prep, rank, td_attr_flag(prep, "time_major", false), 1, &sequence));
     TD_TRY(prepare_direction(prep, sequence, &single, &sequence->directions[0]));
     TD_TRY(td_sequence_bind_outputs(prep, sequence, false));
-    return td_sequence_finish(prep, sequence,
-                              prep->inputs[0]->type == TD_FP32 ? "lstm" : "lstm_int8");
+    return td_sequence_finish(
+        prep, sequence, prep->inputs[TD_SEQUENCE_INPUT]->type == TD_FP32 ? "lstm" : "lstm_int8");
 }
 
 static td_status prepare_bidirectional(td_prep *prep) {
@@ -177,7 +183,7 @@ static td_status prepare_bidirectional(td_prep *prep) {
 
 #define INPUTS(first, last) (TD_INPUT((last) + 1) - TD_INPUT(first))
 /* As value inputs, these would have the BASIC kernel's weights packed again in every run. */
-#define BASIC_STATES (TD_INPUT(1) | TD_INPUT(4))
+#define BASIC_STATES (TD_INPUT(TD_BASIC_HIDDEN) | TD_INPUT(TD_BASIC_MEMORY))
 #define ATTRIBUTES "fused_activation_function cell_clip proj_clip asymmetric_quantize_inputs"
 #define OPERANDS                                                                                   \
     "x, 4 input weights, 4 recurrent weights, 3 peepholes?, 4 biases, projection?, "               \

@@ -29,7 +29,8 @@ const void *td_copy_vector(td_prep *prep, const td_tensor *tensor, td_type type,
 /* The stored range that a clip stands for, in a type that reaches up to `max`. */
 td_int_range td_clip_range(float clip, float scale, int32_t max);
 
-/* The LSTM operator with the kernel type BASIC. */
+/* The LSTM operator with the kernel type BASIC, and the inputs that are its state. */
+enum { TD_BASIC_HIDDEN = 1, TD_BASIC_MEMORY = 4 };
 td_status td_prepare_basic_lstm(td_prep *prep);
 
 /* The attribute `name`, or infinity where that is not above zero. */

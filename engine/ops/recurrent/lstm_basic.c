@@ -5,7 +5,7 @@
 #include "engine/ops/common/scratch.h"
 #include "engine/ops/recurrent/lstm.h"
 
-enum { X, HIDDEN, WEIGHTS, BIAS, MEMORY, INPUT_COUNT };
+enum { X, HIDDEN = TD_BASIC_HIDDEN, WEIGHTS, BIAS, MEMORY = TD_BASIC_MEMORY, INPUT_COUNT };
 enum { NEW_HIDDEN, NEW_MEMORY, JOINED, GATES, OUTPUT_COUNT };
 enum { MEMORY_INTEGER_BITS = 4 };
 

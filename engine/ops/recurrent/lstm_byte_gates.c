@@ -113,8 +113,8 @@ static td_status prepare_gate(td_prep *prep, const td_lstm_operands *operands, t
     if (!(gate->weights = td_copy_vector(prep, norm, TD_INT16, units)) ||
         !(gate->biases = td_copy_vector(prep, operands->biases[which], TD_INT32, units)))
         return prep->error->status;
-    TD_TRY(prepare_term(prep, which, 1, prep->inputs[0], operands->from_input[which],
-                        &gate->from_input));
+    TD_TRY(prepare_term(prep, which, 1, prep->inputs[TD_SEQUENCE_INPUT],
+                        operands->from_input[which], &gate->from_input));
     return prepare_term(prep, which, 2, operands->hidden, operands->from_state[which],
                         &gate->from_state);
 }

@@ -202,8 +202,8 @@ td_status td_prepare_integer_lstm(td_prep *prep, const td_lstm_operands *operand
     float scales[TD_MOST_GATES] = {0};
     for (td_gate gate = first; gate <= TD_GATE_OUTPUT; gate++)
         TD_TRY(prepare_gate(prep, operands, gate, cell->units, lstm, &scales[gate]));
-    TD_TRY(spread_factors(prep, cell, first, prep->inputs[0], operands->from_input, scales,
-                          &lstm->input_factors));
+    TD_TRY(spread_factors(prep, cell, first, prep->inputs[TD_SEQUENCE_INPUT], operands->from_input,
+                          scales, &lstm->input_factors));
     TD_TRY(spread_factors(prep, cell, first, operands->hidden, operands->from_state, scales,
                           &lstm->state_factors));
     lstm->derives_input = first != TD_GATE_INPUT;

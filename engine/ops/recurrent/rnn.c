@@ -4,6 +4,8 @@
 /* A direction's operands, from its first. */
 enum { WEIGHTS, RECURRENT_WEIGHTS, BIAS, STATE, OPERAND_COUNT };
 enum { AUX_INPUT = 9, AUX_WEIGHTS = 10 };
+/* Without biases, the weights come straight after the recurrent ones. The state is last. */
+enum { GRU_RECURRENT_WEIGHTS = 1, GRU_RECURRENT_BIAS, GRU_WEIGHTS, GRU_BIAS };
 
 static td_status prepare_direction(td_prep *prep, td_recurrence *sequence, int index) {
     int first = 1 + index * OPERAND_COUNT, *slot = &sequence->next_slot;
@@ -53,13 +55,14 @@ static td_status prepare_gru(td_prep *prep) {
     bool has_biases = prep->input_count == 6;
     TD_REQUIRE(prep, has_biases || prep->input_count == 4,
                "it has %d inputs; expected 4, or 6 with biases", prep->input_count);
-    int input_weights = has_biases ? 3 : 2, state = prep->input_count - 1;
+    int input_weights = has_biases ? GRU_WEIGHTS : GRU_RECURRENT_WEIGHTS + 1,
+        state = prep->input_count - 1;
     TD_TRY(td_expect_given(prep, input_weights));
     TD_TRY(td_expect_given(prep, state));
-    const td_tensor *x = prep->inputs[0], *const *inputs = prep->inputs;
+    const td_tensor *x = prep->inputs[TD_SEQUENCE_INPUT], *const *inputs = prep->inputs;
     TD_TRY(td_expect_rank(prep, x, 3, 3));
-    TD_TRY(td_expect_rank(prep, inputs[1], 2, 2));
-    size_t units = td_features(inputs[1]);
+    TD_TRY(td_expect_rank(prep, inputs[GRU_RECURRENT_WEIGHTS], 2, 2));
+    size_t units = td_features(inputs[GRU_RECURRENT_WEIGHTS]);
     /* ONE's runtime reads time from axis 0 whatever the flag says, and has one row of state. */
     bool time_major = td_attr_flag(prep, "time_major", false) ||
                       (x->shape.dims[0] > 1 && td_tensor_count(inputs[state]) == units);
@@ -76,12 +79,17 @@ static td_status prepare_gru(td_prep *prep) {
         td_sequence_bind_state(prep, sequence, state, TD_NO_OPERAND, TD_FP32, units, &way->hidden));
     way->hidden.is_variable = false;
 
-    td_stack stack = {
-        x, 1, 3 * units, units, {inputs[1]}, {has_biases ? inputs[2] : NULL}, sequence->rows};
+    td_stack stack = {x,
+                      1,
+                      3 * units,
+                      units,
+                      {inputs[GRU_RECURRENT_WEIGHTS]},
+                      {has_biases ? inputs[GRU_RECURRENT_BIAS] : NULL},
+                      sequence->rows};
     TD_TRY(td_stack_prepare(prep, &sequence->next_slot, &stack, &cell->from_state));
     stack.depth = td_features(x);
     stack.weights[0] = inputs[input_weights];
-    stack.biases[0] = has_biases ? inputs[4] : NULL;
+    stack.biases[0] = has_biases ? inputs[GRU_BIAS] : NULL;
     stack.rows *= sequence->steps;
     TD_TRY(td_stack_prepare(prep, &sequence->next_slot, &stack, &cell->from_input));
 
@@ -101,7 +109,7 @@ static td_status prepare_gru(td_prep *prep) {
     name, prepare_rnn, variant, .min_inputs = (inputs), .max_inputs = (inputs) + (extra_inputs),   \
                                 .min_outputs = 1, .max_outputs = 2, .types = TD_TYPE(FP32),        \
                                 .value_inputs = (values), .flags = TD_RECURRENT_FLAGS
-#define FORWARD_WEIGHTS (TD_INPUT(1) | TD_INPUT(2) | TD_INPUT(3))
+#define FORWARD_WEIGHTS ((TD_INPUT(WEIGHTS) | TD_INPUT(RECURRENT_WEIGHTS) | TD_INPUT(BIAS)) << 1)
 #define OPERANDS "x, weights, recurrent_weights, bias, state -> y, state?"
 
 const td_op td_rnn_ops[] = {
@@ -109,12 +117,15 @@ const td_op td_rnn_ops[] = {
     {RNN_OP("UNIDIRECTIONAL_SEQUENCE_RNN", 1, 5, 0, FORWARD_WEIGHTS),
      .attributes = ATTRIBUTES " time_major", .operands = OPERANDS},
     {RNN_OP("BIDIRECTIONAL_SEQUENCE_RNN", 2, 9, 3,
-            FORWARD_WEIGHTS | FORWARD_WEIGHTS << OPERAND_COUNT | TD_INPUT(10) | TD_INPUT(11)),
+            FORWARD_WEIGHTS | FORWARD_WEIGHTS << OPERAND_COUNT | TD_INPUT(AUX_WEIGHTS) |
+                TD_INPUT(AUX_WEIGHTS + 1)),
      .attributes = ATTRIBUTES " time_major merge_outputs",
      .operands = "x, 4 forward operands, 4 backward operands, aux?, 2 aux weights? -> forward, "
                  "backward?"},
     {"GRU", prepare_gru, .min_inputs = 2, .max_inputs = 6, .types = TD_TYPE(FP32),
-     .value_inputs = TD_INPUT(1) | TD_INPUT(2) | TD_INPUT(4), /* Input 3 may be the state. */
+     /* Without biases, the state is at GRU_WEIGHTS. */
+     .value_inputs =
+         TD_INPUT(GRU_RECURRENT_WEIGHTS) | TD_INPUT(GRU_RECURRENT_BIAS) | TD_INPUT(GRU_BIAS),
      .attributes = "return_sequences time_major fused_activation_function",
      .operands = "x, recurrent_weights, recurrent_bias?, weights, bias?, state -> y",
      .note = "Circle's. Gates are update, reset and candidate, which is always a tanh. Four inputs "

@@ -99,7 +99,7 @@ static td_status run_sequence(td_run *run) {
 
 td_status td_sequence_start(td_prep *prep, int rank, bool time_major, int direction_count,
                             td_recurrence **sequence) {
-    const td_tensor *x = prep->inputs[0];
+    const td_tensor *x = prep->inputs[TD_SEQUENCE_INPUT];
     TD_TRY(td_expect_rank(prep, x, rank, rank));
     TD_PARAMS(prep, td_recurrence, self);
     self->time_major = time_major && rank == 3;
@@ -139,7 +139,7 @@ td_status td_sequence_bind_state(td_prep *prep, const td_recurrence *sequence, i
 }
 
 td_status td_sequence_bind_outputs(td_prep *prep, td_recurrence *sequence, bool merge) {
-    const td_tensor *x = prep->inputs[0];
+    const td_tensor *x = prep->inputs[TD_SEQUENCE_INPUT];
     td_direction *ways = sequence->directions;
     int needed = merge ? 1 : 2;
     TD_REQUIRE(prep, sequence->direction_count == 1 || prep->output_count == needed,
@@ -165,7 +165,7 @@ td_status td_sequence_bind_aux(td_prep *prep, td_recurrence *sequence, int input
     const td_tensor *aux = prep->inputs[input];
     TD_TRY(td_expect_type(prep, aux, TD_TYPE(FP32)));
     TD_TRY(td_expect_rank(prep, aux, 3, 3));
-    td_shape shape = prep->inputs[0]->shape;
+    td_shape shape = prep->inputs[TD_SEQUENCE_INPUT]->shape;
     shape.dims[2] = aux->shape.dims[2];
     TD_TRY(td_expect_shape(prep, aux, &shape));
     if (has_weights)

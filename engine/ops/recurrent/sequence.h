@@ -10,7 +10,7 @@
 #include "engine/ops/recurrent/transfer.h"
 #include "kernels/gates.h"
 
-enum { TD_NO_OPERAND = -1, TD_MOST_GATES = 4 };
+enum { TD_NO_OPERAND = -1, TD_SEQUENCE_INPUT = 0, TD_MOST_GATES = 4 };
 
 /* For operators whose state may be a variable. */
 #define TD_RECURRENT_FLAGS (TD_OP_EFFECTS | TD_OP_WRITES_STATE)

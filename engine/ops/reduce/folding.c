@@ -39,8 +39,8 @@ td_status td_attr_fold_axis(td_prep *prep, int *axis) {
 
 td_status td_input_axis(td_prep *prep, int *axis) {
     int64_t given;
-    TD_TRY(td_read_int(prep, prep->inputs[1], &given));
-    return td_resolve_axis(prep, given, prep->inputs[0]->shape.rank, axis);
+    TD_TRY(td_read_int(prep, prep->inputs[TD_REDUCE_AXES], &given));
+    return td_resolve_axis(prep, given, prep->inputs[TD_REDUCE_INPUT]->shape.rank, axis);
 }
 
 td_fold_stage td_fold_stage_for(const td_tensor *output) {

@@ -26,9 +26,10 @@ static void fold_units(const void *params, const td_part *part) {
     if (window.rows == 1 && window.outputs == 1)
         window.outputs = step = part->end - part->begin;
     for (size_t unit = part->begin; unit < part->end; unit += step)
-        td_folding_run(&reduce->folding, window, &reduce->stage,
-                       td_element_in(storage, part->inputs[0], unit * reduce->unit_inputs),
-                       td_element_out(storage, part->output, unit * unit_outputs));
+        td_folding_run(
+            &reduce->folding, window, &reduce->stage,
+            td_element_in(storage, part->inputs[TD_REDUCE_INPUT], unit * reduce->unit_inputs),
+            td_element_out(storage, part->output, unit * unit_outputs));
 }
 
 /* TFLite rescales a quantised product after every factor, so that it stays in 32 bits. */
@@ -90,13 +91,13 @@ static td_total finish_total(const reduce_params *reduce, td_type type, td_total
 
 static td_status run_totals(td_run *run) {
     const reduce_params *reduce = run->params;
-    td_type type = run->inputs[0]->type;
+    td_type type = run->inputs[TD_REDUCE_INPUT]->type;
     td_total *totals = run->scratch;
     td_totals_start(reduce->kind, type, totals, reduce->outputs);
     if (reduce->quantised && reduce->kind == TD_FOLD_PRODUCT && reduce->cells)
         for (size_t i = 0; i < reduce->outputs; i++)
             totals[i].whole = NO_FACTOR_YET;
-    walk_input(reduce, run->inputs[0], totals);
+    walk_input(reduce, run->inputs[TD_REDUCE_INPUT], totals);
     for (size_t i = 0; i < reduce->outputs; i++)
         totals[i] = finish_total(reduce, type, totals[i]);
     td_totals_store(totals, reduce->outputs, run->outputs[0], 0);
@@ -105,12 +106,12 @@ static td_status run_totals(td_run *run) {
 
 /* A bit for each axis that is reduced: all of them if there is no list. */
 static td_status read_axes(td_prep *prep, unsigned *reduced) {
-    int rank = prep->inputs[0]->shape.rank, count = 0;
+    int rank = prep->inputs[TD_REDUCE_INPUT]->shape.rank, count = 0;
     int64_t axes[MOST_LISTED_AXES];
     *reduced = (1u << rank) - 1;
-    if (!td_prep_input(prep, 1) || rank == 0)
+    if (!td_prep_input(prep, TD_REDUCE_AXES) || rank == 0)
         return TD_OK;
-    TD_TRY(td_read_ints(prep, prep->inputs[1], axes, MOST_LISTED_AXES, &count));
+    TD_TRY(td_read_ints(prep, prep->inputs[TD_REDUCE_AXES], axes, MOST_LISTED_AXES, &count));
     *reduced = 0;
     for (int i = 0; i < count; i++) {
         int axis;
@@ -146,7 +147,7 @@ static td_multiplier divided_multiplier(double factor, size_t divisor) {
 }
 
 static void choose_stage(const td_prep *prep, reduce_params *reduce) {
-    const td_tensor *input = prep->inputs[0], *output = prep->outputs[0];
+    const td_tensor *input = prep->inputs[TD_REDUCE_INPUT], *output = prep->outputs[0];
     bool adds = reduce->kind == TD_FOLD_SUM || reduce->kind == TD_FOLD_MEAN;
     size_t divisor = reduce->kind == TD_FOLD_MEAN ? TD_MAX(reduce->cells, 1) : 1;
     reduce->folding = td_folding_of(prep, reduce->kind, reduce->cells, TD_ACTIVATION_NONE);
@@ -183,20 +184,20 @@ static void use_fold_kernels(td_prep *prep, reduce_params *reduce) {
 }
 
 static void follow_rows(td_prep *prep, unsigned reduced) {
-    const td_tensor *input = prep->inputs[0], *output = prep->outputs[0];
-    td_rows rows = td_prep_rows(prep, 0);
+    const td_tensor *input = prep->inputs[TD_REDUCE_INPUT], *output = prep->outputs[0];
+    td_rows rows = td_prep_rows(prep, TD_REDUCE_INPUT);
     /* Converters multiply a shape's sizes like this to flatten a tensor. */
     if (rows.kind == TD_ROWS_COUNTED && prep->op->variant == TD_FOLD_PRODUCT &&
         td_tensor_count(output) == 1 && !rows.varying && __builtin_popcount(rows.scaled) == 1)
         td_prep_set_rows(prep, 0, (td_rows){TD_ROWS_COUNTED, .scaled = 1});
     else if (output->shape.rank < input->shape.rank)
-        td_rows_drop_axes(prep, 0, reduced);
+        td_rows_drop_axes(prep, TD_REDUCE_INPUT, reduced);
     else
-        td_rows_keep(prep, 0, reduced);
+        td_rows_keep(prep, TD_REDUCE_INPUT, reduced);
 }
 
 static td_status prepare_reduce(td_prep *prep) {
-    const td_tensor *input = prep->inputs[0];
+    const td_tensor *input = prep->inputs[TD_REDUCE_INPUT];
     unsigned reduced;
     TD_TRY(read_axes(prep, &reduced));
     td_shape shape =
@@ -231,9 +232,9 @@ static td_status prepare_reduce(td_prep *prep) {
 #define REAL_TYPES (TD_TYPE(FP32) | TD_TYPE(FP64))
 #define REDUCTION(op_name, kind, op_types)                                                         \
     .name = (op_name), .prepare = prepare_reduce, .variant = (kind), .min_inputs = 1,              \
-    .max_inputs = 2, .infer = td_infer_reduction, .axes = TD_AXES_REDUCED, .axes_input = 1,        \
-    .types = (op_types), .value_inputs = TD_INPUT(1), .attributes = "keep_dims",                   \
-    .operands = "x, axes? -> y"
+    .max_inputs = 2, .infer = td_infer_reduction, .axes = TD_AXES_REDUCED,                         \
+    .axes_input = TD_REDUCE_AXES, .types = (op_types), .value_inputs = TD_INPUT(TD_REDUCE_AXES),   \
+    .attributes = "keep_dims", .operands = "x, axes? -> y"
 
 const td_op td_reduce_ops[] = {
     {REDUCTION("MEAN", TD_FOLD_MEAN, TD_TYPES_NUMBERS), .traits = TD_OP_RESCALES_FIRST,

@@ -32,7 +32,7 @@ static void run_line(const running *self, td_type type, const char *x, char *y, 
 
 static td_status run_lines(td_run *run) {
     const running *self = run->params;
-    const td_tensor *x = run->inputs[0];
+    const td_tensor *x = run->inputs[TD_REDUCE_INPUT];
     size_t size = td_element_size(x), length = (size_t)x->shape.dims[self->axis];
     size_t stride = td_shape_span(&x->shape, self->axis + 1, x->shape.rank) * size;
     for (size_t block = 0; block < td_tensor_bytes(x); block += length * stride)
@@ -43,23 +43,24 @@ static td_status run_lines(td_run *run) {
 }
 
 static td_status prepare(td_prep *prep) {
-    const td_tensor *x = prep->inputs[0];
+    const td_tensor *x = prep->inputs[TD_REDUCE_INPUT];
     TD_PARAMS(prep, running, self);
     *self = (running){0, prep->op->variant, td_attr_flag(prep, "exclusive", false),
                       td_attr_flag(prep, "reverse", false)};
     int64_t axis;
-    TD_TRY(td_read_int(prep, prep->inputs[1], &axis));
+    TD_TRY(td_read_int(prep, prep->inputs[TD_REDUCE_AXES], &axis));
     TD_TRY(td_resolve_axis(prep, axis, x->shape.rank, &self->axis));
     prep->action.run = run_lines;
-    td_rows_keep(prep, 0, 1u << self->axis);
+    td_rows_keep(prep, TD_REDUCE_INPUT, 1u << self->axis);
     return td_prep_output(prep, 0, x->type, &x->shape);
 }
 
 #define RUNNING(name, is_product, op_types)                                                        \
     name, prepare, is_product, TD_OPERANDS(2, 2),                                                  \
-        .infer = td_infer_same_shape, .axes = TD_AXES_LISTED, .axes_input = 1,                     \
-        .types = TD_TYPE(FP32) | TD_TYPE(FP64) | (op_types), .value_inputs = TD_INPUT(1),          \
-        .attributes = "exclusive reverse", .operands = "x, axis -> y"
+        .infer = td_infer_same_shape, .axes = TD_AXES_LISTED, .axes_input = TD_REDUCE_AXES,        \
+        .types = TD_TYPE(FP32) | TD_TYPE(FP64) | (op_types),                                       \
+        .value_inputs = TD_INPUT(TD_REDUCE_AXES), .attributes = "exclusive reverse",               \
+        .operands = "x, axis -> y"
 
 const td_op td_onnx_running_ops[] = {
     {RUNNING("ONNX_CUM_PROD", true, TD_TYPES_INDEX)},

@@ -3,6 +3,9 @@
 
 #include "engine/ops/reduce/totals.h"
 
+/* The places of the inputs. */
+enum { TOP_INPUT, TOP_K };
+
 /* Positions are found this many at a time, and then given the output's type. */
 enum { POSITIONS = 1024 };
 
@@ -149,7 +152,7 @@ static void use_selection(td_prep *prep, const search_params *search) {
 }
 
 static td_status prepare_arg_extreme(td_prep *prep) {
-    const td_tensor *input = prep->inputs[0];
+    const td_tensor *input = prep->inputs[TD_REDUCE_INPUT];
     int axis;
     TD_TRY(td_input_axis(prep, &axis));
     TD_REQUIRE(prep, input->shape.dims[axis] > 0, "tensor '%s' is empty along axis %d", input->name,
@@ -178,11 +181,11 @@ static td_status prepare_arg_extreme(td_prep *prep) {
 }
 
 static td_status prepare_top_k(td_prep *prep) {
-    td_shape shape = prep->inputs[0]->shape;
+    td_shape shape = prep->inputs[TOP_INPUT]->shape;
     int axis;
     int64_t k;
     TD_TRY(td_attr_fold_axis(prep, &axis));
-    TD_TRY(td_read_int(prep, prep->inputs[1], &k));
+    TD_TRY(td_read_int(prep, prep->inputs[TOP_K], &k));
     TD_REQUIRE(prep, k >= 0 && k <= shape.dims[axis], "k is %lld; expected 0 to %lld", (long long)k,
                (long long)shape.dims[axis]);
     shape.dims[axis] = k;
@@ -209,8 +212,9 @@ static void infer_top_k(td_inference *inference) {
 
 #define ARG_EXTREME(op_name, smallest)                                                             \
     .name = (op_name), .prepare = prepare_arg_extreme, .variant = (smallest), .min_inputs = 2,     \
-    .max_inputs = 2, .infer = infer_arg_extreme, .axes = TD_AXES_REDUCED, .axes_input = 1,         \
-    .types = TD_TYPES_NUMBERS | TD_TYPE(BOOL), .value_inputs = TD_INPUT(1),                        \
+    .max_inputs = 2, .infer = infer_arg_extreme, .axes = TD_AXES_REDUCED,                          \
+    .axes_input = TD_REDUCE_AXES, .types = TD_TYPES_NUMBERS | TD_TYPE(BOOL),                       \
+    .value_inputs = TD_INPUT(TD_REDUCE_AXES),                                                      \
     .attributes = "output_type keep_dims select_last_index", .operands = "x, axis -> positions",   \
     .note =                                                                                        \
         "In FP32, NaN wins only as the first element, as in LiteRT. In FP64 it is the largest."
@@ -227,7 +231,7 @@ const td_op td_search_ops[] = {
      .infer = infer_top_k,
      .axes = TD_AXES_ALONG_ONE,
      .types = TD_TYPES_NUMBERS,
-     .value_inputs = TD_INPUT(1),
+     .value_inputs = TD_INPUT(TOP_K),
      .attributes = "axis largest",
      .operands = "x, k -> values, positions",
      .note = "Sorted, with equal values in their order. NaN is the largest."},

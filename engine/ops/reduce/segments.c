@@ -4,6 +4,9 @@
 
 #include "engine/ops/reduce/totals.h"
 
+/* The places of the inputs. */
+enum { DATA, IDS, SEGMENT_COUNT };
+
 #define PLAIN_TYPES (TD_TYPE(FP32) | TD_TYPE(FP64) | TD_TYPES_INDEX)
 
 typedef struct cumsum_params {
@@ -15,11 +18,11 @@ static td_status run_cumsum(td_run *run) {
     const cumsum_params *cumsum = run->params;
     td_lines lines = cumsum->lines;
     size_t block = lines.length * lines.inner;
-    bool is_float = td_types[run->inputs[0]->type].is_float;
+    bool is_float = td_types[run->inputs[TD_REDUCE_INPUT]->type].is_float;
     td_total *values = run->scratch, *sums = values + block;
     for (size_t first = 0; first < lines.outer * block; first += block) {
-        td_totals_load(run->inputs[0], first, block, values);
-        td_totals_start(TD_FOLD_SUM, run->inputs[0]->type, sums, lines.inner);
+        td_totals_load(run->inputs[TD_REDUCE_INPUT], first, block, values);
+        td_totals_start(TD_FOLD_SUM, run->inputs[TD_REDUCE_INPUT]->type, sums, lines.inner);
         for (size_t step = 0; step < lines.length; step++) {
             td_total *row =
                 values + (cumsum->reverse ? lines.length - 1 - step : step) * lines.inner;
@@ -38,7 +41,7 @@ static td_status run_cumsum(td_run *run) {
 }
 
 static td_status prepare_cumsum(td_prep *prep) {
-    const td_tensor *input = prep->inputs[0];
+    const td_tensor *input = prep->inputs[TD_REDUCE_INPUT];
     int axis;
     TD_TRY(td_input_axis(prep, &axis));
     TD_PARAMS(prep, cumsum_params, cumsum);
@@ -49,14 +52,14 @@ static td_status prepare_cumsum(td_prep *prep) {
     prep->action.scratch_bytes =
         (cumsum->lines.length + 1) * cumsum->lines.inner * sizeof(td_total);
     prep->action.in_place = true;
-    td_rows_keep(prep, 0, 1u << axis);
+    td_rows_keep(prep, TD_REDUCE_INPUT, 1u << axis);
     prep->action.kernel = "cumsum";
     return td_prep_output(prep, 0, input->type, &input->shape);
 }
 
 static td_status run_segments(td_run *run) {
     td_fold_kind kind = *(const td_fold_kind *)run->params;
-    const td_tensor *data = run->inputs[0], *ids = run->inputs[1];
+    const td_tensor *data = run->inputs[DATA], *ids = run->inputs[IDS];
     td_tensor *output = run->outputs[0];
     size_t count = td_tensor_count(output), row = count / (size_t)output->shape.dims[0];
     td_total *totals = run->scratch;
@@ -91,15 +94,16 @@ static td_status count_sorted_segments(td_prep *prep, const td_tensor *ids, int6
 }
 
 static td_status prepare_segments(td_prep *prep) {
-    const td_tensor *data = prep->inputs[0], *ids = prep->inputs[1];
+    const td_tensor *data = prep->inputs[DATA], *ids = prep->inputs[IDS];
     TD_TRY(td_expect_type(prep, ids, TD_TYPES_INDEX));
     TD_TRY(td_expect_rank(prep, data, 1, TD_MAX_RANK));
     TD_TRY(td_expect_rank(prep, ids, 1, data->shape.rank));
     td_shape leading = data->shape, shape = {.rank = 1};
     leading.rank = ids->shape.rank;
     TD_TRY(td_expect_shape(prep, ids, &leading));
-    TD_TRY(prep->input_count == 3 ? td_read_int(prep, prep->inputs[2], &shape.dims[0])
-                                  : count_sorted_segments(prep, ids, &shape.dims[0]));
+    TD_TRY(prep->input_count > SEGMENT_COUNT
+               ? td_read_int(prep, prep->inputs[SEGMENT_COUNT], &shape.dims[0])
+               : count_sorted_segments(prep, ids, &shape.dims[0]));
     for (int axis = leading.rank; axis < data->shape.rank; axis++)
         shape.dims[shape.rank++] = data->shape.dims[axis];
     TD_TRY(td_prep_output(prep, 0, data->type, &shape));
@@ -110,12 +114,13 @@ static td_status prepare_segments(td_prep *prep) {
     return TD_OK;
 }
 
-#define SEGMENTS(op_name, kind, inputs)                                                            \
+#define SEGMENTS(op_name, kind, last)                                                              \
     .name = (op_name), .prepare = prepare_segments, .detail = &(const td_fold_kind){kind},         \
-    .min_inputs = (inputs), .max_inputs = (inputs), .types = PLAIN_TYPES,                          \
-    .value_inputs = TD_INPUT((inputs)-1)
+    .min_inputs = (last) + 1, .max_inputs = (last) + 1, .types = PLAIN_TYPES,                      \
+    .value_inputs = TD_INPUT(last)
 #define UNSORTED(op_name, kind)                                                                    \
-    SEGMENTS(op_name, kind, 3), .operands = "x, ids, count -> y", .note = "Skips negative ids."
+    SEGMENTS(op_name, kind, SEGMENT_COUNT), .operands = "x, ids, count -> y",                      \
+                                            .note = "Skips negative ids."
 
 const td_op td_segment_ops[] = {
     {.name = "CUMSUM",
@@ -124,12 +129,12 @@ const td_op td_segment_ops[] = {
      .max_inputs = 2,
      .infer = td_infer_same_shape,
      .axes = TD_AXES_LISTED,
-     .axes_input = 1,
+     .axes_input = TD_REDUCE_AXES,
      .types = PLAIN_TYPES,
-     .value_inputs = TD_INPUT(1),
+     .value_inputs = TD_INPUT(TD_REDUCE_AXES),
      .attributes = "exclusive reverse",
      .operands = "x, axis -> y"},
-    {SEGMENTS("SEGMENT_SUM", TD_FOLD_SUM, 2), .operands = "x, sorted_ids -> y"},
+    {SEGMENTS("SEGMENT_SUM", TD_FOLD_SUM, IDS), .operands = "x, sorted_ids -> y"},
     {UNSORTED("UNSORTED_SEGMENT_SUM", TD_FOLD_SUM)},
     {UNSORTED("UNSORTED_SEGMENT_PROD", TD_FOLD_PRODUCT)},
     {UNSORTED("UNSORTED_SEGMENT_MAX", TD_FOLD_MAX)},

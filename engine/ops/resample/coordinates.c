@@ -22,7 +22,8 @@ static td_status set_sizes(td_prep *prep, int64_t input, double output, double s
 }
 
 td_status td_read_resize_axes(td_prep *prep, td_resize_axis *y, td_resize_axis *x) {
-    const td_tensor *image = prep->inputs[0], *size = td_prep_input(prep, 1);
+    const td_tensor *image = prep->inputs[TD_IMAGE_INPUT],
+                    *size = td_prep_input(prep, TD_IMAGE_SIZE);
     TD_TRY(td_expect_rank(prep, image, 4, 4));
     double scales[2] = {0};
     size_t scale_count = td_attr_reals(prep, "scales", scales, 2);

@@ -4,6 +4,9 @@
 #include "engine/ops/common/operands.h"
 #include "engine/ops/resample/resample.h"
 
+/* The places of the inputs. */
+enum { INPUT, GRID };
+
 enum { MAX_AXES = 3, MAX_TAPS = 4 };
 enum { NEAREST, LINEAR, CUBIC };
 enum { ZEROS, BORDER, REFLECTION };
@@ -59,7 +62,7 @@ static void sample(const void *params, const td_part *part) {
     size_t channels = (size_t)self->image.dims[1],
            plane = td_shape_span(&self->image, 2, self->image.rank);
     for (size_t point = part->begin; point < part->end; point++) {
-        const float *where = (const float *)part->inputs[1] + point * (size_t)self->axes;
+        const float *where = (const float *)part->inputs[GRID] + point * (size_t)self->axes;
         tap taps[MAX_TAPS * MAX_TAPS * MAX_TAPS] = {{0, 1}};
         int count = 1;
         for (int axis = 0; axis < self->axes; axis++)
@@ -67,7 +70,7 @@ static void sample(const void *params, const td_part *part) {
                              count);
         size_t first = point / self->points * channels;
         for (size_t channel = first; channel < first + channels; channel++) {
-            const float *x = (const float *)part->inputs[0] + channel * plane;
+            const float *x = (const float *)part->inputs[INPUT] + channel * plane;
             float sum = 0;
             for (int i = 0; i < count; i++)
                 sum += x[taps[i].at] * taps[i].weight;
@@ -77,7 +80,7 @@ static void sample(const void *params, const td_part *part) {
 }
 
 static td_status prepare(td_prep *prep) {
-    const td_tensor *x = prep->inputs[0], *grid = prep->inputs[1];
+    const td_tensor *x = prep->inputs[INPUT], *grid = prep->inputs[GRID];
     TD_TRY(td_expect_rank(prep, x, 3, 2 + MAX_AXES));
     TD_TRY(td_expect_type(prep, grid, TD_TYPE(FP32)));
     int rank = x->shape.rank;

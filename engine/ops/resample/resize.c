@@ -23,7 +23,7 @@ static size_t input_row_bytes(const resize_params *resize) {
 }
 
 static const char *image_of(const resize_params *resize, const td_part *part, size_t unit) {
-    return (const char *)part->inputs[0] +
+    return (const char *)part->inputs[TD_IMAGE_INPUT] +
            unit / resize->y.output * resize->y.input * input_row_bytes(resize);
 }
 
@@ -175,8 +175,8 @@ static const void *tabulate_nearest(td_prep *prep, const td_resize_axis *axis) {
 }
 
 static const void *tabulate_blends(td_prep *prep, const td_resize_axis *axis) {
-    bool in_1024ths = td_follows_tflite(axis) &&
-                      td_type_in(prep->inputs[0]->type, TD_TYPE(INT8) | TD_TYPE(INT16));
+    bool in_1024ths = td_follows_tflite(axis) && td_type_in(prep->inputs[TD_IMAGE_INPUT]->type,
+                                                            TD_TYPE(INT8) | TD_TYPE(INT16));
     td_blend *table = td_prep_alloc(prep, axis->output, sizeof *table);
     for (size_t i = 0; table && i < axis->output; i++)
         table[i] = td_resize_blend(axis, i, in_1024ths);
@@ -236,7 +236,7 @@ static td_status choose_method(td_prep *prep, resize_params *resize) {
 }
 
 static td_status prepare_resize(td_prep *prep) {
-    const td_tensor *input = prep->inputs[0];
+    const td_tensor *input = prep->inputs[TD_IMAGE_INPUT];
     TD_PARAMS(prep, resize_params, resize);
     TD_TRY(td_read_resize_axes(prep, &resize->y, &resize->x));
     td_shape shape = TD_SHAPE(input->shape.dims[0], (int64_t)resize->y.output,
@@ -247,7 +247,7 @@ static td_status prepare_resize(td_prep *prep) {
     resize->pixel_bytes = resize->channels * td_types[input->type].size;
     resize->storage = td_storage_of(input->type);
     prep->action.units = td_shape_span(&shape, 0, 2);
-    td_rows_keep(prep, 0, TD_AXES_FROM(1));
+    td_rows_keep(prep, TD_IMAGE_INPUT, TD_AXES_FROM(1));
     prep->action.macs = 4 * (uint64_t)td_shape_count(&shape);
     return choose_method(prep, resize);
 }
@@ -255,7 +255,8 @@ static td_status prepare_resize(td_prep *prep) {
 #define RESIZE(op_name, kind, op_types, op_attributes)                                             \
     .name = (op_name), .prepare = prepare_resize, .variant = (kind), .min_inputs = 1,              \
     .max_inputs = 2, .infer = td_infer_same_channels, .types = (op_types),                         \
-    .value_inputs = TD_INPUT(1), .attributes = (op_attributes), .operands = "x, size? -> y"
+    .value_inputs = TD_INPUT(TD_IMAGE_SIZE), .attributes = (op_attributes),                        \
+    .operands = "x, size? -> y"
 #define FILTER_ATTRIBUTES TD_COORDINATE_ATTRIBUTES " antialias exclude_outside"
 
 const td_op td_resize_ops[] = {

@@ -8,7 +8,6 @@
 
 enum { NEAREST, LINEAR, CUBIC };
 enum { HALF_PIXEL = 1, CROP = 6 };
-enum { ROI = 1, SCALES, SIZES };
 
 /* A float holds each position's centre up to here. */
 enum { LONGEST_AXIS = 1 << 23 };
@@ -48,11 +47,11 @@ static void fill_outside(const resize *self, const pass *step, const td_tensor *
 
 static td_status run_resize(td_run *run) {
     const resize *self = run->params;
-    const char *from = run->inputs[0]->data;
+    const char *from = run->inputs[TD_RESIZE_INPUT]->data;
     for (int i = 0; i < self->count; i++) {
         char *to = i + 1 < self->count ? (char *)run->scratch + i % 2 * self->half_scratch
                                        : run->outputs[0]->data;
-        run_pass(self, &self->passes[i], td_element_size(run->inputs[0]), from, to);
+        run_pass(self, &self->passes[i], td_element_size(run->inputs[TD_RESIZE_INPUT]), from, to);
         from = to;
     }
     for (int i = 0; i < self->count; i++)
@@ -63,7 +62,8 @@ static td_status run_resize(td_run *run) {
 typedef struct request {
     td_resize_axis axes[TD_MAX_RANK];
     float crops[TD_MAX_RANK][2];
-    uint32_t size_bits[TD_MAX_RANK]; /* The bit of the element of SIZES that sets it, if any. */
+    uint32_t size_bits[TD_MAX_RANK]; /* The bit of the element of TD_RESIZE_SIZES that sets it, if
+                                        any. */
     bool keeps_aspect;
 } request;
 
@@ -91,8 +91,9 @@ static td_status set_size(td_prep *prep, td_resize_axis *axis, double output, do
 }
 
 static td_status read_request(td_prep *prep, const td_shape *shape, int mode, request *asked) {
-    const td_tensor *sizes = given(prep, SIZES), *amounts = sizes ? sizes : given(prep, SCALES);
-    const td_tensor *roi = mode == CROP ? given(prep, ROI) : NULL;
+    const td_tensor *sizes = given(prep, TD_RESIZE_SIZES),
+                    *amounts = sizes ? sizes : given(prep, TD_RESIZE_SCALES);
+    const td_tensor *roi = mode == CROP ? given(prep, TD_RESIZE_ROI) : NULL;
     int64_t axes[TD_MAX_RANK];
     for (int axis = 0; axis < shape->rank; axis++) {
         size_t size = (size_t)shape->dims[axis];
@@ -152,7 +153,7 @@ static td_status tabulate(td_prep *prep, const td_resize_axis *axis, const float
                         td_attr_flag(prep, "exclude_outside", false)};
     bool is_crop = axis->mode == CROP;
     if (method != NEAREST || is_crop)
-        TD_TRY(td_expect_type(prep, prep->inputs[0], TD_TYPE(FP32)));
+        TD_TRY(td_expect_type(prep, prep->inputs[TD_RESIZE_INPUT], TD_TYPE(FP32)));
     size_t reach = method == NEAREST ? 0 : td_filter_reach(&filter, axis->input);
     void *table = td_prep_alloc(prep, axis->output, sizeof(td_taps) + reach * sizeof(float));
     if (!table || (is_crop && !(step->is_outside = td_prep_alloc(prep, axis->output, 1))))
@@ -174,7 +175,7 @@ static td_status tabulate(td_prep *prep, const td_resize_axis *axis, const float
 
 /* With `order`, axis i of input 0 is axis order[i] as the other operands count them. */
 static td_status read_order(td_prep *prep, int64_t *order, td_shape *original) {
-    *original = prep->inputs[0]->shape;
+    *original = prep->inputs[TD_RESIZE_INPUT]->shape;
     int rank = original->rank;
     for (int axis = 0; axis < rank; axis++)
         order[axis] = axis;
@@ -182,7 +183,7 @@ static td_status read_order(td_prep *prep, int64_t *order, td_shape *original) {
     TD_TRY(td_axis_set(prep, order, rank, rank, &(unsigned){0}));
     for (int axis = 0; axis < rank; axis++) {
         order[axis] += order[axis] < 0 ? rank : 0;
-        original->dims[order[axis]] = prep->inputs[0]->shape.dims[axis];
+        original->dims[order[axis]] = prep->inputs[TD_RESIZE_INPUT]->shape.dims[axis];
     }
     return TD_OK;
 }
@@ -190,11 +191,11 @@ static td_status read_order(td_prep *prep, int64_t *order, td_shape *original) {
 /* A size that is given for the axis of the rows has to grow with them. */
 static void follow_rows(td_prep *prep, const request *asked, const int64_t *order,
                         unsigned resized) {
-    int axis = td_rows_axis(prep, 0);
+    int axis = td_rows_axis(prep, TD_RESIZE_INPUT);
     uint32_t scaled;
-    if (axis >= 0 && td_rows_scaled_sizes(prep, SIZES, &scaled) &&
+    if (axis >= 0 && td_rows_scaled_sizes(prep, TD_RESIZE_SIZES, &scaled) &&
         scaled == asked->size_bits[order[axis]] && !(scaled && asked->keeps_aspect))
-        td_rows_keep(prep, 0, resized);
+        td_rows_keep(prep, TD_RESIZE_INPUT, resized);
 }
 
 /* A scale too near 1 to change any size moves no pixel, in ONNX Runtime as in PyTorch. */
@@ -206,7 +207,7 @@ static bool keeps_shape(const request *asked) {
 }
 
 static td_status prepare(td_prep *prep) {
-    const td_tensor *x = prep->inputs[0];
+    const td_tensor *x = prep->inputs[TD_RESIZE_INPUT];
     int mode = td_attr_choice(prep, "coordinate_transformation_mode",
                               TD_COORDINATE_MODES " tf_crop_and_resize", HALF_PIXEL);
     int64_t order[TD_MAX_RANK];
@@ -253,11 +254,11 @@ static td_status prepare(td_prep *prep) {
 static void infer(td_inference *inference) {
     const td_node *node = inference->node;
     td_shape input = td_data_shape(inference), shape = td_shape_of_rank(input.rank);
-    const td_tensor *scales =
-        td_known_constant(inference->subgraph, td_node_input(node, SCALES), TD_TYPE(FP32));
+    const td_tensor *scales = td_known_constant(
+        inference->subgraph, td_node_input(node, TD_RESIZE_SCALES), TD_TYPE(FP32));
     bool is_plain = scales && td_tensor_count(scales) == (size_t)input.rank &&
-                    td_node_input(node, SIZES) == TD_NO_VALUE && !td_node_attr(node, "axes") &&
-                    !td_node_attr(node, "order");
+                    td_node_input(node, TD_RESIZE_SIZES) == TD_NO_VALUE &&
+                    !td_node_attr(node, "axes") && !td_node_attr(node, "order");
     for (int axis = 0; is_plain && axis < shape.rank; axis++)
         if (td_tensor_real(scales, (size_t)axis) == 1)
             shape.dims[axis] = input.dims[axis];
@@ -267,7 +268,8 @@ static void infer(td_inference *inference) {
 const td_op td_onnx_resize_ops[] = {
     {"ONNX_RESIZE", prepare, TD_OPERANDS(1, 4), .infer = infer, .axes = TD_AXES_ORDERED,
      .types = TD_TYPE(FP32) | TD_TYPES_8BIT | TD_TYPES_INDEX,
-     .value_inputs = TD_INPUT(ROI) | TD_INPUT(SCALES) | TD_INPUT(SIZES),
+     .value_inputs =
+         TD_INPUT(TD_RESIZE_ROI) | TD_INPUT(TD_RESIZE_SCALES) | TD_INPUT(TD_RESIZE_SIZES),
      .attributes = "mode coordinate_transformation_mode nearest_mode cubic_coeff_a exclude_outside "
                    "antialias axes keep_aspect_ratio_policy extrapolation_value order",
      .operands = "x, roi?, scales?, sizes? -> y",

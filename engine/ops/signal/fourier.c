@@ -7,6 +7,9 @@
 #include "kernels/fft.h"
 #include "kernels/move.h"
 
+/* The places of the inputs. */
+enum { INPUT, LENGTHS };
+
 enum { LONGEST = 1 << 20, LANE_BYTES = TD_FFT_LANES * sizeof(float) };
 
 typedef struct fourier {
@@ -28,7 +31,7 @@ static void transform_rows(const fourier *self, const td_part *part, size_t firs
         size_t image = (first + lane) / self->height, y = (first + lane) % self->height, taken = 0;
         float *row = (float *)staged + lane * length;
         if (lane < count && y < self->input_height) {
-            const float *x = part->inputs[0];
+            const float *x = part->inputs[INPUT];
             taken = TD_MIN(self->input_width, self->width);
             memcpy(row, x + (image * self->input_height + y) * self->input_width,
                    taken * sizeof *x);
@@ -87,17 +90,17 @@ static const float *twiddles_for(td_prep *prep, int slot, size_t points) {
 }
 
 static td_status prepare_rfft2d(td_prep *prep) {
-    const td_tensor *x = prep->inputs[0];
+    const td_tensor *x = prep->inputs[INPUT];
     TD_TRY(td_expect_rank(prep, x, 2, TD_MAX_RANK));
-    TD_TRY(td_expect_shape(prep, prep->inputs[1], &TD_SHAPE(2)));
+    TD_TRY(td_expect_shape(prep, prep->inputs[LENGTHS], &TD_SHAPE(2)));
     int64_t lengths[2];
     int count, last = x->shape.rank - 1;
-    TD_TRY(td_read_ints(prep, prep->inputs[1], lengths, 2, &count));
+    TD_TRY(td_read_ints(prep, prep->inputs[LENGTHS], lengths, 2, &count));
     for (int i = 0; i < 2; i++)
         TD_REQUIRE(prep,
                    lengths[i] > 0 && lengths[i] <= LONGEST && !(lengths[i] & (lengths[i] - 1)),
                    "tensor '%s' holds %" PRId64 "; expected a power of two up to %d",
-                   prep->inputs[1]->name, lengths[i], LONGEST);
+                   prep->inputs[LENGTHS]->name, lengths[i], LONGEST);
     td_shape shape = x->shape;
     shape.dims[last - 1] = lengths[0];
     shape.dims[last] = lengths[1] / 2 + 1;
@@ -122,7 +125,7 @@ static td_status prepare_rfft2d(td_prep *prep) {
         td_scratch_reserve(prep, TD_MAX(self->points, self->height), sizeof(td_fft_point));
     prep->action.part = transform_units;
     prep->action.units = td_divide_up(self->rows, self->unit_rows);
-    td_rows_keep(prep, 0, TD_AXES_FROM(x->shape.rank - 2));
+    td_rows_keep(prep, INPUT, TD_AXES_FROM(x->shape.rank - 2));
     prep->action.kernel = "fft";
     prep->action.macs =
         self->rows * self->width * (uint64_t)__builtin_ctzll(self->height * self->width);
@@ -131,7 +134,7 @@ static td_status prepare_rfft2d(td_prep *prep) {
 
 const td_op td_fourier_ops[] = {
     {"RFFT2D", prepare_rfft2d, .min_inputs = 2, .max_inputs = 2, .types = TD_TYPE(FP32),
-     .value_inputs = TD_INPUT(1), .attributes = "", .operands = "x, fft_length -> y",
+     .value_inputs = TD_INPUT(LENGTHS), .attributes = "", .operands = "x, fft_length -> y",
      .note = "The last two axes are cut or padded to `fft_length`: powers of two up to 2^20."},
     {0},
 };

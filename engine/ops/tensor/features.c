@@ -7,6 +7,10 @@
 #include "engine/ops/tensor/keys.h"
 #include "engine/ops/tensor/walk.h"
 
+/* The places of the inputs. */
+enum { QUERIES, KEYS, VALUES };
+enum { LSH_SEEDS, LSH_INPUT, LSH_WEIGHTS };
+
 /* ---- UNIQUE ---- */
 
 static td_status unique(td_run *run) {
@@ -51,12 +55,12 @@ static int compare_ids(const void *left, const void *right) {
 }
 
 static td_status look_up(td_run *run) {
-    const td_tensor *values = run->inputs[2];
-    const int32_t *queries = run->inputs[0]->data, *keys = run->inputs[1]->data;
+    const td_tensor *values = run->inputs[VALUES];
+    const int32_t *queries = run->inputs[QUERIES]->data, *keys = run->inputs[KEYS]->data;
     size_t bytes = (size_t)td_byte_stride(values, 0), key_count = (size_t)values->shape.dims[0];
     char *to = run->outputs[0]->data;
     uint8_t *hits = run->outputs[1]->data;
-    for (size_t i = 0, count = td_tensor_count(run->inputs[0]); i < count; i++, to += bytes) {
+    for (size_t i = 0, count = td_tensor_count(run->inputs[QUERIES]); i < count; i++, to += bytes) {
         const int32_t *key = bsearch(&queries[i], keys, key_count, sizeof *keys, compare_ids);
         hits[i] = key != NULL;
         if (key)
@@ -68,7 +72,8 @@ static td_status look_up(td_run *run) {
 }
 
 static td_status prepare_hashtable_lookup(td_prep *prep) {
-    const td_tensor *queries = prep->inputs[0], *keys = prep->inputs[1], *values = prep->inputs[2];
+    const td_tensor *queries = prep->inputs[QUERIES], *keys = prep->inputs[KEYS],
+                    *values = prep->inputs[VALUES];
     TD_TRY(td_expect_type(prep, queries, TD_TYPE(INT32)));
     TD_TRY(td_expect_type(prep, keys, TD_TYPE(INT32)));
     TD_TRY(td_expect_rank(prep, values, 1, TD_MAX_RANK));
@@ -76,7 +81,7 @@ static td_status prepare_hashtable_lookup(td_prep *prep) {
     td_shape shape = queries->shape;
     TD_TRY(td_append_dims(prep, &shape, &values->shape, 1, values->shape.rank));
     prep->action.run = look_up;
-    td_rows_keep(prep, 0, 0);
+    td_rows_keep(prep, QUERIES, 0);
     TD_TRY(td_output_from(prep, 0, values, &shape));
     return td_prep_output(prep, 1, TD_UINT8, &queries->shape);
 }
@@ -85,8 +90,8 @@ static td_status prepare_hashtable_lookup(td_prep *prep) {
 
 /* The sign of the weighted sum of the hashes of each row, with the seed before it. */
 static bool projected_bit(const td_run *run, float seed) {
-    const td_tensor *input = run->inputs[1],
-                    *weights = run->input_count > 2 ? run->inputs[2] : NULL;
+    const td_tensor *input = run->inputs[LSH_INPUT],
+                    *weights = run->input_count > LSH_WEIGHTS ? run->inputs[LSH_WEIGHTS] : NULL;
     size_t bytes = (size_t)td_byte_stride(input, 0);
     char *key = run->scratch;
     memcpy(key, &seed, sizeof seed);
@@ -101,9 +106,9 @@ static bool projected_bit(const td_run *run, float seed) {
 
 static td_status project(td_run *run) {
     const bool *is_dense = run->params;
-    const float *seeds = run->inputs[0]->data;
+    const float *seeds = run->inputs[LSH_SEEDS]->data;
     uint32_t *to = run->outputs[0]->data;
-    int64_t bits = *is_dense ? 1 : run->inputs[0]->shape.dims[1];
+    int64_t bits = *is_dense ? 1 : run->inputs[LSH_SEEDS]->shape.dims[1];
     for (size_t i = 0, count = td_tensor_count(run->outputs[0]); i < count; i++) {
         to[i] = *is_dense ? 0 : (uint32_t)i; /* Keeps the functions' signatures apart. */
         for (int64_t bit = 0; bit < bits; bit++)
@@ -113,8 +118,8 @@ static td_status project(td_run *run) {
 }
 
 static td_status prepare_lsh_projection(td_prep *prep) {
-    const td_tensor *seeds = prep->inputs[0], *input = prep->inputs[1];
-    const td_tensor *weights = td_prep_input(prep, 2);
+    const td_tensor *seeds = prep->inputs[LSH_SEEDS], *input = prep->inputs[LSH_INPUT];
+    const td_tensor *weights = td_prep_input(prep, LSH_WEIGHTS);
     TD_TRY(td_expect_type(prep, seeds, TD_TYPE(FP32)));
     TD_TRY(td_expect_rank(prep, seeds, 2, 2));
     TD_TRY(td_expect_rank(prep, input, 1, TD_MAX_RANK));
@@ -234,11 +239,11 @@ const td_op td_features_ops[] = {
      .flags = TD_OP_SHAPES_AT_RUN, .attributes = "", .operands = "x -> values, indices",
      .note = "Values keep the order in which they first occur."},
     {"HASHTABLE_LOOKUP", prepare_hashtable_lookup, TD_OPERANDS(3, 3), TWO_OUTPUTS,
-     .types = TD_TYPES_ANY, .typed_input = 2, .attributes = "",
+     .types = TD_TYPES_ANY, .typed_input = VALUES, .attributes = "",
      .operands = "queries, keys, values -> y, hits",
      .note = "The keys ascend. A miss gives zero bytes, or an empty string."},
     {"LSH_PROJECTION", prepare_lsh_projection, TD_OPERANDS(2, 3), .types = TD_TYPES_PLAIN,
-     .typed_input = 1, .attributes = "type", .operands = "seeds, x, weights? -> y",
+     .typed_input = LSH_INPUT, .attributes = "type", .operands = "seeds, x, weights? -> y",
      .note = "`type` is SPARSE or DENSE."},
     {"SKIP_GRAM", prepare_skip_gram, TD_OPERANDS(1, 1), .types = TD_TYPE(STRING),
      .flags = TD_OP_SHAPES_AT_RUN, .attributes = "ngram_size max_skip_size include_all_ngrams",

@@ -3,6 +3,9 @@
 #include "engine/ops/tensor/indices.h"
 #include "engine/ops/tensor/walk.h"
 
+/* The places of the inputs. */
+enum { IDS, TABLE };
+
 /* The input is [batches, outer, cells, slice] and the output [batches, outer, picks, slice]. */
 typedef struct gather_params {
     const td_move_kernels *kernels;
@@ -80,8 +83,8 @@ static td_status plan_gather(td_prep *prep, gather_form form, td_shape *shape) {
 }
 
 static td_status prepare_gather(td_prep *prep) {
-    const td_tensor *table = prep->inputs[0];
-    gather_form form = {.depth = 1, .index_rank = prep->inputs[1]->shape.rank};
+    const td_tensor *table = prep->inputs[TD_GATHER_INPUT];
+    gather_form form = {.depth = 1, .index_rank = prep->inputs[TD_GATHER_INDICES]->shape.rank};
     TD_TRY(td_attr_axis(prep, "axis", 0, table->shape.rank, &form.axis));
     form.batch_rank = (int)td_attr_int(prep, "batch_dims", 0, -form.index_rank, form.index_rank);
     form.batch_rank += form.batch_rank < 0 ? form.index_rank : 0;
@@ -93,7 +96,8 @@ static td_status prepare_gather(td_prep *prep) {
 }
 
 static td_status prepare_gather_nd(td_prep *prep) {
-    const td_tensor *table = prep->inputs[0], *indices = prep->inputs[1];
+    const td_tensor *table = prep->inputs[TD_GATHER_INPUT],
+                    *indices = prep->inputs[TD_GATHER_INDICES];
     TD_TRY(td_expect_rank(prep, indices, 1, TD_MAX_RANK));
     int index_rank = indices->shape.rank - 1;
     int batch_rank = (int)td_attr_int(prep, "batch_dims", 0, 0, index_rank);
@@ -111,8 +115,8 @@ static td_status prepare_gather_nd(td_prep *prep) {
 
 static td_status gather_dequantised(td_run *run) {
     const gather_params *params = run->params;
-    TD_TRY(td_locate_indices(run, &params->space, run->inputs[0]));
-    const td_tensor *table = run->inputs[1];
+    TD_TRY(td_locate_indices(run, &params->space, run->inputs[IDS]));
+    const td_tensor *table = run->inputs[TABLE];
     const td_quant *quant = &table->quant;
     const uint32_t *rows = run->scratch;
     size_t width = params->slice_bytes, block = quant->block ? quant->block : width;
@@ -151,7 +155,7 @@ static td_status check_table_scales(td_prep *prep, const td_tensor *table) {
 }
 
 static td_status prepare_embedding_lookup(td_prep *prep) {
-    const td_tensor *ids = prep->inputs[0], *table = prep->inputs[1];
+    const td_tensor *ids = prep->inputs[IDS], *table = prep->inputs[TABLE];
     TD_TRY(td_expect_rank(prep, table, 2, TD_MAX_RANK));
     td_shape shape;
     TD_TRY(plan_gather(prep, (gather_form){.depth = 1, .index_rank = ids->shape.rank}, &shape));
@@ -169,12 +173,13 @@ static void infer_gather(td_inference *inference) {
     if (td_node_int(inference->node, "batch_dims", 0))
         td_infer_same_type(inference);
     else
-        td_infer_shape(inference, td_known_splice(table, axis, 1, td_input_shape(inference, 1)));
+        td_infer_shape(inference, td_known_splice(table, axis, 1,
+                                                  td_input_shape(inference, TD_GATHER_INDICES)));
 }
 
 static void infer_embedding_lookup(td_inference *inference) {
     td_infer_shape(inference,
-                   td_known_splice(td_data_shape(inference), 0, 1, td_input_shape(inference, 0)));
+                   td_known_splice(td_data_shape(inference), 0, 1, td_input_shape(inference, IDS)));
 }
 
 const td_op td_gather_ops[] = {
@@ -186,7 +191,7 @@ const td_op td_gather_ops[] = {
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
      .attributes = "batch_dims negative_indices", .operands = "x, indices -> y"},
     {"EMBEDDING_LOOKUP", prepare_embedding_lookup, TD_OPERANDS(2, 2),
-     .infer = infer_embedding_lookup, .types = TD_TYPES_ANY, .typed_input = 1,
+     .infer = infer_embedding_lookup, .types = TD_TYPES_ANY, .typed_input = TABLE,
      .attributes = "negative_indices", .operands = "ids, table -> y",
      .note = "An integer table is dequantised if the output is declared FP32 or FP16."},
     {0},

@@ -4,6 +4,12 @@
 
 #include "engine/ops/tensor/walk.h"
 
+/* The places of the inputs. */
+enum { FILL_SHAPE, FILL_VALUE };
+enum { START, LIMIT, STEP };
+enum { INDICES, DEPTH, ON, OFF };
+enum { MATRICES, DIAGONALS };
+
 /* ---- Shapes ---- */
 
 static td_status write_integers(td_run *run) {
@@ -55,8 +61,8 @@ static td_status prepare_broadcast_args(td_prep *prep) {
 static td_status fill(td_run *run) {
     const td_tensor *output = run->outputs[0];
     td_pattern value = {{0}};
-    if (run->input_count > 1)
-        value = td_pattern_of(run->inputs[1]->data, td_element_size(output));
+    if (run->input_count > FILL_VALUE)
+        value = td_pattern_of(run->inputs[FILL_VALUE]->data, td_element_size(output));
     const td_move_kernels *kernels = run->params;
     kernels->fill(output->data, 0, &value, 1, td_tensor_bytes(output));
     return TD_OK;
@@ -68,12 +74,12 @@ static td_status plan_fill(td_prep *prep, const td_tensor *like, const td_shape 
 }
 
 static td_status prepare_fill(td_prep *prep) {
-    const td_tensor *value = prep->inputs[1];
+    const td_tensor *value = prep->inputs[FILL_VALUE];
     td_shape shape;
-    TD_TRY(td_read_shape(prep, prep->inputs[0], &shape));
+    TD_TRY(td_read_shape(prep, prep->inputs[FILL_SHAPE], &shape));
     TD_TRY(td_expect_scalar(prep, value, value->type));
     uint32_t scaled;
-    if (td_rows_scaled_sizes(prep, 0, &scaled) && __builtin_popcount(scaled) == 1)
+    if (td_rows_scaled_sizes(prep, FILL_SHAPE, &scaled) && __builtin_popcount(scaled) == 1)
         td_rows_stack(prep, __builtin_ctz(scaled), 1);
     return plan_fill(prep, value, &shape);
 }
@@ -88,10 +94,10 @@ static td_status prepare_zeros_like(td_prep *prep) {
 /* Floats add up their steps, rounding each time, as LiteRT's do. */
 #define COUNT_UP(type)                                                                             \
     do {                                                                                           \
-        type *to = run->outputs[0]->data, value = *(const type *)run->inputs[0]->data;             \
+        type *to = run->outputs[0]->data, value = *(const type *)run->inputs[START]->data;         \
         for (size_t i = 0; i < count; i++) {                                                       \
             to[i] = value;                                                                         \
-            value += *(const type *)run->inputs[2]->data;                                          \
+            value += *(const type *)run->inputs[STEP]->data;                                       \
         }                                                                                          \
     } while (0)
 
@@ -108,13 +114,14 @@ static td_status count_up(td_run *run) {
 
 /* Negative if the step leads away from the limit; infinite or NaN if it leads nowhere. */
 static double range_length(const td_tensor *const *operands) {
-    if (operands[0]->type == TD_FP32) {
-        float distance = *(const float *)operands[1]->data - *(const float *)operands[0]->data;
-        float steps = distance / *(const float *)operands[2]->data;
+    if (operands[START]->type == TD_FP32) {
+        float distance =
+            *(const float *)operands[LIMIT]->data - *(const float *)operands[START]->data;
+        float steps = distance / *(const float *)operands[STEP]->data;
         return steps < 0 ? -1 : (double)ceilf(steps);
     }
-    int64_t start = td_tensor_int(operands[0], 0), limit = td_tensor_int(operands[1], 0);
-    int64_t step = td_tensor_int(operands[2], 0);
+    int64_t start = td_tensor_int(operands[START], 0), limit = td_tensor_int(operands[LIMIT], 0);
+    int64_t step = td_tensor_int(operands[STEP], 0);
     if (step == 0)
         return (double)NAN;
     if (step > 0 ? limit < start : limit > start)
@@ -126,17 +133,17 @@ static double range_length(const td_tensor *const *operands) {
 
 static td_status prepare_range(td_prep *prep) {
     const td_tensor *const *operands = prep->inputs;
-    for (int i = 0; i < 3; i++)
-        TD_TRY(td_expect_scalar(prep, operands[i], operands[0]->type));
+    for (int i = START; i <= STEP; i++)
+        TD_TRY(td_expect_scalar(prep, operands[i], operands[START]->type));
     double length = range_length(operands);
     if (length < 0 && td_attr_flag(prep, "allow_empty", false))
         length = 0;
     TD_REQUIRE(prep, length >= 0 && length <= TD_MAX_ELEMENTS,
                "counting from %g by %g does not reach %g within %d steps",
-               td_tensor_real(operands[0], 0), td_tensor_real(operands[2], 0),
-               td_tensor_real(operands[1], 0), TD_MAX_ELEMENTS);
+               td_tensor_real(operands[START], 0), td_tensor_real(operands[STEP], 0),
+               td_tensor_real(operands[LIMIT], 0), TD_MAX_ELEMENTS);
     prep->action.run = count_up;
-    return td_prep_output(prep, 0, operands[0]->type, &TD_SHAPE((int64_t)length));
+    return td_prep_output(prep, 0, operands[START]->type, &TD_SHAPE((int64_t)length));
 }
 
 /* ---- ONE_HOT ---- */
@@ -152,28 +159,28 @@ static td_status one_hot(td_run *run) {
     const one_hot_params *params = run->params;
     const td_tensor *output = run->outputs[0];
     size_t size = td_element_size(output), inner = params->inner;
-    td_pattern off = td_pattern_of(run->inputs[3]->data, size);
+    td_pattern off = td_pattern_of(run->inputs[OFF]->data, size);
     params->kernels->fill(output->data, 0, &off, 1, td_tensor_bytes(output));
     char *plane = output->data;
     for (size_t i = 0; i < params->outer; i++, plane += (size_t)params->depth * inner * size) {
         for (size_t k = 0; k < inner; k++) {
-            int64_t index = td_tensor_int(run->inputs[0], i * inner + k);
+            int64_t index = td_tensor_int(run->inputs[INDICES], i * inner + k);
             index += index < 0 && params->from_end ? params->depth : 0;
             if (index >= 0 && index < params->depth)
-                memcpy(plane + ((size_t)index * inner + k) * size, run->inputs[2]->data, size);
+                memcpy(plane + ((size_t)index * inner + k) * size, run->inputs[ON]->data, size);
         }
     }
     return TD_OK;
 }
 
 static td_status prepare_one_hot(td_prep *prep) {
-    const td_tensor *indices = prep->inputs[0], *on = prep->inputs[2];
+    const td_tensor *indices = prep->inputs[INDICES], *on = prep->inputs[ON];
     TD_PARAMS(prep, one_hot_params, params);
     int axis;
     TD_TRY(td_expect_type(prep, indices, TD_TYPES_INDEX | TD_TYPE(UINT8)));
-    TD_TRY(td_read_int(prep, prep->inputs[1], &params->depth));
+    TD_TRY(td_read_int(prep, prep->inputs[DEPTH], &params->depth));
     TD_TRY(td_expect_scalar(prep, on, on->type));
-    TD_TRY(td_expect_scalar(prep, prep->inputs[3], on->type));
+    TD_TRY(td_expect_scalar(prep, prep->inputs[OFF], on->type));
     TD_TRY(td_attr_axis(prep, "axis", -1, indices->shape.rank + 1, &axis));
     params->kernels = td_move_for(prep->tier);
     params->outer = td_shape_span(&indices->shape, 0, axis);
@@ -182,7 +189,7 @@ static td_status prepare_one_hot(td_prep *prep) {
     td_shape shape;
     TD_TRY(td_insert_axis(prep, &indices->shape, axis, params->depth, &shape));
     prep->action.run = one_hot;
-    td_rows_add_axes(prep, 0, 1u << axis);
+    td_rows_add_axes(prep, INDICES, 1u << axis);
     return td_output_from(prep, 0, on, &shape);
 }
 
@@ -193,8 +200,8 @@ static td_status write_diagonals(td_run *run) {
     const td_move_kernels *kernels = run->params;
     if (run->input_count == 1)
         memset(output->data, 0, td_tensor_bytes(output));
-    else if (output->data != run->inputs[0]->data)
-        memcpy(output->data, run->inputs[0]->data, td_tensor_bytes(output));
+    else if (output->data != run->inputs[MATRICES]->data)
+        memcpy(output->data, run->inputs[MATRICES]->data, td_tensor_bytes(output));
     int last = diagonals->shape.rank - 1;
     ptrdiff_t size = (ptrdiff_t)td_element_size(output), length = diagonals->shape.dims[last];
     ptrdiff_t matrix_bytes = td_byte_stride(output, last - 1), row = td_byte_stride(output, last);
@@ -221,13 +228,13 @@ static td_status prepare_matrix_diag(td_prep *prep) {
 }
 
 static td_status prepare_matrix_set_diag(td_prep *prep) {
-    const td_tensor *input = prep->inputs[0];
+    const td_tensor *input = prep->inputs[MATRICES];
     TD_TRY(td_expect_rank(prep, input, 2, TD_MAX_RANK));
     td_shape expected = input->shape;
     int last = --expected.rank;
     expected.dims[last - 1] = TD_MIN(expected.dims[last - 1], expected.dims[last]);
-    TD_TRY(td_expect_type(prep, prep->inputs[1], 1u << input->type));
-    TD_TRY(td_expect_shape(prep, prep->inputs[1], &expected));
+    TD_TRY(td_expect_type(prep, prep->inputs[DIAGONALS], 1u << input->type));
+    TD_TRY(td_expect_shape(prep, prep->inputs[DIAGONALS], &expected));
     prep->action.in_place = true;
     return plan_diagonals(prep, &input->shape);
 }
@@ -246,9 +253,10 @@ static void infer_rank(td_inference *inference) {
 
 static void infer_fill(td_inference *inference) {
     td_shape shape;
-    shape.rank = td_input_ints(inference, 0, shape.dims);
-    td_infer_shape(inference,
-                   shape.rank < 0 ? td_shape_of_rank(td_input_count(inference, 0)) : shape);
+    shape.rank = td_input_ints(inference, FILL_SHAPE, shape.dims);
+    td_infer_shape(inference, shape.rank < 0
+                                  ? td_shape_of_rank(td_input_count(inference, FILL_SHAPE))
+                                  : shape);
 }
 
 static void infer_range(td_inference *inference) {
@@ -256,7 +264,7 @@ static void infer_range(td_inference *inference) {
 }
 
 static void infer_one_hot(td_inference *inference) {
-    int rank = td_input_shape(inference, 0).rank;
+    int rank = td_input_shape(inference, INDICES).rank;
     td_infer_shape(inference, td_shape_of_rank(rank < 0 ? rank : rank + 1));
 }
 
@@ -270,17 +278,17 @@ const td_op td_generate_ops[] = {
      .value_inputs = TD_INPUT(0) | TD_INPUT(1), .attributes = "",
      .operands = "shape, shape -> shape"},
     {"FILL", prepare_fill, TD_OPERANDS(2, 2), .infer = infer_fill, .types = TD_TYPES_ANY,
-     .typed_input = 1, .value_inputs = TD_INPUT(0), .attributes = "",
+     .typed_input = FILL_VALUE, .value_inputs = TD_INPUT(FILL_SHAPE), .attributes = "",
      .operands = "shape, value -> y"},
     {"ZEROS_LIKE", prepare_zeros_like, TD_OPERANDS(1, 1), .infer = td_infer_same_shape,
      .types = TD_TYPES_ANY, .flags = TD_OP_SHAPE_ONLY, .attributes = "", .operands = "x -> y"},
     {"RANGE", prepare_range, TD_OPERANDS(3, 3), .infer = infer_range,
      .types = TD_TYPES_INDEX | TD_TYPE(FP32),
-     .value_inputs = TD_INPUT(0) | TD_INPUT(1) | TD_INPUT(2), .attributes = "allow_empty",
-     .operands = "start, limit, step -> y",
+     .value_inputs = TD_INPUT(START) | TD_INPUT(LIMIT) | TD_INPUT(STEP),
+     .attributes = "allow_empty", .operands = "start, limit, step -> y",
      .note = "A step that leads away from the limit is an error, unless allow_empty is set."},
     {"ONE_HOT", prepare_one_hot, TD_OPERANDS(4, 4), .infer = infer_one_hot, .types = TD_TYPES_ANY,
-     .typed_input = 2, .value_inputs = TD_INPUT(1), .attributes = "axis negative_indices",
+     .typed_input = ON, .value_inputs = TD_INPUT(DEPTH), .attributes = "axis negative_indices",
      .operands = "indices, depth, on, off -> y", .note = "An index out of range gives only `off`."},
     {"MATRIX_DIAG", prepare_matrix_diag, TD_OPERANDS(1, 1), .infer = td_infer_same_type,
      .types = TD_TYPES_ANY, .attributes = "", .operands = "diagonals -> y"},

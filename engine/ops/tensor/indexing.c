@@ -6,6 +6,9 @@
 #include "engine/ops/tensor/indices.h"
 #include "engine/ops/tensor/walk.h"
 
+/* The places of the inputs. */
+enum { INPUT, INDICES, UPDATES };
+
 static td_status prepare_flatten(td_prep *prep) {
     const td_shape *shape = &prep->inputs[0]->shape;
     int axis = (int)td_attr_int(prep, "axis", 1, -shape->rank, TD_MAX(shape->rank, 1));
@@ -23,7 +26,7 @@ static td_range slice_range(int64_t start, int64_t end, int64_t step, int64_t si
 }
 
 static td_status prepare_slice(td_prep *prep) {
-    td_shape shape = prep->inputs[0]->shape;
+    td_shape shape = prep->inputs[TD_SLICE_INPUT]->shape;
     int64_t starts[TD_MAX_RANK], ends[TD_MAX_RANK], axes[TD_MAX_RANK], steps[TD_MAX_RANK];
     td_range ranges[TD_MAX_RANK];
     for (int axis = 0; axis < TD_MAX_RANK; axis++) {
@@ -32,12 +35,12 @@ static td_status prepare_slice(td_prep *prep) {
         steps[axis] = 1;
     }
     int count;
-    TD_TRY(td_read_ints(prep, prep->inputs[1], starts, TD_MAX_RANK, &count));
-    TD_TRY(td_read_exactly(prep, prep->inputs[2], count, ends));
-    if (td_prep_input(prep, 3))
-        TD_TRY(td_read_exactly(prep, prep->inputs[3], count, axes));
-    if (td_prep_input(prep, 4))
-        TD_TRY(td_read_exactly(prep, prep->inputs[4], count, steps));
+    TD_TRY(td_read_ints(prep, prep->inputs[TD_SLICE_STARTS], starts, TD_MAX_RANK, &count));
+    TD_TRY(td_read_exactly(prep, prep->inputs[TD_SLICE_ENDS], count, ends));
+    if (td_prep_input(prep, TD_SLICE_AXES))
+        TD_TRY(td_read_exactly(prep, prep->inputs[TD_SLICE_AXES], count, axes));
+    if (td_prep_input(prep, TD_SLICE_STEPS))
+        TD_TRY(td_read_exactly(prep, prep->inputs[TD_SLICE_STEPS], count, steps));
     unsigned sliced;
     TD_TRY(td_axis_set(prep, axes, count, shape.rank, &sliced));
     for (int i = 0; i < count; i++) {
@@ -45,11 +48,11 @@ static td_status prepare_slice(td_prep *prep) {
         TD_REQUIRE(prep, steps[i] != 0, "a step is 0; expected any other");
         ranges[axis] = slice_range(starts[i], ends[i], steps[i], size);
         shape.dims[axis] = ranges[axis].count;
-        if (axis == td_rows_axis(prep, 0) && starts[i] == 0 && steps[i] == 1 &&
-            td_rows_reach_end(prep, 2, i, ends[i], size))
+        if (axis == td_rows_axis(prep, TD_SLICE_INPUT) && starts[i] == 0 && steps[i] == 1 &&
+            td_rows_reach_end(prep, TD_SLICE_ENDS, i, ends[i], size))
             sliced &= ~(1u << axis);
     }
-    td_rows_keep(prep, 0, sliced);
+    td_rows_keep(prep, TD_SLICE_INPUT, sliced);
     return td_plan_slice(prep, ranges, &shape);
 }
 
@@ -67,8 +70,8 @@ typedef struct indexing {
 /* Leaves in the scratch space where in input 0 each index leads. */
 static td_status locate(td_run *run) {
     const indexing *self = run->params;
-    TD_TRY(td_locate_indices(run, &self->space, run->inputs[1]));
-    const td_shape *data = &run->inputs[0]->shape, *indices = &run->inputs[1]->shape;
+    TD_TRY(td_locate_indices(run, &self->space, run->inputs[INDICES]));
+    const td_shape *data = &run->inputs[INPUT]->shape, *indices = &run->inputs[INDICES]->shape;
     uint32_t *positions = run->scratch;
     int64_t at[TD_MAX_RANK] = {0};
     for (size_t i = 0; self->axis >= 0 && i < self->space.count; i++) {
@@ -83,7 +86,7 @@ static td_status locate(td_run *run) {
 }
 
 static td_status prepare_along_axis(td_prep *prep, indexing *self) {
-    const td_tensor *data = prep->inputs[0], *indices = prep->inputs[1];
+    const td_tensor *data = prep->inputs[INPUT], *indices = prep->inputs[INDICES];
     TD_TRY(td_attr_axis(prep, "axis", 0, data->shape.rank, &self->axis));
     TD_TRY(td_expect_rank(prep, indices, data->shape.rank, data->shape.rank));
     for (int axis = 0; axis < data->shape.rank; axis++)
@@ -101,10 +104,11 @@ static td_status prepare_along_axis(td_prep *prep, indexing *self) {
 static td_status gather_elements(td_run *run) {
     TD_TRY(locate(run));
     const uint32_t *positions = run->scratch;
-    size_t size = td_element_size(run->inputs[0]), count = td_tensor_count(run->outputs[0]);
+    size_t size = td_element_size(run->inputs[TD_GATHER_INPUT]),
+           count = td_tensor_count(run->outputs[0]);
     for (size_t i = 0; i < count; i++)
         memcpy((char *)run->outputs[0]->data + i * size,
-               (const char *)run->inputs[0]->data + positions[i] * size, size);
+               (const char *)run->inputs[TD_GATHER_INPUT]->data + positions[i] * size, size);
     return TD_OK;
 }
 
@@ -112,7 +116,8 @@ static td_status prepare_gather_elements(td_prep *prep) {
     TD_PARAMS(prep, indexing, self);
     TD_TRY(prepare_along_axis(prep, self));
     prep->action.run = gather_elements;
-    return td_output_from(prep, 0, prep->inputs[0], &prep->inputs[1]->shape);
+    return td_output_from(prep, 0, prep->inputs[TD_GATHER_INPUT],
+                          &prep->inputs[TD_GATHER_INDICES]->shape);
 }
 
 static void combine(reduction kind, td_type type, void *target, const void *update) {
@@ -139,10 +144,10 @@ static td_status scatter(td_run *run) {
     const td_tensor *output = run->outputs[0];
     const uint32_t *positions = run->scratch;
     size_t size = td_element_size(output), bytes = self->slice * size;
-    memcpy(output->data, run->inputs[0]->data, td_tensor_bytes(output));
+    memcpy(output->data, run->inputs[INPUT]->data, td_tensor_bytes(output));
     for (size_t i = 0; i < self->space.count; i++) {
         char *to = (char *)output->data + positions[i] * bytes;
-        const char *from = (const char *)run->inputs[2]->data + i * bytes;
+        const char *from = (const char *)run->inputs[UPDATES]->data + i * bytes;
         if (self->reduction == REPLACE)
             memcpy(to, from, bytes);
         for (size_t at = 0; self->reduction != REPLACE && at < bytes; at += size)
@@ -152,9 +157,9 @@ static td_status scatter(td_run *run) {
 }
 
 static td_status plan_scatter(td_prep *prep, indexing *self, const td_shape *update_shape) {
-    const td_tensor *data = prep->inputs[0];
-    TD_TRY(td_expect_type(prep, prep->inputs[2], 1u << data->type));
-    TD_TRY(td_expect_shape(prep, prep->inputs[2], update_shape));
+    const td_tensor *data = prep->inputs[INPUT];
+    TD_TRY(td_expect_type(prep, prep->inputs[UPDATES], 1u << data->type));
+    TD_TRY(td_expect_shape(prep, prep->inputs[UPDATES], update_shape));
     self->reduction = td_attr_choice(prep, "reduction", "none add mul max min", REPLACE);
     if (self->reduction != REPLACE)
         TD_TRY(td_expect_type(prep, data, TD_TYPES_ANY & ~TD_TYPE(STRING) & ~TD_TYPE(COMPLEX64)));
@@ -165,19 +170,19 @@ static td_status plan_scatter(td_prep *prep, indexing *self, const td_shape *upd
 static td_status prepare_scatter_elements(td_prep *prep) {
     TD_PARAMS(prep, indexing, self);
     TD_TRY(prepare_along_axis(prep, self));
-    return plan_scatter(prep, self, &prep->inputs[1]->shape);
+    return plan_scatter(prep, self, &prep->inputs[INDICES]->shape);
 }
 
 static td_status prepare_scatter_nd(td_prep *prep) {
-    const td_shape *data = &prep->inputs[0]->shape;
-    TD_TRY(td_expect_rank(prep, prep->inputs[1], 1, TD_MAX_RANK));
-    td_shape updates = prep->inputs[1]->shape;
+    const td_shape *data = &prep->inputs[INPUT]->shape;
+    TD_TRY(td_expect_rank(prep, prep->inputs[INDICES], 1, TD_MAX_RANK));
+    td_shape updates = prep->inputs[INDICES]->shape;
     int64_t depth = updates.dims[--updates.rank];
     TD_REQUIRE(prep, depth <= data->rank, "there are indices for %" PRId64 " axes; shape %s has %d",
                depth, td_shape_text(data).text, data->rank);
     TD_PARAMS(prep, indexing, self);
-    TD_TRY(td_prepare_indices(prep, prep->inputs[1], td_shape_count(&updates), data, 0, (int)depth,
-                              &self->space));
+    TD_TRY(td_prepare_indices(prep, prep->inputs[INDICES], td_shape_count(&updates), data, 0,
+                              (int)depth, &self->space));
     self->space.from_end = true;
     self->axis = -1;
     self->slice = td_shape_span(data, (int)depth, data->rank);
@@ -197,16 +202,17 @@ static void infer_slice(td_inference *inference) {
         steps[i] = 1;
     }
     const td_node *node = inference->node;
-    int64_t count = td_node_input(node, 3) == TD_NO_VALUE ? td_input_count(inference, 1)
-                                                          : td_input_ints(inference, 3, axes);
+    int64_t count = td_node_input(node, TD_SLICE_AXES) == TD_NO_VALUE
+                        ? td_input_count(inference, TD_SLICE_STARTS)
+                        : td_input_ints(inference, TD_SLICE_AXES, axes);
     if (count > TD_MAX_RANK || !td_known_axes(axes, (int)count, shape.rank, &(unsigned){0})) {
         td_infer_same_rank(inference);
         return;
     }
-    bool has_bounds =
-        td_input_ints(inference, 1, starts) == count &&
-        td_input_ints(inference, 2, ends) == count &&
-        (td_node_input(node, 4) == TD_NO_VALUE || td_input_ints(inference, 4, steps) == count);
+    bool has_bounds = td_input_ints(inference, TD_SLICE_STARTS, starts) == count &&
+                      td_input_ints(inference, TD_SLICE_ENDS, ends) == count &&
+                      (td_node_input(node, TD_SLICE_STEPS) == TD_NO_VALUE ||
+                       td_input_ints(inference, TD_SLICE_STEPS, steps) == count);
     for (int i = 0; i < count; i++) {
         int64_t *size = &shape.dims[td_known_axis(axes[i], shape.rank)];
         *size = has_bounds && *size >= 0 && steps[i]
@@ -217,7 +223,7 @@ static void infer_slice(td_inference *inference) {
 }
 
 static void infer_gather_elements(td_inference *inference) {
-    td_shape shape = td_input_shape(inference, 1);
+    td_shape shape = td_input_shape(inference, TD_GATHER_INDICES);
     td_infer_shape(inference,
                    shape.rank < 0 ? td_shape_of_rank(td_data_shape(inference).rank) : shape);
 }
@@ -227,9 +233,11 @@ const td_op td_onnx_indexing_ops[] = {
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .attributes = "axis",
      .operands = "x -> matrix"},
     {"ONNX_SLICE", prepare_slice, TD_OPERANDS(3, 5), .infer = infer_slice,
-     .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_LISTED, .axes_input = 3, .types = TD_TYPES_ANY,
-     .value_inputs = TD_INPUT(1) | TD_INPUT(2) | TD_INPUT(3) | TD_INPUT(4), .attributes = "",
-     .operands = "x, starts, ends, axes?, steps? -> y"},
+     .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_LISTED, .axes_input = TD_SLICE_AXES,
+     .types = TD_TYPES_ANY,
+     .value_inputs = TD_INPUT(TD_SLICE_STARTS) | TD_INPUT(TD_SLICE_ENDS) | TD_INPUT(TD_SLICE_AXES) |
+                     TD_INPUT(TD_SLICE_STEPS),
+     .attributes = "", .operands = "x, starts, ends, axes?, steps? -> y"},
     {"ONNX_GATHER_ELEMENTS", prepare_gather_elements, TD_OPERANDS(2, 2),
      .infer = infer_gather_elements, .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
      .attributes = "axis", .operands = "x, indices -> y"},

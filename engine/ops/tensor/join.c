@@ -5,6 +5,10 @@
 #include "engine/ops/common/operands.h"
 #include "kernels/unary.h"
 
+/* The places of the inputs. */
+enum { SPLIT_AXIS, SPLIT_INPUT };
+enum { SPLIT_V_INPUT, SPLIT_V_SIZES, SPLIT_V_AXIS };
+
 /* What brings an input to the output's scale: a table for 8 bits, the formula for 16. */
 typedef struct rescale {
     float scale, bias;
@@ -233,7 +237,7 @@ static td_status cut_first_input(td_run *run) {
 }
 
 static td_status cut_second_input(td_run *run) {
-    return cut(run, run->inputs[1]);
+    return cut(run, run->inputs[SPLIT_INPUT]);
 }
 
 /* The outputs are already set. */
@@ -276,10 +280,10 @@ static td_status prepare_unpack(td_prep *prep) {
 }
 
 static td_status prepare_split(td_prep *prep) {
-    const td_tensor *input = prep->inputs[1];
+    const td_tensor *input = prep->inputs[SPLIT_INPUT];
     td_shape shape = input->shape;
     int axis;
-    TD_TRY(read_axis(prep, prep->inputs[0], shape.rank, &axis));
+    TD_TRY(read_axis(prep, prep->inputs[SPLIT_AXIS], shape.rank, &axis));
     int64_t left = shape.dims[axis];
     TD_REQUIRE(prep, td_attr_flag(prep, "uneven", false) || left % prep->output_count == 0,
                "axis %d of shape %s does not divide into %d equal parts", axis,
@@ -294,10 +298,10 @@ static td_status prepare_split(td_prep *prep) {
 }
 
 static td_status prepare_split_v(td_prep *prep) {
-    const td_tensor *input = prep->inputs[0], *sizes = prep->inputs[1];
+    const td_tensor *input = prep->inputs[SPLIT_V_INPUT], *sizes = prep->inputs[SPLIT_V_SIZES];
     td_shape shape = input->shape;
     int axis;
-    TD_TRY(read_axis(prep, prep->inputs[2], shape.rank, &axis));
+    TD_TRY(read_axis(prep, prep->inputs[SPLIT_V_AXIS], shape.rank, &axis));
     TD_TRY(td_expect_type(prep, sizes, TD_TYPES_INDEX));
     TD_TRY(td_expect_shape(prep, sizes, &TD_SHAPE(prep->output_count)));
     int64_t left = shape.dims[axis];
@@ -383,13 +387,13 @@ const td_op td_join_ops[] = {
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .attributes = "axis",
      .operands = "x -> y..."},
     {"SPLIT", prepare_split, TD_OPERANDS(2, 2), MANY_OUTPUTS, .infer = infer_split,
-     .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_LISTED, .axes_input = 0, .types = TD_TYPES_ANY,
-     .typed_input = 1, .value_inputs = TD_INPUT(0), .attributes = "uneven",
-     .operands = "axis, x -> y...",
+     .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_LISTED, .axes_input = SPLIT_AXIS,
+     .types = TD_TYPES_ANY, .typed_input = SPLIT_INPUT, .value_inputs = TD_INPUT(SPLIT_AXIS),
+     .attributes = "uneven", .operands = "axis, x -> y...",
      .note = "One equal part for each output. With `uneven`, the last may be smaller."},
     {"SPLIT_V", prepare_split_v, TD_OPERANDS(3, 3), MANY_OUTPUTS, .infer = infer_split,
-     .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_LISTED, .axes_input = 2, .types = TD_TYPES_ANY,
-     .value_inputs = TD_INPUT(1) | TD_INPUT(2), .attributes = "",
-     .operands = "x, sizes, axis -> y..."},
+     .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_LISTED, .axes_input = SPLIT_V_AXIS,
+     .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(SPLIT_V_SIZES) | TD_INPUT(SPLIT_V_AXIS),
+     .attributes = "", .operands = "x, sizes, axis -> y..."},
     {0},
 };

@@ -73,7 +73,7 @@ static void pad_rows(const void *params, const td_part *part) {
     const pad_params *pad = params;
     const pad_axis *rows = &pad->axes[ROWS];
     td_pattern value =
-        pad->has_value ? td_pattern_of(part->inputs[2], pad->element_size) : pad->zero;
+        pad->has_value ? td_pattern_of(part->inputs[TD_PAD_VALUE], pad->element_size) : pad->zero;
     int64_t height = padded_size(rows);
     int64_t image = (int64_t)part->begin / height, y = (int64_t)part->begin % height - rows->before;
     for (size_t unit = part->begin; unit < part->end; unit++) {
@@ -83,7 +83,8 @@ static void pad_rows(const void *params, const td_part *part) {
             int64_t source = inside ? y : source_position(pad->mode, y, rows->count);
             ptrdiff_t offset = pad->from_offset + image * pad->axes[IMAGES].from_stride +
                                source * rows->from_stride;
-            pad_runs(pad, FIRST_INNER, &value, to, (const char *)part->inputs[0] + offset, 1);
+            pad_runs(pad, FIRST_INNER, &value, to,
+                     (const char *)part->inputs[TD_PAD_INPUT] + offset, 1);
         } else {
             pad->kernels->fill(to, 0, &value, 1, (size_t)rows->to_stride);
         }
@@ -141,7 +142,7 @@ static td_status padded_shape(td_prep *prep, pad_mode mode, int64_t pads[][2], t
 }
 
 static td_status prepare_pad(td_prep *prep) {
-    const td_tensor *input = prep->inputs[0], *value = td_prep_input(prep, 2);
+    const td_tensor *input = prep->inputs[TD_PAD_INPUT], *value = td_prep_input(prep, TD_PAD_VALUE);
     pad_mode mode = prep->op->variant;
     if (mode != CONSTANT)
         mode = td_attr_choice(prep, "mode", "REFLECT SYMMETRIC EDGE WRAP", REFLECT);
@@ -150,7 +151,7 @@ static td_status prepare_pad(td_prep *prep) {
     union {
         int64_t flat[2 * TD_MAX_RANK], pairs[TD_MAX_RANK][2];
     } pads = {{0}};
-    TD_TRY(td_read_exactly(prep, prep->inputs[1], 2 * input->shape.rank, pads.flat));
+    TD_TRY(td_read_exactly(prep, prep->inputs[TD_PAD_AMOUNTS], 2 * input->shape.rank, pads.flat));
     td_shape shape = input->shape;
     TD_TRY(padded_shape(prep, mode, pads.pairs, &shape));
     TD_TRY(td_output_from(prep, 0, input, &shape));
@@ -158,7 +159,7 @@ static td_status prepare_pad(td_prep *prep) {
     unsigned padded = 0;
     for (int axis = 0; axis < shape.rank; axis++)
         padded |= (unsigned)(pads.pairs[axis][0] || pads.pairs[axis][1]) << axis;
-    td_rows_keep(prep, 0, padded);
+    td_rows_keep(prep, TD_PAD_INPUT, padded);
     if (!padded) {
         prep->action.is_view = true;
         return TD_OK;
@@ -182,8 +183,8 @@ static td_status prepare_pad(td_prep *prep) {
 
 #define PAD_OP(name, mode, inputs)                                                                 \
     name, prepare_pad, mode, TD_OPERANDS(2, inputs),                                               \
-        .infer = td_infer_same_rank, .axes = TD_AXES_PADDED, .axes_input = 1,                      \
-        .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1)
+        .infer = td_infer_same_rank, .axes = TD_AXES_PADDED, .axes_input = TD_PAD_AMOUNTS,         \
+        .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(TD_PAD_AMOUNTS)
 
 const td_op td_pad_ops[] = {
     {PAD_OP("PAD", CONSTANT, 3), .attributes = "", .operands = "x, paddings, value? -> y",

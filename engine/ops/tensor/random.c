@@ -9,6 +9,9 @@
 #include "engine/graph/runtime.h"
 #include "engine/ops/common/operands.h"
 
+/* The places of the inputs. */
+enum { LOGITS, SAMPLES };
+
 typedef struct stream {
     uint64_t key, nonce, position;
 } stream;
@@ -113,7 +116,7 @@ static size_t first_above(const double *sums, size_t count, double value) {
 }
 
 static td_status draw_classes(td_run *run) {
-    const td_tensor *logits = run->inputs[0], *output = run->outputs[0];
+    const td_tensor *logits = run->inputs[LOGITS], *output = run->outputs[0];
     size_t rows = (size_t)logits->shape.dims[0], classes = (size_t)logits->shape.dims[1];
     size_t samples = (size_t)output->shape.dims[1];
     stream source;
@@ -154,11 +157,11 @@ static td_status prepare_floats(td_prep *prep) {
 }
 
 static td_status prepare_multinomial(td_prep *prep) {
-    const td_tensor *logits = prep->inputs[0];
+    const td_tensor *logits = prep->inputs[LOGITS];
     int64_t samples;
     TD_TRY(td_expect_rank(prep, logits, 2, 2));
     TD_REQUIRE(prep, logits->shape.dims[1] > 0, "'%s' has no classes; expected some", logits->name);
-    TD_TRY(td_read_int(prep, prep->inputs[1], &samples));
+    TD_TRY(td_read_int(prep, prep->inputs[SAMPLES], &samples));
     TD_TRY(td_index_output(prep, 0, TD_INT64, &TD_SHAPE(logits->shape.dims[0], samples)));
     prep->action.scratch_bytes = (size_t)logits->shape.dims[1] * sizeof(double);
     return plan_draws(prep, draw_classes);
@@ -174,6 +177,6 @@ const td_op td_random_ops[] = {
     {"RANDOM_STANDARD_NORMAL", prepare_floats, NORMAL, TD_OPERANDS(1, 1), .types = TD_TYPES_INDEX,
      .value_inputs = TD_INPUT(0), .operands = "shape -> y", SEEDED},
     {"MULTINOMIAL", prepare_multinomial, TD_OPERANDS(2, 2), .types = TD_TYPE(FP32),
-     .value_inputs = TD_INPUT(1), .operands = "logits, count -> classes", SEEDED},
+     .value_inputs = TD_INPUT(SAMPLES), .operands = "logits, count -> classes", SEEDED},
     {0},
 };

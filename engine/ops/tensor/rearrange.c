@@ -1,6 +1,10 @@
 /* Operators that put a tensor's elements in another order, or repeat them. */
 #include "engine/ops/tensor/walk.h"
 
+/* The places of the inputs. */
+enum { BLOCK_INPUT, BLOCK_SHAPE, BLOCK_MARGINS };
+enum { TILE_INPUT, TILE_MULTIPLES };
+
 /* Reads input 0 as if it had shape `parts`, with its axes in `order`. */
 static td_status plan_permutation(td_prep *prep, const td_shape *parts, const int *order,
                                   const td_shape *shape) {
@@ -12,20 +16,20 @@ static td_status plan_permutation(td_prep *prep, const td_shape *parts, const in
 }
 
 static td_status prepare_transpose(td_prep *prep) {
-    const td_shape *input = &prep->inputs[0]->shape;
+    const td_shape *input = &prep->inputs[TD_TRANSPOSE_INPUT]->shape;
     int rank = input->rank, order[TD_MAX_RANK];
     int64_t axes[TD_MAX_RANK];
     for (int i = 0; i < rank; i++)
         axes[i] = rank - 1 - i;
-    if (td_prep_input(prep, 1))
-        TD_TRY(td_read_exactly(prep, prep->inputs[1], rank, axes));
+    if (td_prep_input(prep, TD_TRANSPOSE_ORDER))
+        TD_TRY(td_read_exactly(prep, prep->inputs[TD_TRANSPOSE_ORDER], rank, axes));
     TD_TRY(td_axis_set(prep, axes, rank, rank, &(unsigned){0}));
     td_shape shape = {.rank = rank};
     for (int i = 0; i < rank; i++) {
         order[i] = (int)(axes[i] < 0 ? axes[i] + rank : axes[i]);
         shape.dims[i] = input->dims[order[i]];
-        if (order[i] == td_rows_axis(prep, 0))
-            td_rows_move(prep, 0, i);
+        if (order[i] == td_rows_axis(prep, TD_TRANSPOSE_INPUT))
+            td_rows_move(prep, TD_TRANSPOSE_INPUT, i);
     }
     return plan_permutation(prep, input, order, &shape);
 }
@@ -127,8 +131,8 @@ static void move_phase(const phase_params *params, const td_tensor *space, const
 
 static td_status move_phases(td_run *run) {
     const phase_params *params = run->params;
-    const td_tensor *space = params->to_space ? run->outputs[0] : run->inputs[0];
-    const td_tensor *batch = params->to_space ? run->inputs[0] : run->outputs[0];
+    const td_tensor *space = params->to_space ? run->outputs[0] : run->inputs[BLOCK_INPUT];
+    const td_tensor *batch = params->to_space ? run->inputs[BLOCK_INPUT] : run->outputs[0];
     if (params->has_margins && !params->to_space)
         params->empty.kernels->fill(batch->data, 0, &params->zero, 1, td_tensor_bytes(batch));
     int64_t phases = batch->shape.dims[0] / space->shape.dims[0];
@@ -138,14 +142,15 @@ static td_status move_phases(td_run *run) {
 }
 
 static td_status prepare_phases(td_prep *prep) {
-    const td_tensor *input = prep->inputs[0];
+    const td_tensor *input = prep->inputs[BLOCK_INPUT];
     TD_PARAMS(prep, phase_params, params);
     params->empty = td_walk_begin(prep);
     params->to_space = prep->op->variant == TO_SPACE;
-    TD_TRY(
-        td_read_ints(prep, prep->inputs[1], params->block, TD_MAX_RANK - 1, &params->spatial_rank));
+    TD_TRY(td_read_ints(prep, prep->inputs[BLOCK_SHAPE], params->block, TD_MAX_RANK - 1,
+                        &params->spatial_rank));
     TD_TRY(td_expect_rank(prep, input, params->spatial_rank + 1, TD_MAX_RANK));
-    TD_TRY(td_read_exactly(prep, prep->inputs[2], 2 * params->spatial_rank, params->margins));
+    TD_TRY(td_read_exactly(prep, prep->inputs[BLOCK_MARGINS], 2 * params->spatial_rank,
+                           params->margins));
     td_shape shape = input->shape;
     int64_t phases = 1;
     for (int i = 0; i < params->spatial_rank; i++) {
@@ -153,10 +158,10 @@ static td_status prepare_phases(td_prep *prep) {
         int64_t before = params->margins[2 * i], after = params->margins[2 * i + 1];
         TD_REQUIRE(prep, block >= 1 && block <= TD_MAX_ELEMENTS / phases,
                    "'%s' holds block size %" PRId64 ", which is out of range",
-                   prep->inputs[1]->name, block);
+                   prep->inputs[BLOCK_SHAPE]->name, block);
         TD_REQUIRE(prep, TD_MIN(before, after) >= 0 && TD_MAX(before, after) <= TD_MAX_ELEMENTS,
                    "'%s' holds %" PRId64 " and %" PRId64 "; expected 0 to %d",
-                   prep->inputs[2]->name, before, after, TD_MAX_ELEMENTS);
+                   prep->inputs[BLOCK_MARGINS]->name, before, after, TD_MAX_ELEMENTS);
         if (!params->to_space)
             TD_TRY(expect_multiple(prep, i + 1, *size + before + after, block));
         *size =
@@ -168,8 +173,8 @@ static td_status prepare_phases(td_prep *prep) {
         TD_TRY(expect_multiple(prep, 0, shape.dims[0], phases));
     shape.dims[0] = params->to_space ? shape.dims[0] / phases : shape.dims[0] * phases;
     TD_TRY(td_output_from(prep, 0, input, &shape));
-    int64_t groups = td_prep_rows(prep, 0).groups;
-    if (td_rows_axis(prep, 0) == 0 && (!params->to_space || groups % phases == 0))
+    int64_t groups = td_prep_rows(prep, BLOCK_INPUT).groups;
+    if (td_rows_axis(prep, BLOCK_INPUT) == 0 && (!params->to_space || groups % phases == 0))
         td_rows_stack(prep, 0, params->to_space ? groups / phases : groups * phases);
     params->zero = td_zero_pattern(prep->outputs[0]);
     prep->action.run = move_phases;
@@ -181,9 +186,9 @@ static td_status prepare_phases(td_prep *prep) {
 
 /* Rows come from the input, or else are copies of it that are as many as the rows. */
 static void follow_tiled_rows(td_prep *prep, const int64_t *times) {
-    td_rows rows = td_prep_rows(prep, 0);
+    td_rows rows = td_prep_rows(prep, TILE_INPUT);
     uint32_t scaled;
-    if (!td_rows_scaled_sizes(prep, 1, &scaled))
+    if (!td_rows_scaled_sizes(prep, TILE_MULTIPLES, &scaled))
         return;
     if (rows.kind == TD_ROWS_STACKED && !scaled)
         td_rows_stack(prep, rows.axis, rows.groups * times[rows.axis]);
@@ -192,15 +197,15 @@ static void follow_tiled_rows(td_prep *prep, const int64_t *times) {
 }
 
 static td_status prepare_tile(td_prep *prep) {
-    const td_tensor *input = prep->inputs[0];
+    const td_tensor *input = prep->inputs[TILE_INPUT];
     td_shape shape = input->shape;
     int64_t times[TD_MAX_RANK];
-    TD_TRY(td_read_exactly(prep, prep->inputs[1], shape.rank, times));
+    TD_TRY(td_read_exactly(prep, prep->inputs[TILE_MULTIPLES], shape.rank, times));
     td_walk walk = td_walk_begin(prep);
     for (int axis = 0; axis < shape.rank; axis++) {
         TD_REQUIRE(prep, times[axis] >= 0 && times[axis] <= TD_MAX_ELEMENTS,
-                   "'%s' holds %" PRId64 "; expected 0 to %d", prep->inputs[1]->name, times[axis],
-                   TD_MAX_ELEMENTS);
+                   "'%s' holds %" PRId64 "; expected 0 to %d", prep->inputs[TILE_MULTIPLES]->name,
+                   times[axis], TD_MAX_ELEMENTS);
         td_walk_add(&walk, times[axis], 0, 0);
         td_walk_add(&walk, shape.dims[axis], td_byte_stride(input, axis), 0);
         shape.dims[axis] *= times[axis];
@@ -210,10 +215,10 @@ static td_status prepare_tile(td_prep *prep) {
 }
 
 static void follow_broadcast_rows(td_prep *prep, const td_shape *asked, bool is_merged, int rank) {
-    const td_shape *input = &prep->inputs[0]->shape;
-    td_rows rows = td_prep_rows(prep, 0);
+    const td_shape *input = &prep->inputs[TD_RESHAPE_INPUT]->shape;
+    td_rows rows = td_prep_rows(prep, TD_RESHAPE_INPUT);
     uint32_t scaled;
-    if (!td_rows_scaled_sizes(prep, 1, &scaled))
+    if (!td_rows_scaled_sizes(prep, TD_RESHAPE_SHAPE, &scaled))
         return;
     scaled |= is_merged;
     if (rows.kind == TD_ROWS_STACKED) {
@@ -223,7 +228,7 @@ static void follow_broadcast_rows(td_prep *prep, const td_shape *asked, bool is_
         bool leaves_it = !scaled && (place < 0 || asked->dims[place] == 1) &&
                          td_attr_flag(prep, "both_ways", false);
         if (grows_alike || leaves_it)
-            td_rows_move(prep, 0, rows.axis + rank - input->rank);
+            td_rows_move(prep, TD_RESHAPE_INPUT, rows.axis + rank - input->rank);
     } else if (rows.kind == TD_ROWS_SHARED && __builtin_popcount(scaled) == 1) {
         int from_end = asked->rank - __builtin_ctz(scaled);
         if (from_end > input->rank || input->dims[input->rank - from_end] == 1)
@@ -232,9 +237,9 @@ static void follow_broadcast_rows(td_prep *prep, const td_shape *asked, bool is_
 }
 
 static td_status prepare_broadcast_to(td_prep *prep) {
-    const td_tensor *input = prep->inputs[0];
+    const td_tensor *input = prep->inputs[TD_RESHAPE_INPUT];
     td_shape asked, shape;
-    TD_TRY(td_read_shape(prep, prep->inputs[1], &asked));
+    TD_TRY(td_read_shape(prep, prep->inputs[TD_RESHAPE_SHAPE], &asked));
     TD_TRY(td_shape_check(&asked, prep->error));
     bool is_merged = prep->merged_rows && asked.rank > 0 && asked.rank == input->shape.rank;
     if (is_merged)
@@ -257,23 +262,25 @@ static void infer_transpose(td_inference *inference) {
     int64_t axes[TD_MAX_RANK];
     for (int i = 0; i < TD_MAX_RANK; i++)
         axes[i] = -1 - i;
-    bool reverses = td_node_input(inference->node, 1) == TD_NO_VALUE;
-    int count = reverses ? input.rank : td_input_ints(inference, 1, axes);
-    td_shape shape = td_shape_of_rank(input.rank >= 0 ? input.rank : td_input_count(inference, 1));
+    bool reverses = td_node_input(inference->node, TD_TRANSPOSE_ORDER) == TD_NO_VALUE;
+    int count = reverses ? input.rank : td_input_ints(inference, TD_TRANSPOSE_ORDER, axes);
+    td_shape shape = td_shape_of_rank(
+        input.rank >= 0 ? input.rank : td_input_count(inference, TD_TRANSPOSE_ORDER));
     for (int i = 0; i < TD_MIN(count, shape.rank); i++)
         shape.dims[i] = td_known_size(&input, axes[i]);
     td_infer_shape(inference, shape);
 }
 
 static void infer_broadcast_to(td_inference *inference) {
-    td_shape asked = td_shape_of_rank(td_input_count(inference, 1));
+    td_shape asked = td_shape_of_rank(td_input_count(inference, TD_RESHAPE_SHAPE));
     td_infer_shape(inference, td_known_broadcast(td_data_shape(inference), asked));
 }
 
 const td_op td_rearrange_ops[] = {
     {"TRANSPOSE", prepare_transpose, TD_OPERANDS(1, 2), .infer = infer_transpose,
-     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1),
-     .attributes = "", .operands = "x, axes? -> y", .note = "With no axes, reverses their order."},
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
+     .value_inputs = TD_INPUT(TD_TRANSPOSE_ORDER), .attributes = "", .operands = "x, axes? -> y",
+     .note = "With no axes, reverses their order."},
     {"CHANNEL_SHUFFLE", prepare_channel_shuffle, TD_OPERANDS(1, 1), .infer = td_infer_same_shape,
      .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_ALONG_ONE, .types = TD_TYPES_ANY,
      .attributes = "num_groups axis", .operands = "x -> y",
@@ -285,17 +292,18 @@ const td_op td_rearrange_ops[] = {
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .attributes = "block_size mode",
      .operands = "x -> y", .note = "`mode` is DCR or, for PyTorch's pixel shuffle, CRD."},
     {"SPACE_TO_BATCH_ND", prepare_phases, TO_BATCH, TD_OPERANDS(3, 3), .infer = td_infer_same_rank,
-     .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1) | TD_INPUT(2), .attributes = "",
-     .operands = "x, block_shape, paddings -> y"},
+     .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(BLOCK_SHAPE) | TD_INPUT(BLOCK_MARGINS),
+     .attributes = "", .operands = "x, block_shape, paddings -> y"},
     {"BATCH_TO_SPACE_ND", prepare_phases, TO_SPACE, TD_OPERANDS(3, 3), .infer = td_infer_same_rank,
-     .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1) | TD_INPUT(2), .attributes = "",
-     .operands = "x, block_shape, crops -> y"},
+     .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(BLOCK_SHAPE) | TD_INPUT(BLOCK_MARGINS),
+     .attributes = "", .operands = "x, block_shape, crops -> y"},
     {"TILE", prepare_tile, TD_OPERANDS(2, 2), .infer = td_infer_same_rank,
-     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1),
-     .attributes = "", .operands = "x, multiples -> y"},
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
+     .value_inputs = TD_INPUT(TILE_MULTIPLES), .attributes = "", .operands = "x, multiples -> y"},
     {"BROADCAST_TO", prepare_broadcast_to, TD_OPERANDS(2, 2), .infer = infer_broadcast_to,
-     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1),
-     .attributes = "both_ways", .operands = "x, shape -> y",
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
+     .value_inputs = TD_INPUT(TD_RESHAPE_SHAPE), .attributes = "both_ways",
+     .operands = "x, shape -> y",
      .note = "With both_ways, the shape may in turn be broadcast to the input's."},
     {0},
 };

@@ -1,6 +1,9 @@
 /* Operators that give the same bytes another shape. All are views. */
 #include "engine/ops/common/operands.h"
 
+/* The places of the inputs. */
+enum { INPUT, AXES };
+
 static td_status view_as(td_prep *prep, const td_shape *shape) {
     prep->action.is_view = true;
     return td_output_from(prep, 0, prep->inputs[0], shape);
@@ -12,12 +15,13 @@ static bool is_shape(const td_tensor *given) {
 }
 
 static td_status read_new_shape(td_prep *prep, td_shape *shape) {
-    const td_tensor *given = td_prep_input(prep, 1);
+    const td_tensor *given = td_prep_input(prep, TD_RESHAPE_SHAPE);
     if (is_shape(given))
         return td_read_shape(prep, given, shape);
     shape->rank = (int)td_attr_ints(prep, "new_shape", shape->dims, TD_MAX_RANK);
     /* They also wrote [0] for a scalar. */
-    if (shape->rank == 1 && shape->dims[0] == 0 && td_tensor_count(prep->inputs[0]) == 1)
+    if (shape->rank == 1 && shape->dims[0] == 0 &&
+        td_tensor_count(prep->inputs[TD_RESHAPE_INPUT]) == 1)
         shape->rank = 0;
     return TD_OK;
 }
@@ -46,10 +50,10 @@ static td_status infer_dimension(td_prep *prep, const td_shape *input, td_shape 
 /* Exactly one size must grow with the rows. A -1 does so only if no other does. */
 static void follow_rows(td_prep *prep, const td_shape *asked, bool zero_copies,
                         const td_shape *shape) {
-    int from = td_rows_axis(prep, 0);
+    int from = td_rows_axis(prep, TD_RESHAPE_INPUT);
     uint32_t growing, open = 0;
-    if (from < 0 || !td_rows_scaled_sizes(prep, 1, &growing) ||
-        (growing && !is_shape(prep->inputs[1])))
+    if (from < 0 || !td_rows_scaled_sizes(prep, TD_RESHAPE_SHAPE, &growing) ||
+        (growing && !is_shape(prep->inputs[TD_RESHAPE_SHAPE])))
         return;
     for (int axis = 0; axis < asked->rank; axis++) {
         int64_t size = asked->dims[axis];
@@ -60,11 +64,11 @@ static void follow_rows(td_prep *prep, const td_shape *asked, bool zero_copies,
     }
     growing = growing ? growing : open;
     if (__builtin_popcount(growing) == 1)
-        td_rows_reshape(prep, 0, shape, __builtin_ctz(growing));
+        td_rows_reshape(prep, TD_RESHAPE_INPUT, shape, __builtin_ctz(growing));
 }
 
 static td_status prepare_reshape(td_prep *prep) {
-    const td_shape *input = &prep->inputs[0]->shape;
+    const td_shape *input = &prep->inputs[TD_RESHAPE_INPUT]->shape;
     td_shape asked = {0};
     TD_TRY(read_new_shape(prep, &asked));
     bool zero_copies = td_attr_flag(prep, "zero_copies_dimension", false);
@@ -89,11 +93,11 @@ static td_status prepare_reshape(td_prep *prep) {
 }
 
 static td_status prepare_squeeze(td_prep *prep) {
-    const td_shape *input = &prep->inputs[0]->shape;
+    const td_shape *input = &prep->inputs[INPUT]->shape;
     int64_t axes[TD_MAX_RANK];
     int count = (int)td_attr_ints(prep, "squeeze_dims", axes, TD_MAX_RANK);
-    if (td_prep_input(prep, 1))
-        TD_TRY(td_read_ints(prep, prep->inputs[1], axes, TD_MAX_RANK, &count));
+    if (td_prep_input(prep, AXES))
+        TD_TRY(td_read_ints(prep, prep->inputs[AXES], axes, TD_MAX_RANK, &count));
     unsigned dropped = 0;
     for (int axis = 0; count == 0 && axis < input->rank; axis++)
         dropped |= (unsigned)(input->dims[axis] == 1) << axis;
@@ -107,15 +111,15 @@ static td_status prepare_squeeze(td_prep *prep) {
     td_shape shape = td_without_axes(input, dropped);
     /* With no axes listed, a lone row would lose an axis that merged rows keep. */
     if (count > 0)
-        td_rows_drop_axes(prep, 0, dropped);
+        td_rows_drop_axes(prep, INPUT, dropped);
     return view_as(prep, &shape);
 }
 
 static td_status prepare_expand_dims(td_prep *prep) {
-    const td_shape *input = &prep->inputs[0]->shape;
+    const td_shape *input = &prep->inputs[INPUT]->shape;
     int64_t axes[TD_MAX_RANK];
     int count;
-    TD_TRY(td_read_ints(prep, prep->inputs[1], axes, TD_MAX_RANK, &count));
+    TD_TRY(td_read_ints(prep, prep->inputs[AXES], axes, TD_MAX_RANK, &count));
     unsigned added;
     TD_TRY(td_axis_set(prep, axes, count, input->rank + count, &added));
     td_shape shape = *input;
@@ -124,7 +128,7 @@ static td_status prepare_expand_dims(td_prep *prep) {
         if (added >> axis & 1)
             TD_TRY(td_insert_axis(prep, &narrower, axis, 1, &shape));
     }
-    td_rows_add_axes(prep, 0, added);
+    td_rows_add_axes(prep, INPUT, added);
     return view_as(prep, &shape);
 }
 
@@ -136,12 +140,13 @@ static td_status prepare_identity(td_prep *prep) {
 }
 
 static void infer_reshape(td_inference *inference) {
-    td_shape input = td_data_shape(inference), list = td_input_shape(inference, 1);
-    bool is_list = list.rank == 1 && td_types[td_input_type(inference, 1)].is_integer;
+    td_shape input = td_data_shape(inference), list = td_input_shape(inference, TD_RESHAPE_SHAPE);
+    bool is_list =
+        list.rank == 1 && td_types[td_input_type(inference, TD_RESHAPE_SHAPE)].is_integer;
     td_shape shape = td_shape_of_rank(is_list ? list.dims[0] : TD_ANY_RANK);
     int64_t asked[TD_MAX_RANK];
     bool zero_copies = td_node_int(inference->node, "zero_copies_dimension", 0);
-    int count = is_list ? td_input_ints(inference, 1, asked) : 0;
+    int count = is_list ? td_input_ints(inference, TD_RESHAPE_SHAPE, asked) : 0;
     for (int axis = 0; axis < count; axis++)
         shape.dims[axis] =
             asked[axis] == 0 && zero_copies ? td_known_size(&input, axis) : asked[axis];
@@ -160,8 +165,8 @@ static void infer_squeeze(td_inference *inference) {
     const int64_t *axes = given;
     const td_attr *attr = td_node_attr(inference->node, "squeeze_dims");
     int count = 0;
-    if (td_node_input(inference->node, 1) != TD_NO_VALUE) {
-        count = td_input_ints(inference, 1, given);
+    if (td_node_input(inference->node, AXES) != TD_NO_VALUE) {
+        count = td_input_ints(inference, AXES, given);
     } else if (attr && attr->kind == TD_ATTR_INTS && attr->count <= TD_MAX_RANK) {
         axes = attr->ints;
         count = (int)attr->count;
@@ -177,17 +182,17 @@ static void infer_squeeze(td_inference *inference) {
     else
         td_infer_shape(
             inference,
-            td_shape_of_rank(td_input_count(inference, 1) == 1 ? shape.rank - 1 : TD_ANY_RANK));
+            td_shape_of_rank(td_input_count(inference, AXES) == 1 ? shape.rank - 1 : TD_ANY_RANK));
 }
 
 static void infer_expand_dims(td_inference *inference) {
     td_shape shape = td_data_shape(inference);
-    int64_t axes[TD_MAX_RANK], count = td_input_count(inference, 1);
+    int64_t axes[TD_MAX_RANK], count = td_input_count(inference, AXES);
     td_shape wider = shape.rank < 0 || count < 0 || count > TD_MAX_RANK
                          ? TD_ANY_SHAPE
                          : td_shape_of_rank(shape.rank + count);
     unsigned added;
-    if (td_known_axes(axes, td_input_ints(inference, 1, axes), wider.rank, &added))
+    if (td_known_axes(axes, td_input_ints(inference, AXES, axes), wider.rank, &added))
         for (int axis = 0, from = 0; axis < wider.rank; axis++)
             wider.dims[axis] = added >> axis & 1 ? 1 : td_known_size(&shape, from++);
     td_infer_shape(inference, wider);
@@ -195,15 +200,16 @@ static void infer_expand_dims(td_inference *inference) {
 
 const td_op td_reshape_ops[] = {
     {"RESHAPE", prepare_reshape, TD_OPERANDS(1, 2), .infer = infer_reshape,
-     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1),
-     .attributes = "new_shape zero_copies_dimension", .operands = "x, shape? -> y",
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
+     .value_inputs = TD_INPUT(TD_RESHAPE_SHAPE), .attributes = "new_shape zero_copies_dimension",
+     .operands = "x, shape? -> y",
      .note = "With zero_copies_dimension, a 0 in the shape stands for the input's size there."},
     {"SQUEEZE", prepare_squeeze, TD_OPERANDS(1, 2), .infer = infer_squeeze,
-     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1),
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(AXES),
      .attributes = "squeeze_dims", .operands = "x, axes? -> y",
      .note = "With no axes, drops every axis of size 1."},
     {"EXPAND_DIMS", prepare_expand_dims, TD_OPERANDS(2, 2), .infer = infer_expand_dims,
-     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(1),
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(AXES),
      .attributes = "", .operands = "x, axes -> y", .note = "The axes are positions in the output."},
     {"IDENTITY", prepare_identity, TD_OPERANDS(1, 1), .infer = td_infer_same_shape,
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY | TD_TYPE(RESOURCE), .attributes = "",

@@ -5,6 +5,10 @@
 #include "engine/ops/tensor/indices.h"
 #include "engine/ops/tensor/walk.h"
 
+/* The places of the inputs. */
+enum { SCATTER_INDICES, SCATTER_UPDATES, SCATTER_SHAPE };
+enum { SPARSE_INDICES, SPARSE_SHAPE, SPARSE_VALUES, SPARSE_DEFAULT };
+
 /* ---- SCATTER_ND ---- */
 
 #define ACCUMULATE(type, operator)                                                                 \
@@ -28,21 +32,22 @@ static void accumulate(td_type type, void *to, const void *from, size_t bytes) {
 static td_status scatter_nd(td_run *run) {
     const td_index_space *space = run->params;
     const td_tensor *output = run->outputs[0];
-    TD_TRY(td_locate_indices(run, space, run->inputs[0]));
+    TD_TRY(td_locate_indices(run, space, run->inputs[SCATTER_INDICES]));
     const uint32_t *positions = run->scratch;
     size_t bytes = (size_t)td_byte_stride(output, space->depth - 1);
     memset(output->data, 0, td_tensor_bytes(output));
     for (size_t i = 0; i < space->count; i++)
         accumulate(output->type, (char *)output->data + positions[i] * bytes,
-                   (const char *)run->inputs[1]->data + i * bytes, bytes);
+                   (const char *)run->inputs[SCATTER_UPDATES]->data + i * bytes, bytes);
     return TD_OK;
 }
 
 static td_status prepare_scatter_nd(td_prep *prep) {
-    const td_tensor *indices = prep->inputs[0], *updates = prep->inputs[1];
+    const td_tensor *indices = prep->inputs[SCATTER_INDICES],
+                    *updates = prep->inputs[SCATTER_UPDATES];
     td_shape shape, expected = indices->shape;
     TD_TRY(td_expect_rank(prep, indices, 1, TD_MAX_RANK));
-    TD_TRY(td_read_shape(prep, prep->inputs[2], &shape));
+    TD_TRY(td_read_shape(prep, prep->inputs[SCATTER_SHAPE], &shape));
     TD_TRY(td_output_from(prep, 0, updates, &shape));
     int64_t depth = expected.dims[--expected.rank];
     TD_REQUIRE(prep, depth <= shape.rank,
@@ -65,11 +70,11 @@ typedef struct sparse_params {
 
 static td_status sparse_to_dense(td_run *run) {
     const sparse_params *params = run->params;
-    const td_tensor *values = run->inputs[2], *output = run->outputs[0];
-    TD_TRY(td_locate_indices(run, &params->space, run->inputs[0]));
+    const td_tensor *values = run->inputs[SPARSE_VALUES], *output = run->outputs[0];
+    TD_TRY(td_locate_indices(run, &params->space, run->inputs[SPARSE_INDICES]));
     const uint32_t *positions = run->scratch;
     size_t size = td_element_size(output), step = values->shape.rank ? size : 0;
-    td_pattern rest = td_pattern_of(run->inputs[3]->data, size);
+    td_pattern rest = td_pattern_of(run->inputs[SPARSE_DEFAULT]->data, size);
     params->kernels->fill(output->data, 0, &rest, 1, td_tensor_bytes(output));
     for (size_t i = 0; i < params->space.count; i++)
         memcpy((char *)output->data + positions[i] * size, (const char *)values->data + i * step,
@@ -78,16 +83,16 @@ static td_status sparse_to_dense(td_run *run) {
 }
 
 static td_status prepare_sparse_to_dense(td_prep *prep) {
-    const td_tensor *indices = prep->inputs[0], *values = prep->inputs[2];
+    const td_tensor *indices = prep->inputs[SPARSE_INDICES], *values = prep->inputs[SPARSE_VALUES];
     td_shape shape;
-    TD_TRY(td_read_shape(prep, prep->inputs[1], &shape));
+    TD_TRY(td_read_shape(prep, prep->inputs[SPARSE_SHAPE], &shape));
     TD_TRY(td_output_from(prep, 0, values, &shape));
     int64_t count = indices->shape.rank ? indices->shape.dims[0] : 1;
     if (indices->shape.rank > 1 || shape.rank != 1)
         TD_TRY(td_expect_shape(prep, indices, &TD_SHAPE(count, shape.rank)));
     if (values->shape.rank)
         TD_TRY(td_expect_shape(prep, values, &TD_SHAPE(count)));
-    TD_TRY(td_expect_scalar(prep, prep->inputs[3], values->type));
+    TD_TRY(td_expect_scalar(prep, prep->inputs[SPARSE_DEFAULT], values->type));
     TD_PARAMS(prep, sparse_params, params);
     params->kernels = td_move_for(prep->tier);
     prep->action.run = sparse_to_dense;
@@ -198,12 +203,13 @@ static void infer_where(td_inference *inference) {
 
 const td_op td_scatter_ops[] = {
     {"SCATTER_ND", prepare_scatter_nd, TD_OPERANDS(3, 3), .infer = td_infer_same_type,
-     .types = TD_TYPE(FP32) | TD_TYPE(BOOL) | TD_TYPES_8BIT | TD_TYPES_INDEX, .typed_input = 1,
-     .value_inputs = TD_INPUT(2), .attributes = "negative_indices",
-     .operands = "indices, updates, shape -> y", .note = "Updates to the same place add up."},
+     .types = TD_TYPE(FP32) | TD_TYPE(BOOL) | TD_TYPES_8BIT | TD_TYPES_INDEX,
+     .typed_input = SCATTER_UPDATES, .value_inputs = TD_INPUT(SCATTER_SHAPE),
+     .attributes = "negative_indices", .operands = "indices, updates, shape -> y",
+     .note = "Updates to the same place add up."},
     {"SPARSE_TO_DENSE", prepare_sparse_to_dense, TD_OPERANDS(4, 4), .types = TD_TYPES_ANY,
-     .typed_input = 2, .value_inputs = TD_INPUT(1), .attributes = "negative_indices",
-     .operands = "indices, shape, values, default -> y"},
+     .typed_input = SPARSE_VALUES, .value_inputs = TD_INPUT(SPARSE_SHAPE),
+     .attributes = "negative_indices", .operands = "indices, shape, values, default -> y"},
     {"EMBEDDING_LOOKUP_SPARSE", prepare_lookup_sparse, TD_OPERANDS(5, 5), .types = TD_TYPE(FP32),
      .typed_input = TABLE, .value_inputs = TD_INPUT(DENSE_SHAPE),
      .attributes = "combiner negative_indices",

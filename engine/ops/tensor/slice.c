@@ -3,6 +3,11 @@
 
 #include "engine/ops/tensor/walk.h"
 
+/* The places of the inputs. */
+enum { INPUT, BEGIN, END, STRIDES, SIZE = END };
+enum { AXES = 1, LENGTHS = 1 }; /* For reversing. */
+enum { UPDATE = 1, START };
+
 static td_range whole_axis(int64_t size) {
     return (td_range){0, size, 1};
 }
@@ -15,21 +20,21 @@ static int64_t for_all_rows(const td_prep *prep, int axis, int64_t extent) {
 
 /* The axis of the rows, unless for_all_rows would take another for it; or -1. */
 static int axis_of_rows(td_prep *prep) {
-    int axis = td_rows_axis(prep, 0);
+    int axis = td_rows_axis(prep, INPUT);
     return axis > 0 && prep->merged_rows ? -1 : axis;
 }
 
-/* Whether a slice of that axis from 0 to `end`, an element of input 2, takes in all rows. */
+/* Whether a slice of that axis from 0 to `end`, an element of END or SIZE, takes in all rows. */
 static bool reaches_last_row(td_prep *prep, int element, int axis, int64_t end) {
-    int64_t size = prep->inputs[0]->shape.dims[axis];
-    return prep->merged_rows ? end >= size : td_rows_reach_end(prep, 2, element, end, size);
+    int64_t size = prep->inputs[INPUT]->shape.dims[axis];
+    return prep->merged_rows ? end >= size : td_rows_reach_end(prep, END, element, end, size);
 }
 
 static td_status prepare_slice(td_prep *prep) {
-    td_shape shape = prep->inputs[0]->shape;
+    td_shape shape = prep->inputs[INPUT]->shape;
     int64_t begin[TD_MAX_RANK], size[TD_MAX_RANK];
-    TD_TRY(td_read_exactly(prep, prep->inputs[1], shape.rank, begin));
-    TD_TRY(td_read_exactly(prep, prep->inputs[2], shape.rank, size));
+    TD_TRY(td_read_exactly(prep, prep->inputs[BEGIN], shape.rank, begin));
+    TD_TRY(td_read_exactly(prep, prep->inputs[SIZE], shape.rank, size));
     td_range ranges[TD_MAX_RANK];
     for (int axis = 0; axis < shape.rank; axis++) {
         int64_t start = begin[axis], count = for_all_rows(prep, axis, size[axis]);
@@ -40,7 +45,7 @@ static td_status prepare_slice(td_prep *prep) {
         ranges[axis] = (td_range){start, shape.dims[axis], 1};
         if (axis == axis_of_rows(prep) && start == 0 &&
             (count == -1 || reaches_last_row(prep, axis, axis, count)))
-            td_rows_move(prep, 0, axis);
+            td_rows_move(prep, INPUT, axis);
     }
     return td_plan_slice(prep, ranges, &shape);
 }
@@ -63,10 +68,10 @@ static unsigned attr_mask(td_prep *prep, const char *name, int bits) {
 }
 
 static td_status read_subscript(td_prep *prep, subscript *given) {
-    TD_TRY(td_read_ints(prep, prep->inputs[1], given->begin, MAX_ENTRIES, &given->count));
+    TD_TRY(td_read_ints(prep, prep->inputs[BEGIN], given->begin, MAX_ENTRIES, &given->count));
     int count = given->count;
-    TD_TRY(td_read_exactly(prep, prep->inputs[2], count, given->end));
-    TD_TRY(td_read_exactly(prep, prep->inputs[3], count, given->step));
+    TD_TRY(td_read_exactly(prep, prep->inputs[END], count, given->end));
+    TD_TRY(td_read_exactly(prep, prep->inputs[STRIDES], count, given->step));
     given->open_begin = attr_mask(prep, "begin_mask", count);
     given->open_end = attr_mask(prep, "end_mask", count);
     given->ellipsis = attr_mask(prep, "ellipsis_mask", count);
@@ -82,7 +87,7 @@ static td_status read_subscript(td_prep *prep, subscript *given) {
 
 static td_status entry_range(td_prep *prep, const subscript *given, int entry, int axis,
                              td_range *range) {
-    int64_t size = prep->inputs[0]->shape.dims[axis], step = given->step[entry];
+    int64_t size = prep->inputs[INPUT]->shape.dims[axis], step = given->step[entry];
     int64_t start = given->begin[entry], end = given->end[entry];
     TD_REQUIRE(prep, step != 0, "the stride for axis %d is 0; expected any other", axis);
     if (given->open_begin >> entry & 1)
@@ -112,7 +117,7 @@ static bool takes_all_rows(td_prep *prep, const subscript *given, int entry, int
 }
 
 static td_status prepare_strided_slice(td_prep *prep) {
-    const td_shape *input = &prep->inputs[0]->shape;
+    const td_shape *input = &prep->inputs[INPUT]->shape;
     subscript given;
     TD_TRY(read_subscript(prep, &given));
     int named = given.count - 1 - __builtin_popcount(given.new_axis);
@@ -125,7 +130,7 @@ static td_status prepare_strided_slice(td_prep *prep) {
         if (given.ellipsis >> entry & 1) {
             int end = axis + input->rank - named;
             if (row_axis >= axis && row_axis < end)
-                td_rows_move(prep, 0, shape.rank + row_axis - axis);
+                td_rows_move(prep, INPUT, shape.rank + row_axis - axis);
             TD_TRY(td_append_dims(prep, &shape, input, axis, end));
             for (; axis < end; axis++)
                 ranges[axis] = whole_axis(input->dims[axis]);
@@ -134,7 +139,7 @@ static td_status prepare_strided_slice(td_prep *prep) {
         } else {
             TD_TRY(entry_range(prep, &given, entry, axis, &ranges[axis]));
             if (axis == row_axis && takes_all_rows(prep, &given, entry, axis))
-                td_rows_move(prep, 0, shape.rank);
+                td_rows_move(prep, INPUT, shape.rank);
             if (!(given.shrink >> entry & 1))
                 TD_TRY(td_append_dims(prep, &shape, &TD_SHAPE(ranges[axis].count), 0, 1));
             axis++;
@@ -146,18 +151,18 @@ static td_status prepare_strided_slice(td_prep *prep) {
 /* ---- Reversing ---- */
 
 static td_status prepare_reverse(td_prep *prep) {
-    const td_shape *shape = &prep->inputs[0]->shape;
+    const td_shape *shape = &prep->inputs[INPUT]->shape;
     int64_t axes[TD_MAX_RANK];
     int count;
     unsigned reversed;
-    TD_TRY(td_read_ints(prep, prep->inputs[1], axes, TD_MAX_RANK, &count));
+    TD_TRY(td_read_ints(prep, prep->inputs[AXES], axes, TD_MAX_RANK, &count));
     TD_TRY(td_axis_set(prep, axes, count, shape->rank, &reversed));
     td_range ranges[TD_MAX_RANK];
     for (int axis = 0; axis < shape->rank; axis++) {
         int64_t size = shape->dims[axis];
         ranges[axis] = reversed >> axis & 1 ? (td_range){size - 1, size, -1} : whole_axis(size);
     }
-    td_rows_keep(prep, 0, reversed);
+    td_rows_keep(prep, INPUT, reversed);
     return td_plan_slice(prep, ranges, shape);
 }
 
@@ -168,7 +173,7 @@ typedef struct sequence_params {
 
 static td_status reverse_sequences(td_run *run) {
     const sequence_params *params = run->params;
-    const td_tensor *input = run->inputs[0], *lengths = run->inputs[1];
+    const td_tensor *input = run->inputs[INPUT], *lengths = run->inputs[LENGTHS];
     int64_t size = input->shape.dims[params->sequence_axis];
     ptrdiff_t batch_stride = td_byte_stride(input, params->batch_axis);
     ptrdiff_t stride = td_byte_stride(input, params->sequence_axis);
@@ -187,7 +192,7 @@ static td_status reverse_sequences(td_run *run) {
 }
 
 static td_status prepare_reverse_sequence(td_prep *prep) {
-    const td_tensor *input = prep->inputs[0], *lengths = prep->inputs[1];
+    const td_tensor *input = prep->inputs[INPUT], *lengths = prep->inputs[LENGTHS];
     const td_shape *shape = &input->shape;
     TD_PARAMS(prep, sequence_params, params);
     TD_TRY(td_attr_axis(prep, "batch_dim", 0, shape->rank, &params->batch_axis));
@@ -203,22 +208,22 @@ static td_status prepare_reverse_sequence(td_prep *prep) {
                         td_byte_stride(input, axis));
     td_walk_finish(&params->step);
     prep->action.run = reverse_sequences;
-    if (td_rows_axis(prep, 0) == params->batch_axis && td_rows_line_up(prep, 1, 0, 0))
-        td_rows_keep(prep, 0, 0);
+    if (td_rows_axis(prep, INPUT) == params->batch_axis && td_rows_line_up(prep, LENGTHS, 0, INPUT))
+        td_rows_keep(prep, INPUT, 0);
     return td_output_from(prep, 0, input, shape);
 }
 
 /* ---- DYNAMIC_UPDATE_SLICE ---- */
 
 static td_status update_slice(td_run *run) {
-    const td_tensor *input = run->inputs[0], *update = run->inputs[1];
+    const td_tensor *input = run->inputs[INPUT], *update = run->inputs[UPDATE];
     char *to = run->outputs[0]->data;
     if (to == update->data) /* Only an update that covers everything has the output's shape. */
         return TD_OK;
     if (to != input->data)
         memcpy(to, input->data, td_tensor_bytes(input));
     for (int axis = 0; axis < input->shape.rank; axis++) {
-        int64_t start = td_tensor_int(run->inputs[2], (size_t)axis);
+        int64_t start = td_tensor_int(run->inputs[START], (size_t)axis);
         int64_t room = input->shape.dims[axis] - update->shape.dims[axis];
         to += TD_CLAMP(start, 0, room) * td_byte_stride(input, axis);
     }
@@ -228,7 +233,8 @@ static td_status update_slice(td_run *run) {
 }
 
 static td_status prepare_update_slice(td_prep *prep) {
-    const td_tensor *input = prep->inputs[0], *update = prep->inputs[1], *start = prep->inputs[2];
+    const td_tensor *input = prep->inputs[INPUT], *update = prep->inputs[UPDATE],
+                    *start = prep->inputs[START];
     int rank = input->shape.rank;
     TD_TRY(td_expect_type(prep, update, 1u << input->type));
     TD_TRY(td_expect_rank(prep, update, rank, rank));
@@ -251,7 +257,7 @@ static td_status prepare_update_slice(td_prep *prep) {
 
 static void infer_strided_slice(td_inference *inference) {
     const td_node *node = inference->node;
-    int64_t entries = td_input_count(inference, 1);
+    int64_t entries = td_input_count(inference, BEGIN);
     int rank = td_data_shape(inference).rank;
     if (rank < 0 || entries < 0 || entries > MAX_ENTRIES) {
         td_infer_same_type(inference);
@@ -267,17 +273,18 @@ static void infer_strided_slice(td_inference *inference) {
 const td_op td_slice_ops[] = {
     {"SLICE", prepare_slice, TD_OPERANDS(3, 3), .infer = td_infer_same_rank,
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
-     .value_inputs = TD_INPUT(1) | TD_INPUT(2), .attributes = "", .operands = "x, begin, size -> y",
-     .note = "A size of -1 reaches to the end."},
+     .value_inputs = TD_INPUT(BEGIN) | TD_INPUT(SIZE), .attributes = "",
+     .operands = "x, begin, size -> y", .note = "A size of -1 reaches to the end."},
     {"STRIDED_SLICE", prepare_strided_slice, TD_OPERANDS(4, 4), .infer = infer_strided_slice,
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
-     .value_inputs = TD_INPUT(1) | TD_INPUT(2) | TD_INPUT(3),
+     .value_inputs = TD_INPUT(BEGIN) | TD_INPUT(END) | TD_INPUT(STRIDES),
      .attributes = "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask offset",
      .operands = "x, begin, end, strides -> y",
      .note = "With `offset`, each end counts from its begin."},
     {"REVERSE_V2", prepare_reverse, TD_OPERANDS(2, 2), .infer = td_infer_same_shape,
-     .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_LISTED, .axes_input = 1, .types = TD_TYPES_ANY,
-     .value_inputs = TD_INPUT(1), .attributes = "", .operands = "x, axes -> y"},
+     .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_LISTED, .axes_input = AXES,
+     .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(AXES), .attributes = "",
+     .operands = "x, axes -> y"},
     {"REVERSE_SEQUENCE", prepare_reverse_sequence, TD_OPERANDS(2, 2), .infer = td_infer_same_shape,
      .types = TD_TYPES_ANY, .attributes = "seq_dim batch_dim", .operands = "x, lengths -> y"},
     {"DYNAMIC_UPDATE_SLICE", prepare_update_slice, TD_OPERANDS(3, 3), .infer = td_infer_same_shape,

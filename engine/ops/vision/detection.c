@@ -202,7 +202,7 @@ static td_status prepare_detector(td_prep *prep) {
     self->fresh_at = td_scratch_reserve(prep, self->limit, sizeof(td_detection));
     self->kept_at = td_scratch_reserve(prep, self->limit, sizeof(td_detection));
     prep->action.run = run_detector;
-    td_rows_keep_all(prep, 2, TD_AXES_FROM(1));
+    td_rows_keep_all(prep, ANCHORS, TD_AXES_FROM(1));
     prep->action.kernel = "detection";
     return TD_OK;
 }

@@ -4,6 +4,9 @@
 
 #include "engine/ops/vision/boxes.h"
 
+/* The places of the inputs. */
+enum { MAPS, BOXES };
+
 typedef struct peak {
     float score, position[2]; /* x first, in cells. */
 } peak;
@@ -53,9 +56,9 @@ static td_status run_keypoints(td_run *run) {
     const td_map_layout *layout = run->params;
     float sizes[] = {(float)layout->width, (float)layout->height};
     for (size_t image = 0, at = 0; image < layout->images; image++) {
-        td_box box = td_box_at(run->inputs[1], image);
+        td_box box = td_box_at(run->inputs[BOXES], image);
         for (size_t channel = 0; channel < layout->channels; channel++, at++) {
-            peak found = find_peak(run->inputs[0], layout,
+            peak found = find_peak(run->inputs[MAPS], layout,
                                    image * layout->image_stride + channel * layout->channel_stride);
             td_set_real(run->outputs[0], at, found.score);
             for (size_t axis = 0; axis < 2; axis++)
@@ -68,7 +71,7 @@ static td_status run_keypoints(td_run *run) {
 }
 
 static td_status prepare_keypoints(td_prep *prep) {
-    const td_tensor *maps = prep->inputs[0], *boxes = prep->inputs[1];
+    const td_tensor *maps = prep->inputs[MAPS], *boxes = prep->inputs[BOXES];
     TD_TRY(td_expect_reals(prep, maps, &TD_ANY_MAP));
     TD_TRY(td_expect_reals(prep, boxes, &TD_SHAPE(maps->shape.dims[0], 4)));
     TD_PARAMS(prep, td_map_layout, layout);

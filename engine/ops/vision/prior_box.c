@@ -3,6 +3,9 @@
 
 #include "engine/ops/vision/boxes.h"
 
+/* The places of the inputs. */
+enum { FEATURE_MAP, IMAGE };
+
 enum { MOST_SIZES = 16 }; /* And ratios. */
 
 typedef struct priors {
@@ -85,15 +88,15 @@ static td_status read_sizes(td_prep *prep, priors *self) {
 }
 
 static td_status prepare_priors(td_prep *prep) {
-    const td_tensor *image = td_prep_input(prep, 1);
+    const td_tensor *image = td_prep_input(prep, IMAGE);
     bool channels_first = td_attr_channels_first(prep);
-    TD_TRY(td_expect_rank(prep, prep->inputs[0], 4, 4));
+    TD_TRY(td_expect_rank(prep, prep->inputs[FEATURE_MAP], 4, 4));
     if (image)
         TD_TRY(td_expect_rank(prep, image, 4, 4));
-    if (td_rows_axis(prep, 0) == 0 && (!image || td_rows_axis(prep, 1) == 0))
+    if (td_rows_axis(prep, FEATURE_MAP) == 0 && (!image || td_rows_axis(prep, IMAGE) == 0))
         td_prep_set_rows(prep, 0, (td_rows){.kind = TD_ROWS_SHARED});
     TD_PARAMS(prep, priors, self);
-    td_map_layout map = td_map_layout_of(&prep->inputs[0]->shape, channels_first);
+    td_map_layout map = td_map_layout_of(&prep->inputs[FEATURE_MAP]->shape, channels_first);
     self->height = map.height;
     self->width = map.width;
     TD_TRY(read_sizes(prep, self));

@@ -6,7 +6,8 @@
 #include "engine/ops/common/scratch.h"
 #include "engine/ops/vision/suppression.h"
 
-enum { IMAGE_SIZES = 3 };
+/* The places of the inputs. Proposals have scores and anchors for boxes and images. */
+enum { BOXES, DELTAS, IMAGES, IMAGE_SIZES, SCORES = BOXES, ANCHORS = IMAGES };
 
 static float image_extent(const td_run *run, size_t image, size_t axis) {
     return td_real_at(run->inputs[IMAGE_SIZES], 2 * image + 1 - axis);
@@ -14,7 +15,7 @@ static float image_extent(const td_run *run, size_t image, size_t axis) {
 
 /* Applies the four deltas at `first`, `stride` apart, and clips the result to the image. */
 static td_box moved(const td_run *run, size_t image, td_box box, size_t first, size_t stride) {
-    const td_tensor *deltas = run->inputs[1];
+    const td_tensor *deltas = run->inputs[DELTAS];
     for (size_t axis = 0; axis < 2; axis++) {
         float size = box.high[axis] - box.low[axis], extent = image_extent(run, image, axis);
         float centre =
@@ -27,25 +28,25 @@ static td_box moved(const td_run *run, size_t image, td_box box, size_t first, s
 }
 
 static td_status run_transform(td_run *run) {
-    const td_tensor *images = run->inputs[2], *y = run->outputs[0];
+    const td_tensor *images = run->inputs[IMAGES], *y = run->outputs[0];
     TD_TRY(td_check_image_indices(run, images, (size_t)run->inputs[IMAGE_SIZES]->shape.dims[0]));
     size_t classes = (size_t)y->shape.dims[1] / 4;
     for (size_t i = 0; i < td_tensor_count(y) / 4; i++)
         td_set_box(y, i,
                    moved(run, (size_t)td_tensor_int(images, i / classes),
-                         td_box_at(run->inputs[0], i / classes), 4 * i, 1));
+                         td_box_at(run->inputs[BOXES], i / classes), 4 * i, 1));
     return TD_OK;
 }
 
 static td_status prepare_transform(td_prep *prep) {
-    const td_tensor *boxes = prep->inputs[0], *deltas = prep->inputs[1];
+    const td_tensor *boxes = prep->inputs[BOXES], *deltas = prep->inputs[DELTAS];
     TD_TRY(td_expect_reals(prep, boxes, &TD_SHAPE(TD_ANY_SIZE, 4)));
     TD_TRY(td_expect_reals(prep, deltas, &TD_SHAPE(boxes->shape.dims[0], TD_ANY_SIZE)));
     TD_REQUIRE(prep, deltas->shape.dims[1] % 4 == 0,
                "tensor '%s' has shape %s; expected 4 values a class", deltas->name,
                td_shape_text(&deltas->shape).text);
-    TD_TRY(td_expect_type(prep, prep->inputs[2], TD_TYPES_INDEX));
-    TD_TRY(td_expect_shape(prep, prep->inputs[2], &TD_SHAPE(boxes->shape.dims[0])));
+    TD_TRY(td_expect_type(prep, prep->inputs[IMAGES], TD_TYPES_INDEX));
+    TD_TRY(td_expect_shape(prep, prep->inputs[IMAGES], &TD_SHAPE(boxes->shape.dims[0])));
     TD_TRY(td_expect_reals(prep, prep->inputs[IMAGE_SIZES], &TD_SHAPE(TD_ANY_SIZE, 2)));
     prep->action.run = run_transform;
     prep->action.kernel = "move_boxes";
@@ -76,7 +77,7 @@ static td_box proposal(const void *context, size_t index, size_t label) {
     const td_map_layout *deltas = &at->self->deltas;
     size_t anchors = at->self->scores.channels, cell = index / anchors, anchor = index % anchors;
     size_t position[] = {cell % deltas->width, cell / deltas->width};
-    const td_tensor *table = at->run->inputs[2];
+    const td_tensor *table = at->run->inputs[ANCHORS];
     float corners[4];
     for (size_t i = 0; i < 4; i++) {
         float stored =
@@ -108,7 +109,7 @@ static size_t propose(const image *at, td_detection *kept) {
     for (size_t i = 0; i < map->image_stride; i++) {
         size_t offset = cell_offset(map, at->index, i / map->channels) +
                         i % map->channels * map->channel_stride;
-        ranked[left] = (td_candidate){td_real_at(at->run->inputs[0], offset), (uint32_t)i, 0};
+        ranked[left] = (td_candidate){td_real_at(at->run->inputs[SCORES], offset), (uint32_t)i, 0};
         left += !isnan(ranked[left].score);
     }
     td_rank_candidates(ranked, left);
@@ -126,7 +127,7 @@ static td_status run_proposer(td_run *run) {
     size_t total = 0;
     for (size_t index = 0; index < self->scores.images; index++)
         total += propose(&(image){self, run, index}, kept + total);
-    TD_TRY(td_run_output(run, 0, run->inputs[0]->type, &TD_SHAPE((int64_t)total)));
+    TD_TRY(td_run_output(run, 0, run->inputs[SCORES]->type, &TD_SHAPE((int64_t)total)));
     TD_TRY(td_run_output(run, 1, run->inputs[IMAGE_SIZES]->type, &TD_SHAPE((int64_t)total, 4)));
     TD_TRY(td_run_output(run, 2, TD_INT32, &TD_SHAPE((int64_t)total)));
     for (size_t i = 0; i < total; i++) {
@@ -143,7 +144,7 @@ static size_t attr_limit(td_prep *prep, const char *name, size_t most) {
 }
 
 static td_status prepare_proposer(td_prep *prep) {
-    const td_tensor *scores = prep->inputs[0], *anchors = prep->inputs[2];
+    const td_tensor *scores = prep->inputs[SCORES], *anchors = prep->inputs[ANCHORS];
     bool channels_first = td_attr_channels_first(prep);
     TD_TRY(td_expect_reals(prep, scores, &TD_ANY_MAP));
     td_shape shape = scores->shape;
@@ -151,7 +152,7 @@ static td_status prepare_proposer(td_prep *prep) {
     TD_TRY(td_expect_type(prep, anchors, TD_TYPES_BOTH_FLOATS | TD_TYPE(INT16)));
     TD_TRY(td_expect_shape(prep, anchors, &TD_SHAPE(*channels, 4)));
     *channels *= 4;
-    TD_TRY(td_expect_reals(prep, prep->inputs[1], &shape));
+    TD_TRY(td_expect_reals(prep, prep->inputs[DELTAS], &shape));
     TD_TRY(td_expect_reals(prep, prep->inputs[IMAGE_SIZES], &TD_SHAPE(shape.dims[0], 2)));
     TD_TRY(td_prep_real_output(prep, 0, scores, &TD_SHAPE(0)));
     TD_TRY(td_prep_real_output(prep, 1, prep->inputs[IMAGE_SIZES], &TD_SHAPE(0, 4)));
