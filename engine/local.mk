@@ -18,7 +18,11 @@ include engine/ops/common/local.mk
 include engine/ops/control/local.mk
 include engine/ops/convolution/local.mk
 include engine/ops/elementwise/local.mk
+include engine/ops/generation/local.mk
+include engine/ops/indexing/local.mk
 include engine/ops/linear/local.mk
+include engine/ops/lookup/local.mk
+include engine/ops/movement/local.mk
 include engine/ops/normalise/local.mk
 include engine/ops/pool/local.mk
 include engine/ops/quantise/local.mk
@@ -26,7 +30,6 @@ include engine/ops/recurrent/local.mk
 include engine/ops/reduce/local.mk
 include engine/ops/resample/local.mk
 include engine/ops/signal/local.mk
-include engine/ops/tensor/local.mk
 include engine/ops/vision/local.mk
 include engine/passes/local.mk
 include engine/plan/local.mk

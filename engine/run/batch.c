@@ -6,7 +6,7 @@
 
 #include "engine/run/execute.h"
 #include "engine/run/loaded.h"
-#include "engine/run/team.h"
+#include "engine/run/parallel.h"
 
 /* Beyond this, merging saves little more, and each further count of rows is one more plan. */
 enum { MAX_MERGED_ROWS = 32 };

@@ -6,8 +6,8 @@
 
 #include "base/clock.h"
 #include "engine/plan/chain.h"
+#include "engine/run/parallel.h"
 #include "engine/run/state.h"
-#include "engine/run/team.h"
 
 /* Below these, handing work to another core costs more than it saves. */
 enum { SHARED_STEP_MACS = 100000, SHARED_STEP_BYTES = 64 << 10 };

@@ -9,6 +9,6 @@ engine_sources += \
 	engine/run/runtime.c \
 	engine/run/state.c engine/run/state.h \
 	engine/run/survey.c \
-	engine/run/team.h \
+	engine/run/parallel.h \
 	engine/run/tier.h \
 	engine/run/workspace.c engine/run/workspace.h

@@ -9,7 +9,7 @@
 #include "engine/passes/passes.h"
 #include "engine/run/execute.h"
 #include "engine/run/loaded.h"
-#include "engine/run/team.h"
+#include "engine/run/parallel.h"
 #include "engine/run/tier.h"
 
 const td_model_options td_model_defaults = {

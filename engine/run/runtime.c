@@ -2,8 +2,8 @@
 #include "engine/graph/runtime.h"
 
 #include "engine/run/execute.h"
+#include "engine/run/parallel.h"
 #include "engine/run/state.h"
-#include "engine/run/team.h"
 
 td_status td_run_output(td_run *run, int index, td_type type, const td_shape *shape) {
     td_tensor *output = run->outputs[index];

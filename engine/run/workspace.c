@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "engine/run/team.h"
+#include "engine/run/parallel.h"
 
 enum {
     /* Waking a thread takes tens of microseconds, so each must bring several times that. */

@@ -5,7 +5,7 @@
 
 #include "engine/graph/runtime.h"
 #include "engine/ops/common/operands.h"
-#include "engine/ops/tensor/keys.h"
+#include "engine/ops/lookup/keys.h"
 
 /* The places of the inputs. */
 enum { HANDLE, KEYS, VALUES, DEFAULT = VALUES, ASSIGNED = KEYS };

@@ -1,4 +1,4 @@
-#include "engine/ops/tensor/keys.h"
+#include "engine/ops/lookup/keys.h"
 
 #include <stdlib.h>
 #include <string.h>

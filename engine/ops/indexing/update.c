@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "engine/ops/common/wide.h"
-#include "engine/ops/tensor/indices.h"
-#include "engine/ops/tensor/walk.h"
+#include "engine/ops/indexing/indices.h"
+#include "engine/ops/movement/walk.h"
 
 /* The places of the inputs. */
 enum { INPUT, INDICES, UPDATES };

@@ -1,6 +1,6 @@
 /* Turning indices that a request may have sent into positions that are safe to use. */
-#ifndef TD_ENGINE_OPS_TENSOR_INDICES_H
-#define TD_ENGINE_OPS_TENSOR_INDICES_H
+#ifndef TD_ENGINE_OPS_INDEXING_INDICES_H
+#define TD_ENGINE_OPS_INDEXING_INDICES_H
 
 #include "engine/ops/common/operands.h"
 

@@ -1,4 +1,4 @@
-#include "engine/ops/tensor/indices.h"
+#include "engine/ops/indexing/indices.h"
 
 td_status td_prepare_indices(td_prep *prep, const td_tensor *indices, size_t count,
                              const td_shape *shape, int first, int depth, td_index_space *space) {

@@ -1,5 +1,5 @@
 /* Operators that put a tensor's elements in another order, or repeat them. */
-#include "engine/ops/tensor/walk.h"
+#include "engine/ops/movement/walk.h"
 
 /* The places of the inputs. */
 enum { BLOCK_INPUT, BLOCK_SHAPE, BLOCK_MARGINS };

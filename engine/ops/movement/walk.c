@@ -1,4 +1,4 @@
-#include "engine/ops/tensor/walk.h"
+#include "engine/ops/movement/walk.h"
 
 /* A kernel call on fewer pieces than this costs more than it moves. */
 enum { SHORT_AXIS = 8 };

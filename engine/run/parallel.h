@@ -1,7 +1,7 @@
 /* The engine's side of a workspace: its arena, and sharing a step among the threads that came to
  * assist. All of it is for the workspace's own thread. */
-#ifndef TD_ENGINE_RUN_TEAM_H
-#define TD_ENGINE_RUN_TEAM_H
+#ifndef TD_ENGINE_RUN_PARALLEL_H
+#define TD_ENGINE_RUN_PARALLEL_H
 
 #include "engine/graph/op.h"
 #include "engine/run/workspace.h"

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/ops/tensor/indices.h"
-#include "engine/ops/tensor/walk.h"
+#include "engine/ops/indexing/indices.h"
+#include "engine/ops/movement/walk.h"
 
 /* The places of the inputs. */
 enum { SCATTER_INDICES, SCATTER_UPDATES, SCATTER_SHAPE };

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "engine/graph/runtime.h"
-#include "engine/ops/tensor/fingerprint.h"
-#include "engine/ops/tensor/keys.h"
-#include "engine/ops/tensor/walk.h"
+#include "engine/ops/lookup/fingerprint.h"
+#include "engine/ops/lookup/keys.h"
+#include "engine/ops/movement/walk.h"
 
 /* The places of the inputs. */
 enum { QUERIES, KEYS, VALUES };

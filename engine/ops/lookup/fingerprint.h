@@ -1,6 +1,6 @@
 /* The hash that Geoff Pike's FarmHash calls Fingerprint64. Trained models depend on its values. */
-#ifndef TD_ENGINE_OPS_TENSOR_FINGERPRINT_H
-#define TD_ENGINE_OPS_TENSOR_FINGERPRINT_H
+#ifndef TD_ENGINE_OPS_LOOKUP_FINGERPRINT_H
+#define TD_ENGINE_OPS_LOOKUP_FINGERPRINT_H
 
 #include <stddef.h>
 #include <stdint.h>

@@ -1,4 +1,4 @@
-#include "engine/ops/tensor/fingerprint.h"
+#include "engine/ops/lookup/fingerprint.h"
 
 #include <string.h>
 

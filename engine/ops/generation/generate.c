@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/ops/tensor/walk.h"
+#include "engine/ops/movement/walk.h"
 
 /* The places of the inputs. */
 enum { FILL_SHAPE, FILL_VALUE };

@@ -1,7 +1,7 @@
 /* Picking slices by index. An index out of range fails the run. */
 #include "base/half.h"
-#include "engine/ops/tensor/indices.h"
-#include "engine/ops/tensor/walk.h"
+#include "engine/ops/indexing/indices.h"
+#include "engine/ops/movement/walk.h"
 
 /* The places of the inputs. */
 enum { IDS, TABLE };

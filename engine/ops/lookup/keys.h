@@ -1,7 +1,7 @@
 /* Finding equal elements, of any type, by sorting. Unlike hashing, no choice of keys makes it slow.
  */
-#ifndef TD_ENGINE_OPS_TENSOR_KEYS_H
-#define TD_ENGINE_OPS_TENSOR_KEYS_H
+#ifndef TD_ENGINE_OPS_LOOKUP_KEYS_H
+#define TD_ENGINE_OPS_LOOKUP_KEYS_H
 
 #include "engine/graph/tensor.h"
 

@@ -1,7 +1,7 @@
 /* Copying between two strided layouts, which is all that transposing, slicing, reversing, tiling
  * and broadcasting do. Set a walk up while preparing; any thread may then run it. */
-#ifndef TD_ENGINE_OPS_TENSOR_WALK_H
-#define TD_ENGINE_OPS_TENSOR_WALK_H
+#ifndef TD_ENGINE_OPS_MOVEMENT_WALK_H
+#define TD_ENGINE_OPS_MOVEMENT_WALK_H
 
 #include "engine/ops/common/operands.h"
 

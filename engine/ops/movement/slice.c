@@ -1,7 +1,7 @@
 /* Taking a regular part of a tensor, and replacing one. */
 #include <string.h>
 
-#include "engine/ops/tensor/walk.h"
+#include "engine/ops/movement/walk.h"
 
 /* The places of the inputs. */
 enum { INPUT, BEGIN, END, STRIDES, SIZE = END };

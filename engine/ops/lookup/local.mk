@@ -1,0 +1,4 @@
+engine_sources += \
+	engine/ops/lookup/features.c \
+	engine/ops/lookup/fingerprint.c engine/ops/lookup/fingerprint.h \
+	engine/ops/lookup/keys.c engine/ops/lookup/keys.h
