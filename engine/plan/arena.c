@@ -10,7 +10,7 @@
 
 #include "engine/plan/chain.h"
 
-static void note_uses(td_plan *plan) {
+static void find_lifetimes(td_plan *plan) {
     for (int s = 0; s < plan->step_count; s++) {
         const td_step *step = &plan->steps[s];
         for (int i = 0; i < step->node->input_count; i++) {
@@ -50,7 +50,7 @@ static bool can_overwrite(const td_step *step, int index, const td_tensor *input
 }
 
 /* The input whose memory the step's output can be, or NULL. */
-static td_slot *host_of(const td_plan *plan, int index) {
+static td_slot *aliased_input(const td_plan *plan, int index) {
     const td_step *step = &plan->steps[index];
     unsigned passes = plan->scope.program->passes;
     if (step->action.is_view && (passes & TD_PASS_VIEWS)) {
@@ -67,12 +67,12 @@ static td_slot *host_of(const td_plan *plan, int index) {
 
 static void share_memory(td_plan *plan) {
     for (int s = 0; s < plan->step_count; s++) {
-        td_slot *host = host_of(plan, s);
-        if (!host)
+        td_slot *aliased = aliased_input(plan, s);
+        if (!aliased)
             continue;
         td_slot *output = td_slot_of(plan->steps[s].outputs[0]);
-        output->root = host->root;
-        host->root->last = TD_MAX(host->root->last, output->last);
+        output->root = aliased->root;
+        aliased->root->last = TD_MAX(aliased->root->last, output->last);
         plan->steps[s].is_idle = plan->steps[s].action.is_view;
     }
     for (int i = 0; i < plan->scope.subgraph->output_count; i++) {
@@ -83,16 +83,16 @@ static void share_memory(td_plan *plan) {
 }
 
 /* With its own slack, or one thread's read past its end would race with another's writes. */
-static size_t room_for(const td_slot *slot) {
+static size_t padded_bytes(const td_slot *slot) {
     return td_round_up(td_tensor_bytes(&slot->tensor) + TD_SLACK, TD_ALIGNMENT);
 }
 
-static int by_birth_then_size(const void *left, const void *right) {
+static int by_first_use_then_size(const void *left, const void *right) {
     const td_slot *a = *(td_slot *const *)left, *b = *(td_slot *const *)right;
     if (a->first != b->first)
         return a->first < b->first ? -1 : 1;
-    if (room_for(a) != room_for(b))
-        return room_for(a) > room_for(b) ? -1 : 1;
+    if (padded_bytes(a) != padded_bytes(b))
+        return padded_bytes(a) > padded_bytes(b) ? -1 : 1;
     return (a > b) - (a < b);
 }
 
@@ -102,10 +102,10 @@ static int place_slot(td_plan *plan, td_slot *slot, td_slot **live, int live_cou
     for (int i = 0; i < live_count; i++)
         if (live[i]->last >= slot->first)
             live[kept++] = live[i];
-    size_t room = room_for(slot);
+    size_t room = padded_bytes(slot);
     int at = 0;
     for (; at < kept && live[at]->offset < slot->offset + room; at++)
-        slot->offset = live[at]->offset + room_for(live[at]);
+        slot->offset = live[at]->offset + padded_bytes(live[at]);
     memmove(&live[at + 1], &live[at], (size_t)(kept - at) * sizeof(td_slot *));
     live[at] = slot;
     plan->arena_bytes = TD_MAX(plan->arena_bytes, slot->offset + room);
@@ -113,7 +113,7 @@ static int place_slot(td_plan *plan, td_slot *slot, td_slot **live, int live_cou
 }
 
 td_status td_plan_place(td_plan *plan, td_error *error) {
-    note_uses(plan);
+    find_lifetimes(plan);
     if (plan->scope.program->passes & TD_PASS_CHAINS)
         TD_TRY(td_plan_chain(plan, error));
     share_memory(plan);
@@ -128,13 +128,13 @@ td_status td_plan_place(td_plan *plan, td_error *error) {
     for (size_t i = 0; i < slot_count; i++)
         if (plan->slots[i].storage == TD_ARENA)
             plan->placed[plan->placed_count++] = &plan->slots[i];
-    qsort(plan->placed, (size_t)plan->placed_count, sizeof(td_slot *), by_birth_then_size);
+    qsort(plan->placed, (size_t)plan->placed_count, sizeof(td_slot *), by_first_use_then_size);
     size_t output_bytes = 0;
     for (int i = 0, live_count = 0; i < plan->placed_count; i++) {
         td_slot *slot = plan->placed[i];
         if (slot->output >= 0)
-            output_bytes += room_for(slot);
-        else if (slot->root == slot && room_for(slot))
+            output_bytes += padded_bytes(slot);
+        else if (slot->root == slot && padded_bytes(slot))
             live_count = place_slot(plan, slot, live, live_count);
     }
     free(live);

@@ -39,7 +39,7 @@ static bool can_follow(const td_step *before, const td_step *step) {
 }
 
 /* Lays out the bands for `band_rows` rows of the last output. Gives their size. */
-static size_t lay_bands(td_chain *chain, int64_t band_rows) {
+static size_t lay_out_bands(td_chain *chain, int64_t band_rows) {
     size_t bytes = 0;
     int64_t rows = chain->band_rows = band_rows;
     for (int k = chain->count - 2; k >= 0; k--) {
@@ -62,7 +62,7 @@ static void add_link(td_chain *chain, const td_step *step) {
 }
 
 /* The longest chain from `steps` on whose thinnest bands and weights still fit the cache. */
-static void gather(td_chain *chain, const td_step *steps, int available) {
+static void extend_chain(td_chain *chain, const td_step *steps, int available) {
     add_link(chain, &steps[0]);
     size_t weights = weight_bytes(&steps[0]);
     while (chain->count < TD_MIN(available, TD_MAX_LINKS)) {
@@ -70,7 +70,7 @@ static void gather(td_chain *chain, const td_step *steps, int available) {
         if (!can_follow(next - 1, next) || (weights += weight_bytes(next)) > WEIGHT_BYTES)
             return;
         add_link(chain, next);
-        if (lay_bands(chain, 1) > 2 * (size_t)BAND_BYTES) {
+        if (lay_out_bands(chain, 1) > 2 * (size_t)BAND_BYTES) {
             chain->count--;
             return;
         }
@@ -79,9 +79,10 @@ static void gather(td_chain *chain, const td_step *steps, int available) {
 
 static void size_bands(td_chain *chain) {
     int64_t rows = 1;
-    while (rows < chain->links[chain->count - 1].height && lay_bands(chain, rows + 1) <= BAND_BYTES)
+    while (rows < chain->links[chain->count - 1].height &&
+           lay_out_bands(chain, rows + 1) <= BAND_BYTES)
         rows++;
-    size_t band_bytes = lay_bands(chain, rows), step_scratch = 0;
+    size_t band_bytes = lay_out_bands(chain, rows), step_scratch = 0;
     for (int k = 0; k < chain->count; k++) {
         const td_action *action = &chain->links[k].step->action;
         step_scratch = TD_MAX(step_scratch, td_round_up(action->scratch_bytes, TD_ALIGNMENT));
@@ -92,7 +93,7 @@ static void size_bands(td_chain *chain) {
 }
 
 /* All the links run at once, so what any of them reads or writes lives through them all. */
-static void adopt(td_plan *plan, int first, const td_chain *chain) {
+static void install_chain(td_plan *plan, int first, const td_chain *chain) {
     int last = first + chain->count - 1;
     plan->steps[first].chain = chain;
     plan->scratch_bytes = TD_MAX(plan->scratch_bytes, chain->scratch_bytes);
@@ -115,7 +116,7 @@ td_status td_plan_chain(td_plan *plan, td_error *error) {
     for (int s = 0; s < plan->step_count; s++) {
         td_chain found = {0};
         if (has_band(&plan->steps[s]))
-            gather(&found, &plan->steps[s], plan->step_count - s);
+            extend_chain(&found, &plan->steps[s], plan->step_count - s);
         if (found.count < 2)
             continue;
         size_bands(&found);
@@ -127,7 +128,7 @@ td_status td_plan_chain(td_plan *plan, td_error *error) {
             found.ops ? td_pool_copy(&plan->pool, &found, 1, sizeof found) : NULL;
         if (!chain)
             return td_fail_memory(error);
-        adopt(plan, s, chain);
+        install_chain(plan, s, chain);
         s += found.count - 1;
     }
     return TD_OK;
@@ -137,15 +138,15 @@ typedef struct rows {
     int64_t begin, end;
 } rows;
 
-typedef struct walk {
+typedef struct band_state {
     const td_chain *chain;
     char *scratch;
     int64_t image;
     rows held[TD_MAX_LINKS];
-} walk;
+} band_state;
 
 /* Where the whole tensor would start, for the band to lie where it does. Steps index from there. */
-static void *origin(const walk *self, int k) {
+static void *origin(const band_state *self, int k) {
     const td_link *link = &self->chain->links[k];
     size_t skipped = (size_t)(self->image * link->height + self->held[k].begin) * link->row_bytes;
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
@@ -153,7 +154,7 @@ static void *origin(const walk *self, int k) {
 }
 
 /* Keeps those held rows that are still wanted, at the start of the band. Gives the missing ones. */
-static rows slide(walk *self, int k, rows wanted) {
+static rows slide(band_state *self, int k, rows wanted) {
     const td_link *link = &self->chain->links[k];
     rows held = self->held[k];
     self->held[k] = wanted;
@@ -166,7 +167,7 @@ static rows slide(walk *self, int k, rows wanted) {
     return (rows){kept_end, wanted.end};
 }
 
-static void compute_band(walk *self, rows last_rows) {
+static void compute_band(band_state *self, rows last_rows) {
     const td_chain *chain = self->chain;
     int last = chain->count - 1, first = last;
     rows missing[TD_MAX_LINKS];
@@ -198,7 +199,7 @@ void td_chain_compute(const void *chain, const td_part *part) {
     const td_chain *self = chain;
     int64_t height = self->links[self->count - 1].height;
     for (int64_t unit = (int64_t)part->begin; unit < (int64_t)part->end;) {
-        walk image = {.chain = self, .scratch = part->scratch, .image = unit / height};
+        band_state image = {.chain = self, .scratch = part->scratch, .image = unit / height};
         int64_t end = TD_MIN((int64_t)part->end - image.image * height, height);
         for (int64_t y = unit % height; y < end; y += self->band_rows)
             compute_band(&image, (rows){y, TD_MIN(y + self->band_rows, end)});

@@ -358,7 +358,7 @@ void td_model_run(td_model *model, int signature, td_job *jobs, size_t job_count
     if (self.session && self.inputs) {
         self.outputs = self.inputs + input_count;
         run_jobs(&self, jobs, job_count);
-        td_team_close(workspace);
+        td_parallel_end(workspace);
     }
     for (size_t j = 0; j < job_count; j++)
         finish_job(self.signature, &jobs[j]);

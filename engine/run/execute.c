@@ -53,13 +53,13 @@ static td_status compute(td_frame *frame, const td_step *step, void *scratch, si
     const td_action *action = &step->action;
     if (step->chain) {
         td_part whole = {.end = td_chain_units(step->chain), .scratch = scratch};
-        td_team_compute(frame->workspace,
+        td_parallel_for(frame->workspace,
                         &(td_parallel_work){td_chain_compute, step->chain, whole, scratch_stride,
                                             frame->threads, true});
     } else if (frame->threads > 1 && action->part &&
                (action->macs >= SHARED_STEP_MACS ||
                 td_tensor_bytes(step->outputs[0]) >= SHARED_STEP_BYTES)) {
-        td_team_compute(frame->workspace,
+        td_parallel_for(frame->workspace,
                         &(td_parallel_work){action->part, action->params,
                                             td_step_whole_part(step, scratch), scratch_stride,
                                             frame->threads, action->band.reach > 0});
@@ -250,7 +250,7 @@ td_status td_execute(td_frame *frame, td_plan *plan, const td_tensor *inputs, td
     for (int i = 0; i < output_count; i++)
         outputs[i].data = NULL;
     if (frame->depth == 0)
-        frame->threads = td_team_open(frame->workspace, plan->macs);
+        frame->threads = td_parallel_begin(frame->workspace, plan->macs);
     plan->is_running = true;
     frame->held_bytes += plan->arena_bytes;
     td_status status = run_plan(frame, plan, inputs, outputs, error);

@@ -5,10 +5,10 @@ engine_sources += \
 	engine/run/loaded.h \
 	engine/run/model.c engine/run/model.h \
 	engine/run/outline.c engine/run/outline.h \
+	engine/run/parallel.h \
 	engine/run/ports.c engine/run/ports.h \
 	engine/run/runtime.c \
 	engine/run/state.c engine/run/state.h \
 	engine/run/survey.c \
-	engine/run/parallel.h \
 	engine/run/tier.h \
 	engine/run/workspace.c engine/run/workspace.h

@@ -10,8 +10,8 @@
 void *td_workspace_arena(td_workspace *workspace, size_t bytes);
 
 /* Asks for assistance if a run of `macs` is worth it. Gives how many threads to allow for. */
-int td_team_open(td_workspace *workspace, uint64_t macs);
-void td_team_close(td_workspace *workspace);
+int td_parallel_begin(td_workspace *workspace, uint64_t macs);
+void td_parallel_end(td_workspace *workspace);
 
 typedef struct td_parallel_work {
     td_part_fn *compute;
@@ -23,7 +23,7 @@ typedef struct td_parallel_work {
 } td_parallel_work;
 
 /* Computes all the units, with whichever threads have come to assist. */
-void td_team_compute(td_workspace *workspace, const td_parallel_work *offer);
+void td_parallel_for(td_workspace *workspace, const td_parallel_work *work);
 
 size_t td_workspace_loop_limit(const td_workspace *workspace, size_t model_limit);
 

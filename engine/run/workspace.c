@@ -9,9 +9,9 @@
 enum {
     /* Waking a thread takes tens of microseconds, so each must bring several times that. */
     MACS_PER_THREAD = 4000000,
-    /* Smaller shares balance better, but each computes the rows at its edges again. */
-    MIN_SHARE_ROWS = 7,
-    MAX_SHARES_EACH = 6,
+    /* Smaller chunks balance better, but each computes the rows at its edges again. */
+    MIN_CHUNK_ROWS = 7,
+    MAX_CHUNKS_EACH = 6,
     SPINS_BEFORE_YIELDING = 2000,
 };
 
@@ -25,11 +25,11 @@ struct td_workspace {
     td_observer_fn *observer;
     void *observer_context;
 
-    /* The step on offer. The owner changes it only while no share is unclaimed or unfinished. */
-    td_parallel_work offer;
-    int shares;
+    /* The step in progress. The owner changes it only while no chunk is unclaimed or unfinished. */
+    td_parallel_work work;
+    int chunks;
     _Alignas(TD_ALIGNMENT) atomic_int unclaimed;
-    atomic_int unfinished, last_share, next_seat;
+    atomic_int unfinished, last_chunk, next_thread;
     atomic_bool is_open;
 };
 
@@ -93,7 +93,7 @@ void td_workspace_report(const td_workspace *workspace, const td_step_report *re
 }
 
 /* Yields now and then, in case the thread that is awaited needs this very core. */
-static void wait_a_moment(unsigned *spins) {
+static void spin_wait(unsigned *spins) {
     if (++*spins % SPINS_BEFORE_YIELDING == 0)
         sched_yield();
 #if defined(__x86_64__)
@@ -103,17 +103,17 @@ static void wait_a_moment(unsigned *spins) {
 #endif
 }
 
-static void compute_share(const td_workspace *owner, int share, int seat) {
-    const td_parallel_work *offer = &owner->offer;
-    td_part part = offer->whole;
-    size_t units = part.end, shares = (size_t)owner->shares;
-    part.begin = td_divide_up(units * (size_t)share, shares);
-    part.end = td_divide_up(units * (size_t)(share + 1), shares);
-    part.scratch = (char *)part.scratch + (size_t)seat * offer->scratch_stride;
-    offer->compute(offer->params, &part);
+static void compute_chunk(const td_workspace *owner, int chunk, int thread) {
+    const td_parallel_work *work = &owner->work;
+    td_part part = work->whole;
+    size_t units = part.end, chunks = (size_t)owner->chunks;
+    part.begin = td_divide_up(units * (size_t)chunk, chunks);
+    part.end = td_divide_up(units * (size_t)(chunk + 1), chunks);
+    part.scratch = (char *)part.scratch + (size_t)thread * work->scratch_stride;
+    work->compute(work->params, &part);
 }
 
-static bool claim_share(td_workspace *owner) {
+static bool claim_chunk(td_workspace *owner) {
     int unclaimed = atomic_load(&owner->unclaimed);
     while (unclaimed > 0)
         if (atomic_compare_exchange_weak(&owner->unclaimed, &unclaimed, unclaimed - 1))
@@ -121,32 +121,32 @@ static bool claim_share(td_workspace *owner) {
     return false;
 }
 
-/* Given one claim, works on the step until it has no share left. The step stays on offer until
+/* Given one claim, works on the step until it has no chunk left. The step stays in progress until
  * they are reported as finished. False if it has no scratch for one more thread. */
 static bool assist_step(td_workspace *owner, const atomic_int *recalled) {
-    int seat = atomic_fetch_add(&owner->next_seat, 1), finished = 0;
-    if (seat >= owner->offer.threads) {
+    int thread = atomic_fetch_add(&owner->next_thread, 1), finished = 0;
+    if (thread >= owner->work.threads) {
         atomic_fetch_add(&owner->unclaimed, 1);
         return false;
     }
     do {
-        compute_share(owner, atomic_fetch_sub(&owner->last_share, 1), seat);
+        compute_chunk(owner, atomic_fetch_sub(&owner->last_chunk, 1), thread);
         finished++;
-    } while (!atomic_load(recalled) && claim_share(owner));
+    } while (!atomic_load(recalled) && claim_chunk(owner));
     atomic_fetch_sub(&owner->unfinished, finished);
     return true;
 }
 
 void td_workspace_assist(td_workspace *owner, const atomic_int *recalled) {
     for (unsigned spins = 0; atomic_load(&owner->is_open) && !atomic_load(recalled);) {
-        if (!claim_share(owner))
-            wait_a_moment(&spins);
+        if (!claim_chunk(owner))
+            spin_wait(&spins);
         else if (!assist_step(owner, recalled))
             return;
     }
 }
 
-int td_team_open(td_workspace *workspace, uint64_t macs) {
+int td_parallel_begin(td_workspace *workspace, uint64_t macs) {
     int threads = (int)TD_MIN((uint64_t)workspace->threads, macs / MACS_PER_THREAD);
     if (threads < 2)
         return 1;
@@ -155,35 +155,35 @@ int td_team_open(td_workspace *workspace, uint64_t macs) {
     return TD_MIN(threads, 1 + workspace->borrowed);
 }
 
-void td_team_close(td_workspace *workspace) {
+void td_parallel_end(td_workspace *workspace) {
     atomic_store_explicit(&workspace->is_open, false, memory_order_release);
 }
 
-void td_team_compute(td_workspace *workspace, const td_parallel_work *offer) {
-    size_t units = offer->whole.end, threads = (size_t)offer->threads;
+void td_parallel_for(td_workspace *workspace, const td_parallel_work *work) {
+    size_t units = work->whole.end, threads = (size_t)work->threads;
     size_t each =
-        offer->is_rows ? TD_CLAMP(units / threads / MIN_SHARE_ROWS, 1, MAX_SHARES_EACH) : 1;
-    int shares = (int)TD_MIN(threads * each, units);
-    if (threads < 2 || shares < 2) {
-        offer->compute(offer->params, &offer->whole);
+        work->is_rows ? TD_CLAMP(units / threads / MIN_CHUNK_ROWS, 1, MAX_CHUNKS_EACH) : 1;
+    int chunks = (int)TD_MIN(threads * each, units);
+    if (threads < 2 || chunks < 2) {
+        work->compute(work->params, &work->whole);
         return;
     }
-    workspace->offer = *offer;
-    workspace->shares = shares;
-    atomic_store_explicit(&workspace->next_seat, 1, memory_order_relaxed);
-    atomic_store_explicit(&workspace->last_share, shares - 1, memory_order_relaxed);
-    atomic_store_explicit(&workspace->unfinished, shares - 1, memory_order_relaxed);
-    atomic_store(&workspace->unclaimed, shares - 1);
+    workspace->work = *work;
+    workspace->chunks = chunks;
+    atomic_store_explicit(&workspace->next_thread, 1, memory_order_relaxed);
+    atomic_store_explicit(&workspace->last_chunk, chunks - 1, memory_order_relaxed);
+    atomic_store_explicit(&workspace->unfinished, chunks - 1, memory_order_relaxed);
+    atomic_store(&workspace->unclaimed, chunks - 1);
     /* The owner works from the top and the others from the bottom, so that from step to step a
      * thread tends to keep the same rows, and one that is late or slow does fewer. */
-    int share = 0;
-    compute_share(workspace, share, 0);
+    int chunk = 0;
+    compute_chunk(workspace, chunk, 0);
     for (unsigned spins = 0; atomic_load(&workspace->unfinished);) {
-        if (claim_share(workspace)) {
-            compute_share(workspace, ++share, 0);
+        if (claim_chunk(workspace)) {
+            compute_chunk(workspace, ++chunk, 0);
             atomic_fetch_sub(&workspace->unfinished, 1);
         } else {
-            wait_a_moment(&spins);
+            spin_wait(&spins);
         }
     }
 }

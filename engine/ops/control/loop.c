@@ -1,5 +1,5 @@
-/* ONNX's Loop and Scan: a body that carries values from turn to turn, and whose other results are
- * stacked along a new first axis. */
+/* Counted loops and scans: a body that carries values from turn to turn, and whose other results
+ * are stacked along a new first axis. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -173,7 +173,7 @@ static td_status prepare(td_prep *prep) {
     return TD_OK;
 }
 
-const td_op td_onnx_loop_ops[] = {
+const td_op td_loop_ops[] = {
     {"ONNX_LOOP", prepare, TD_OPERANDS(1, TD_MANY), .min_outputs = 1, .max_outputs = TD_MANY,
      .types = TD_TYPE(INT64), .typed_input = TD_MANY, .flags = TD_OP_EFFECTS | TD_OP_SHAPES_AT_RUN,
      .attributes = "body_subgraph_index carried scanned",

@@ -1,4 +1,6 @@
 /* Picking slices by index. An index out of range fails the run. */
+#include <string.h>
+
 #include "base/half.h"
 #include "engine/ops/indexing/indices.h"
 #include "engine/ops/movement/walk.h"
@@ -111,6 +113,27 @@ static td_status prepare_gather_nd(td_prep *prep) {
     return td_output_from(prep, 0, table, &shape);
 }
 
+/* ---- Single elements ---- */
+
+static td_status gather_elements(td_run *run) {
+    TD_TRY(td_locate_elements(run, run->params));
+    const uint32_t *positions = run->scratch;
+    size_t size = td_element_size(run->inputs[TD_GATHER_INPUT]),
+           count = td_tensor_count(run->outputs[0]);
+    for (size_t i = 0; i < count; i++)
+        memcpy((char *)run->outputs[0]->data + i * size,
+               (const char *)run->inputs[TD_GATHER_INPUT]->data + positions[i] * size, size);
+    return TD_OK;
+}
+
+static td_status prepare_gather_elements(td_prep *prep) {
+    TD_PARAMS(prep, td_element_indices, self);
+    TD_TRY(td_prepare_element_indices(prep, self));
+    prep->action.run = gather_elements;
+    return td_output_from(prep, 0, prep->inputs[TD_GATHER_INPUT],
+                          &prep->inputs[TD_GATHER_INDICES]->shape);
+}
+
 /* ---- EMBEDDING_LOOKUP ---- */
 
 static td_status gather_dequantised(td_run *run) {
@@ -177,6 +200,12 @@ static void infer_gather(td_inference *inference) {
                                                   td_input_shape(inference, TD_GATHER_INDICES)));
 }
 
+static void infer_gather_elements(td_inference *inference) {
+    td_shape shape = td_input_shape(inference, TD_GATHER_INDICES);
+    td_infer_shape(inference,
+                   shape.rank < 0 ? td_shape_of_rank(td_data_shape(inference).rank) : shape);
+}
+
 static void infer_embedding_lookup(td_inference *inference) {
     td_infer_shape(inference,
                    td_known_splice(td_data_shape(inference), 0, 1, td_input_shape(inference, IDS)));
@@ -190,6 +219,9 @@ const td_op td_gather_ops[] = {
     {"GATHER_ND", prepare_gather_nd, TD_OPERANDS(2, 2), .infer = td_infer_same_type,
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
      .attributes = "batch_dims negative_indices", .operands = "x, indices -> y"},
+    {"ONNX_GATHER_ELEMENTS", prepare_gather_elements, TD_OPERANDS(2, 2),
+     .infer = infer_gather_elements, .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
+     .attributes = "axis", .operands = "x, indices -> y"},
     {"EMBEDDING_LOOKUP", prepare_embedding_lookup, TD_OPERANDS(2, 2),
      .infer = infer_embedding_lookup, .types = TD_TYPES_ANY, .typed_input = TABLE,
      .attributes = "negative_indices", .operands = "ids, table -> y",

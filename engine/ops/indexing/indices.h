@@ -21,4 +21,15 @@ td_status td_prepare_indices(td_prep *prep, const td_tensor *indices, size_t cou
 /* Leaves each cell's row-major position in the scratch space, as a uint32_t, or fails. */
 td_status td_locate_indices(td_run *run, const td_index_space *space, const td_tensor *indices);
 
+/* For operators whose indices have the rank of their data, and each give one element's place along
+ * the attribute "axis"; along the others it is the index's own. */
+typedef struct td_element_indices {
+    td_index_space space;
+    int axis;
+} td_element_indices;
+
+/* As the two above, for the operands of td_gather_operand. The positions count elements. */
+td_status td_prepare_element_indices(td_prep *prep, td_element_indices *self);
+td_status td_locate_elements(td_run *run, const td_element_indices *self);
+
 #endif

@@ -174,7 +174,7 @@ static td_status prepare(td_prep *prep) {
     return td_prep_output(prep, 0, prep->inputs[0]->type, &shape);
 }
 
-const td_op td_onnx_einsum_ops[] = {
+const td_op td_einsum_ops[] = {
     {"ONNX_EINSUM", prepare, TD_OPERANDS(1, MAX_OPERANDS), .infer = td_infer_same_type,
      .types = TD_TYPE(FP32) | TD_TYPE(FP64) | TD_TYPES_INDEX, .attributes = "equation",
      .operands = "x... -> y", .note = "Not vectorised."},

@@ -132,6 +132,17 @@ static td_status prepare_expand_dims(td_prep *prep) {
     return view_as(prep, &shape);
 }
 
+static td_status prepare_flatten(td_prep *prep) {
+    const td_shape *shape = &prep->inputs[0]->shape;
+    int axis = (int)td_attr_int(prep, "axis", 1, -shape->rank, TD_MAX(shape->rank, 1));
+    axis = axis < 0 ? axis + shape->rank : TD_MIN(axis, shape->rank);
+    prep->action.is_view = true;
+    td_shape matrix = TD_SHAPE((int64_t)td_shape_span(shape, 0, axis),
+                               (int64_t)td_shape_span(shape, axis, shape->rank));
+    td_rows_reshape(prep, 0, &matrix, td_rows_axis(prep, 0) >= axis);
+    return td_output_from(prep, 0, prep->inputs[0], &matrix);
+}
+
 static td_status prepare_identity(td_prep *prep) {
     if (!prep->outputs[0]->quant.count)
         prep->outputs[0]->quant = prep->inputs[0]->quant;
@@ -198,6 +209,10 @@ static void infer_expand_dims(td_inference *inference) {
     td_infer_shape(inference, wider);
 }
 
+static void infer_flatten(td_inference *inference) {
+    td_infer_shape(inference, td_shape_of_rank(2));
+}
+
 const td_op td_reshape_ops[] = {
     {"RESHAPE", prepare_reshape, TD_OPERANDS(1, 2), .infer = infer_reshape,
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
@@ -211,6 +226,9 @@ const td_op td_reshape_ops[] = {
     {"EXPAND_DIMS", prepare_expand_dims, TD_OPERANDS(2, 2), .infer = infer_expand_dims,
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(AXES),
      .attributes = "", .operands = "x, axes -> y", .note = "The axes are positions in the output."},
+    {"ONNX_FLATTEN", prepare_flatten, TD_OPERANDS(1, 1), .infer = infer_flatten,
+     .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .attributes = "axis",
+     .operands = "x -> matrix"},
     {"IDENTITY", prepare_identity, TD_OPERANDS(1, 1), .infer = td_infer_same_shape,
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY | TD_TYPE(RESOURCE), .attributes = "",
      .operands = "x -> y"},

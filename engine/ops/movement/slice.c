@@ -50,6 +50,44 @@ static td_status prepare_slice(td_prep *prep) {
     return td_plan_slice(prep, ranges, &shape);
 }
 
+/* ---- Ranges on listed axes ---- */
+
+/* Unlike Python, ONNX brings a start before the axis onto its first element. */
+static td_range slice_range(int64_t start, int64_t end, int64_t step, int64_t size) {
+    return td_clamped_range(TD_MAX(start, -size), end, step, size);
+}
+
+static td_status prepare_axis_slice(td_prep *prep) {
+    td_shape shape = prep->inputs[TD_SLICE_INPUT]->shape;
+    int64_t starts[TD_MAX_RANK], ends[TD_MAX_RANK], axes[TD_MAX_RANK], steps[TD_MAX_RANK];
+    td_range ranges[TD_MAX_RANK];
+    for (int axis = 0; axis < TD_MAX_RANK; axis++) {
+        ranges[axis] = (td_range){0, shape.dims[axis], 1};
+        axes[axis] = axis;
+        steps[axis] = 1;
+    }
+    int count;
+    TD_TRY(td_read_ints(prep, prep->inputs[TD_SLICE_STARTS], starts, TD_MAX_RANK, &count));
+    TD_TRY(td_read_exactly(prep, prep->inputs[TD_SLICE_ENDS], count, ends));
+    if (td_prep_input(prep, TD_SLICE_AXES))
+        TD_TRY(td_read_exactly(prep, prep->inputs[TD_SLICE_AXES], count, axes));
+    if (td_prep_input(prep, TD_SLICE_STEPS))
+        TD_TRY(td_read_exactly(prep, prep->inputs[TD_SLICE_STEPS], count, steps));
+    unsigned sliced;
+    TD_TRY(td_axis_set(prep, axes, count, shape.rank, &sliced));
+    for (int i = 0; i < count; i++) {
+        int64_t axis = axes[i] < 0 ? axes[i] + shape.rank : axes[i], size = shape.dims[axis];
+        TD_REQUIRE(prep, steps[i] != 0, "a step is 0; expected any other");
+        ranges[axis] = slice_range(starts[i], ends[i], steps[i], size);
+        shape.dims[axis] = ranges[axis].count;
+        if (axis == td_rows_axis(prep, TD_SLICE_INPUT) && starts[i] == 0 && steps[i] == 1 &&
+            td_rows_reach_end(prep, TD_SLICE_ENDS, i, ends[i], size))
+            sliced &= ~(1u << axis);
+    }
+    td_rows_keep(prep, TD_SLICE_INPUT, sliced);
+    return td_plan_slice(prep, ranges, &shape);
+}
+
 /* ---- STRIDED_SLICE ---- */
 
 /* An ellipsis and every axis of the input and output may each have an entry. */
@@ -255,6 +293,34 @@ static td_status prepare_update_slice(td_prep *prep) {
     return td_output_from(prep, 0, input, &input->shape);
 }
 
+static void infer_axis_slice(td_inference *inference) {
+    td_shape shape = td_data_shape(inference);
+    int64_t starts[TD_MAX_RANK], ends[TD_MAX_RANK], axes[TD_MAX_RANK], steps[TD_MAX_RANK];
+    for (int i = 0; i < TD_MAX_RANK; i++) {
+        axes[i] = i;
+        steps[i] = 1;
+    }
+    const td_node *node = inference->node;
+    int64_t count = td_node_input(node, TD_SLICE_AXES) == TD_NO_VALUE
+                        ? td_input_count(inference, TD_SLICE_STARTS)
+                        : td_input_ints(inference, TD_SLICE_AXES, axes);
+    if (count > TD_MAX_RANK || !td_known_axes(axes, (int)count, shape.rank, &(unsigned){0})) {
+        td_infer_same_rank(inference);
+        return;
+    }
+    bool has_bounds = td_input_ints(inference, TD_SLICE_STARTS, starts) == count &&
+                      td_input_ints(inference, TD_SLICE_ENDS, ends) == count &&
+                      (td_node_input(node, TD_SLICE_STEPS) == TD_NO_VALUE ||
+                       td_input_ints(inference, TD_SLICE_STEPS, steps) == count);
+    for (int i = 0; i < count; i++) {
+        int64_t *size = &shape.dims[td_known_axis(axes[i], shape.rank)];
+        *size = has_bounds && *size >= 0 && steps[i]
+                    ? slice_range(starts[i], ends[i], steps[i], *size).count
+                    : TD_ANY_SIZE;
+    }
+    td_infer_shape(inference, shape);
+}
+
 static void infer_strided_slice(td_inference *inference) {
     const td_node *node = inference->node;
     int64_t entries = td_input_count(inference, BEGIN);
@@ -275,6 +341,12 @@ const td_op td_slice_ops[] = {
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
      .value_inputs = TD_INPUT(BEGIN) | TD_INPUT(SIZE), .attributes = "",
      .operands = "x, begin, size -> y", .note = "A size of -1 reaches to the end."},
+    {"ONNX_SLICE", prepare_axis_slice, TD_OPERANDS(3, 5), .infer = infer_axis_slice,
+     .traits = TD_OP_MOVES_ELEMENTS, .axes = TD_AXES_LISTED, .axes_input = TD_SLICE_AXES,
+     .types = TD_TYPES_ANY,
+     .value_inputs = TD_INPUT(TD_SLICE_STARTS) | TD_INPUT(TD_SLICE_ENDS) | TD_INPUT(TD_SLICE_AXES) |
+                     TD_INPUT(TD_SLICE_STEPS),
+     .attributes = "", .operands = "x, starts, ends, axes?, steps? -> y"},
     {"STRIDED_SLICE", prepare_strided_slice, TD_OPERANDS(4, 4), .infer = infer_strided_slice,
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
      .value_inputs = TD_INPUT(BEGIN) | TD_INPUT(END) | TD_INPUT(STRIDES),

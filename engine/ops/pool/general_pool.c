@@ -138,7 +138,7 @@ static void infer(td_inference *inference) {
     td_infer_output(inference, 1, TD_INT64, shape);
 }
 
-const td_op td_onnx_pool_ops[] = {
+const td_op td_general_pool_ops[] = {
     {"ONNX_POOL", prepare, TD_OPERANDS(1, 1), .min_outputs = 1, .max_outputs = 2, .infer = infer,
      .types = TD_TYPE(FP32),
      .attributes = "mode kernel_shape strides dilations pads auto_pad ceil_mode count_include_pad "

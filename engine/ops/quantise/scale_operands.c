@@ -1,4 +1,4 @@
-/* ONNX's quantisation, for any operands. The qdq pass replaces these where scales are constant. */
+/* Quantisation whose scales are operands. The qdq pass replaces it where they are constant. */
 #include "engine/ops/quantise/scale_operands.h"
 
 #include <math.h>
@@ -177,7 +177,7 @@ static void infer_dynamic(td_inference *inference) {
     td_infer_output(inference, 2, TD_UINT8, (td_shape){0});
 }
 
-const td_op td_onnx_quantise_ops[] = {
+const td_op td_scale_operands_ops[] = {
     {"ONNX_QUANTIZE_LINEAR", prepare_quantise, TD_OPERANDS(2, 3), .infer = infer_quantise,
      .axes = TD_AXES_SCALED, .types = TD_TYPE(FP32), .attributes = "axis block_size",
      .operands = "x, scale, zero_point? -> y"},

@@ -1,4 +1,5 @@
-/* TFLite's LSTM operators: their operands, and the float and dynamic-range cell. */
+/* LSTM operators with an operand for each gate: reading those, and the float and dynamic-range
+ * cell. */
 #include "engine/ops/recurrent/lstm.h"
 
 #include <math.h>

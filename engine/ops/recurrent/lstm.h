@@ -1,4 +1,4 @@
-/* What the files of TFLite's LSTM operators share. */
+/* What the files of the LSTM operators with an operand for each gate share. */
 #ifndef TD_ENGINE_OPS_RECURRENT_LSTM_H
 #define TD_ENGINE_OPS_RECURRENT_LSTM_H
 

@@ -1,4 +1,4 @@
-/* TFLite's other integer LSTM, whose products are cut to 8 bits before they are added. It has no
+/* The integer LSTM whose products are cut to 8 bits before they are added. It has no
  * input gate and no peepholes, normalises each gate in float, and always projects. */
 #include <math.h>
 

@@ -1,4 +1,4 @@
-/* TFLite's integer LSTM: 8-bit inputs, weights and outputs, with 16-bit gates and memory. Its
+/* The integer LSTM: 8-bit inputs, weights and outputs, with 16-bit gates and memory. Its
  * fixed-point arithmetic is as fast as floats would be, so both modes use it. */
 #include <assert.h>
 #include <math.h>

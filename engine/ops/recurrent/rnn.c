@@ -1,4 +1,4 @@
-/* TFLite's RNN operators, and Circle's GRU. */
+/* Plain RNN and GRU layers whose state is an operand. */
 #include "engine/ops/recurrent/cells.h"
 
 /* A direction's operands, from its first. */

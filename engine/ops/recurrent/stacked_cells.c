@@ -1,4 +1,4 @@
-/* ONNX's LSTM, GRU and RNN, with ONNX's operands and attributes. */
+/* LSTM, GRU and RNN layers whose weights are stacked by direction and gate, as ONNX stores them. */
 #include <math.h>
 
 #include "engine/ops/recurrent/cells.h"
@@ -141,7 +141,7 @@ static void place_direction(const td_prep *prep, td_recurrence *sequence, size_t
                                       way->offset, sequence->time_major ? units : ways * units};
 }
 
-static td_status prepare_onnx(td_prep *prep) {
+static td_status prepare_stacked(td_prep *prep) {
     const kind *what = prep->op->detail;
     int direction = td_attr_choice(prep, "direction", "forward reverse bidirectional", FORWARD);
     size_t ways = direction == BIDIRECTIONAL ? 2 : 1;
@@ -158,7 +158,7 @@ static td_status prepare_onnx(td_prep *prep) {
         curves[i] =
             td_transfer_of(prep->tier, is_gate ? TD_ACTIVATION_SIGMOID : TD_ACTIVATION_TANH);
     }
-    TD_TRY(td_transfers_read_onnx(prep, curves, ways * what->curves));
+    TD_TRY(td_transfers_read(prep, curves, ways * what->curves));
     for (size_t i = 0; i < ways; i++) {
         TD_TRY(prepare_cell(prep, sequence, i, curves + i * what->curves));
         place_direction(prep, sequence, i);
@@ -171,21 +171,22 @@ static void infer(td_inference *inference) {
         td_infer_output(inference, i, td_data_type(inference), td_shape_of_rank(i == 0 ? 4 : 3));
 }
 
-#define ONNX_OP(name, kind, inputs, outputs)                                                       \
-    name, prepare_onnx,                                                                            \
+#define STACKED_OP(name, kind, inputs, outputs)                                                    \
+    name, prepare_stacked,                                                                         \
         .detail = &(kind), .min_inputs = 3, .max_inputs = (inputs), .min_outputs = 1,              \
         .max_outputs = (outputs), .infer = infer, .types = TD_TYPE(FP32),                          \
         .value_inputs = TD_INPUT(W) | TD_INPUT(R) | TD_INPUT(B) | TD_INPUT(PEEPHOLES),             \
-        .note = "As in ONNX. `activations` is a list of names, or one text with spaces between them."
+        .note =                                                                                    \
+            "As in ONNX. `activations` is a list of names, or one text with spaces between them."
 #define ATTRIBUTES "hidden_size direction layout clip activations activation_alpha activation_beta"
 #define INPUTS "X, W, R, B?, sequence_lens?, initial_h?"
 
-const td_op td_onnx_cells_ops[] = {
-    {ONNX_OP("ONNX_LSTM", lstm_kind, 8, 3), .attributes = ATTRIBUTES " input_forget",
+const td_op td_stacked_cells_ops[] = {
+    {STACKED_OP("ONNX_LSTM", lstm_kind, 8, 3), .attributes = ATTRIBUTES " input_forget",
      .operands = INPUTS ", initial_c?, P? -> Y, Y_h?, Y_c?"},
-    {ONNX_OP("ONNX_GRU", gru_kind, 6, 2), .attributes = ATTRIBUTES " linear_before_reset",
+    {STACKED_OP("ONNX_GRU", gru_kind, 6, 2), .attributes = ATTRIBUTES " linear_before_reset",
      .operands = INPUTS " -> Y, Y_h?"},
-    {ONNX_OP("ONNX_RNN", rnn_kind, 6, 2), .attributes = ATTRIBUTES,
+    {STACKED_OP("ONNX_RNN", rnn_kind, 6, 2), .attributes = ATTRIBUTES,
      .operands = INPUTS " -> Y, Y_h?"},
     {0},
 };

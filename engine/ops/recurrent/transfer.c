@@ -33,12 +33,12 @@ td_transfer td_transfer_of(td_tier tier, td_activation activation) {
     return (td_transfer){functions[function], range.min, range.max, activation};
 }
 
-static const struct onnx_curve {
+static const struct named_curve {
     const char *name;
     int parameters; /* It takes an alpha, and perhaps a beta, from the lists. */
     td_unary kernel;
     td_transfer curve; /* Its function, if set, stands in for the kernel. */
-} onnx_curves[] = {
+} named_curves[] = {
     {"Sigmoid", 0, TD_UNARY_LOGISTIC, {.kind = TD_ACTIVATION_SIGMOID}},
     {"Tanh", 0, TD_UNARY_TANH, {.kind = TD_ACTIVATION_TANH}},
     {"Relu", 0, TD_UNARY_CLAMP, {.b = INFINITY}},
@@ -52,10 +52,10 @@ static const struct onnx_curve {
     {"ScaledTanh", 2, .curve = {scaled_tanh, .a = 1, .b = 1}},
 };
 
-static const struct onnx_curve *find_curve(td_string name) {
-    for (size_t i = 0; i < TD_COUNT_OF(onnx_curves); i++)
-        if (td_text_is_like(name, onnx_curves[i].name))
-            return &onnx_curves[i];
+static const struct named_curve *find_curve(td_string name) {
+    for (size_t i = 0; i < TD_COUNT_OF(named_curves); i++)
+        if (td_text_is_like(name, named_curves[i].name))
+            return &named_curves[i];
     return NULL;
 }
 
@@ -77,15 +77,16 @@ static size_t read_names(td_prep *prep, td_string *names) {
     return count;
 }
 
-td_status td_transfers_read_onnx(td_prep *prep, td_transfer *curves, size_t count) {
+td_status td_transfers_read(td_prep *prep, td_transfer *curves, size_t count) {
     td_string names[MAX_CURVES];
     double alphas[MAX_CURVES], betas[MAX_CURVES];
     size_t name_count = read_names(prep, names);
     size_t alpha_count = td_attr_reals(prep, "activation_alpha", alphas, MAX_CURVES);
     size_t beta_count = td_attr_reals(prep, "activation_beta", betas, MAX_CURVES);
     for (size_t i = 0, alpha = 0, beta = 0; name_count && i < count; i++) {
-        TD_REQUIRE(prep, i < name_count, "attribute 'activations' has %zu names; expected %zu", i, count);
-        const struct onnx_curve *entry = find_curve(names[i]);
+        TD_REQUIRE(prep, i < name_count, "attribute 'activations' has %zu names; expected %zu", i,
+                   count);
+        const struct named_curve *entry = find_curve(names[i]);
         TD_REQUIRE(prep, entry, "attribute 'activations' has '%.*s', which ONNX does not define",
                    TD_QUOTE(names[i]));
         curves[i] = entry->curve;

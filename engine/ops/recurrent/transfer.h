@@ -15,7 +15,7 @@ td_transfer td_transfer_of(td_tier tier, td_activation activation);
 
 /* Replaces `count` curves with those in ONNX's attributes "activations",
  * "activation_alpha" and "activation_beta", if the node has them. `count` is at most 6. */
-td_status td_transfers_read_onnx(td_prep *prep, td_transfer *curves, size_t count);
+td_status td_transfers_read(td_prep *prep, td_transfer *curves, size_t count);
 
 /* `y` may be `x`. A `clip` other than 0 bounds `x` first. */
 void td_transfer_apply(const td_transfer *curve, const float *x, float *y, size_t count,

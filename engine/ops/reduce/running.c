@@ -62,7 +62,7 @@ static td_status prepare(td_prep *prep) {
         .value_inputs = TD_INPUT(TD_REDUCE_AXES), .attributes = "exclusive reverse",               \
         .operands = "x, axis -> y"
 
-const td_op td_onnx_running_ops[] = {
+const td_op td_running_ops[] = {
     {RUNNING("ONNX_CUM_PROD", true, TD_TYPES_INDEX)},
     {RUNNING("ONNX_LOG_CUM_SUM_EXP", false, 0)},
     {0},

@@ -106,7 +106,7 @@ static td_status prepare(td_prep *prep) {
     return TD_OK;
 }
 
-const td_op td_onnx_grid_ops[] = {
+const td_op td_grid_ops[] = {
     {"ONNX_GRID_SAMPLE", prepare, TD_OPERANDS(2, 2), .infer = td_infer_same_rank,
      .types = TD_TYPE(FP32), .attributes = "mode padding_mode align_corners",
      .operands = "x (channels first), grid -> y"},

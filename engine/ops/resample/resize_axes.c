@@ -1,4 +1,4 @@
-/* ONNX's Resize, which may change any axes. It makes one pass of the image kernels for each. */
+/* Resizing along any axes, with one pass of the image kernels for each. */
 #include <math.h>
 #include <string.h>
 
@@ -265,7 +265,7 @@ static void infer(td_inference *inference) {
     td_infer_shape(inference, shape);
 }
 
-const td_op td_onnx_resize_ops[] = {
+const td_op td_resize_axes_ops[] = {
     {"ONNX_RESIZE", prepare, TD_OPERANDS(1, 4), .infer = infer, .axes = TD_AXES_ORDERED,
      .types = TD_TYPE(FP32) | TD_TYPES_8BIT | TD_TYPES_INDEX,
      .value_inputs =

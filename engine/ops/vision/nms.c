@@ -1,4 +1,5 @@
-/* Non-maximum suppression as an operator: TFLite's two, ONNX's and NNAPI's. */
+/* Non-maximum suppression as an operator: on one list of boxes, for each image and class, and
+ * over regions with a limit for each image. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -53,9 +54,9 @@ static double scalar_or(const td_run *run, int index, double fallback) {
                                                           : fallback;
 }
 
-/* ---- TFLite ---- */
+/* ---- One list ---- */
 
-static td_status run_tflite(td_run *run) {
+static td_status run_single(td_run *run) {
     float sigma = (float)scalar_or(run, SIGMA, 0);
     if (!(sigma >= 0))
         return td_run_fail(run, "tensor '%s' holds %g; expected 0 or more",
@@ -79,7 +80,7 @@ static td_status run_tflite(td_run *run) {
     return TD_OK;
 }
 
-static td_status prepare_tflite(td_prep *prep) {
+static td_status prepare_single(td_prep *prep) {
     TD_TRY(td_expect_reals(prep, prep->inputs[BOXES], &TD_SHAPE(TD_ANY_SIZE, 4)));
     int64_t count = prep->inputs[BOXES]->shape.dims[0], limit;
     TD_TRY(td_expect_reals(prep, prep->inputs[SCORES], &TD_SHAPE(count)));
@@ -94,20 +95,20 @@ static td_status prepare_tflite(td_prep *prep) {
     TD_PARAMS(prep, size_t, kept_at);
     td_scratch_reserve(prep, (size_t)count, sizeof(td_candidate));
     *kept_at = td_scratch_reserve(prep, (size_t)TD_MIN(count, limit), sizeof(td_detection));
-    prep->action.run = run_tflite;
+    prep->action.run = run_single;
     prep->action.kernel = "nms";
     return TD_OK;
 }
 
-/* ---- ONNX ---- */
+/* ---- For each image and class ---- */
 
-typedef struct onnx_nms {
+typedef struct batched_nms {
     bool has_centres;
     size_t candidates_at, kept_at, selected_at;
-} onnx_nms;
+} batched_nms;
 
-static td_status run_onnx(td_run *run) {
-    const onnx_nms *self = run->params;
+static td_status run_batched(td_run *run) {
+    const batched_nms *self = run->params;
     const td_tensor *scores = run->inputs[SCORES];
     size_t classes = (size_t)scores->shape.dims[1], boxes = (size_t)scores->shape.dims[2];
     size_t limit = (size_t)fmin(fmax(scalar_or(run, LIMIT, 0), 0), (double)boxes), total = 0;
@@ -136,24 +137,24 @@ static td_status run_onnx(td_run *run) {
     return TD_OK;
 }
 
-static td_status prepare_onnx(td_prep *prep) {
+static td_status prepare_batched(td_prep *prep) {
     const td_tensor *boxes = prep->inputs[BOXES], *scores = prep->inputs[SCORES];
     TD_TRY(td_expect_reals(prep, boxes, &TD_SHAPE(TD_ANY_SIZE, TD_ANY_SIZE, 4)));
     int64_t count = boxes->shape.dims[1];
     TD_TRY(td_expect_reals(prep, scores, &TD_SHAPE(boxes->shape.dims[0], TD_ANY_SIZE, count)));
     TD_TRY(check_scalars(prep));
     TD_TRY(td_prep_output(prep, 0, TD_INT64, &TD_SHAPE(0, 3)));
-    TD_PARAMS(prep, onnx_nms, self);
+    TD_PARAMS(prep, batched_nms, self);
     self->has_centres = td_attr_flag(prep, "center_point_box", false);
     self->candidates_at = td_scratch_reserve(prep, (size_t)count, sizeof(td_candidate));
     self->kept_at = td_scratch_reserve(prep, (size_t)count, sizeof(td_detection));
     self->selected_at = td_scratch_reserve(prep, td_tensor_count(scores), sizeof(uint32_t));
-    prep->action.run = run_onnx;
+    prep->action.run = run_batched;
     prep->action.kernel = "nms";
     return TD_OK;
 }
 
-/* ---- NNAPI ---- */
+/* ---- With a limit for each image ---- */
 
 enum { LIMITED_SCORES, LIMITED_BOXES, LIMITED_IMAGES };
 
@@ -263,24 +264,24 @@ static td_status prepare_limited(td_prep *prep) {
     return TD_OK;
 }
 
-static void infer_onnx(td_inference *inference) {
+static void infer_batched(td_inference *inference) {
     td_infer_output(inference, 0, TD_INT64, TD_SHAPE(TD_ANY_SIZE, 3));
 }
 
-#define TFLITE_OP(name, inputs, outputs)                                                           \
-    name, prepare_tflite, .min_inputs = (inputs), .max_inputs = (inputs),                          \
+#define SINGLE_OP(name, inputs, outputs)                                                           \
+    name, prepare_single, .min_inputs = (inputs), .max_inputs = (inputs),                          \
                           .min_outputs = (outputs), .max_outputs = (outputs),                      \
                           .types = TD_TYPE(FP32), .value_inputs = TD_INPUT(LIMIT),                 \
                           .attributes = ""
 
 const td_op td_nms_ops[] = {
-    {TFLITE_OP("NON_MAX_SUPPRESSION_V4", 5, 2),
+    {SINGLE_OP("NON_MAX_SUPPRESSION_V4", 5, 2),
      .operands = "boxes, scores, limit, iou_threshold, score_threshold -> indices, count"},
-    {TFLITE_OP("NON_MAX_SUPPRESSION_V5", 6, 3),
+    {SINGLE_OP("NON_MAX_SUPPRESSION_V5", 6, 3),
      .operands =
          "boxes, scores, limit, iou_threshold, score_threshold, sigma -> indices, scores, count"},
-    {"ONNX_NON_MAX_SUPPRESSION", prepare_onnx, .min_inputs = 2, .max_inputs = 5,
-     .infer = infer_onnx, .types = TD_TYPES_BOTH_FLOATS, .flags = TD_OP_SHAPES_AT_RUN,
+    {"ONNX_NON_MAX_SUPPRESSION", prepare_batched, .min_inputs = 2, .max_inputs = 5,
+     .infer = infer_batched, .types = TD_TYPES_BOTH_FLOATS, .flags = TD_OP_SHAPES_AT_RUN,
      .attributes = "center_point_box",
      .operands = "boxes, scores, limit_per_class?, iou_threshold?, score_threshold? -> indices"},
     {"BOX_WITH_NMS_LIMIT", prepare_limited, .min_inputs = 3, .max_inputs = 3, .min_outputs = 4,

@@ -1,4 +1,4 @@
-/* NNAPI's operations that move boxes: AXIS_ALIGNED_BBOX_TRANSFORM and GENERATE_PROPOSALS. Boxes
+/* Moving boxes by predicted deltas: AXIS_ALIGNED_BBOX_TRANSFORM and GENERATE_PROPOSALS. Boxes
  * have x first, and images' sizes have the height first. */
 #include <math.h>
 
