@@ -122,6 +122,10 @@ static inline void multiply_rows(const td_dense *dense, const td_operand *x, siz
 
 void td_dense_multiply(const td_dense *dense, const td_operand *x, size_t group, size_t first,
                        size_t end, td_destination to, size_t y_stride, void *scratch) {
+    if (x->rows <= dense->rows_at_once) {
+        multiply_rows(dense, x, group, first, end, to, y_stride, scratch);
+        return;
+    }
     td_operand part = *x;
     for (size_t row = 0; row < x->rows; row += part.rows) {
         part.rows = TD_MIN(x->rows - row, dense->rows_at_once);

@@ -115,7 +115,7 @@ void td_integer_product(const td_dense *dense, const td_operand *x, td_gemm *gem
     requantiser.shifts += start;
     if (requantiser.mantissas)
         requantiser.mantissas += start;
-    td_gemm requantising = *gemm;
-    requantising.requantiser = &requantiser;
-    multiply(dense, x, &requantising);
+    gemm->requantiser = &requantiser;
+    multiply(dense, x, gemm);
+    gemm->requantiser = NULL;
 }
