@@ -7,7 +7,6 @@ include api/http/local.mk
 include api/json/local.mk
 include api/pages/local.mk
 include api/tf_serving/local.mk
-include api/upload/local.mk
 include api/v2/local.mk
 
 api_pages = api/pages/console.html api/pages/openapi.json

@@ -1,10 +1,8 @@
 api_sources += \
-	api/core/documents.h \
 	api/core/exchange.h \
 	api/core/inputs.c \
 	api/core/options.c \
 	api/core/outputs.c \
 	api/core/photo.c api/core/photo.h \
 	api/core/presentation.c api/core/presentation.h \
-	api/core/reply.c api/core/reply.h \
 	api/core/request.c api/core/request.h

@@ -8,7 +8,7 @@
 #define TD_API_CORE_REQUEST_H
 
 #include "api/core/presentation.h"
-#include "api/core/reply.h"
+#include "api/http/reply.h"
 
 typedef struct td_api_limits {
     size_t body_bytes;     /* After inflating. Also bounds the tensors that one body may become. */

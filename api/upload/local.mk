@@ -1,2 +1,2 @@
 api_sources += \
-	api/upload/upload.c
+	api/v2/upload.c

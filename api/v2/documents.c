@@ -1,5 +1,5 @@
 /* The documents of the Open Inference Protocol and of Triton's extensions to it. */
-#include "api/core/documents.h"
+#include "api/v2/documents.h"
 
 #include <inttypes.h>
 

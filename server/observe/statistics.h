@@ -3,7 +3,7 @@
 #ifndef TD_SERVER_OBSERVE_STATISTICS_H
 #define TD_SERVER_OBSERVE_STATISTICS_H
 
-#include "api/core/documents.h"
+#include "api/v2/documents.h"
 #include "server/schedule/task.h"
 
 typedef enum td_phase {

@@ -4,7 +4,7 @@
 #ifndef TD_SERVER_SCHEDULE_QUEUE_H
 #define TD_SERVER_SCHEDULE_QUEUE_H
 
-#include "api/core/documents.h"
+#include "api/v2/documents.h"
 #include "server/schedule/sequence.h"
 
 typedef struct td_queue {

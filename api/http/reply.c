@@ -1,4 +1,4 @@
-#include "api/core/reply.h"
+#include "api/http/reply.h"
 
 #include <assert.h>
 

@@ -1,7 +1,7 @@
 /* The bodies of the routes that run no model. Each td_describe_ function fills an empty reply,
  * which then refers to none of the arguments. Any thread. */
-#ifndef TD_API_CORE_DOCUMENTS_H
-#define TD_API_CORE_DOCUMENTS_H
+#ifndef TD_API_V2_DOCUMENTS_H
+#define TD_API_V2_DOCUMENTS_H
 
 #include "api/core/request.h"
 

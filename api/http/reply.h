@@ -1,7 +1,7 @@
 /* An HTTP reply, ready to send. A zeroed struct is an empty one. One thread at a time. It points
  * into itself, so it must not be copied or moved once filled. */
-#ifndef TD_API_CORE_REPLY_H
-#define TD_API_CORE_REPLY_H
+#ifndef TD_API_HTTP_REPLY_H
+#define TD_API_HTTP_REPLY_H
 
 #include "base/buffer.h"
 #include "base/error.h"
