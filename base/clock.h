@@ -4,6 +4,9 @@
 #include <stdint.h>
 #include <time.h>
 
+/* A time that never comes. */
+#define TD_NEVER UINT64_MAX
+
 /* Monotonic nanoseconds. Any thread. */
 static inline uint64_t td_now_ns(void) {
     struct timespec now;

@@ -11,7 +11,10 @@ typedef enum td_status {
     TD_NOT_FOUND,
     TD_OVER_LIMIT, /* It passes a stated limit. */
     TD_NO_MEMORY,
-    TD_SYSTEM, /* The operating system refused. */
+    TD_SYSTEM,      /* The operating system refused. */
+    TD_UNAVAILABLE, /* There is no room for it now, but there may be later. */
+    TD_DEADLINE,    /* Its time ran out. */
+    TD_CANCELLED,   /* Whoever asked no longer waits. */
 } td_status;
 
 enum { TD_MESSAGE_BYTES = 1024 };

@@ -11,4 +11,5 @@ base_libbase_a_SOURCES = \
 	base/numeric.h \
 	base/permission.c base/permission.h \
 	base/protobuf.c base/protobuf.h \
-	base/text.h
+	base/text.h \
+	base/timing.h

@@ -8,6 +8,9 @@
 
 #define TD_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+/* The struct of `type` whose `member` is at `pointer`. */
+#define TD_CONTAINER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+
 /* These evaluate their arguments more than once. */
 #define TD_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define TD_MAX(a, b) ((a) > (b) ? (a) : (b))

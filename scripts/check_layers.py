@@ -16,6 +16,17 @@ from pathlib import Path
 ORDER = {
     "": ["base", "kernels", "engine", "media", "api", "server"],
     "engine": ["graph", "ops", "builder", "formats", "plan", "passes", "run"],
+    "api": ["json", "http", "core", "v2", "tf_serving", "pages"],
+    "server": [
+        "demo",
+        "observe",
+        "schedule",
+        "settings",
+        "repository",
+        "transport",
+        "routes",
+        "cli",
+    ],
 }
 LAYERS = ORDER[""]
 
@@ -32,6 +43,7 @@ UNKNOWN = {
     "media": f"{NETWORK}|{THREADS}",
     "api": f"{NETWORK}|{THREADS}|{ENGINE_INSIDES}",
     "server": ENGINE_INSIDES,
+    "server/schedule": r"api/.*|microhttpd\.h",
 }
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)

@@ -1,14 +1,14 @@
 /* What the readers and writers of each protocol share about one request. Private to api/.
  *
- * Decoding has two steps. A protocol's reader sets the options, opens the inputs and fills each
- * one as the client sent it. td_inputs_adapt then turns those into what the model takes. */
+ * Decoding has two steps. A protocol's reader sets the options, opens the inputs, fills each one
+ * as the client sent it, closes them and settles the outputs. td_inputs_adapt then turns those
+ * inputs into what the model takes. */
 #ifndef TD_API_CORE_EXCHANGE_H
 #define TD_API_CORE_EXCHANGE_H
 
 #include "api/core/request.h"
 #include "base/text.h"
 
-#define TD_NPY_TYPE "application/x-npy"
 #define TD_NO_SHARED_MEMORY "shared memory is not supported; use binary tensors"
 
 /* How an output is to be sent. */
@@ -24,28 +24,26 @@ typedef struct td_wanted_output {
     td_output_form form;
 } td_wanted_output;
 
-/* What an input needs beside its tensor. */
-typedef struct td_source {
-    bool is_given;
+/* How an input was sent, and the memory behind its tensor. */
+typedef struct td_given_input {
+    bool is_present;
     bool may_cast;     /* Its type is a file's, not the client's choice. */
     td_string framed;  /* Binary BYTES elements that are yet to be split. */
     td_buffer storage; /* Elements that were parsed. */
     void *converted;   /* Elements that were quantised, cast or made from images. */
-} td_source;
+} td_given_input;
 
-typedef enum td_reply_form {
-    TD_REPLY_V2,
-    TD_REPLY_NPY,
-    TD_REPLY_TF_ROWS,
-    TD_REPLY_TF_COLUMNS,
-} td_reply_form;
+/* Makes the body of an empty reply. */
+typedef td_status td_write_fn(td_request *request, const td_timing *timing, td_reply *reply,
+                              td_error *error);
 
 typedef struct td_exchange {
-    td_reply_form reply_form;
+    td_write_fn *write;
+    bool can_rank; /* The reply has a place for classes. */
     td_output_form default_form;
     /* Set by td_inputs_open. The arrays have room for every input and output. */
     const td_signature *signature;
-    td_source *sources;
+    td_given_input *given;
     td_wanted_output *wanted;
     int wanted_count;
     size_t converted_bytes;
@@ -55,6 +53,8 @@ typedef struct td_exchange {
 td_status td_option_set(td_request *request, td_string name, td_string value, td_error *error);
 /* The same for a query or a form, where the id is a field like the others. */
 td_status td_field_set(td_request *request, td_string name, td_string value, td_error *error);
+/* Sets every field of the query. It comes first, so that the body wins. */
+td_status td_query_read(td_request *request, td_error *error);
 td_status td_output_option_set(td_output_form *form, td_string name, td_string value,
                                td_error *error);
 /* Adds an output to the reply, in the default form. */
@@ -85,35 +85,11 @@ td_status td_inputs_close(td_request *request, td_error *error);
 size_t td_inputs_work(const td_request *request);
 td_status td_inputs_adapt(td_request *request, td_error *error);
 
-/* The readers. */
-td_status td_v2_read(td_request *request, td_string json, td_string binary, td_error *error);
-td_status td_tf_read(td_request *request, td_error *error);
-td_status td_raw_read(td_request *request, td_error *error);
-/* Takes one row of a stream's only request, which leaves only its images to adapt. */
-td_status td_stream_row_read(td_request *item, td_error *error);
-/* Whether the body is an image, an NPY file or a form, going by its type or its first bytes.
- * One with Inference-Header-Content-Length never is. */
-bool td_is_upload(const td_message *message);
-td_status td_upload_read(td_request *request, td_error *error);
-
 /* request.c. Replaces a compressed body with its contents. */
 td_status td_request_inflate(td_request *request, td_error *error);
 
 /* outputs.c */
 td_status td_output_show(td_request *request, const td_wanted_output *wanted,
                          td_shown_output *shown, td_error *error);
-
-/* The writers. Each makes the body of an empty reply. */
-td_status td_v2_write(td_request *request, const td_timing *timing, td_reply *reply,
-                      td_error *error);
-td_status td_npy_reply_write(td_request *request, td_reply *reply, td_error *error);
-td_status td_tf_write(td_request *request, td_reply *reply, td_error *error);
-
-/* Members of a v2 reply, which a stream's events share. The first two end with a comma, and the
- * timing leaves its object open. With no `blocks` to fill, binary outputs are written as JSON. */
-void td_v2_write_id(const td_request *request, td_buffer *out);
-td_status td_v2_write_outputs(td_request *request, td_buffer *out, td_segment *blocks,
-                              size_t *block_count, td_error *error);
-void td_v2_write_timing(const td_timing *timing, td_buffer *out);
 
 #endif

@@ -12,9 +12,9 @@ td_status td_inputs_open(td_request *request, td_error *error) {
     size_t inputs = (size_t)signature->input_count, outputs = (size_t)signature->output_count;
     request->inputs = TD_POOL_NEW(&request->pool, td_tensor, inputs);
     request->outputs = TD_POOL_NEW(&request->pool, td_tensor, outputs);
-    exchange->sources = TD_POOL_NEW(&request->pool, td_source, inputs);
+    exchange->given = TD_POOL_NEW(&request->pool, td_given_input, inputs);
     exchange->wanted = TD_POOL_NEW(&request->pool, td_wanted_output, outputs);
-    if (!request->inputs || !request->outputs || !exchange->sources || !exchange->wanted)
+    if (!request->inputs || !request->outputs || !exchange->given || !exchange->wanted)
         return td_fail_memory(error);
     exchange->signature = signature;
     return TD_OK;
@@ -52,11 +52,11 @@ td_status td_input_claim(td_request *request, td_string name, int *index, td_err
     if (*index < 0)
         return td_fail(error, TD_INVALID, "model '%s' has no input '%.*s'; expected %s",
                        request->model->name, TD_QUOTE(name), td_port_names(ports, count).text);
-    td_source *source = &request->exchange->sources[*index];
+    td_given_input *given = &request->exchange->given[*index];
     request->inputs[*index].name = ports[*index].name;
-    if (source->is_given)
+    if (given->is_present)
         return td_fail(error, TD_INVALID, "input '%s' is given twice", ports[*index].name);
-    source->is_given = true;
+    given->is_present = true;
     return TD_OK;
 }
 
@@ -81,17 +81,17 @@ static bool holds_images(const td_port *port, const td_tensor *sent) {
     return sent->type == TD_STRING && port->type != TD_STRING;
 }
 
-static bool needs_cast(const td_port *port, const td_tensor *sent, const td_source *source) {
+static bool needs_cast(const td_port *port, const td_tensor *sent, const td_given_input *given) {
     bool is_quantisable = sent->type == TD_FP32 && td_is_quantised(port->type, &port->quant);
     return sent->type != port->type &&
-           (is_quantisable || (source->may_cast && td_can_cast(sent->type, port->type)));
+           (is_quantisable || (given->may_cast && td_can_cast(sent->type, port->type)));
 }
 
-static td_status check_input(const td_port *port, const td_tensor *sent, const td_source *source,
-                             td_error *error) {
+static td_status check_input(const td_port *port, const td_tensor *sent,
+                             const td_given_input *given, td_error *error) {
     if (holds_images(port, sent))
         return td_photos_check(port, &sent->shape, error);
-    return td_port_check(port, needs_cast(port, sent, source) ? port->type : sent->type,
+    return td_port_check(port, needs_cast(port, sent, given) ? port->type : sent->type,
                          &sent->shape, error);
 }
 
@@ -122,12 +122,12 @@ td_status td_inputs_close(td_request *request, td_error *error) {
     const td_signature *signature = request->exchange->signature;
     for (int i = 0; i < signature->input_count; i++) {
         const td_port *port = &signature->inputs[i];
-        const td_source *source = &request->exchange->sources[i];
-        if (!source->is_given)
+        const td_given_input *given = &request->exchange->given[i];
+        if (!given->is_present)
             return td_fail(error, TD_INVALID, "input '%s' (%s %s) is missing; expected %s",
                            port->name, td_types[port->type].name, td_shape_text(&port->shape).text,
                            td_port_names(signature->inputs, signature->input_count).text);
-        TD_TRY(check_input(port, &request->inputs[i], source, error));
+        TD_TRY(check_input(port, &request->inputs[i], given, error));
     }
     return count_rows(request, error);
 }
@@ -147,9 +147,9 @@ size_t td_inputs_work(const td_request *request) {
 }
 
 /* Each element is a 32-bit length and then its bytes. */
-static td_status split_strings(td_tensor *tensor, td_source *source, td_error *error) {
+static td_status split_strings(td_tensor *tensor, td_given_input *given, td_error *error) {
     size_t count = td_tensor_count(tensor);
-    td_string rest = source->framed;
+    td_string rest = given->framed;
     for (size_t i = 0; i < count; i++) {
         uint32_t length; /* The body's slack covers a prefix that is cut short. */
         memcpy(&length, rest.data, sizeof length);
@@ -158,15 +158,15 @@ static td_status split_strings(td_tensor *tensor, td_source *source, td_error *e
                            "the binary data ends in element %zu of %zu; expected a 4-byte length "
                            "and then that many bytes for each",
                            i, count);
-        td_buffer_append(&source->storage, &(td_string){rest.data + sizeof length, length},
+        td_buffer_append(&given->storage, &(td_string){rest.data + sizeof length, length},
                          sizeof(td_string));
         rest = td_text_after(rest, sizeof length + length);
     }
     if (rest.size)
         return td_fail(error, TD_INVALID, "the binary data has %zu bytes after its %zu elements",
                        rest.size, count);
-    tensor->data = source->storage.data ? source->storage.data : (void *)&source->framed;
-    return source->storage.failed ? td_fail_memory(error) : TD_OK;
+    tensor->data = given->storage.data ? given->storage.data : (void *)&given->framed;
+    return given->storage.failed ? td_fail_memory(error) : TD_OK;
 }
 
 static td_status check_booleans(const td_tensor *tensor, td_error *error) {
@@ -180,10 +180,10 @@ static td_status check_booleans(const td_tensor *tensor, td_error *error) {
 
 static td_status adapt(td_request *request, int index, td_error *error) {
     const td_port *port = &request->exchange->signature->inputs[index];
-    td_source *source = &request->exchange->sources[index];
+    td_given_input *given = &request->exchange->given[index];
     td_tensor *input = &request->inputs[index];
-    if (source->framed.data)
-        TD_TRY(split_strings(input, source, error));
+    if (given->framed.data)
+        TD_TRY(split_strings(input, given, error));
     if (input->type == port->type)
         return input->type == TD_BOOL ? check_booleans(input, error) : TD_OK;
 
@@ -196,13 +196,13 @@ static td_status adapt(td_request *request, int index, td_error *error) {
     if (has_images)
         TD_TRY(td_photos_shape(&sent, port, request->limits, &input->shape, error));
     TD_TRY(td_input_check_size(request, input, error));
-    if (!(input->data = source->converted = td_alloc_padded(td_tensor_bytes(input))))
+    if (!(input->data = given->converted = td_alloc_padded(td_tensor_bytes(input))))
         return td_fail_memory(error);
     request->exchange->converted_bytes += td_tensor_bytes(input);
     TD_TRY(has_images
                ? td_photos_convert(&sent, port, request->model, request->limits, input, error)
                : td_cast(&sent, input, error));
-    td_buffer_free(&source->storage);
+    td_buffer_free(&given->storage);
     return TD_OK;
 }
 

@@ -5,4 +5,5 @@ api_sources += \
 	api/core/outputs.c \
 	api/core/photo.c api/core/photo.h \
 	api/core/presentation.c api/core/presentation.h \
-	api/core/request.c api/core/request.h
+	api/core/request.c api/core/request.h \
+	api/core/versions.h

@@ -1,7 +1,6 @@
 /* A request's options. They are read as text, so that a query string, a form's field and a JSON
  * parameter all mean the same. */
 #include "api/core/exchange.h"
-#include "api/http/negotiation.h"
 
 enum { MAX_SEQUENCE_ID_BYTES = 256 };
 
@@ -91,6 +90,14 @@ td_status td_field_set(td_request *request, td_string name, td_string value, td_
     return td_option_set(request, name, value, error);
 }
 
+td_status td_query_read(td_request *request, td_error *error) {
+    for (size_t i = 0; i < request->http.query_count; i++) {
+        const td_field *field = &request->http.query[i];
+        TD_TRY(td_field_set(request, td_text(field->name), td_text(field->value), error));
+    }
+    return TD_OK;
+}
+
 td_status td_output_want(td_request *request, td_string name, td_wanted_output **wanted,
                          td_error *error) {
     td_exchange *exchange = request->exchange;
@@ -114,7 +121,7 @@ static td_status check_form(const td_exchange *exchange, const td_wanted_output 
     td_type type = exchange->signature->outputs[wanted->index].type;
     if (!wanted->form.classes)
         return TD_OK;
-    if (exchange->reply_form != TD_REPLY_V2)
+    if (!exchange->can_rank)
         return td_fail(error, TD_INVALID, "'top' and 'classification' need a v2 JSON reply");
     if (!td_types[type].is_float && !td_types[type].is_integer)
         return td_fail(error, TD_INVALID,
@@ -125,10 +132,9 @@ static td_status check_form(const td_exchange *exchange, const td_wanted_output 
 
 static td_status want_from_query(td_request *request, td_error *error) {
     td_wanted_output *wanted;
-    for (size_t i = 0; i < request->message.query_count; i++)
-        if (strcmp(request->message.query[i].name, "output") == 0)
-            TD_TRY(
-                td_output_want(request, td_text(request->message.query[i].value), &wanted, error));
+    for (size_t i = 0; i < request->http.query_count; i++)
+        if (strcmp(request->http.query[i].name, "output") == 0)
+            TD_TRY(td_output_want(request, td_text(request->http.query[i].value), &wanted, error));
     return TD_OK;
 }
 
@@ -141,14 +147,6 @@ td_status td_outputs_settle(td_request *request, td_error *error) {
         for (int i = 0; i < signature->output_count; i++)
             exchange->wanted[exchange->wanted_count++] =
                 (td_wanted_output){i, signature->outputs[i].name, exchange->default_form};
-    if (exchange->reply_form == TD_REPLY_V2 &&
-        td_prefers(request->message.accept, TD_NPY_TYPE, TD_JSON_TYPE)) {
-        exchange->reply_form = TD_REPLY_NPY;
-        if (exchange->wanted_count != 1)
-            return td_fail(error, TD_INVALID,
-                           "an NPY reply holds one output; choose it with ?output= from %s",
-                           td_port_names(signature->outputs, signature->output_count).text);
-    }
     for (int i = 0; i < exchange->wanted_count; i++)
         TD_TRY(check_form(exchange, &exchange->wanted[i], error));
     return TD_OK;

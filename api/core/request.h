@@ -1,5 +1,5 @@
-/* The one request that every inference route shares: a message is decoded into a job's inputs,
- * and the job's outputs are encoded into a reply.
+/* The one request that every inference route shares: a protocol decodes it into a job's inputs,
+ * and encodes the job's outputs into a reply.
  *
  *     td_request_init -> td_request_decode -> td_model_run -> td_request_encode -> td_request_free
  *
@@ -9,33 +9,29 @@
 
 #include "api/core/presentation.h"
 #include "api/http/reply.h"
+#include "api/json/limits.h"
+#include "base/timing.h"
 
 typedef struct td_api_limits {
-    size_t body_bytes;     /* After inflating. Also bounds the tensors that one body may become. */
-    size_t envelope_bytes; /* Of a request's JSON, without its tensor data. */
-    size_t json_depth;
+    size_t body_bytes; /* After inflating. Also bounds the tensors that one body may become. */
+    td_json_limits json;
     size_t image_pixels; /* Of one image, as it is stored. */
     size_t rows;         /* Of one request, and the items of one stream. */
 } td_api_limits;
 
 extern const td_api_limits td_api_default_limits;
 
-typedef enum td_protocol {
-    TD_PROTOCOL_V2,         /* infer: JSON, binary, raw, image, multipart or NPY. */
-    TD_PROTOCOL_TF_SERVING, /* :predict */
-} td_protocol;
+typedef struct td_request td_request;
 
-/* What the client sent. All that it points to stays the caller's, and outlives the request. */
-typedef struct td_message {
-    td_protocol protocol;
-    /* Values of headers, or NULL. `header_length` is Inference-Header-Content-Length. */
-    const char *content_type, *content_encoding, *accept, *accept_encoding, *header_length;
-    const td_field *query; /* Percent-decoded. A value may be NULL. */
-    size_t query_count;
-    /* Followed by a NUL and TD_SLACK readable bytes, as in a td_buffer; NULL will do if empty. It
-     * is never written to, and binary inputs point into it. */
-    td_string body;
-} td_message;
+/* One way of asking for inference. Each protocol's folder defines its own, and a route names it. */
+typedef struct td_protocol {
+    /* How many bytes `read` would work through. NULL: the whole body. */
+    size_t (*measure)(const td_http_request *http);
+    /* Reads the inflated body, with what exchange.h declares, and chooses the reply's writer. */
+    td_status (*read)(td_request *request, td_error *error);
+    /* Replaces the reply with the protocol's own code and body for a neutral status. */
+    void (*write_failure)(td_reply *reply, const td_error *error);
+} td_protocol;
 
 /* What the queue needs to know. */
 typedef struct td_schedule {
@@ -44,16 +40,8 @@ typedef struct td_schedule {
     uint64_t priority;       /* 0: not given. 1 is the most urgent. */
     uint64_t timeout_us;     /* 0: not given. */
     const char *sequence_id; /* NULL: none. A number is given as its digits. */
-    bool sequence_start, sequence_end;
+    bool sequence_id_is_string, sequence_start, sequence_end;
 } td_schedule;
-
-/* Nanoseconds, measured by the caller. `total` runs from the request's arrival to the call that
- * encodes it; that call adds its own time. */
-typedef struct td_timing {
-    uint64_t decode, queue, infer, total;
-    size_t batch_size;
-    uint64_t encode; /* Set by the call. */
-} td_timing;
 
 typedef enum td_stage {
     TD_STAGE_UNREAD,
@@ -61,7 +49,7 @@ typedef enum td_stage {
     TD_STAGE_DECODED,   /* So are `inputs`, and `outputs` awaits the run. */
 } td_stage;
 
-typedef struct td_request {
+struct td_request {
     td_stage stage;
     td_schedule schedule;
     td_string id; /* The client's; `data` is NULL if it gave none. */
@@ -69,20 +57,21 @@ typedef struct td_request {
     td_tensor *inputs, *outputs;
 
     /* The rest is private to api/. */
+    const td_protocol *protocol;
     const td_presentation *model;
     const td_api_limits *limits;
-    td_message message;
+    td_http_request http;
     struct td_exchange *exchange;
-    const struct td_stream *stream;
-    size_t stream_index;
-    bool is_split; /* Into the rows of a stream, each of which decodes its own image. */
+    const void *parent; /* If it is one of many in a body: what the protocol knows of that. */
+    size_t position;    /* Its place among them. */
+    bool is_split;      /* Into the rows of a stream, each of which decodes its own image. */
     td_buffer inflated;
     td_pool pool;
-} td_request;
+};
 
-/* Takes no time and cannot fail. Copies `*message`, but not what it points to. */
-void td_request_init(td_request *request, const td_presentation *model, const td_api_limits *limits,
-                     const td_message *message);
+/* Takes no time and cannot fail. Copies `*http`, whose contents must outlive the request. */
+void td_request_init(td_request *request, const td_protocol *protocol, const td_presentation *model,
+                     const td_api_limits *limits, const td_http_request *http);
 
 /* Goes as far as a few microseconds allow, which for small bodies and for binary tensors of any
  * size is all the way: look at `stage`. Safe on an event loop. */
@@ -92,8 +81,10 @@ td_status td_request_decode_quickly(td_request *request, td_error *error);
 td_status td_request_decode(td_request *request, td_error *error);
 
 /* Fills an empty reply from the outputs, in the form and compression that the client asked for,
- * with its Server-Timing header. A failure becomes an error reply. */
-void td_request_encode(td_request *request, td_timing *timing, td_reply *reply);
+ * with its Server-Timing header. Sets `timing->encode`, and adds that to the total. A failure
+ * leaves the reply empty. */
+td_status td_request_encode(td_request *request, td_timing *timing, td_reply *reply,
+                            td_error *error);
 
 /* An output in the form that was asked for. It lies in the request's memory. */
 typedef struct td_shown_output {
@@ -112,7 +103,7 @@ int td_request_shown_count(const td_request *request);
 td_status td_request_show(td_request *request, int position, td_shown_output *shown,
                           td_error *error);
 
-/* Bytes that the request holds beyond the message: inflated text, inputs and outputs. */
+/* Bytes that the request holds beyond its body: inflated text, inputs and outputs. */
 size_t td_request_bytes(const td_request *request);
 
 /* Also safe on a zeroed struct. */

@@ -14,8 +14,8 @@ enum {
     STEP_BYTES = 1 << 30,
 };
 
-bool td_is_encoded(const td_message *message) {
-    td_string encoding = td_text_trim(td_text(message->content_encoding));
+bool td_is_encoded(const td_http_request *http) {
+    td_string encoding = td_text_trim(td_text(http->content_encoding));
     return encoding.size && !td_text_is_like(encoding, "identity");
 }
 
@@ -60,8 +60,8 @@ static td_status inflate_all(z_stream *stream, td_string in, size_t limit, td_bu
     }
 }
 
-td_status td_inflate(const td_message *message, size_t limit, td_buffer *out, td_error *error) {
-    td_string encoding = td_text_trim(td_text(message->content_encoding));
+td_status td_inflate(const td_http_request *http, size_t limit, td_buffer *out, td_error *error) {
+    td_string encoding = td_text_trim(td_text(http->content_encoding));
     if (!td_text_is_like(encoding, "gzip") && !td_text_is_like(encoding, "x-gzip") &&
         !td_text_is_like(encoding, "deflate"))
         return td_fail(error, TD_UNSUPPORTED,
@@ -70,7 +70,7 @@ td_status td_inflate(const td_message *message, size_t limit, td_buffer *out, td
     if (inflateInit2(&stream, MAX_WBITS + DETECT_WRAPPER) != Z_OK)
         return td_fail_memory(error);
     td_status status =
-        inflate_all(&stream, message->body.data ? message->body : td_text(""), limit, out, error);
+        inflate_all(&stream, http->body.data ? http->body : td_text(""), limit, out, error);
     inflateEnd(&stream);
     return status;
 }

@@ -2,13 +2,13 @@
 #ifndef TD_API_HTTP_COMPRESSION_H
 #define TD_API_HTTP_COMPRESSION_H
 
-#include "api/core/request.h"
+#include "api/http/reply.h"
 
 /* Whether the body has a Content-Encoding, known to us or not. */
-bool td_is_encoded(const td_message *message);
+bool td_is_encoded(const td_http_request *http);
 
 /* Fills the empty buffer `out` with at most `limit` bytes. Free it either way. */
-td_status td_inflate(const td_message *message, size_t limit, td_buffer *out, td_error *error);
+td_status td_inflate(const td_http_request *http, size_t limit, td_buffer *out, td_error *error);
 
 /* Compresses a finished reply if `accept_encoding`, which may be NULL, asks for that. With too
  * little memory the reply stays as it is, which every client accepts. */

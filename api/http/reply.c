@@ -7,7 +7,8 @@
 int td_http_status(td_status status) {
     static const int codes[] = {
         [TD_OK] = 200,         [TD_INVALID] = 400,   [TD_UNSUPPORTED] = 501, [TD_NOT_FOUND] = 404,
-        [TD_OVER_LIMIT] = 413, [TD_NO_MEMORY] = 503, [TD_SYSTEM] = 500,
+        [TD_OVER_LIMIT] = 413, [TD_NO_MEMORY] = 503, [TD_SYSTEM] = 500,      [TD_UNAVAILABLE] = 503,
+        [TD_DEADLINE] = 503,   [TD_CANCELLED] = 400,
     };
     return codes[status];
 }

@@ -3,13 +3,9 @@
 #ifndef TD_API_HTTP_REPLY_H
 #define TD_API_HTTP_REPLY_H
 
+#include "api/http/request.h"
 #include "base/buffer.h"
 #include "base/error.h"
-
-/* A header or a query parameter. */
-typedef struct td_field {
-    const char *name, *value;
-} td_field;
 
 typedef struct td_segment {
     const void *data;
@@ -35,7 +31,7 @@ typedef struct td_reply {
     char timing_text[192], length_text[32];
 } td_reply;
 
-/* 400, 404, 413, 501, 503 (memory) or 500. */
+/* The HTTP status that stands for a neutral one. */
 int td_http_status(td_status status);
 
 /* Replaces whatever the reply held with {"error": message}. Cannot fail: with no memory for the

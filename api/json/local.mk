@@ -1,6 +1,7 @@
 api_sources += \
 	api/json/base64.c api/json/base64.h \
 	api/json/decimal.cc api/json/decimal.h \
+	api/json/limits.h \
 	api/json/number.h \
 	api/json/reader.c api/json/reader.h \
 	api/json/tensor.c api/json/tensor.h \

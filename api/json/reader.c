@@ -142,7 +142,7 @@ typedef struct lifter {
     const char *copied; /* What lies before this is in `rest`, or left out of it. */
     size_t depth;
     td_buffer rest, *lifted;
-    const td_api_limits *limits;
+    const td_json_limits *limits;
 } lifter;
 
 static td_status copy_pending(lifter *scan, td_error *error) {
@@ -160,7 +160,7 @@ static td_status copy_pending(lifter *scan, td_error *error) {
 static td_status fail_too_deep(const lifter *scan, td_error *error) {
     return td_fail(error, TD_INVALID,
                    "the JSON nests deeper than the limit of %zu (--max-json-depth)",
-                   scan->limits->json_depth);
+                   scan->limits->depth);
 }
 
 /* Called just after a key. Leaves whatever is not a member for cJSON to judge. */
@@ -171,7 +171,7 @@ static td_status lift_value(lifter *scan, td_string key, td_error *error) {
     bool too_deep = false;
     const char *start = td_json_skip_space(colon + 1);
     const char *end =
-        td_json_skip_value(start, scan->end, scan->limits->json_depth - scan->depth, &too_deep);
+        td_json_skip_value(start, scan->end, scan->limits->depth - scan->depth, &too_deep);
     if (too_deep)
         return fail_too_deep(scan, error);
     if (!end)
@@ -192,7 +192,7 @@ static td_status lift_value(lifter *scan, td_string key, td_error *error) {
 static td_status lift_all(lifter *scan, const td_lifted_key *keys, td_error *error) {
     while ((scan->at = next_structure(scan->at, scan->end)) < scan->end) {
         const char *start = scan->at++;
-        if ((*start | 0x20) == '{' && ++scan->depth > scan->limits->json_depth)
+        if ((*start | 0x20) == '{' && ++scan->depth > scan->limits->depth)
             return fail_too_deep(scan, error);
         if ((*start | 0x20) == '}' && scan->depth)
             scan->depth--;
@@ -252,7 +252,7 @@ static td_status parse_rest(const lifter *scan, td_envelope *envelope, td_error 
 }
 
 td_status td_envelope_parse(td_envelope *envelope, td_string text, const td_lifted_key *keys,
-                            const td_api_limits *limits, td_error *error) {
+                            const td_json_limits *limits, td_error *error) {
     *envelope = (td_envelope){0};
     text = td_text_trim(td_text_without_bom(text));
     lifter scan = {text.data, text.data + text.size, text.data, 0, {0}, &envelope->lifted, limits};

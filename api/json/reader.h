@@ -2,13 +2,16 @@
  * been lifted out: tensor data, which would be slow and large as nodes, and ids, which it would
  * round or cut. Any thread.
  *
- * All text here lies in a message's body, so a NUL and TD_SLACK readable bytes come after it. */
+ * All text here lies in a request's body, so a NUL and TD_SLACK readable bytes come after it. */
 #ifndef TD_API_JSON_READER_H
 #define TD_API_JSON_READER_H
 
 #include <cJSON.h>
 
-#include "api/core/request.h"
+#include "api/json/limits.h"
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/memory.h"
 #include "base/text.h"
 
 /* The key of members to lift, and how many brackets are open around them. */
@@ -25,7 +28,7 @@ typedef struct td_envelope {
 
 /* `keys` ends with a zeroed entry. Free the envelope on success only. */
 td_status td_envelope_parse(td_envelope *envelope, td_string text, const td_lifted_key *keys,
-                            const td_api_limits *limits, td_error *error);
+                            const td_json_limits *limits, td_error *error);
 void td_envelope_free(td_envelope *envelope);
 
 /* NULL if the member is absent or null, or `object` is NULL or not an object. */

@@ -3,6 +3,7 @@
 #define TD_API_JSON_TENSOR_H
 
 #include "api/json/reader.h"
+#include "engine/graph/tensor.h"
 
 typedef struct td_json_tensor {
     td_type type;

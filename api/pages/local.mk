@@ -1,2 +1,2 @@
 api_sources += \
-	api/pages/pages.c
+	api/pages/pages.c api/pages/pages.h

@@ -1,5 +1,5 @@
-/* The files that are built into the binary. */
-#include "api/v2/documents.h"
+#include "api/pages/pages.h"
+
 #include "base/embed.h"
 
 TD_EMBED(td_openapi_json, "api/pages/openapi.json");

@@ -1,8 +1,8 @@
-/* TensorFlow Serving's status and metadata documents. */
+#include "api/tf_serving/documents.h"
+
 #include <inttypes.h>
 
 #include "api/json/writer.h"
-#include "api/v2/documents.h"
 
 void td_describe_tf_status(const td_index_entry *versions, size_t count, td_reply *reply) {
     static const char *const states[] = {

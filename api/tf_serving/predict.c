@@ -1,5 +1,5 @@
-/* TensorFlow Serving's :predict, in row and in columnar form. Shapes come from the nesting of the
- * JSON, and types from the model. */
+#include "api/tf_serving/predict.h"
+
 #include <inttypes.h>
 
 #include "api/core/exchange.h"
@@ -34,7 +34,7 @@ static bool has_names(const char *value) {
 static td_status read_input(td_request *request, int index, const td_string *parts, size_t count,
                             bool are_rows, td_error *error) {
     td_tensor *tensor = &request->inputs[index];
-    td_buffer *storage = &request->exchange->sources[index].storage;
+    td_buffer *storage = &request->exchange->given[index].storage;
     const td_port *port = &request->exchange->signature->inputs[index];
     const char *first = parts[0].data + strspn(parts[0].data, "[ \t\r\n");
     tensor->type = td_json_is_base64(first) ? TD_STRING : port->type;
@@ -57,7 +57,7 @@ static td_status collect_row(walker *in, size_t row) {
     if (!take_mark(in, '{'))
         return fail_expecting(in, "an object of inputs, like the first instance");
     for (int i = 0; i < exchange->signature->input_count; i++)
-        exchange->sources[i].is_given = false;
+        exchange->given[i].is_present = false;
     for (bool is_first = true; !take_mark(in, '}'); is_first = false) {
         td_string name;
         int index;
@@ -76,7 +76,7 @@ static td_status collect_row(walker *in, size_t row) {
         in->at = end;
     }
     for (int i = 0; i < exchange->signature->input_count; i++)
-        if (!exchange->sources[i].is_given)
+        if (!exchange->given[i].is_present)
             return td_fail(in->error, TD_INVALID, "input '%s' is missing from object %zu",
                            exchange->signature->inputs[i].name, row);
     return TD_OK;
@@ -119,6 +119,8 @@ static td_status read_tensors(td_request *request, td_string text, bool are_rows
     return status;
 }
 
+static td_write_fn write_row_reply, write_column_reply;
+
 static td_status read_members(td_request *request, const td_envelope *envelope, td_error *error) {
     const cJSON *signature = td_json_member(envelope->root, "signature_name");
     if (signature && !cJSON_IsString(signature))
@@ -132,18 +134,21 @@ static td_status read_members(td_request *request, const td_envelope *envelope, 
         return td_fail(error, TD_INVALID,
                        "expected either \"instances\" or \"inputs\", but found %s",
                        rows.data ? "both" : "neither");
-    request->exchange->reply_form = rows.data ? TD_REPLY_TF_ROWS : TD_REPLY_TF_COLUMNS;
+    request->exchange->write = rows.data ? write_row_reply : write_column_reply;
     TD_TRY(td_inputs_open(request, error));
     return read_tensors(request, rows.data ? rows : columns, rows.data, error);
 }
 
-td_status td_tf_read(td_request *request, td_error *error) {
+static td_status read_request(td_request *request, td_error *error) {
     static const td_lifted_key lifted[] = {{"instances", 1}, {"inputs", 1}, {0}};
     td_envelope envelope;
-    TD_TRY(td_envelope_parse(&envelope, request->message.body, lifted, request->limits, error));
+    TD_TRY(td_query_read(request, error));
+    TD_TRY(td_envelope_parse(&envelope, request->http.body, lifted, &request->limits->json, error));
     td_status status = read_members(request, &envelope, error);
     td_envelope_free(&envelope);
-    return status;
+    TD_TRY(status);
+    TD_TRY(td_inputs_close(request, error));
+    return td_outputs_settle(request, error);
 }
 
 static void write_elements(td_buffer *out, const td_tensor *tensor, size_t first, size_t count) {
@@ -214,7 +219,7 @@ static td_status write_rows(td_buffer *out, const td_shown_output *outputs, size
     return TD_OK;
 }
 
-td_status td_tf_write(td_request *request, td_reply *reply, td_error *error) {
+static td_status write_reply(td_request *request, bool as_rows, td_reply *reply, td_error *error) {
     const td_exchange *exchange = request->exchange;
     size_t count = (size_t)exchange->wanted_count;
     td_shown_output *outputs = TD_POOL_NEW(&request->pool, td_shown_output, count);
@@ -224,7 +229,7 @@ td_status td_tf_write(td_request *request, td_reply *reply, td_error *error) {
         TD_TRY(td_output_show(request, &exchange->wanted[i], &outputs[i], error));
         outputs[i].tensor.name = exchange->wanted[i].name;
     }
-    if (exchange->reply_form == TD_REPLY_TF_ROWS) {
+    if (as_rows) {
         TD_TRY(write_rows(&reply->text, outputs, count, error));
     } else {
         TD_WRITE(&reply->text, "{\"outputs\":");
@@ -234,3 +239,17 @@ td_status td_tf_write(td_request *request, td_reply *reply, td_error *error) {
     td_reply_finish(reply, 200, TD_JSON_TYPE);
     return TD_OK;
 }
+
+static td_status write_row_reply(td_request *request, const td_timing *timing, td_reply *reply,
+                                 td_error *error) {
+    (void)timing;
+    return write_reply(request, true, reply, error);
+}
+
+static td_status write_column_reply(td_request *request, const td_timing *timing, td_reply *reply,
+                                    td_error *error) {
+    (void)timing;
+    return write_reply(request, false, reply, error);
+}
+
+const td_protocol td_tf_protocol = {.read = read_request, .write_failure = td_reply_failure};

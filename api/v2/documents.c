@@ -122,7 +122,7 @@ static void write_config_ports(td_buffer *out, const td_presentation *model, con
     td_json_close(out, ']');
 }
 
-void td_describe_config(const td_presentation *model, const td_queue_settings *queue,
+void td_describe_config(const td_presentation *model, const td_queue_description *queue,
                         td_reply *reply) {
     const td_signature *signature = model->info->signatures;
     td_buffer *out = &reply->text;
@@ -200,20 +200,20 @@ void td_describe_statistics(const td_model_statistics *models, size_t count, td_
 
 /* An empty body leaves the root NULL, which has no members. These bodies are read on the event
  * loop, so they have the envelope's limit as a whole. */
-static td_status parse_optional(const td_message *message, const td_api_limits *limits,
+static td_status parse_optional(const td_http_request *http, const td_json_limits *limits,
                                 td_envelope *envelope, td_error *error) {
     *envelope = (td_envelope){0};
-    if (message->body.size > limits->envelope_bytes)
+    if (http->body.size > limits->envelope_bytes)
         return td_fail(error, TD_OVER_LIMIT,
                        "the body is over the limit of %zu bytes (--max-envelope)",
                        limits->envelope_bytes);
-    if (td_text_trim(message->body).size == 0)
+    if (td_text_trim(http->body).size == 0)
         return TD_OK;
-    return td_envelope_parse(envelope, message->body, &(td_lifted_key){0}, limits, error);
+    return td_envelope_parse(envelope, http->body, &(td_lifted_key){0}, limits, error);
 }
 
-void td_describe_index(const td_index_entry *entries, size_t count, const td_message *message,
-                       const td_api_limits *limits, td_reply *reply) {
+void td_describe_index(const td_index_entry *entries, size_t count, const td_http_request *http,
+                       const td_json_limits *limits, td_reply *reply) {
     static const char *const states[] = {
         [TD_VERSION_READY] = "READY",
         [TD_VERSION_LOADING] = "LOADING",
@@ -221,7 +221,7 @@ void td_describe_index(const td_index_entry *entries, size_t count, const td_mes
     };
     td_envelope envelope;
     td_error error;
-    if (parse_optional(message, limits, &envelope, &error) != TD_OK) {
+    if (parse_optional(http, limits, &envelope, &error) != TD_OK) {
         td_reply_failure(reply, &error);
         return;
     }
@@ -246,10 +246,10 @@ void td_describe_index(const td_index_entry *entries, size_t count, const td_mes
     finish(reply, ']');
 }
 
-td_status td_check_model_control(const td_message *message, const td_api_limits *limits,
+td_status td_check_model_control(const td_http_request *http, const td_json_limits *limits,
                                  td_error *error) {
     td_envelope envelope;
-    TD_TRY(parse_optional(message, limits, &envelope, error));
+    TD_TRY(parse_optional(http, limits, &envelope, error));
     const cJSON *parameters = td_json_member(envelope.root, "parameters"), *parameter;
     td_status status = TD_OK;
     cJSON_ArrayForEach(parameter, parameters) {

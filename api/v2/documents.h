@@ -1,9 +1,10 @@
-/* The bodies of the routes that run no model. Each td_describe_ function fills an empty reply,
+/* The bodies of the v2 routes that run no model. Each td_describe_ function fills an empty reply,
  * which then refers to none of the arguments. Any thread. */
 #ifndef TD_API_V2_DOCUMENTS_H
 #define TD_API_V2_DOCUMENTS_H
 
 #include "api/core/request.h"
+#include "api/core/versions.h"
 
 /* GET /v2, /v2/health/live (and /), /v2/health/ready and MODEL/ready. Not ready is a 503. */
 void td_describe_server(td_reply *reply);
@@ -15,13 +16,13 @@ void td_describe_model_ready(const char *name, bool ready, td_reply *reply);
 void td_describe_model(const td_presentation *model, const int64_t *versions, size_t version_count,
                        td_reply *reply);
 
-typedef struct td_queue_settings {
+typedef struct td_queue_description {
     uint64_t max_delay_us, default_timeout_us, sequence_idle_us;
     size_t max_queue_size, priority_levels, default_priority, workers;
-} td_queue_settings;
+} td_queue_description;
 
 /* GET MODEL/config. */
-void td_describe_config(const td_presentation *model, const td_queue_settings *queue,
+void td_describe_config(const td_presentation *model, const td_queue_description *queue,
                         td_reply *reply);
 
 typedef struct td_duration {
@@ -46,34 +47,12 @@ typedef struct td_model_statistics {
 /* GET MODEL/stats and /v2/models/stats. */
 void td_describe_statistics(const td_model_statistics *models, size_t count, td_reply *reply);
 
-/* From the most available to the least. */
-typedef enum td_version_state {
-    TD_VERSION_READY,
-    TD_VERSION_LOADING,
-    TD_VERSION_UNAVAILABLE,
-} td_version_state;
-
-typedef struct td_index_entry {
-    const char *name;
-    int64_t version; /* Negative: the model has none to show. */
-    td_version_state state;
-    const char *reason; /* May be NULL. */
-} td_index_entry;
-
 /* POST /v2/repository/index, whose body may ask for the ready models alone. */
-void td_describe_index(const td_index_entry *entries, size_t count, const td_message *message,
-                       const td_api_limits *limits, td_reply *reply);
+void td_describe_index(const td_index_entry *entries, size_t count, const td_http_request *http,
+                       const td_json_limits *limits, td_reply *reply);
 
 /* Checks the body of a load or an unload. Uploaded files and configurations are refused. */
-td_status td_check_model_control(const td_message *message, const td_api_limits *limits,
+td_status td_check_model_control(const td_http_request *http, const td_json_limits *limits,
                                  td_error *error);
-
-/* TF Serving's GET MODEL, for the versions of one name, and GET MODEL/metadata. */
-void td_describe_tf_status(const td_index_entry *versions, size_t count, td_reply *reply);
-void td_describe_tf_metadata(const td_presentation *model, td_reply *reply);
-
-/* GET /openapi.json and GET /ui. */
-void td_describe_openapi(td_reply *reply);
-void td_describe_console(td_reply *reply);
 
 #endif

@@ -1,6 +1,6 @@
 /* Writes an Open Inference Protocol reply: its JSON, and the binary tensors behind it. */
-#include "api/core/exchange.h"
 #include "api/json/writer.h"
+#include "api/v2/bodies.h"
 
 /* Copying less than this costs less than sending it as a run of its own. */
 enum { COPIED_BYTES = 16384 };

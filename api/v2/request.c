@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "api/core/exchange.h"
 #include "api/json/tensor.h"
+#include "api/v2/bodies.h"
 
 typedef struct reader {
     td_request *request;
@@ -111,7 +111,7 @@ static td_status read_type_and_shape(reader *in, const cJSON *input, const td_po
 }
 
 static td_status take_binary(reader *in, const cJSON *declared, td_tensor *tensor,
-                             td_source *source) {
+                             td_given_input *given) {
     int64_t size;
     if (!read_size(declared, &size))
         return td_fail(in->error, TD_INVALID, "\"binary_data_size\" must be a number of bytes");
@@ -126,21 +126,21 @@ static td_status take_binary(reader *in, const cJSON *declared, td_tensor *tenso
                        "that Inference-Header-Content-Length measures",
                        size, in->binary.size);
     if (tensor->type == TD_STRING)
-        source->framed = (td_string){in->binary.data, (size_t)size};
+        given->framed = (td_string){in->binary.data, (size_t)size};
     else
         tensor->data = (void *)in->binary.data;
     in->binary = td_text_after(in->binary, (size_t)size);
     return TD_OK;
 }
 
-static td_status parse_data(reader *in, td_string text, td_tensor *tensor, td_source *source) {
+static td_status parse_data(reader *in, td_string text, td_tensor *tensor, td_given_input *given) {
     size_t expected = td_tensor_count(tensor);
     td_json_tensor json = {tensor->type, &text,    1,
                            false,        expected, in->request->limits->body_bytes};
     td_shape nesting;
-    TD_TRY(td_json_read_tensor(&json, &in->request->pool, &source->storage, &nesting, in->error));
-    tensor->data = source->storage.data;
-    size_t count = source->storage.size / td_types[tensor->type].size;
+    TD_TRY(td_json_read_tensor(&json, &in->request->pool, &given->storage, &nesting, in->error));
+    tensor->data = given->storage.data;
+    size_t count = given->storage.size / td_types[tensor->type].size;
     if (count != expected)
         return td_fail(in->error, TD_INVALID,
                        "\"data\" has %zu elements; expected %zu for shape %s", count, expected,
@@ -156,7 +156,7 @@ static td_status parse_data(reader *in, td_string text, td_tensor *tensor, td_so
 
 static td_status read_tensor(reader *in, const cJSON *input, int index) {
     td_tensor *tensor = &in->request->inputs[index];
-    td_source *source = &in->request->exchange->sources[index];
+    td_given_input *given = &in->request->exchange->given[index];
     const td_port *port = &in->request->exchange->signature->inputs[index];
     TD_TRY(read_type_and_shape(in, input, port, tensor));
     const cJSON *parameters = td_json_member(input, "parameters");
@@ -169,9 +169,9 @@ static td_status read_tensor(reader *in, const cJSON *input, int index) {
                        "expected either \"data\" or a \"binary_data_size\" parameter, but found %s",
                        data.data ? "both" : "neither");
     if (binary_size)
-        return take_binary(in, binary_size, tensor, source);
+        return take_binary(in, binary_size, tensor, given);
     TD_TRY(td_input_check_size(in->request, tensor, in->error));
-    return parse_data(in, data, tensor, source);
+    return parse_data(in, data, tensor, given);
 }
 
 static td_status read_inputs(reader *in) {
@@ -218,7 +218,7 @@ static td_status read_members(reader *in) {
 td_status td_v2_read(td_request *request, td_string json, td_string binary, td_error *error) {
     static const td_lifted_key lifted[] = {{"data", 3}, {"id", 1}, {"sequence_id", 2}, {0}};
     reader in = {.request = request, .binary = binary, .error = error};
-    TD_TRY(td_envelope_parse(&in.envelope, json, lifted, request->limits, error));
+    TD_TRY(td_envelope_parse(&in.envelope, json, lifted, &request->limits->json, error));
     td_status status = read_members(&in);
     td_envelope_free(&in.envelope);
     return status;
@@ -232,7 +232,7 @@ td_status td_raw_read(td_request *request, td_error *error) {
     const td_signature *signature = request->exchange->signature;
     const td_port *port = signature->inputs;
     td_tensor *tensor = request->inputs;
-    td_string *body = &request->message.body;
+    td_string *body = &request->http.body;
     tensor->type = port->type;
     tensor->shape = port->shape;
     tensor->data = port->type == TD_STRING ? (void *)body : (void *)body->data;

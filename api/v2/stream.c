@@ -1,18 +1,19 @@
 #include "api/v2/stream.h"
 
-#include "api/core/exchange.h"
 #include "api/http/negotiation.h"
 #include "api/json/reader.h"
 #include "api/json/writer.h"
+#include "api/v2/bodies.h"
+#include "api/v2/protocol.h"
 #include "base/clock.h"
 
 #define EVENTS_TYPE "text/event-stream"
 #define LINES_TYPE "application/x-ndjson"
 
 /* One request may be printed over many lines, so this goes by the brackets. */
-static bool is_one_request(const td_message *message, td_string text) {
+static bool is_one_request(const td_http_request *http, td_string text) {
     const char *end = text.data + text.size;
-    return message->header_length || td_is_upload(message) || text.size == 0 ||
+    return http->header_length || td_is_upload(http) || text.size == 0 ||
            td_json_skip_value(text.data, end, SIZE_MAX, NULL) == end;
 }
 
@@ -42,16 +43,17 @@ static td_status open_lines(td_stream *stream, td_string text, td_error *error) 
 }
 
 td_status td_stream_open(td_stream *stream, const td_presentation *model,
-                         const td_api_limits *limits, const td_message *message, td_error *error) {
-    bool sends_events = td_prefers(message->accept, EVENTS_TYPE, LINES_TYPE);
+                         const td_api_limits *limits, const td_http_request *http,
+                         td_error *error) {
+    bool sends_events = td_prefers(http->accept, EVENTS_TYPE, LINES_TYPE);
     *stream = (td_stream){.sends_events = sends_events,
                           .content_type = sends_events ? EVENTS_TYPE : LINES_TYPE};
     td_request *whole = &stream->whole;
-    td_request_init(whole, model, limits, message);
-    whole->message.accept = NULL;
+    td_request_init(whole, &td_v2_protocol, model, limits, http);
+    whole->http.accept = NULL;
     TD_TRY(td_request_inflate(whole, error));
-    td_string text = td_text_trim(td_text_without_bom(whole->message.body));
-    if (!is_one_request(&whole->message, text))
+    td_string text = td_text_trim(td_text_without_bom(whole->http.body));
+    if (!is_one_request(&whole->http, text))
         return open_lines(stream, text, error);
     whole->is_split = true;
     TD_TRY(td_request_decode(whole, error));
@@ -64,14 +66,43 @@ void td_stream_free(td_stream *stream) {
     *stream = (td_stream){0};
 }
 
+static const td_stream *stream_of(const td_request *item) {
+    return item->parent;
+}
+
+static size_t measure_row(const td_http_request *http) {
+    (void)http;
+    return 0;
+}
+
+/* Takes one row of a stream's only request, which leaves only its images to adapt. */
+static td_status read_row(td_request *item, td_error *error) {
+    const td_stream *stream = stream_of(item);
+    const td_request *whole = &stream->whole;
+    TD_TRY(td_inputs_open(item, error));
+    item->exchange->wanted = whole->exchange->wanted;
+    item->exchange->wanted_count = whole->exchange->wanted_count;
+    for (int i = 0; i < item->exchange->signature->input_count; i++) {
+        td_tensor *row = &item->inputs[i];
+        *row = whole->inputs[i];
+        if (stream->count > 1) {
+            row->shape.dims[0] = 1;
+            row->data = (char *)row->data + item->position * td_tensor_bytes(row);
+        }
+    }
+    return TD_OK;
+}
+
 void td_stream_item(const td_stream *stream, const td_presentation *model, size_t index,
                     td_request *item) {
+    static const td_protocol row_protocol = {measure_row, read_row, td_reply_failure};
     const td_request *whole = &stream->whole;
-    td_request_init(item, model, whole->limits, &whole->message);
-    item->stream = stream;
-    item->stream_index = index;
+    td_request_init(item, stream->lines ? &td_v2_protocol : &row_protocol, model, whole->limits,
+                    &whole->http);
+    item->parent = stream;
+    item->position = index;
     if (stream->lines) {
-        item->message.body = stream->lines[index];
+        item->http.body = stream->lines[index];
         return;
     }
     item->id = whole->id;
@@ -79,25 +110,6 @@ void td_stream_item(const td_stream *stream, const td_presentation *model, size_
     item->schedule.rows = 1;
     item->schedule.sequence_start &= index == 0;
     item->schedule.sequence_end &= index + 1 == stream->count;
-}
-
-td_status td_stream_row_read(td_request *item, td_error *error) {
-    const td_request *whole = &item->stream->whole;
-    if (!(item->exchange = TD_POOL_NEW(&item->pool, td_exchange, 1)))
-        return td_fail_memory(error);
-    TD_TRY(td_inputs_open(item, error));
-    item->exchange->wanted = whole->exchange->wanted;
-    item->exchange->wanted_count = whole->exchange->wanted_count;
-    for (int i = 0; i < item->exchange->signature->input_count; i++) {
-        td_tensor *row = &item->inputs[i];
-        *row = whole->inputs[i];
-        if (item->stream->count > 1) {
-            row->shape.dims[0] = 1;
-            row->data = (char *)row->data + item->stream_index * td_tensor_bytes(row);
-        }
-    }
-    item->stage = TD_STAGE_SCHEDULED;
-    return TD_OK;
 }
 
 static void begin_event(const td_stream *stream, const char *kind, td_buffer *out) {
@@ -114,24 +126,23 @@ static void end_event(const td_stream *stream, td_buffer *out) {
 }
 
 static void begin_item_event(const td_request *item, const char *kind, td_buffer *out) {
-    begin_event(item->stream, kind, out);
-    td_buffer_text(out, item->stream->lines ? "\"index\":" : "\"row\":");
-    td_json_integer(out, (int64_t)item->stream_index);
+    begin_event(stream_of(item), kind, out);
+    td_buffer_text(out, stream_of(item)->lines ? "\"index\":" : "\"row\":");
+    td_json_integer(out, (int64_t)item->position);
     TD_WRITE(out, ",");
     td_v2_write_id(item, out);
 }
 
-bool td_stream_result(td_request *item, td_timing *timing, td_buffer *out) {
+td_status td_stream_result(td_request *item, td_timing *timing, td_buffer *out, td_error *error) {
     uint64_t start = td_now_ns();
     size_t size_before = out->size;
-    td_error error;
     begin_item_event(item, "result", out);
     td_buffer_append(out, item->model->identity.data, item->model->identity.size);
     TD_WRITE(out, ",");
-    if (td_v2_write_outputs(item, out, NULL, NULL, &error) != TD_OK) {
+    td_status status = td_v2_write_outputs(item, out, NULL, NULL, error);
+    if (status != TD_OK) {
         out->size = size_before;
-        td_stream_error(item, td_http_status(error.status), error.message, out);
-        return false;
+        return status;
     }
     timing->encode = td_now_ns() - start;
     timing->total += timing->encode;
@@ -141,15 +152,15 @@ bool td_stream_result(td_request *item, td_timing *timing, td_buffer *out) {
     TD_WRITE(out, ",\"total_ms\":");
     td_json_milliseconds(out, timing->total);
     TD_WRITE(out, "}");
-    end_event(item->stream, out);
-    return true;
+    end_event(stream_of(item), out);
+    return out->failed ? td_fail_memory(error) : TD_OK;
 }
 
-void td_stream_error(const td_request *item, int status, const char *message, td_buffer *out) {
+void td_stream_error(const td_request *item, const td_error *error, td_buffer *out) {
     begin_item_event(item, "error", out);
-    td_buffer_format(out, "\"status\":%d,\"error\":", status);
-    td_json_text(out, message);
-    end_event(item->stream, out);
+    td_buffer_format(out, "\"status\":%d,\"error\":", td_http_status(error->status));
+    td_json_text(out, error->message);
+    end_event(stream_of(item), out);
 }
 
 void td_stream_summary(const td_stream *stream, size_t succeeded, size_t failed, uint64_t total_ns,

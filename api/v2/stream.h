@@ -19,7 +19,7 @@ typedef struct td_stream {
 /* Inflates and splits the body, and decodes it if it is one request: work for a worker. A failure
  * is an ordinary error reply. Free the stream either way. */
 td_status td_stream_open(td_stream *stream, const td_presentation *model,
-                         const td_api_limits *limits, const td_message *message, td_error *error);
+                         const td_api_limits *limits, const td_http_request *http, td_error *error);
 void td_stream_free(td_stream *stream);
 
 /* Takes the place of td_request_init for item `index`. Then decode, run and free it as usual.
@@ -27,10 +27,9 @@ void td_stream_free(td_stream *stream);
 void td_stream_item(const td_stream *stream, const td_presentation *model, size_t index,
                     td_request *item);
 
-/* Each appends one event to `out`; check `out->failed`. If the outputs cannot be encoded,
- * td_stream_result appends an error event instead and returns false. */
-bool td_stream_result(td_request *item, td_timing *timing, td_buffer *out);
-void td_stream_error(const td_request *item, int status, const char *message, td_buffer *out);
+/* Each appends one event to `out`; check `out->failed`. A result that fails leaves no event. */
+td_status td_stream_result(td_request *item, td_timing *timing, td_buffer *out, td_error *error);
+void td_stream_error(const td_request *item, const td_error *error, td_buffer *out);
 /* The last event. */
 void td_stream_summary(const td_stream *stream, size_t succeeded, size_t failed, uint64_t total_ns,
                        td_buffer *out);

@@ -1,35 +1,35 @@
 /* Files as people have them: an image or an NPY array as the body, or several in a form. */
-#include "api/core/exchange.h"
 #include "api/http/multipart.h"
+#include "api/v2/bodies.h"
 #include "engine/formats/npy/npy.h"
 #include "media/image/image_file.h"
 
 /* Room for options, beside a file for each row. */
 enum { MAX_FORM_FIELDS = 64 };
 
-static bool type_starts(const td_message *message, const char *prefix) {
-    return message->content_type && strncasecmp(message->content_type, prefix, strlen(prefix)) == 0;
+static bool type_starts(const td_http_request *http, const char *prefix) {
+    return http->content_type && strncasecmp(http->content_type, prefix, strlen(prefix)) == 0;
 }
 
 static bool is_known_file(td_string bytes) {
     return td_is_image_file(bytes) || td_npy_has_magic(bytes.data, bytes.size);
 }
 
-bool td_is_upload(const td_message *message) {
-    if (message->header_length)
+bool td_is_upload(const td_http_request *http) {
+    if (http->header_length)
         return false;
-    return is_known_file(message->body) || type_starts(message, "image/") ||
-           type_starts(message, "multipart/") || type_starts(message, TD_NPY_TYPE);
+    return is_known_file(http->body) || type_starts(http, "image/") ||
+           type_starts(http, "multipart/") || type_starts(http, TD_NPY_TYPE);
 }
 
 /* An array may leave out the axis of rows, and have any type that holds the same values. */
 static td_status add_array(td_request *request, int index, td_string file, td_error *error) {
     const td_port *port = &request->exchange->signature->inputs[index];
-    td_source *source = &request->exchange->sources[index];
+    td_given_input *given = &request->exchange->given[index];
     td_tensor *tensor = &request->inputs[index];
     td_npy npy;
     TD_TRY(td_npy_parse(file.data, file.size, &npy, error));
-    source->may_cast = true;
+    given->may_cast = true;
     tensor->type = npy.type;
     tensor->shape = npy.shape;
     tensor->data = (void *)npy.data;
@@ -41,7 +41,7 @@ static td_status add_array(td_request *request, int index, td_string file, td_er
     if (npy.is_plain)
         return TD_OK;
     TD_TRY(td_input_check_size(request, tensor, error));
-    if (!(tensor->data = td_buffer_reserve(&source->storage, npy.tensor_bytes)))
+    if (!(tensor->data = td_buffer_reserve(&given->storage, npy.tensor_bytes)))
         return td_fail_memory(error);
     td_npy_copy(&npy, tensor->data);
     return TD_OK;
@@ -50,7 +50,7 @@ static td_status add_array(td_request *request, int index, td_string file, td_er
 /* Each file is one more BYTES element: an image to decode, unless the model takes bytes. */
 static td_status add_element(td_request *request, int index, td_string file, td_error *error) {
     const td_port *port = &request->exchange->signature->inputs[index];
-    td_buffer *files = &request->exchange->sources[index].storage;
+    td_buffer *files = &request->exchange->given[index].storage;
     td_tensor *tensor = &request->inputs[index];
     td_buffer_append(files, &file, sizeof file);
     tensor->type = TD_STRING;
@@ -70,9 +70,9 @@ static td_status add_file(td_request *request, td_string name, td_string file, b
     name = signature->input_count == 1 ? (td_string){0} : name;
     int index = name.data ? td_port_find(signature->inputs, signature->input_count, name)
                           : signature->input_count - 1;
-    const td_source *source = index < 0 ? NULL : &request->exchange->sources[index];
+    const td_given_input *given = index < 0 ? NULL : &request->exchange->given[index];
     is_array |= td_npy_has_magic(file.data, file.size);
-    if (is_array || !source || !source->is_given || source->may_cast)
+    if (is_array || !given || !given->is_present || given->may_cast)
         TD_TRY(td_input_claim(request, name, &index, error));
     return td_input_blame(request, index,
                           (is_array ? add_array : add_element)(request, index, file, error), error);
@@ -82,8 +82,8 @@ static td_status add_file(td_request *request, td_string name, td_string file, b
  * choose the signature. */
 static td_status read_parts(td_request *request, bool takes_files, td_error *error) {
     td_multipart form;
-    TD_TRY(td_multipart_open(&form, td_text(request->message.content_type), request->message.body,
-                             error));
+    TD_TRY(
+        td_multipart_open(&form, td_text(request->http.content_type), request->http.body, error));
     for (size_t count = 0; !td_multipart_is_over(&form); count++) {
         td_form_part part;
         if (count >= MAX_FORM_FIELDS && count - MAX_FORM_FIELDS >= request->limits->rows)
@@ -101,23 +101,24 @@ static td_status read_parts(td_request *request, bool takes_files, td_error *err
 }
 
 td_status td_upload_read(td_request *request, td_error *error) {
-    const td_message *message = &request->message;
-    bool is_form = type_starts(message, "multipart/");
+    const td_http_request *http = &request->http;
+    bool is_form = type_starts(http, "multipart/");
     if (is_form)
         TD_TRY(read_parts(request, false, error));
     TD_TRY(td_inputs_open(request, error));
     if (!is_form)
-        return add_file(request, (td_string){0}, message->body, type_starts(message, TD_NPY_TYPE),
-                        error);
+        return add_file(request, (td_string){0}, http->body, type_starts(http, TD_NPY_TYPE), error);
     TD_TRY(read_parts(request, true, error));
-    if (request->exchange->signature->input_count == 1 && !request->exchange->sources->is_given)
+    if (request->exchange->signature->input_count == 1 && !request->exchange->given->is_present)
         return td_fail(
             error, TD_INVALID,
             "the form has no file; expected an image or an NPY array (curl needs -F file=@FILE)");
     return TD_OK;
 }
 
-td_status td_npy_reply_write(td_request *request, td_reply *reply, td_error *error) {
+td_status td_npy_reply_write(td_request *request, const td_timing *timing, td_reply *reply,
+                             td_error *error) {
+    (void)timing;
     td_shown_output shown;
     TD_TRY(td_output_show(request, request->exchange->wanted, &shown, error));
     TD_TRY(td_npy_write(&reply->text, &shown.tensor, error));

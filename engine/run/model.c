@@ -59,10 +59,7 @@ void td_session_return(td_model *model, td_session *session) {
 }
 
 td_state *td_state_new(const td_model *model) {
-    td_state *state = calloc(1, sizeof *state);
-    if (state)
-        state->parent = &model->initial_state;
-    return state;
+    return td_state_fork(&model->initial_state);
 }
 
 static td_status run_initialiser(td_model *model, td_session *session, int subgraph,

@@ -91,7 +91,13 @@ td_status td_port_check(const td_port *port, td_type type, const td_shape *shape
 /* The variables of one sequence of runs. One run at a time may use it. */
 typedef struct td_state td_state;
 td_state *td_state_new(const td_model *model); /* NULL when memory is short. */
-void td_state_free(td_state *state);
+/* A state that reads as `state` does and keeps its changes to itself; nothing is copied. `state`
+ * must stay as it is meanwhile. NULL when memory is short. */
+td_state *td_state_fork(const td_state *state);
+/* Moves a fork's changes into the state that it came from. False, with neither changed, when
+ * memory is short. */
+bool td_state_commit(td_state *state, td_state *fork);
+void td_state_free(td_state *state); /* NULL will do. */
 
 /* One request's share of a batch. */
 typedef struct td_job {

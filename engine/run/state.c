@@ -1,5 +1,6 @@
 #include "engine/run/state.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,10 +41,10 @@ const void *td_state_load(const td_state *state, td_string name, size_t *size) {
     return NULL;
 }
 
-static bool make_room(td_state *state) {
-    if (state->count < state->capacity)
+static bool make_room(td_state *state, size_t more) {
+    if (state->count + more <= state->capacity)
         return true;
-    size_t capacity = 2 * state->capacity + 4;
+    size_t capacity = 2 * (state->count + more) + 2;
     block **blocks = realloc(state->blocks, capacity * sizeof(block *));
     if (!blocks)
         return false;
@@ -52,12 +53,25 @@ static bool make_room(td_state *state) {
     return true;
 }
 
+/* Takes a block into room that has been made, in place of any of the same name. */
+static void put(td_state *state, block *fresh) {
+    size_t at;
+    if (find(state, (td_string){fresh->bytes + fresh->size, fresh->name_size}, &at)) {
+        state->bytes -= state->blocks[at]->size;
+        free(state->blocks[at]);
+    } else {
+        memmove(&state->blocks[at + 1], &state->blocks[at],
+                (state->count++ - at) * sizeof(block *));
+    }
+    state->blocks[at] = fresh;
+    state->bytes += fresh->size;
+}
+
 void *td_state_store(td_state *state, td_string name, size_t size) {
     size_t at, total;
-    bool exists = find(state, name, &at);
-    if (exists && state->blocks[at]->size == size)
+    if (find(state, name, &at) && state->blocks[at]->size == size)
         return state->blocks[at]->bytes;
-    if (!td_size_add(sizeof(block) + name.size, size, &total) || !make_room(state))
+    if (!td_size_add(sizeof(block) + name.size, size, &total) || !make_room(state, 1))
         return NULL;
     block *fresh = td_alloc_padded(total);
     if (!fresh)
@@ -66,16 +80,25 @@ void *td_state_store(td_state *state, td_string name, size_t size) {
     fresh->name_size = name.size;
     if (name.size)
         memcpy(fresh->bytes + size, name.data, name.size);
-    if (exists) {
-        state->bytes -= state->blocks[at]->size;
-        free(state->blocks[at]);
-    } else {
-        memmove(&state->blocks[at + 1], &state->blocks[at],
-                (state->count++ - at) * sizeof(block *));
-    }
-    state->blocks[at] = fresh;
-    state->bytes += size;
+    put(state, fresh);
     return fresh->bytes;
+}
+
+td_state *td_state_fork(const td_state *state) {
+    td_state *fork = calloc(1, sizeof *fork);
+    if (fork)
+        fork->parent = state;
+    return fork;
+}
+
+bool td_state_commit(td_state *state, td_state *fork) {
+    assert(fork->parent == state);
+    if (!make_room(state, fork->count))
+        return false;
+    for (size_t i = 0; i < fork->count; i++)
+        put(state, fork->blocks[i]);
+    fork->count = fork->bytes = 0;
+    return true;
 }
 
 void td_state_clear(td_state *state) {

@@ -2,6 +2,7 @@
 #include <ctype.h>
 
 #include "api/json/writer.h"
+#include "api/v2/protocol.h"
 #include "base/text.h"
 #include "server/cli/folder.h"
 #include "server/cli/sample.h"
@@ -166,9 +167,9 @@ static td_status verify_body(example *self, td_error *error) {
                        loaded->limits.body_bytes);
     char length[24];
     snprintf(length, sizeof length, "%zu", self->json_bytes);
-    td_message message = {.header_length = length, .body = {self->body.data, self->body.size}};
+    td_http_request message = {.header_length = length, .body = {self->body.data, self->body.size}};
     td_request request;
-    td_request_init(&request, &loaded->presentation, &loaded->limits, &message);
+    td_request_init(&request, &td_v2_protocol, &loaded->presentation, &loaded->limits, &message);
     td_status status = td_request_decode(&request, error);
     if (status == TD_OK)
         status = td_loaded_model_run(loaded, request.inputs, error);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <uv.h>
 
+#include "api/v2/protocol.h"
 #include "base/text.h"
 
 enum { CHUNK_BYTES = 1 << 16 };
@@ -75,11 +76,12 @@ td_status td_input_read(td_input *self, const td_loaded_model *loaded, char *con
     td_status status = is_form ? read_form(self, operands, count, limit, error)
                                : append_file(&self->body, operands[0], limit, error);
     if (status == TD_OK) {
-        td_message message = {.content_type = is_form ? self->content_type : NULL,
-                              .query = options,
-                              .query_count = option_count,
-                              .body = {self->body.data, self->body.size}};
-        td_request_init(&self->request, &loaded->presentation, &loaded->limits, &message);
+        td_http_request message = {.content_type = is_form ? self->content_type : NULL,
+                                   .query = options,
+                                   .query_count = option_count,
+                                   .body = {self->body.data, self->body.size}};
+        td_request_init(&self->request, &td_v2_protocol, &loaded->presentation, &loaded->limits,
+                        &message);
         status = td_request_decode(&self->request, error);
     }
     if (status != TD_OK && !is_form)

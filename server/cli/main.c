@@ -29,10 +29,10 @@ static int run_command(const char *name, int argc, char **argv) {
     for (size_t i = 0; i < TD_COUNT_OF(commands); i++) {
         if (strcmp(name, commands[i]->name) == 0)
             return commands[i]->run(argc, argv);
-        td_suggestion_offer(&suggestion, commands[i]->name);
+        td_suggestion_consider(&suggestion, commands[i]->name);
     }
-    td_suggestion_offer(&suggestion, "--help");
-    td_suggestion_offer(&suggestion, "--version");
+    td_suggestion_consider(&suggestion, "--help");
+    td_suggestion_consider(&suggestion, "--version");
     fprintf(stderr, "tensord: unknown command '%s'", name);
     if (suggestion.best)
         fprintf(stderr, "; did you mean '%s'?", suggestion.best);

@@ -61,8 +61,7 @@ static void set_options(runner *self) {
 static td_status print_json(td_request *request, td_timing *timing, td_error *error) {
     td_reply reply = {0};
     td_request_prefer_text(request);
-    td_request_encode(request, timing, &reply);
-    td_status status = reply.status == 200 ? TD_OK : td_fail_memory(error);
+    td_status status = td_request_encode(request, timing, &reply, error);
     if (status == TD_OK) {
         fwrite(reply.segments->data, 1, reply.size, stdout);
         putchar('\n');

@@ -27,7 +27,7 @@ typedef struct daemon_state {
     uv_loop_t loop;
     uv_signal_t signals[TD_COUNT_OF(handled_signals)];
     uv_timer_t watch_timer, stop_timer;
-    td_order first_load, reload, watch;
+    td_refresh_request first_load, reload, watch;
     bool watch_is_failing, has_refused;
     uint64_t grace_ends_ns;
     int exit_code;
@@ -86,7 +86,7 @@ static void stop_accepting(uv_timer_t *timer) {
 static void begin_stopping(daemon_state *self, double delay) {
     self->server.is_draining = true;
     notify_supervisor("STOPPING=1");
-    td_http_discourage(self->server.http);
+    td_http_end_keep_alive(self->server.http);
     uv_timer_stop(&self->watch_timer);
     uv_timer_start(&self->stop_timer, stop_accepting, (uint64_t)(delay * 1e3), 0);
 }
@@ -97,7 +97,7 @@ static void on_signal(uv_signal_t *handle, int number) {
     if (number == SIGHUP) {
         if (!self->server.is_draining) {
             td_log(TD_LOG_INFO, "SIGHUP: looking for changed models");
-            td_repository_order(&self->server.repository, &self->reload);
+            td_repository_refresh(&self->server.repository, &self->reload);
         }
     } else if (self->server.is_draining) {
         td_log(TD_LOG_WARNING, "second signal: stopping at once");
@@ -111,14 +111,14 @@ static void on_signal(uv_signal_t *handle, int number) {
     }
 }
 
-static void report_reload(td_order *order) {
-    if (order->error.status != TD_OK)
-        td_log(TD_LOG_ERROR, "nothing was reloaded: %s", order->error.message);
+static void report_reload(td_refresh_request *request) {
+    if (request->error.status != TD_OK)
+        td_log(TD_LOG_ERROR, "nothing was reloaded: %s", request->error.message);
 }
 
 static void look_again(uv_timer_t *timer) {
     daemon_state *self = timer->data;
-    td_repository_order(&self->server.repository, &self->watch);
+    td_repository_refresh(&self->server.repository, &self->watch);
 }
 
 /* Polling, unlike inotify, sees changes on network volumes and behind swapped links. */
@@ -129,11 +129,11 @@ static void keep_watching(daemon_state *self) {
                        (uint64_t)(settings->watch_interval * 1e3) + 1, 0);
 }
 
-static void finish_watch(td_order *order) {
-    daemon_state *self = TD_CONTAINER(order, daemon_state, watch);
+static void finish_watch(td_refresh_request *request) {
+    daemon_state *self = TD_CONTAINER(request, daemon_state, watch);
     if (!self->watch_is_failing && !self->server.is_draining)
-        report_reload(order);
-    self->watch_is_failing = order->error.status != TD_OK;
+        report_reload(request);
+    self->watch_is_failing = request->error.status != TD_OK;
     keep_watching(self);
 }
 
@@ -168,12 +168,12 @@ static td_status check_first_load(const td_server *server, td_error *error) {
                    server->settings.paths[0]);
 }
 
-static void finish_first_load(td_order *order) {
-    daemon_state *self = TD_CONTAINER(order, daemon_state, first_load);
+static void finish_first_load(td_refresh_request *request) {
+    daemon_state *self = TD_CONTAINER(request, daemon_state, first_load);
     td_server *server = &self->server;
-    if (order->error.status != TD_OK || check_first_load(server, &order->error) != TD_OK) {
+    if (request->error.status != TD_OK || check_first_load(server, &request->error) != TD_OK) {
         if (!server->is_draining) {
-            td_log(TD_LOG_ERROR, "%s", order->error.message);
+            td_log(TD_LOG_ERROR, "%s", request->error.message);
             self->exit_code = TD_EXIT_FAILURE;
             begin_stopping(self, 0);
         }
@@ -241,11 +241,11 @@ static td_status start(daemon_state *self, td_error *error) {
         self->signals[i].data = self;
         uv_signal_start(&self->signals[i], on_signal, handled_signals[i]);
     }
-    self->first_load = (td_order){.kind = TD_REFRESH_ALL, .done = finish_first_load};
-    self->reload = (td_order){.kind = TD_REFRESH_ALL, .done = report_reload};
-    self->watch = (td_order){.kind = TD_REFRESH_CHANGED, .done = finish_watch};
+    self->first_load = (td_refresh_request){.kind = TD_REFRESH_ALL, .done = finish_first_load};
+    self->reload = (td_refresh_request){.kind = TD_REFRESH_ALL, .done = report_reload};
+    self->watch = (td_refresh_request){.kind = TD_REFRESH_CHANGED, .done = finish_watch};
     td_repository_init(&server->repository, &self->loop, settings, server->scheduler);
-    td_repository_order(&server->repository, &self->first_load);
+    td_repository_refresh(&server->repository, &self->first_load);
     return TD_OK;
 }
 

@@ -3,7 +3,9 @@
 #ifndef TD_SERVER_OBSERVE_LOG_H
 #define TD_SERVER_OBSERVE_LOG_H
 
-#include "api/core/request.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/timing.h"
 
 typedef enum td_log_format { TD_LOG_TEXT, TD_LOG_JSON } td_log_format;
 typedef enum td_log_level { TD_LOG_INFO, TD_LOG_WARNING, TD_LOG_ERROR } td_log_level;

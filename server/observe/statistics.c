@@ -32,54 +32,21 @@ static void observe(td_histogram *histogram, uint64_t ns) {
     histogram->sum_ns += ns;
 }
 
-void td_statistics_count_request(td_statistics *statistics, const td_task *task) {
+void td_statistics_count_request(td_statistics *statistics, td_outcome outcome, uint64_t arrival_ns,
+                                 size_t rows, const td_timing *timing) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     statistics->last_request_ms = (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-    statistics->requests[task->outcome]++;
-    uint64_t total_ns = td_now_ns() - task->arrival_ns;
-    if (task->outcome != TD_SUCCEEDED) {
+    statistics->requests[outcome]++;
+    uint64_t total_ns = td_now_ns() - arrival_ns;
+    if (outcome != TD_OUTCOME_SUCCEEDED) {
         statistics->failed_ns += total_ns;
         return;
     }
-    statistics->rows += task->request.schedule.rows;
-    observe(&statistics->phases[TD_PHASE_DECODE], task->timing.decode);
-    observe(&statistics->phases[TD_PHASE_QUEUE], task->timing.queue);
-    observe(&statistics->phases[TD_PHASE_INFER], task->timing.infer);
-    observe(&statistics->phases[TD_PHASE_ENCODE], task->timing.encode);
+    statistics->rows += rows;
+    observe(&statistics->phases[TD_PHASE_DECODE], timing->decode);
+    observe(&statistics->phases[TD_PHASE_QUEUE], timing->queue);
+    observe(&statistics->phases[TD_PHASE_INFER], timing->infer);
+    observe(&statistics->phases[TD_PHASE_ENCODE], timing->encode);
     observe(&statistics->phases[TD_PHASE_TOTAL], total_ns);
-}
-
-bool td_statistics_report(const td_statistics *statistics, td_pool *pool,
-                          td_model_statistics *report) {
-    td_batch_statistics *batches =
-        TD_POOL_NEW(pool, td_batch_statistics, statistics->max_batch + 1);
-    if (!batches)
-        return false;
-    uint64_t succeeded = statistics->requests[TD_SUCCEEDED];
-    const td_histogram *phases = statistics->phases;
-    *report = (td_model_statistics){
-        .last_inference_ms = statistics->last_request_ms,
-        .inference_count = statistics->rows,
-        .success = {succeeded, phases[TD_PHASE_TOTAL].sum_ns},
-        .fail = {0, statistics->failed_ns},
-        .queue = {succeeded, phases[TD_PHASE_QUEUE].sum_ns},
-        .compute_input = {succeeded, phases[TD_PHASE_DECODE].sum_ns},
-        .compute_infer = {succeeded, phases[TD_PHASE_INFER].sum_ns},
-        .compute_output = {succeeded, phases[TD_PHASE_ENCODE].sum_ns},
-        .batches = batches,
-    };
-    for (int outcome = TD_SUCCEEDED + 1; outcome < TD_OUTCOME_COUNT; outcome++)
-        report->fail.count += statistics->requests[outcome];
-    for (size_t rows = 0; rows <= statistics->max_batch; rows++) {
-        const td_run_totals *totals = &statistics->by_rows[rows];
-        uint64_t runs = totals->runs;
-        report->execution_count += runs;
-        if (runs)
-            batches[report->batch_count++] = (td_batch_statistics){rows,
-                                                                   {runs, totals->decode_ns},
-                                                                   {runs, totals->infer_ns},
-                                                                   {runs, totals->encode_ns}};
-    }
-    return true;
 }

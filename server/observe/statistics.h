@@ -3,8 +3,19 @@
 #ifndef TD_SERVER_OBSERVE_STATISTICS_H
 #define TD_SERVER_OBSERVE_STATISTICS_H
 
-#include "api/v2/documents.h"
-#include "server/schedule/task.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/timing.h"
+
+/* After the first, these are Triton's reasons for a failure. */
+typedef enum td_outcome {
+    TD_OUTCOME_SUCCEEDED,
+    TD_OUTCOME_REJECTED,  /* No room, or no time left. */
+    TD_OUTCOME_CANCELLED, /* The client has gone. */
+    TD_OUTCOME_BACKEND,   /* The run failed. */
+    TD_OUTCOME_OTHER,     /* The request was wrong. */
+    TD_OUTCOME_COUNT,
+} td_outcome;
 
 typedef enum td_phase {
     TD_PHASE_DECODE,
@@ -40,10 +51,8 @@ td_status td_statistics_init(td_statistics *statistics, size_t max_batch, td_poo
 
 void td_statistics_count_run(td_statistics *statistics, size_t rows, uint64_t decode_ns,
                              uint64_t infer_ns, uint64_t encode_ns);
-void td_statistics_count_request(td_statistics *statistics, const td_task *task);
-
-/* Fills in all but the name and version. False when memory is short. */
-bool td_statistics_report(const td_statistics *statistics, td_pool *pool,
-                          td_model_statistics *report);
+/* `rows` and `timing` are read only for a success. */
+void td_statistics_count_request(td_statistics *statistics, td_outcome outcome, uint64_t arrival_ns,
+                                 size_t rows, const td_timing *timing);
 
 #endif

@@ -41,7 +41,7 @@ const td_catalogue_version *td_catalogue_failure(const td_catalogue_model *model
 td_status td_catalogue_unknown(const td_catalogue *catalogue, const char *name, td_error *error) {
     td_suggestion suggestion = {.typed = name, .best = NULL};
     for (size_t i = 0; i < catalogue->count; i++)
-        td_suggestion_offer(&suggestion, catalogue->models[i].name);
+        td_suggestion_consider(&suggestion, catalogue->models[i].name);
     if (!suggestion.best && catalogue->count == 1)
         suggestion.best = catalogue->models[0].name;
     td_error_set(error, TD_NOT_FOUND, "Request for unknown model: '%.200s' is not found; %s%s%s",

@@ -226,7 +226,7 @@ static td_status read_field(reader *self, const td_pbtxt *field, const char *pat
     for (const rule *how = rules; how < rules + TD_COUNT_OF(rules); how++) {
         if (strcmp(how->path, path) == 0)
             return how->read ? how->read(self, how, field, path) : TD_OK;
-        td_suggestion_offer(&suggestion, how->path);
+        td_suggestion_consider(&suggestion, how->path);
     }
     /* Triton's other fields have names that are near ours, so only a slip is worth a hint. */
     return warn_ignored(self, field->line, path, suggestion.distance <= 1 ? suggestion.best : NULL);

@@ -13,7 +13,7 @@ static void start_work(td_repository *self);
 void td_repository_init(td_repository *self, uv_loop_t *loop, const td_settings *settings,
                         td_scheduler *scheduler) {
     *self = (td_repository){.loop = loop, .settings = settings, .scheduler = scheduler};
-    TAILQ_INIT(&self->orders);
+    TAILQ_INIT(&self->requests);
     uv_timer_init(loop, &self->retirement_timer);
     self->retirement_timer.data = self;
 }
@@ -30,7 +30,7 @@ static void check_retired(uv_timer_t *timer);
 
 /* For a servable with no references. */
 static void retire(td_repository *self, td_servable *servable) {
-    if (servable->queue.info->is_stateful) {
+    if (servable->queue.settings.is_stateful) {
         if (awaits_steps(self, servable)) {
             if (!uv_is_active((uv_handle_t *)&self->retirement_timer))
                 uv_timer_start(&self->retirement_timer, check_retired, RETIREMENT_CHECK_MS, 0);
@@ -60,14 +60,14 @@ void td_repository_release(td_repository *self, td_servable *servable) {
 }
 
 td_servable *td_repository_follow_sequence(td_repository *self, const td_servable *addressed,
-                                           int64_t version, const td_schedule *step) {
-    if (!step->sequence_id || step->sequence_start)
+                                           int64_t version, const td_sequence_step *step) {
+    if (!step->id || step->starts)
         return NULL;
     td_servable *holder = NULL, *next;
     LIST_FOREACH(next, &self->stateful, stateful_link) {
         if (strcmp(next->presentation.name, addressed->presentation.name) != 0 ||
             (version >= 0 && next->presentation.version != version) ||
-            !td_scheduler_has_sequence(self->scheduler, &next->queue, step->sequence_id))
+            !td_scheduler_has_sequence(self->scheduler, &next->queue, step))
             continue;
         if (next == addressed)
             return NULL;
@@ -105,30 +105,31 @@ static void replace_catalogue(td_repository *self, td_catalogue *next) {
 
 static void work_off_loop(uv_work_t *work) {
     td_repository *self = work->data;
-    bool has_freed = self->doomed != NULL;
-    while (self->doomed) {
-        td_servable *servable = self->doomed;
-        self->doomed = servable->next_unused;
+    bool has_freed = self->being_freed != NULL;
+    while (self->being_freed) {
+        td_servable *servable = self->being_freed;
+        self->being_freed = servable->next_unused;
         td_servable_free(servable);
     }
-    if (self->order)
+    if (self->request)
         self->error.status = td_catalogue_refresh(&self->refresh, &self->next, &self->error);
     if (has_freed || self->refresh.loaded)
         td_heap_trim();
 }
 
-/* Whether an order for one model had the effect that was asked for. */
-static td_status judge(const td_repository *self, const td_order *order, td_error *error) {
-    const td_catalogue_model *model = td_catalogue_find(&self->catalogue, order->name);
+/* Whether a request for one model had the effect that was asked for. */
+static td_status check_effect(const td_repository *self, const td_refresh_request *request,
+                              td_error *error) {
+    const td_catalogue_model *model = td_catalogue_find(&self->catalogue, request->name);
     if (!model)
-        return td_catalogue_unknown(&self->catalogue, order->name, error);
+        return td_catalogue_unknown(&self->catalogue, request->name, error);
     const td_catalogue_version *failed = td_catalogue_failure(model);
     if (failed)
         return td_fail(error, TD_INVALID, "failed to load '%s': %s", model->name, failed->reason);
     return TD_OK;
 }
 
-static void finish_order(td_repository *self, td_order *order) {
+static void finish_request(td_repository *self, td_refresh_request *request) {
     if (self->error.status == TD_OK && !self->is_closing)
         replace_catalogue(self, &self->next);
     check_retired(&self->retirement_timer);
@@ -137,23 +138,23 @@ static void finish_order(td_repository *self, td_order *order) {
     while (self->refresh.loaded) { /* Frees those that no catalogue came to list. */
         td_servable *servable = self->refresh.loaded;
         self->refresh.loaded = servable->next_unused;
-        if (servable->queue.info->is_stateful)
+        if (servable->queue.settings.is_stateful)
             LIST_INSERT_HEAD(&self->stateful, servable, stateful_link);
         td_repository_retain(servable);
         td_repository_release(self, servable);
     }
-    order->error = self->error;
-    if (order->error.status == TD_OK && order->name)
-        order->error.status = judge(self, order, &order->error);
-    if (order->done)
-        order->done(order);
+    request->error = self->error;
+    if (request->error.status == TD_OK && request->name)
+        request->error.status = check_effect(self, request, &request->error);
+    if (request->done)
+        request->done(request);
 }
 
 static void finish_work(uv_work_t *work, int status) {
     (void)status;
     td_repository *self = work->data;
-    if (self->order)
-        finish_order(self, self->order);
+    if (self->request)
+        finish_request(self, self->request);
     self->is_working = false;
     if (self->is_closing && self->catalogue.models)
         td_repository_close(self);
@@ -161,17 +162,17 @@ static void finish_work(uv_work_t *work, int status) {
 }
 
 static void start_work(td_repository *self) {
-    if (self->is_working || (!self->unused && TAILQ_EMPTY(&self->orders)))
+    if (self->is_working || (!self->unused && TAILQ_EMPTY(&self->requests)))
         return;
     self->is_working = true;
-    self->doomed = self->unused;
+    self->being_freed = self->unused;
     self->unused = NULL;
-    td_order *order = self->order = TAILQ_FIRST(&self->orders);
-    if (order) {
-        TAILQ_REMOVE(&self->orders, order, link);
-        order->is_waiting = false;
-        self->refresh = (td_refresh){.kind = order->kind,
-                                     .name = order->name,
+    td_refresh_request *request = self->request = TAILQ_FIRST(&self->requests);
+    if (request) {
+        TAILQ_REMOVE(&self->requests, request, link);
+        request->is_waiting = false;
+        self->refresh = (td_refresh){.kind = request->kind,
+                                     .name = request->name,
                                      .settings = self->settings,
                                      .current = &self->catalogue,
                                      .is_cancelled = &self->is_closing};
@@ -180,11 +181,11 @@ static void start_work(td_repository *self) {
     uv_queue_work(self->loop, &self->work, work_off_loop, finish_work);
 }
 
-void td_repository_order(td_repository *self, td_order *order) {
-    if (order->is_waiting)
+void td_repository_refresh(td_repository *self, td_refresh_request *request) {
+    if (request->is_waiting)
         return;
-    order->is_waiting = true;
-    TAILQ_INSERT_TAIL(&self->orders, order, link);
+    request->is_waiting = true;
+    TAILQ_INSERT_TAIL(&self->requests, request, link);
     start_work(self);
 }
 

@@ -1,4 +1,4 @@
-/* Keeps the catalogue up to date. Loading and freeing happen off the loop, one order at a time.
+/* Keeps the catalogue up to date. Loading and freeing happen off the loop, one request at a time.
  * Call all of this on the loop's thread. */
 #ifndef TD_SERVER_REPOSITORY_REPOSITORY_H
 #define TD_SERVER_REPOSITORY_REPOSITORY_H
@@ -9,15 +9,15 @@
 #include "server/schedule/scheduler.h"
 
 /* The caller's, and it stays alive until `done` is called. */
-typedef struct td_order {
+typedef struct td_refresh_request {
     td_refresh_kind kind;
-    const char *name;                     /* For a load or an unload. */
-    void (*done)(struct td_order *order); /* May be NULL. */
-    td_error error;                       /* The result. */
+    const char *name;                                 /* For a load or an unload. */
+    void (*done)(struct td_refresh_request *request); /* May be NULL. */
+    td_error error;                                   /* The result. */
 
-    TAILQ_ENTRY(td_order) link;
+    TAILQ_ENTRY(td_refresh_request) link;
     bool is_waiting;
-} td_order;
+} td_refresh_request;
 
 typedef struct td_repository {
     td_catalogue catalogue; /* May be replaced between any two turns of the loop. */
@@ -25,7 +25,7 @@ typedef struct td_repository {
     uv_loop_t *loop;
     const td_settings *settings;
     td_scheduler *scheduler;
-    TAILQ_HEAD(, td_order) orders;
+    TAILQ_HEAD(, td_refresh_request) requests;
     td_servable *unused;
     LIST_HEAD(, td_servable) stateful; /* Listed or not; the newest first. */
     uv_timer_t retirement_timer;
@@ -34,11 +34,11 @@ typedef struct td_repository {
     /* The work that is off the loop. */
     uv_work_t work;
     bool is_working;
-    td_order *order;
+    td_refresh_request *request;
     td_refresh refresh;
     td_catalogue next;
     td_error error;
-    td_servable *doomed;
+    td_servable *being_freed;
 } td_repository;
 
 void td_repository_init(td_repository *repository, uv_loop_t *loop, const td_settings *settings,
@@ -46,8 +46,8 @@ void td_repository_init(td_repository *repository, uv_loop_t *loop, const td_set
 /* Drops the catalogue; the loop must run on to free it. No request may still be in flight. */
 void td_repository_close(td_repository *repository);
 
-/* Does nothing if this order is waiting already. */
-void td_repository_order(td_repository *repository, td_order *order);
+/* Does nothing if this request is waiting already. */
+void td_repository_refresh(td_repository *repository, td_refresh_request *request);
 
 static inline void td_repository_retain(td_servable *servable) {
     servable->references++;
@@ -58,6 +58,6 @@ void td_repository_release(td_repository *repository, td_servable *servable);
  * to `addressed`, this gives the other servable of that name which holds its sequence, or NULL.
  * `version` is the one that the client named, or negative. */
 td_servable *td_repository_follow_sequence(td_repository *repository, const td_servable *addressed,
-                                           int64_t version, const td_schedule *step);
+                                           int64_t version, const td_sequence_step *step);
 
 #endif

@@ -120,10 +120,11 @@ static td_status prepare(td_servable *self, const td_servable_source *source,
         .max_queue_size = nonzero_or(config->max_queue, settings->max_queue),
         .priority_levels = config->priority_levels.value,
         .default_priority = config->default_priority.value,
-        .workers = settings->workers,
+        .max_sequences = settings->max_sequences,
+        .is_stateful = td_model_describe(self->model)->is_stateful,
     };
-    td_queue_init(&self->queue, td_model_describe(self->model), &queue, max_batch,
-                  settings->max_sequences);
+    td_queue_init(&self->queue, &queue, &self->statistics);
+    td_tensor_runner_init(&self->tensors, self->model, max_batch);
     self->run_bytes = options.limits.run_bytes;
     return TD_OK;
 }
@@ -149,10 +150,8 @@ td_status td_servable_load(const td_servable_source *source, const td_settings *
 }
 
 void td_servable_free(td_servable *self) {
-    if (self->queue.info) { /* The last thing that `prepare` sets. */
-        td_queue_free(&self->queue);
-        td_presentation_free(&self->presentation);
-    }
+    td_queue_free(&self->queue);
+    td_presentation_free(&self->presentation);
     if (self->model)
         td_model_free(self->model);
     td_pool_clear(&self->pool);

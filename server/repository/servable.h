@@ -7,9 +7,10 @@
 #ifndef TD_SERVER_REPOSITORY_SERVABLE_H
 #define TD_SERVER_REPOSITORY_SERVABLE_H
 
-#include "server/observe/statistics.h"
+#include "api/core/presentation.h"
 #include "server/repository/model_config.h"
 #include "server/schedule/queue.h"
+#include "server/schedule/tensor_runner.h"
 #include "server/settings/settings.h"
 
 typedef struct td_servable {
@@ -20,7 +21,9 @@ typedef struct td_servable {
     uint64_t load_ns;
     td_pool pool;
 
-    td_queue queue; /* The scheduler's. */
+    /* The scheduler's. */
+    td_queue queue;
+    td_tensor_runner tensors;
     td_statistics statistics;
 
     /* The repository's. */

@@ -1,23 +1,23 @@
 /* The routes that load and unload a model. */
 #include <stdlib.h>
 
+#include "api/v2/documents.h"
 #include "server/routes/routes.h"
 
-const td_api_limits td_control_limits = {
-    .body_bytes = 256 << 10, .envelope_bytes = 256 << 10, .json_depth = 16};
+const td_json_limits td_control_limits = {.envelope_bytes = 256 << 10, .depth = 16};
 
 typedef struct control {
     td_call *call;
     td_target target;
-    td_order order;
+    td_refresh_request request;
 } control;
 
-static void finish(td_order *order) {
-    td_call *call = TD_CONTAINER(order, control, order)->call;
-    if (order->error.status == TD_OK)
+static void finish(td_refresh_request *request) {
+    td_call *call = TD_CONTAINER(request, control, request)->call;
+    if (request->error.status == TD_OK)
         call->reply.status = 200;
     else
-        td_reply_failure(&call->reply, &order->error);
+        td_reply_failure(&call->reply, &request->error);
     td_call_resume(call);
 }
 
@@ -33,8 +33,8 @@ static void begin(td_server *server, td_call *call, const td_target *target, td_
     }
     td_error error;
     td_field query[TD_MAX_QUERY_FIELDS];
-    td_message message = td_routes_message(call, TD_PROTOCOL_V2, query);
-    if (td_check_model_control(&message, &td_control_limits, &error) != TD_OK) {
+    td_http_request http = td_routes_http_request(call, query);
+    if (td_check_model_control(&http, &td_control_limits, &error) != TD_OK) {
         td_reply_failure(&call->reply, &error);
         return;
     }
@@ -47,7 +47,7 @@ static void begin(td_server *server, td_call *call, const td_target *target, td_
     call->responder = &responder;
     call->work = self;
     td_call_suspend(call);
-    td_repository_order(&server->repository, &self->order);
+    td_repository_refresh(&server->repository, &self->request);
 }
 
 void td_route_load(td_server *server, td_call *call, const td_target *target) {

@@ -1,114 +1,105 @@
-/* The routes that turn one request into one reply. */
+/* The route that turns one request into one reply, in any protocol. */
 #include <stdlib.h>
 
+#include "server/routes/request_task.h"
 #include "server/routes/routes.h"
 
 typedef struct inference {
     td_server *server;
     td_call *call;
-    td_protocol protocol;
+    const td_protocol *protocol;
     int64_t version; /* As the path named it. */
     td_field query[TD_MAX_QUERY_FIELDS];
-    td_task task;
+    td_request_task work;
 } inference;
 
-static size_t encode(td_task *task) {
-    td_reply *reply = &TD_CONTAINER(task, inference, task)->call->reply;
-    td_request_encode(&task->request, &task->timing, reply);
-    if (reply->status != 200) {
-        task->outcome = TD_OTHER;
-        task->status = reply->status;
-    }
-    return reply->text.size;
+static inference *inference_of(const td_task *task) {
+    return TD_CONTAINER(task, inference, work.task);
 }
 
-static void finish(td_task *task) {
-    td_call *call = TD_CONTAINER(task, inference, task)->call;
-    td_statistics_count_request(&task->servable->statistics, task);
-    call->id = task->request.id;
-    if (task->outcome == TD_SUCCEEDED)
+static td_status encode(td_task *task) {
+    inference *self = inference_of(task);
+    return td_request_encode(&self->work.request, &task->timing, &self->call->reply, &task->error);
+}
+
+static size_t count_bytes(const td_task *task) {
+    const inference *self = inference_of(task);
+    return td_request_bytes(&self->work.request) + self->call->reply.text.size;
+}
+
+static void finish(inference *self) {
+    td_call *call = self->call;
+    td_task *task = &self->work.task;
+    td_task_count(task);
+    call->id = self->work.request.id;
+    if (td_task_has_failed(task))
+        self->protocol->write_failure(&call->reply, &task->error);
+    else
         call->timing = &task->timing;
-    else if (call->reply.status != task->status)
-        td_reply_error(&call->reply, task->status, "%s", task->error.message);
     td_call_resume(call);
 }
 
-static void abandon(td_call *call) {
+static void cancel(td_call *call) {
     inference *self = call->work;
-    td_scheduler_abandon(self->server->scheduler, &self->task);
-}
-
-static void free_task(inference *self) {
-    td_request_free(&self->task.request);
-    td_budget_hold(&self->server->budget, &self->task.held_bytes, 0);
-    td_repository_release(&self->server->repository, self->task.servable);
+    td_scheduler_cancel(self->server->scheduler, &self->work.task);
 }
 
 static void release(td_call *call) {
-    free_task(call->work);
-    free(call->work);
+    inference *self = call->work;
+    td_request_task_free(&self->work, self->server);
+    free(self);
 }
 
 static void follow_or_finish(td_task *task);
 
-/* False if the task has failed already. */
-static bool make_task(inference *self, td_servable *servable) {
-    static const td_task_kind kind = {.encode = encode, .finished = follow_or_finish};
-    td_repository_retain(servable);
-    td_task_init(&self->task, &kind, servable, self->call->arrival_ns);
-    td_message message = td_routes_message(self->call, self->protocol, self->query);
-    td_request_init(&self->task.request, &servable->presentation, &self->server->settings.request,
-                    &message);
-    return td_task_decode_quickly(&self->task);
+static void make_task(inference *self, td_servable *servable) {
+    static const td_task_callbacks callbacks = {td_request_task_decode, encode, count_bytes,
+                                                follow_or_finish};
+    td_request_task_init(&self->work, &callbacks, servable, self->call->arrival_ns);
+    td_http_request http = td_routes_http_request(self->call, self->query);
+    td_request_init(&self->work.request, self->protocol, &servable->presentation,
+                    &self->server->settings.request, &http);
+    td_request_task_decode_quickly(&self->work);
 }
 
 static void submit(inference *self) {
-    td_scheduler_submit(self->server->scheduler, &self->task);
-    if (td_call_is_abandoned(self->call))
-        abandon(self->call);
+    td_scheduler_submit(self->server->scheduler, &self->work.task);
+    if (td_call_has_hung_up(self->call))
+        cancel(self->call);
 }
 
 static void follow_or_finish(td_task *task) {
-    inference *self = TD_CONTAINER(task, inference, task);
-    td_servable *holder =
-        task->lacks_sequence
-            ? td_repository_follow_sequence(&self->server->repository, task->servable,
-                                            self->version, &task->request.schedule)
-            : NULL;
+    inference *self = inference_of(task);
+    td_servable *holder = td_request_task_follow(&self->work, self->server, self->version);
     if (!holder) {
-        finish(task);
+        finish(self);
         return;
     }
-    free_task(self);
+    td_request_task_free(&self->work, self->server);
     make_task(self, holder);
     submit(self);
 }
 
-static void begin(td_server *server, td_call *call, const td_target *target, td_protocol protocol) {
-    static const td_responder responder = {.abandon = abandon, .release = release};
+void td_route_infer(td_server *server, td_call *call, const td_target *target) {
+    static const td_responder responder = {.cancel = cancel, .release = release};
     inference *self = malloc(sizeof *self);
     if (!self) {
-        td_reply_error(&call->reply, 503, "out of memory");
+        td_error error;
+        (void)td_fail_memory(&error);
+        target->protocol->write_failure(&call->reply, &error);
         return;
     }
     self->server = server;
     self->call = call;
-    self->protocol = protocol;
+    self->protocol = target->protocol;
     self->version = target->version;
     call->responder = &responder;
     call->work = self;
-    if (!make_task(self, target->servable)) {
-        finish(&self->task);
+    make_task(self, target->servable);
+    if (td_task_has_failed(&self->work.task)) {
+        finish(self);
         return;
     }
     td_call_suspend(call);
     submit(self);
-}
-
-void td_route_infer(td_server *server, td_call *call, const td_target *target) {
-    begin(server, call, target, TD_PROTOCOL_V2);
-}
-
-void td_route_predict(td_server *server, td_call *call, const td_target *target) {
-    begin(server, call, target, TD_PROTOCOL_TF_SERVING);
 }

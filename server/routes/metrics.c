@@ -4,6 +4,7 @@
 
 #include "api/json/writer.h"
 #include "base/text.h"
+#include "server/routes/report.h"
 #include "server/routes/routes.h"
 
 /* One version that is being served. */
@@ -67,7 +68,7 @@ static void write_failures(const page *self) {
     const char *name = "nv_inference_request_failure";
     begin_family(self->out, name, "counter", "Requests that failed.");
     for (const sample *model = self->samples; model < self->end; model++)
-        for (int outcome = TD_SUCCEEDED + 1; outcome < TD_OUTCOME_COUNT; outcome++)
+        for (int outcome = TD_OUTCOME_SUCCEEDED + 1; outcome < TD_OUTCOME_COUNT; outcome++)
             td_buffer_format(self->out, "%s{%s,reason=\"%s\"} %" PRIu64 "\n", name, model->labels,
                              reasons[outcome], model->statistics->requests[outcome]);
 }

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "api/tf_serving/predict.h"
+#include "api/v2/protocol.h"
 #include "base/text.h"
 
 enum { SHED_BODY_BYTES = 16 << 10 };
@@ -19,29 +21,30 @@ typedef struct route {
     const char *pattern;
     need needs;
     td_route_fn *answer;
+    const td_protocol *protocol; /* For a route that runs a model. */
 } route;
 
 static const route routes[] = {
-    {"POST", "/v2/models/*#/infer", SERVABLE, td_route_infer},
-    {"POST", "/v2/models/*#/infer_stream", SERVABLE, td_route_infer_stream},
-    {"POST", "/v1/models/*#:predict", SERVABLE, td_route_predict},
-    {"GET", "/v2/health/live", OPEN, td_route_live},
-    {"GET", "/v2/health/ready", OPEN, td_route_ready},
-    {"GET", "/v2", KEY, td_route_server},
-    {"GET", "/v2/models/stats", KEY, td_route_statistics},
-    {"GET", "/v2/models/*#", SERVABLE, td_route_model},
-    {"GET", "/v2/models/*#/ready", MODEL, td_route_model_ready},
-    {"GET", "/v2/models/*#/config", SERVABLE, td_route_config},
-    {"GET", "/v2/models/*#/stats", SERVABLE, td_route_statistics},
-    {"POST", "/v2/repository/index", KEY, td_route_index},
-    {"POST", "/v2/repository/models/*/load", KEY, td_route_load},
-    {"POST", "/v2/repository/models/*/unload", KEY, td_route_unload},
-    {"GET", "/v1/models/*#", MODEL, td_route_tf_status},
-    {"GET", "/v1/models/*#/metadata", SERVABLE, td_route_tf_metadata},
-    {"GET", "/metrics", KEY, td_route_metrics},
-    {"GET", "/openapi.json", OPEN, td_route_openapi},
-    {"GET", "/ui", OPEN, td_route_console},
-    {"GET", "/", OPEN, td_route_live},
+    {"POST", "/v2/models/*#/infer", SERVABLE, td_route_infer, &td_v2_protocol},
+    {"POST", "/v2/models/*#/infer_stream", SERVABLE, td_route_infer_stream, &td_v2_protocol},
+    {"POST", "/v1/models/*#:predict", SERVABLE, td_route_infer, &td_tf_protocol},
+    {"GET", "/v2/health/live", OPEN, td_route_live, NULL},
+    {"GET", "/v2/health/ready", OPEN, td_route_ready, NULL},
+    {"GET", "/v2", KEY, td_route_server, NULL},
+    {"GET", "/v2/models/stats", KEY, td_route_statistics, NULL},
+    {"GET", "/v2/models/*#", SERVABLE, td_route_model, NULL},
+    {"GET", "/v2/models/*#/ready", MODEL, td_route_model_ready, NULL},
+    {"GET", "/v2/models/*#/config", SERVABLE, td_route_config, NULL},
+    {"GET", "/v2/models/*#/stats", SERVABLE, td_route_statistics, NULL},
+    {"POST", "/v2/repository/index", KEY, td_route_index, NULL},
+    {"POST", "/v2/repository/models/*/load", KEY, td_route_load, NULL},
+    {"POST", "/v2/repository/models/*/unload", KEY, td_route_unload, NULL},
+    {"GET", "/v1/models/*#", MODEL, td_route_tf_status, NULL},
+    {"GET", "/v1/models/*#/metadata", SERVABLE, td_route_tf_metadata, NULL},
+    {"GET", "/metrics", KEY, td_route_metrics, NULL},
+    {"GET", "/openapi.json", OPEN, td_route_openapi, NULL},
+    {"GET", "/ui", OPEN, td_route_console, NULL},
+    {"GET", "/", OPEN, td_route_live, NULL},
 };
 
 /* Each returns the rest of the path, or NULL. */
@@ -103,18 +106,18 @@ static bool has_long_query(const td_call *call) {
 }
 
 /* Under overload, a large body that would only be refused is not worth storing. */
-static void shed_load(const td_server *server, td_call *call, const td_target *target) {
+static void shed_load(const td_server *server, td_call *call, const td_protocol *protocol,
+                      const td_target *target) {
     const td_catalogue_version *version = td_catalogue_find_version(
         td_catalogue_find(&server->repository.catalogue, target->name), target->version);
     if (!version || !version->servable)
         return;
-    td_task task;
-    td_task_init(&task, NULL, version->servable, call->arrival_ns);
-    td_scheduler_check_room(server->scheduler, &task);
-    if (task.outcome == TD_SUCCEEDED)
+    td_error error;
+    if (td_scheduler_check_room(server->scheduler, &version->servable->queue, &error) == TD_OK)
         return;
-    td_statistics_count_request(&task.servable->statistics, &task);
-    td_reply_error(&call->reply, task.status, "%s", task.error.message);
+    td_statistics_count_request(&version->servable->statistics, TD_OUTCOME_REJECTED,
+                                call->arrival_ns, 0, NULL);
+    protocol->write_failure(&call->reply, &error);
 }
 
 void td_routes_admit(void *context, td_call *call) {
@@ -135,8 +138,8 @@ void td_routes_admit(void *context, td_call *call) {
     } else if (has_long_query(call)) {
         td_reply_error(&call->reply, 400, "the query has more than the limit of %d parameters",
                        TD_MAX_QUERY_FIELDS);
-    } else if (found->needs == SERVABLE && call->declared_bytes >= SHED_BODY_BYTES) {
-        shed_load(server, call, &target);
+    } else if (found->protocol && call->declared_bytes >= SHED_BODY_BYTES) {
+        shed_load(server, call, found->protocol, &target);
     }
 }
 
@@ -174,19 +177,19 @@ void td_routes_handle(void *context, td_call *call) {
     target.model = NULL;
     target.servable = NULL;
     const route *found = find_route(call, &target);
+    target.protocol = found->protocol;
     if (found->needs < MODEL || resolve(server, found->needs, &target, &call->reply))
         found->answer(server, call, &target);
 }
 
-td_message td_routes_message(const td_call *call, td_protocol protocol, td_field *query) {
+td_http_request td_routes_http_request(const td_call *call, td_field *query) {
     const td_headers *headers = &call->headers;
-    return (td_message){.protocol = protocol,
-                        .content_type = headers->content_type,
-                        .content_encoding = headers->content_encoding,
-                        .accept = headers->accept,
-                        .accept_encoding = headers->accept_encoding,
-                        .header_length = headers->header_length,
-                        .query = query,
-                        .query_count = td_call_query(call, query, TD_MAX_QUERY_FIELDS),
-                        .body = {call->body.data, call->body.size}};
+    return (td_http_request){.content_type = headers->content_type,
+                             .content_encoding = headers->content_encoding,
+                             .accept = headers->accept,
+                             .accept_encoding = headers->accept_encoding,
+                             .header_length = headers->header_length,
+                             .query = query,
+                             .query_count = td_call_query(call, query, TD_MAX_QUERY_FIELDS),
+                             .body = {call->body.data, call->body.size}};
 }

@@ -14,6 +14,7 @@ typedef struct td_target {
     /* For routes that need them: the model, and the version that serves the call. */
     const td_catalogue_model *model;
     td_servable *servable;
+    const td_protocol *protocol; /* The route's, if it runs a model. */
 } td_target;
 
 /* Fills the call's reply, or suspends the call. */
@@ -26,13 +27,13 @@ void td_routes_handle(void *server, td_call *call);
 enum { TD_MAX_QUERY_FIELDS = 16 };
 
 /* The call as the API layer reads it. `query` has room for TD_MAX_QUERY_FIELDS. */
-td_message td_routes_message(const td_call *call, td_protocol protocol, td_field *query);
+td_http_request td_routes_http_request(const td_call *call, td_field *query);
 
 /* For the bodies that are read on the loop: those of the repository's routes. */
-extern const td_api_limits td_control_limits;
+extern const td_json_limits td_control_limits;
 
 /* infer.c and stream.c */
-td_route_fn td_route_infer, td_route_predict, td_route_infer_stream;
+td_route_fn td_route_infer, td_route_infer_stream;
 /* status.c */
 td_route_fn td_route_server, td_route_live, td_route_ready, td_route_model_ready, td_route_model,
     td_route_config, td_route_statistics, td_route_index, td_route_tf_status, td_route_tf_metadata,

@@ -2,6 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/pages/pages.h"
+#include "api/tf_serving/documents.h"
+#include "server/routes/report.h"
 #include "server/routes/routes.h"
 
 #define ROUTE(name)                                                                                \
@@ -47,8 +50,15 @@ ROUTE(td_route_model) {
 }
 
 ROUTE(td_route_config) {
-    td_describe_config(&target->servable->presentation, &target->servable->queue.settings,
-                       &call->reply);
+    const td_queue_settings *settings = &target->servable->queue.settings;
+    td_queue_description queue = {.max_delay_us = settings->max_delay_us,
+                                  .default_timeout_us = settings->default_timeout_us,
+                                  .sequence_idle_us = settings->sequence_idle_us,
+                                  .max_queue_size = settings->max_queue_size,
+                                  .priority_levels = settings->priority_levels,
+                                  .default_priority = settings->default_priority,
+                                  .workers = server->settings.workers};
+    td_describe_config(&target->servable->presentation, &queue, &call->reply);
 }
 
 ROUTE(td_route_tf_metadata) {
@@ -147,9 +157,9 @@ static bool list_entries(const td_server *server, const td_target *target, td_bu
 ROUTE(td_route_index) {
     td_buffer list = {0};
     td_field query[TD_MAX_QUERY_FIELDS];
-    td_message message = td_routes_message(call, TD_PROTOCOL_V2, query);
+    td_http_request http = td_routes_http_request(call, query);
     if (list_entries(server, target, &list, &call->reply))
-        td_describe_index((td_index_entry *)list.data, list.size / sizeof(td_index_entry), &message,
+        td_describe_index((td_index_entry *)list.data, list.size / sizeof(td_index_entry), &http,
                           &td_control_limits, &call->reply);
     td_buffer_free(&list);
 }

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/numeric.h"
+#include "server/routes/request_task.h"
 #include "server/routes/routes.h"
 
 enum { FIRST_WINDOW = 2, WIDEST_WINDOW = 128 };
@@ -18,19 +19,19 @@ typedef struct item {
     td_buffer event;
     bool is_submitted;
     LIST_ENTRY(item) link;
-    td_task task;
+    td_request_task work;
 } item;
 
 typedef struct stream {
     td_server *server;
     td_call *call;   /* NULL once it has ended, which may be before the items do. */
     int64_t version; /* As the path named it. */
-    /* The message, which must outlast the call. */
+    /* The request, which must outlast the call. */
     td_buffer body;
     size_t body_held;
     td_pool texts;
     td_field query[TD_MAX_QUERY_FIELDS];
-    td_message message;
+    td_http_request http;
 
     td_stream source;
     bool has_summary;
@@ -40,12 +41,12 @@ typedef struct stream {
     td_task_list unsent; /* Items whose events are ready. */
     td_buffer summary;
     size_t sent_bytes; /* Of the event that is going out. */
-    td_task opener;
+    td_servable *servable;
+    td_task opener; /* Splits the body into items, on a worker. */
 } stream;
 
 static void free_item(item *self) {
-    td_budget_hold(&self->stream->server->budget, &self->task.held_bytes, 0);
-    td_repository_release(&self->stream->server->repository, self->task.servable);
+    td_request_task_free(&self->work, self->stream->server);
     td_buffer_free(&self->event);
     LIST_REMOVE(self, link);
     self->stream->item_count--;
@@ -55,7 +56,7 @@ static void free_item(item *self) {
 static void close_source(stream *self) {
     td_stream_free(&self->source);
     td_budget_hold(&self->server->budget, &self->opener.held_bytes, 0);
-    td_repository_release(&self->server->repository, self->opener.servable);
+    td_repository_release(&self->server->repository, self->servable);
 }
 
 static void free_if_unused(stream *self) {
@@ -69,57 +70,59 @@ static void free_if_unused(stream *self) {
     free(self);
 }
 
-static size_t encode_item(td_task *task) {
-    td_buffer *event = &TD_CONTAINER(task, item, task)->event;
-    if (!td_stream_result(&task->request, &task->timing, event))
-        task->outcome = TD_OTHER;
-    return event->size;
+static item *item_of(const td_task *task) {
+    return TD_CONTAINER(task, item, work.task);
+}
+
+static td_status encode_item(td_task *task) {
+    item *self = item_of(task);
+    return td_stream_result(&self->work.request, &task->timing, &self->event, &task->error);
+}
+
+static size_t count_item_bytes(const td_task *task) {
+    const item *self = item_of(task);
+    return td_request_bytes(&self->work.request) + self->event.size;
 }
 
 static void finish_item(td_task *task);
 
 static void submit_item(item *self, td_servable *servable) {
-    static const td_task_kind kind = {
-        .encode = encode_item, .finished = finish_item, .is_admitted = true};
-    td_repository_retain(servable);
-    td_task_init(&self->task, &kind, servable, td_now_ns());
+    static const td_task_callbacks callbacks = {td_request_task_decode, encode_item,
+                                                count_item_bytes, finish_item};
+    td_request_task_init(&self->work, &callbacks, servable, td_now_ns());
+    self->work.task.is_admitted = true;
     td_stream_item(&self->stream->source, &servable->presentation, self->index,
-                   &self->task.request);
-    td_task_decode_quickly(&self->task);
-    td_scheduler_submit(self->stream->server->scheduler, &self->task);
+                   &self->work.request);
+    td_request_task_decode_quickly(&self->work);
+    td_scheduler_submit(self->stream->server->scheduler, &self->work.task);
 }
 
 /* True if the item has been passed on to an earlier model, which holds its sequence. */
 static bool follow_line(item *self) {
     stream *owner = self->stream;
-    td_server *server = owner->server;
-    td_task *task = &self->task;
-    if (!task->lacks_sequence || !owner->source.lines || !owner->call)
+    if (!owner->source.lines || !owner->call)
         return false;
-    td_servable *holder = td_repository_follow_sequence(&server->repository, task->servable,
-                                                        owner->version, &task->request.schedule);
+    td_servable *holder = td_request_task_follow(&self->work, owner->server, owner->version);
     if (!holder)
         return false;
-    td_request_free(&task->request);
-    td_budget_hold(&server->budget, &task->held_bytes, 0);
-    td_repository_release(&server->repository, task->servable);
+    td_request_task_free(&self->work, owner->server);
     submit_item(self, holder);
     return true;
 }
 
 static void finish_item(td_task *task) {
-    item *done = TD_CONTAINER(task, item, task);
+    item *done = item_of(task);
     stream *self = done->stream;
     if (follow_line(done))
         return;
     done->is_submitted = false;
-    td_statistics_count_request(&task->servable->statistics, task);
-    if (task->status) {
+    td_task_count(task);
+    if (td_task_has_failed(task)) {
         td_buffer_free(&done->event);
-        td_stream_error(&task->request, task->status, task->error.message, &done->event);
+        td_stream_error(&done->work.request, &task->error, &done->event);
     }
-    ++*(task->outcome == TD_SUCCEEDED ? &self->succeeded : &self->failed);
-    td_request_free(&task->request);
+    ++*(td_task_has_failed(task) ? &self->failed : &self->succeeded);
+    td_request_free(&done->work.request);
     td_budget_hold(&self->server->budget, &task->held_bytes,
                    TD_MIN(task->held_bytes, done->event.size));
     if (self->call) {
@@ -142,15 +145,15 @@ static void fill_window(stream *self) {
         next->is_submitted = true;
         LIST_INSERT_HEAD(&self->items, next, link);
         self->item_count++;
-        submit_item(next, self->opener.servable);
+        submit_item(next, self->servable);
     }
 }
 
 /* Starting narrow gets the first result out soon; widening lets batches form. */
 static void widen_window(stream *self) {
-    const td_queue_settings *queue = &self->opener.servable->queue.settings;
-    size_t max_batch = self->opener.servable->queue.max_batch;
-    size_t widest = TD_MIN(2 * max_batch * queue->workers, (size_t)WIDEST_WINDOW);
+    const td_queue_settings *queue = &self->servable->queue.settings;
+    size_t max_batch = self->servable->tensors.runner.max_cost;
+    size_t widest = TD_MIN(2 * max_batch * self->server->settings.workers, (size_t)WIDEST_WINDOW);
     widest = TD_MIN(widest, td_divide_up(queue->max_queue_size, 2));
     self->window = TD_MAX(self->window + 1, queue->max_delay_us ? max_batch : FIRST_WINDOW);
     self->window = TD_MIN(self->window, widest);
@@ -172,7 +175,7 @@ static ssize_t read_events(td_call *call, char *into, size_t room) {
     size_t size = 0;
     for (td_task *task = TAILQ_FIRST(&self->unsent), *next; task; task = next) {
         next = TAILQ_NEXT(task, link);
-        item *done = TD_CONTAINER(task, item, task);
+        item *done = item_of(task);
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not follow TAILQ_REMOVE. */
         if (done->event.failed)
             return TD_BODY_BROKEN;
@@ -201,10 +204,10 @@ static ssize_t read_events(td_call *call, char *into, size_t room) {
     return 0;
 }
 
-static void abandon(td_call *call) {
+static void cancel(td_call *call) {
     stream *self = call->work;
     if (!call->reply.status) /* Once the reply has begun, a write finds out for certain. */
-        td_scheduler_abandon(self->server->scheduler, &self->opener);
+        td_scheduler_cancel(self->server->scheduler, &self->opener);
 }
 
 static void release(td_call *call) {
@@ -213,36 +216,38 @@ static void release(td_call *call) {
     for (item *next = LIST_FIRST(&self->items), *after; next; next = after) {
         after = LIST_NEXT(next, link);
         if (next->is_submitted)
-            td_scheduler_abandon(self->server->scheduler, &next->task);
+            td_scheduler_cancel(self->server->scheduler, &next->work.task);
         else
             free_item(next);
     }
     free_if_unused(self);
 }
 
-static void open_source(td_task *task) {
+static td_status open_source(td_task *task) {
     stream *self = TD_CONTAINER(task, stream, opener);
-    td_budget *budget = &self->server->budget;
-    if (td_stream_open(&self->source, &task->servable->presentation,
-                       &self->server->settings.request, &self->message, &task->error) != TD_OK)
-        td_task_adopt_error(task, TD_OTHER);
-    else if (!td_budget_hold(budget, &task->held_bytes, td_request_bytes(&self->source.whole)))
-        td_task_fail(task, TD_REJECTED, 503, TD_BUDGET_MESSAGE, budget->limit);
+    return td_stream_open(&self->source, &self->servable->presentation,
+                          &self->server->settings.request, &self->http, &task->error);
+}
+
+static size_t count_source_bytes(const td_task *task) {
+    return td_request_bytes(&TD_CONTAINER(task, const stream, opener)->source.whole);
 }
 
 static void begin_reply(td_task *task);
 
 static void make_opener(stream *self, td_servable *servable) {
-    static const td_task_kind kind = {.chore = open_source, .finished = begin_reply};
+    static const td_task_callbacks callbacks = {
+        .decode = open_source, .bytes = count_source_bytes, .finished = begin_reply};
     td_repository_retain(servable);
-    td_task_init(&self->opener, &kind, servable, self->call->arrival_ns);
+    self->servable = servable;
+    td_task_init(&self->opener, &callbacks, &servable->queue, self->call->arrival_ns);
 }
 
 /* As follow_line, for rows: they are decoded together, so they move together. */
 static bool follow_rows(stream *self) {
-    td_servable *holder =
-        td_repository_follow_sequence(&self->server->repository, self->opener.servable,
-                                      self->version, &self->source.whole.schedule);
+    td_sequence_step step = td_request_step(&self->source.whole);
+    td_servable *holder = td_repository_follow_sequence(&self->server->repository, self->servable,
+                                                        self->version, &step);
     if (!holder)
         return false;
     close_source(self);
@@ -253,10 +258,10 @@ static bool follow_rows(stream *self) {
 
 static void begin_reply(td_task *task) {
     stream *self = TD_CONTAINER(task, stream, opener);
-    if (task->outcome == TD_SUCCEEDED && follow_rows(self))
+    if (!td_task_has_failed(task) && follow_rows(self))
         return;
     td_reply *reply = &self->call->reply;
-    if (task->outcome == TD_SUCCEEDED) {
+    if (!td_task_has_failed(task)) {
         reply->status = 200;
         td_reply_header(reply, "Content-Type", self->source.content_type);
         td_reply_header(reply, "Cache-Control", "no-cache");
@@ -264,8 +269,8 @@ static void begin_reply(td_task *task) {
         widen_window(self);
         fill_window(self);
     } else {
-        td_statistics_count_request(&task->servable->statistics, task);
-        td_reply_error(reply, task->status, "%s", task->error.message);
+        td_task_count(task);
+        td_reply_failure(reply, &task->error);
     }
     td_call_resume(self->call);
 }
@@ -274,24 +279,23 @@ static bool keep_text(stream *self, const char **text) {
     return !*text || (*text = td_pool_string(&self->texts, *text, strlen(*text)));
 }
 
-static bool take_message(stream *self, td_call *call) {
-    td_message *message = &self->message;
-    *message = td_routes_message(call, TD_PROTOCOL_V2, self->query);
+static bool take_request(stream *self, td_call *call) {
+    td_http_request *http = &self->http;
+    *http = td_routes_http_request(call, self->query);
     self->body = call->body;
     self->body_held = call->body_held;
     call->body = (td_buffer){0};
     call->body_held = 0;
-    bool ok = keep_text(self, &message->content_type) && keep_text(self, &message->accept) &&
-              keep_text(self, &message->content_encoding) &&
-              keep_text(self, &message->accept_encoding) &&
-              keep_text(self, &message->header_length);
-    for (size_t i = 0; ok && i < message->query_count; i++)
+    bool ok = keep_text(self, &http->content_type) && keep_text(self, &http->accept) &&
+              keep_text(self, &http->content_encoding) && keep_text(self, &http->accept_encoding) &&
+              keep_text(self, &http->header_length);
+    for (size_t i = 0; ok && i < http->query_count; i++)
         ok = keep_text(self, &self->query[i].name) && keep_text(self, &self->query[i].value);
     return ok;
 }
 
 void td_route_infer_stream(td_server *server, td_call *call, const td_target *target) {
-    static const td_responder responder = {abandon, release, read_events};
+    static const td_responder responder = {cancel, release, read_events};
     stream *self = calloc(1, sizeof *self);
     if (!self) {
         td_reply_error(&call->reply, 503, "out of memory");
@@ -304,8 +308,8 @@ void td_route_infer_stream(td_server *server, td_call *call, const td_target *ta
     call->work = self;
     self->version = target->version;
     make_opener(self, target->servable);
-    if (!take_message(self, call))
-        td_task_fail(&self->opener, TD_REJECTED, 503, "out of memory");
+    if (!take_request(self, call))
+        (void)td_fail_memory(&self->opener.error);
     td_call_suspend(call);
     td_scheduler_submit(server->scheduler, &self->opener);
 }

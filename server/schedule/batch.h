@@ -5,8 +5,8 @@
 #include "server/schedule/budget.h"
 #include "server/schedule/queue.h"
 
-/* `jobs` has room for TD_MAX_BATCH. Afterwards each task has failed, is done, or has more to do,
- * which td_queue_return tells apart. May raise `batch->rows` to what was really run. */
-void td_batch_work(td_batch *batch, td_job *jobs, td_workspace *workspace, td_budget *budget);
+/* Afterwards each task has failed, is done, or has more to do, which td_queue_return tells apart.
+ * May raise `batch->cost` to what was really run. */
+void td_batch_work(td_batch *batch, td_run_space *space, td_budget *budget);
 
 #endif

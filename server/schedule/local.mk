@@ -1,7 +1,10 @@
 server_sources += \
 	server/schedule/batch.c server/schedule/batch.h \
 	server/schedule/budget.h \
+	server/schedule/dispatcher.c server/schedule/dispatcher.h \
 	server/schedule/queue.c server/schedule/queue.h \
+	server/schedule/runner.h \
 	server/schedule/scheduler.c server/schedule/scheduler.h \
 	server/schedule/sequence.c server/schedule/sequence.h \
-	server/schedule/task.c server/schedule/task.h
+	server/schedule/task.c server/schedule/task.h \
+	server/schedule/tensor_runner.c server/schedule/tensor_runner.h

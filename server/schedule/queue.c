@@ -3,9 +3,9 @@
 #include "base/numeric.h"
 
 enum {
-    /* Rows that run in turn gain little from a batch, and all wait for its last. */
+    /* Tasks that run in turn gain little from a batch, and all wait for its last. */
     UNMERGED_BATCH_NS = 2000000,
-    /* A request of many such rows gives way to others this often. */
+    /* A long task of that kind gives way to others this often. */
     UNMERGED_SLICE_NS = 50000000,
     /* Less work than this is done sooner than another worker wakes. */
     SHARE_NS = 100000,
@@ -14,21 +14,26 @@ enum {
     HALF_CLOSE_NS = 20000000,
 };
 
-void td_queue_init(td_queue *queue, const td_model_info *info, const td_queue_settings *settings,
-                   size_t max_batch, size_t max_sequences) {
-    *queue = (td_queue){
-        .settings = *settings, .max_batch = max_batch, .info = info, .next_expiry_ns = TD_NEVER};
+/* Longer than any process lasts, yet safe to add to a time. */
+static uint64_t nanoseconds(uint64_t microseconds) {
+    return TD_MIN(microseconds, (uint64_t)INT64_MAX / 1000) * 1000;
+}
+
+void td_queue_init(td_queue *queue, const td_queue_settings *settings, td_statistics *statistics) {
+    *queue =
+        (td_queue){.settings = *settings, .statistics = statistics, .next_expiry_ns = TD_NEVER};
     TAILQ_INIT(&queue->unread);
     TAILQ_INIT(&queue->ready);
-    td_sequences_init(&queue->sequences, max_sequences, settings->sequence_idle_us * 1000);
+    td_sequences_init(&queue->sequences, settings->max_sequences,
+                      nanoseconds(settings->sequence_idle_us));
 }
 
 void td_queue_free(td_queue *queue) {
     td_sequences_free(&queue->sequences);
 }
 
-static size_t rows_left(const td_task *task) {
-    return task->request.schedule.rows - task->rows_done;
+static size_t cost_left(const td_task *task) {
+    return task->cost - task->cost_done;
 }
 
 static void expire_at(td_queue *queue, td_task *task, uint64_t deadline_ns) {
@@ -49,72 +54,77 @@ static void insert_ready(td_queue *queue, td_task *task) {
         TAILQ_INSERT_AFTER(&queue->ready, before, task, link);
     else
         TAILQ_INSERT_HEAD(&queue->ready, task, link);
-    queue->ready_rows += rows_left(task);
+    task->runner->ready_cost += cost_left(task);
     expire_at(queue, task, task->deadline_ns);
 }
 
 static void take_out(td_queue *queue, td_task_list *list, td_task *task) {
     TAILQ_REMOVE(list, task, link);
     if (list == &queue->ready)
-        queue->ready_rows -= rows_left(task);
+        task->runner->ready_cost -= cost_left(task);
     queue->length--;
 }
 
+/* Passes the turn in its sequence on, to the first step that can take it. */
 static void finish(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list *finished) {
-    td_task *next = task->sequence ? td_sequences_leave(&queue->sequences, task, now_ns) : NULL;
-    if (next)
-        insert_ready(queue, next);
-    TAILQ_INSERT_TAIL(finished, task, link);
+    for (;;) {
+        TAILQ_INSERT_TAIL(finished, task, link);
+        task = task->sequence ? td_sequences_leave(&queue->sequences, task, now_ns) : NULL;
+        if (!task || !td_task_has_failed(task))
+            break;
+        queue->length--;
+    }
+    if (task)
+        insert_ready(queue, task);
 }
 
-/* Until a request is read, the model's timeout stands in for its own. */
-static void set_deadline(td_queue *queue, td_task *task, uint64_t own_timeout_us) {
-    uint64_t timeout_us = own_timeout_us ? own_timeout_us : queue->settings.default_timeout_us;
-    if (!task->is_abandoned)
+/* Until a task is read, the model's timeout stands in for its own. */
+static void set_deadline(td_queue *queue, td_task *task) {
+    uint64_t timeout_us = task->timeout_us ? task->timeout_us : queue->settings.default_timeout_us;
+    if (!task->is_cancelled)
         task->deadline_ns = TD_NEVER;
-    if (timeout_us && timeout_us < INT64_MAX / 1000)
-        expire_at(queue, task, task->submitted_ns + timeout_us * 1000);
+    if (timeout_us)
+        expire_at(queue, task, task->submitted_ns + nanoseconds(timeout_us));
 }
 
-/* For a task whose schedule has become known. */
+/* For a task that has been described. */
 static void place(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list *finished) {
-    const td_schedule *schedule = &task->request.schedule;
     const td_queue_settings *settings = &queue->settings;
-    task->priority = schedule->priority;
     if (!task->priority ||
         (settings->priority_levels && task->priority > settings->priority_levels))
         task->priority = settings->default_priority ? settings->default_priority : UINT64_MAX;
-    set_deadline(queue, task, schedule->timeout_us);
+    set_deadline(queue, task);
 
-    if (!schedule->sequence_id || !queue->info->is_stateful ||
+    if (!task->step.id || !settings->is_stateful ||
         td_sequences_join(&queue->sequences, task, now_ns))
         insert_ready(queue, task);
-    if (task->outcome == TD_SUCCEEDED)
-        queue->length++;
-    else
+    if (td_task_has_failed(task))
         TAILQ_INSERT_TAIL(finished, task, link);
+    else
+        queue->length++;
 }
 
-void td_queue_check_room(const td_queue *queue, td_task *task) {
-    if (queue->length >= queue->settings.max_queue_size)
-        td_task_fail(task, TD_REJECTED, 503,
-                     "Exceeds maximum queue size: %zu requests are waiting; try again",
-                     queue->length);
+td_status td_queue_check_room(const td_queue *queue, td_error *error) {
+    if (queue->length < queue->settings.max_queue_size)
+        return TD_OK;
+    return td_fail(error, TD_UNAVAILABLE,
+                   "Exceeds maximum queue size: %zu requests are waiting; try again",
+                   queue->length);
 }
 
 void td_queue_add(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list *finished) {
     task->submitted_ns = now_ns;
     task->early_decode_ns = task->timing.decode;
-    if (task->outcome == TD_SUCCEEDED && !task->kind->is_admitted)
-        td_queue_check_room(queue, task);
-    if (task->outcome != TD_SUCCEEDED) {
+    if (td_task_has_failed(task) ||
+        (!task->is_admitted && td_queue_check_room(queue, &task->error) != TD_OK)) {
         TAILQ_INSERT_TAIL(finished, task, link);
         return;
     }
-    /* The steps of a sequence keep their order, so none may pass a request that is still unread. */
-    bool must_follow = queue->info->is_stateful && (queue->reading || !TAILQ_EMPTY(&queue->unread));
-    if (task->request.stage == TD_STAGE_UNREAD || must_follow) {
-        set_deadline(queue, task, task->request.schedule.timeout_us);
+    /* The steps of a sequence keep their order, so none may pass a task that is still unread. */
+    bool must_follow =
+        queue->settings.is_stateful && (queue->reading || !TAILQ_EMPTY(&queue->unread));
+    if (task->stage == TD_TASK_UNREAD || must_follow) {
+        set_deadline(queue, task);
         TAILQ_INSERT_TAIL(&queue->unread, task, link);
         queue->length++;
     } else {
@@ -123,7 +133,7 @@ void td_queue_add(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list 
 }
 
 static bool can_read(const td_queue *queue) {
-    return !TAILQ_EMPTY(&queue->unread) && !(queue->info->is_stateful && queue->reading);
+    return !TAILQ_EMPTY(&queue->unread) && !(queue->settings.is_stateful && queue->reading);
 }
 
 uint64_t td_queue_due(const td_queue *queue) {
@@ -132,62 +142,66 @@ uint64_t td_queue_due(const td_queue *queue) {
         return 0;
     if (!first)
         return TD_NEVER;
-    if (!queue->settings.max_delay_us || queue->ready_rows >= queue->max_batch || first->rows_done)
+    if (!queue->settings.max_delay_us || first->cost_done ||
+        first->runner->ready_cost >= first->runner->max_cost)
         return 0;
     uint64_t oldest_ns = first->submitted_ns;
     for (const td_task *task = first; task; task = TAILQ_NEXT(task, link))
         oldest_ns = TD_MIN(oldest_ns, task->submitted_ns);
-    return oldest_ns + queue->settings.max_delay_us * 1000;
+    return oldest_ns + nanoseconds(queue->settings.max_delay_us);
 }
 
 static void fail_expired(td_task *task, uint64_t now_ns) {
     if (now_ns == TD_NEVER)
-        td_task_fail(task, TD_REJECTED, 503, "the server is shutting down");
-    else if (task->is_abandoned)
-        td_task_fail(task, TD_CANCELED, 400, "the client closed the connection while waiting");
+        td_error_set(&task->error, TD_UNAVAILABLE, "the server is shutting down");
+    else if (task->is_cancelled)
+        td_error_set(&task->error, TD_CANCELLED, "the client closed the connection while waiting");
     else
-        td_task_fail(task, TD_REJECTED, 503, "Request timeout expired after %.3f ms in the queue",
+        td_error_set(&task->error, TD_DEADLINE,
+                     "Request timeout expired after %.3f ms in the queue",
                      (double)(now_ns - task->submitted_ns) / 1e6);
 }
 
-/* The most rows of one request that run at a time. */
-static size_t slice_limit(const td_queue *queue, int signature) {
-    if (queue->info->signatures[signature].merges_rows || !queue->row_ns)
-        return queue->max_batch;
-    return TD_CLAMP(UNMERGED_SLICE_NS / queue->row_ns, 1, queue->max_batch);
+/* The most of one task that runs at a time. */
+static size_t slice_limit(const td_runner *runner, int signature) {
+    if (runner->merges(runner, signature) || !runner->unit_ns)
+        return runner->max_cost;
+    return TD_CLAMP(UNMERGED_SLICE_NS / runner->unit_ns, 1, runner->max_cost);
 }
 
-/* The most rows that separate requests may add up to. */
-static size_t batch_limit(const td_queue *queue, int signature, size_t idle_workers) {
+/* The most that separate tasks may add up to. */
+static size_t batch_limit(const td_queue *queue, const td_runner *runner, int signature,
+                          size_t idle_workers) {
     if (queue->settings.max_delay_us)
-        return queue->max_batch;
-    uint64_t row_ns = queue->row_ns ? queue->row_ns : UNMERGED_BATCH_NS;
-    size_t limit = TD_MAX(td_divide_up(queue->ready_rows, idle_workers + 1), SHARE_NS / row_ns);
-    if (!queue->info->signatures[signature].merges_rows)
-        limit = TD_MIN(limit, UNMERGED_BATCH_NS / row_ns);
-    return TD_CLAMP(limit, 1, queue->max_batch);
+        return runner->max_cost;
+    uint64_t unit_ns = runner->unit_ns ? runner->unit_ns : UNMERGED_BATCH_NS;
+    size_t limit = TD_MAX(td_divide_up(runner->ready_cost, idle_workers + 1), SHARE_NS / unit_ns);
+    if (!runner->merges(runner, signature))
+        limit = TD_MIN(limit, UNMERGED_BATCH_NS / unit_ns);
+    return TD_CLAMP(limit, 1, runner->max_cost);
 }
 
-void td_queue_take(td_queue *queue, size_t idle_workers, uint64_t now_ns, td_batch *batch,
-                   td_task_list *finished) {
-    *batch = (td_batch){.is_unread = can_read(queue)};
-    TAILQ_INIT(&batch->tasks);
-    td_task *task = TAILQ_FIRST(batch->is_unread ? &queue->unread : &queue->ready);
-    if (batch->is_unread) {
-        take_out(queue, &queue->unread, task);
-        queue->reading++;
-        bool has_expired = now_ns >= task->deadline_ns;
-        if (has_expired)
-            fail_expired(task, now_ns);
-        TAILQ_INSERT_TAIL(has_expired ? finished : &batch->tasks, task, link);
-        return;
-    }
-    int signature = task->request.schedule.signature;
-    size_t limit = batch_limit(queue, signature, idle_workers);
-    while (batch->rows < limit && (task = TAILQ_FIRST(&queue->ready))) {
-        size_t rows = TD_MAX(rows_left(task), 1);
-        if (task->request.schedule.signature != signature ||
-            (batch->rows && (batch->rows + rows > limit || task->rows_done)))
+static void take_unread(td_queue *queue, uint64_t now_ns, td_batch *batch, td_task_list *finished) {
+    td_task *task = TAILQ_FIRST(&queue->unread);
+    take_out(queue, &queue->unread, task);
+    queue->reading++;
+    bool has_expired = now_ns >= task->deadline_ns;
+    if (has_expired)
+        fail_expired(task, now_ns);
+    TAILQ_INSERT_TAIL(has_expired ? finished : &batch->tasks, task, link);
+}
+
+/* A task that needs several batches has each of them to itself. */
+static void take_ready(td_queue *queue, size_t idle_workers, uint64_t now_ns, td_batch *batch,
+                       td_task_list *finished) {
+    td_task *task = TAILQ_FIRST(&queue->ready);
+    td_runner *runner = batch->runner = task->runner;
+    int signature = task->signature;
+    size_t limit = batch_limit(queue, runner, signature, idle_workers);
+    while (batch->cost < limit && (task = TAILQ_FIRST(&queue->ready))) {
+        size_t cost = cost_left(task);
+        if (task->runner != runner || task->signature != signature ||
+            (batch->cost && (batch->cost + cost > limit || task->cost_done)))
             break;
         take_out(queue, &queue->ready, task);
         if (now_ns >= task->deadline_ns) {
@@ -196,26 +210,39 @@ void td_queue_take(td_queue *queue, size_t idle_workers, uint64_t now_ns, td_bat
             continue;
         }
         TAILQ_INSERT_TAIL(&batch->tasks, task, link);
-        batch->rows += rows > limit ? TD_MIN(rows, slice_limit(queue, signature)) : rows;
-        if (task->rows_done || rows > limit)
+        task->slice = cost > limit ? TD_MIN(cost, slice_limit(runner, signature)) : cost;
+        batch->cost += task->slice;
+        if (task->cost_done || cost > limit)
             break;
     }
+    batch->expected_ns = batch->cost * runner->unit_ns;
+}
+
+void td_queue_take(td_queue *queue, size_t idle_workers, uint64_t now_ns, td_batch *batch,
+                   td_task_list *finished) {
+    *batch = (td_batch){.queue = queue, .is_unread = can_read(queue)};
+    TAILQ_INIT(&batch->tasks);
+    if (batch->is_unread)
+        take_unread(queue, now_ns, batch, finished);
+    else
+        take_ready(queue, idle_workers, now_ns, batch, finished);
 }
 
 void td_queue_return(td_queue *queue, td_batch *batch, uint64_t spent_ns, uint64_t now_ns,
                      td_task_list *finished) {
     queue->reading -= batch->is_unread;
-    if (batch->rows) {
-        uint64_t row_ns = spent_ns / batch->rows + 1;
-        queue->row_ns = queue->row_ns ? (3 * queue->row_ns + row_ns) / 4 : row_ns;
+    if (batch->cost) {
+        td_runner *runner = batch->runner;
+        uint64_t unit_ns = spent_ns / batch->cost + 1;
+        runner->unit_ns = runner->unit_ns ? (3 * runner->unit_ns + unit_ns) / 4 : unit_ns;
     }
     for (td_task *task; (task = TAILQ_FIRST(&batch->tasks));) {
         TAILQ_REMOVE(&batch->tasks, task, link);
-        bool goes_on = task->outcome == TD_SUCCEEDED && !task->kind->chore;
+        bool goes_on = !td_task_has_failed(task) && task->runner;
         if (goes_on && batch->is_unread) {
             place(queue, task, now_ns, finished);
-        } else if (goes_on && rows_left(task)) {
-            if (!task->is_abandoned) /* A timeout covers only the wait to begin. */
+        } else if (goes_on && cost_left(task)) {
+            if (!task->is_cancelled) /* A timeout covers only the wait to begin. */
                 task->deadline_ns = TD_NEVER;
             insert_ready(queue, task);
             queue->length++;
@@ -225,8 +252,8 @@ void td_queue_return(td_queue *queue, td_batch *batch, uint64_t spent_ns, uint64
     }
 }
 
-void td_queue_abandon(td_queue *queue, td_task *task) {
-    task->is_abandoned = true;
+void td_queue_cancel(td_queue *queue, td_task *task) {
+    task->is_cancelled = true;
     expire_at(queue, task, task->submitted_ns + HALF_CLOSE_NS);
 }
 

@@ -1,51 +1,57 @@
 /* The tasks that wait for one model, and the policy that makes batches of them. It knows no
- * threads and no clock: the scheduler calls it under its lock. Tasks that it is done with, failed
+ * threads and no clock: it is used under the scheduler's lock. Tasks that it is done with, failed
  * or not, go on the caller's `finished` list. */
 #ifndef TD_SERVER_SCHEDULE_QUEUE_H
 #define TD_SERVER_SCHEDULE_QUEUE_H
 
-#include "api/v2/documents.h"
+#include "server/observe/statistics.h"
+#include "server/schedule/runner.h"
 #include "server/schedule/sequence.h"
+
+typedef struct td_queue_settings {
+    uint64_t max_delay_us, default_timeout_us, sequence_idle_us; /* 0: none. */
+    size_t max_queue_size, max_sequences, priority_levels, default_priority;
+    bool is_stateful; /* Otherwise the tasks' sequences mean nothing. */
+} td_queue_settings;
 
 typedef struct td_queue {
     /* Constant. */
     td_queue_settings settings;
-    size_t max_batch;
-    const td_model_info *info;
+    td_statistics *statistics;
 
-    /* Chores, and requests too large for the loop to have read their priority. These go first,
-     * one to a worker, and come back to `ready`. */
+    /* These go first, one to a worker, and come back to `ready`. */
     td_task_list unread;
     td_task_list ready; /* By priority, then by age. */
-    size_t ready_rows;
-    size_t length; /* Both lists, and what sequences hold back. */
-    int reading;   /* Unread tasks that are with workers. */
+    size_t length;      /* Both lists, and what sequences hold back. */
+    int reading;        /* Unread tasks that are with workers. */
     td_sequences sequences;
-    uint64_t row_ns;         /* What a row has lately cost; 0 before the first. */
     uint64_t next_expiry_ns; /* No task in the lists expires before this. */
 
-    /* The scheduler's. */
+    /* The dispatcher's. */
     TAILQ_ENTRY(td_queue) link;
     bool is_listed;
     uint64_t service_ns;
 } td_queue;
 
 typedef struct td_batch {
+    td_queue *queue;
     td_task_list tasks;
-    bool is_unread; /* One task, to be read and not run. */
-    size_t rows;
+    bool is_unread;    /* One task, to be decoded and not run. */
+    td_runner *runner; /* Otherwise, that of all its tasks. */
+    size_t cost;       /* The sum of their slices. */
+    uint64_t expected_ns;
 } td_batch;
 
-void td_queue_init(td_queue *queue, const td_model_info *info, const td_queue_settings *settings,
-                   size_t max_batch, size_t max_sequences);
+void td_queue_init(td_queue *queue, const td_queue_settings *settings, td_statistics *statistics);
+/* Also safe on a zeroed struct. */
 void td_queue_free(td_queue *queue);
 
 static inline bool td_queue_has_work(const td_queue *queue) {
     return !TAILQ_EMPTY(&queue->unread) || !TAILQ_EMPTY(&queue->ready);
 }
 
-/* Fails the task if the queue has no room for it. */
-void td_queue_check_room(const td_queue *queue, td_task *task);
+/* Fails if it is full. */
+td_status td_queue_check_room(const td_queue *queue, td_error *error);
 
 void td_queue_add(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list *finished);
 
@@ -62,7 +68,7 @@ void td_queue_return(td_queue *queue, td_batch *batch, uint64_t spent_ns, uint64
                      td_task_list *finished);
 
 /* Has a task expire, since its client seems to have gone. */
-void td_queue_abandon(td_queue *queue, td_task *task);
+void td_queue_cancel(td_queue *queue, td_task *task);
 
 /* Fails the tasks that have expired by `now_ns`. TD_NEVER fails them all, for shutting down. */
 void td_queue_sweep(td_queue *queue, uint64_t now_ns, td_task_list *finished);

@@ -5,9 +5,8 @@
 
 #include "base/clock.h"
 #include "base/numeric.h"
-#include "server/repository/servable.h"
 #include "server/schedule/batch.h"
-#include "server/settings/settings.h"
+#include "server/schedule/dispatcher.h"
 
 enum {
     WORKER_STACK_BYTES = 8 << 20,
@@ -19,8 +18,7 @@ typedef struct worker {
     td_scheduler *scheduler;
     uv_thread_t thread;
     uv_cond_t woken;
-    td_workspace *workspace;
-    td_job *jobs;
+    td_run_space space;
     /* Under the lock. */
     LIST_ENTRY(worker) idle_link;
     bool is_idle, should_trim;
@@ -37,20 +35,15 @@ struct td_scheduler {
     uv_prepare_t before_sleep;
     uv_timer_t sweep_timer;
     int open_handles;
-    bool has_news;
+    bool has_new_work;
     size_t outstanding;
     uint64_t armed_for_ns;
 
     uv_mutex_t lock;
-    TAILQ_HEAD(, td_queue) queues; /* Those with work. */
-    LIST_HEAD(, worker) idle;      /* The latest first: its caches are the warmest. */
+    td_dispatcher dispatcher;
+    LIST_HEAD(, worker) idle; /* The latest first: its caches are the warmest. */
     size_t idle_count;
-    td_task_list finished;
-    uint64_t least_service_ns;
-    bool is_refusing, is_stopping;
-    /* Written under the lock, and also read without it. */
-    atomic_int queue_count;
-    _Atomic uint64_t next_sweep_ns;
+    bool is_stopping;
 };
 
 /* The functions down to `work` are called with the lock held. */
@@ -62,47 +55,11 @@ static void leave_idle(td_scheduler *self, worker *sleeper) {
 }
 
 /* The caller signals the worker, best after unlocking. */
-static worker *rouse(td_scheduler *self) {
+static worker *take_idle_worker(td_scheduler *self) {
     worker *sleeper = LIST_FIRST(&self->idle);
     if (sleeper)
         leave_idle(self, sleeper);
     return sleeper;
-}
-
-/* Call after any change to a queue. True if the loop must sweep sooner than it knew. */
-static bool review(td_scheduler *self, td_queue *queue) {
-    while (self->is_refusing && td_queue_has_work(queue))
-        td_queue_sweep(queue, TD_NEVER, &self->finished);
-    bool has_work = td_queue_has_work(queue);
-    if (has_work && !queue->is_listed) {
-        /* Time spent idle earns no credit. */
-        queue->service_ns = TD_MAX(queue->service_ns, self->least_service_ns);
-        TAILQ_INSERT_TAIL(&self->queues, queue, link);
-        self->queue_count++;
-    } else if (!has_work && queue->is_listed) {
-        TAILQ_REMOVE(&self->queues, queue, link);
-        self->queue_count--;
-    }
-    queue->is_listed = has_work;
-    if (!has_work)
-        queue->next_expiry_ns = TD_NEVER;
-    if (queue->next_expiry_ns >= self->next_sweep_ns)
-        return false;
-    self->next_sweep_ns = queue->next_expiry_ns;
-    return true;
-}
-
-/* If no queue is due, `*due_ns` is when the first will be. */
-static td_queue *choose_queue(td_scheduler *self, uint64_t now_ns, uint64_t *due_ns) {
-    td_queue *chosen = NULL, *queue;
-    *due_ns = TD_NEVER;
-    TAILQ_FOREACH(queue, &self->queues, link) {
-        uint64_t due = td_queue_due(queue);
-        *due_ns = TD_MIN(*due_ns, due);
-        if (due <= now_ns && (!chosen || queue->service_ns < chosen->service_ns))
-            chosen = queue;
-    }
-    return chosen;
 }
 
 static void sleep_until(worker *me, uint64_t now_ns, uint64_t due_ns) {
@@ -121,34 +78,24 @@ static void sleep_until(worker *me, uint64_t now_ns, uint64_t due_ns) {
 /* Once its tasks are on `finished`, the loop may free the queue. */
 static void serve_queue(worker *me, td_queue *queue, uint64_t start_ns) {
     td_scheduler *self = me->scheduler;
-    td_task_list expired = TAILQ_HEAD_INITIALIZER(expired);
     td_batch batch;
-    td_queue_take(queue, self->idle_count, start_ns, &batch, &expired);
-    /* Charged in advance, so that the next worker already sees it. */
-    uint64_t estimate_ns = batch.rows * queue->row_ns;
-    self->least_service_ns = TD_MAX(self->least_service_ns, queue->service_ns);
-    queue->service_ns += estimate_ns;
-    review(self, queue);
-
+    bool has_expired =
+        td_dispatcher_take(&self->dispatcher, queue, self->idle_count, start_ns, &batch);
     uint64_t end_ns = start_ns;
     if (!TAILQ_EMPTY(&batch.tasks)) {
-        bool has_expired = !TAILQ_EMPTY(&expired);
-        TAILQ_CONCAT(&self->finished, &expired, link);
-        worker *next = self->queue_count ? rouse(self) : NULL;
+        worker *next = self->dispatcher.queue_count ? take_idle_worker(self) : NULL;
         uv_mutex_unlock(&self->lock);
         if (next)
             uv_cond_signal(&next->woken);
         if (has_expired)
             uv_async_send(&self->finished_signal);
-        td_batch_work(&batch, me->jobs, me->workspace, self->budget);
+        td_batch_work(&batch, &me->space, self->budget);
         end_ns = td_now_ns();
         uv_mutex_lock(&self->lock);
     }
 
-    queue->service_ns += end_ns - start_ns - estimate_ns;
-    TAILQ_CONCAT(&self->finished, &expired, link);
-    td_queue_return(queue, &batch, end_ns - start_ns, end_ns, &self->finished);
-    if (review(self, queue) || !TAILQ_EMPTY(&self->finished)) {
+    if (td_dispatcher_return(&self->dispatcher, &batch, end_ns - start_ns, end_ns) ||
+        !TAILQ_EMPTY(&self->dispatcher.finished)) {
         uv_mutex_unlock(&self->lock);
         uv_async_send(&self->finished_signal);
         uv_mutex_lock(&self->lock);
@@ -167,14 +114,14 @@ static void work(void *argument) {
             me->should_trim &= borrower != NULL;
             uv_mutex_unlock(&self->lock);
             if (borrower)
-                td_workspace_assist(borrower, &self->queue_count);
+                td_workspace_assist(borrower, &self->dispatcher.queue_count);
             else
-                td_workspace_trim(me->workspace);
+                td_workspace_trim(me->space.workspace);
             uv_mutex_lock(&self->lock);
             continue;
         }
         uint64_t now_ns = td_now_ns(), due_ns;
-        td_queue *queue = choose_queue(self, now_ns, &due_ns);
+        td_queue *queue = td_dispatcher_choose(&self->dispatcher, now_ns, &due_ns);
         if (queue)
             serve_queue(me, queue, now_ns);
         else
@@ -186,9 +133,9 @@ static void work(void *argument) {
 static int lend(void *context, td_workspace *owner, int wanted) {
     td_scheduler *self = context;
     int lent = 0;
-    for (; lent < wanted && !self->queue_count; lent++) {
+    for (; lent < wanted && !self->dispatcher.queue_count; lent++) {
         uv_mutex_lock(&self->lock);
-        worker *helper = rouse(self);
+        worker *helper = take_idle_worker(self);
         if (helper)
             helper->borrower = owner;
         uv_mutex_unlock(&self->lock);
@@ -203,12 +150,12 @@ static void deliver_finished(uv_async_t *signal) {
     td_scheduler *self = signal->data;
     td_task_list finished = TAILQ_HEAD_INITIALIZER(finished);
     uv_mutex_lock(&self->lock);
-    TAILQ_CONCAT(&finished, &self->finished, link);
+    TAILQ_CONCAT(&finished, &self->dispatcher.finished, link);
     uv_mutex_unlock(&self->lock);
     for (td_task *task = TAILQ_FIRST(&finished), *next; task; task = next) {
         next = TAILQ_NEXT(task, link);
         self->outstanding--;
-        task->kind->finished(task);
+        task->callbacks->finished(task);
     }
 }
 
@@ -217,30 +164,24 @@ static void sweep(uv_timer_t *timer) {
     uint64_t now_ns = td_now_ns();
     uv_mutex_lock(&self->lock);
     self->armed_for_ns = TD_NEVER;
-    self->next_sweep_ns = TD_NEVER;
-    for (td_queue *queue = TAILQ_FIRST(&self->queues), *next; queue; queue = next) {
-        next = TAILQ_NEXT(queue, link);
-        if (queue->next_expiry_ns <= now_ns)
-            td_queue_sweep(queue, now_ns, &self->finished);
-        review(self, queue);
-    }
+    td_dispatcher_sweep(&self->dispatcher, now_ns);
     uv_mutex_unlock(&self->lock);
-    self->has_news = true;
+    self->has_new_work = true;
     deliver_finished(&self->finished_signal);
 }
 
 /* One wake-up covers all that a turn of the loop has submitted; that worker wakes the next. */
-static void announce(uv_prepare_t *prepare) {
+static void before_loop_sleeps(uv_prepare_t *prepare) {
     td_scheduler *self = prepare->data;
-    if (self->has_news) {
-        self->has_news = false;
+    if (self->has_new_work) {
+        self->has_new_work = false;
         uv_mutex_lock(&self->lock);
-        worker *sleeper = self->queue_count ? rouse(self) : NULL;
+        worker *sleeper = self->dispatcher.queue_count ? take_idle_worker(self) : NULL;
         uv_mutex_unlock(&self->lock);
         if (sleeper)
             uv_cond_signal(&sleeper->woken);
     }
-    uint64_t sweep_ns = self->next_sweep_ns;
+    uint64_t sweep_ns = self->dispatcher.next_sweep_ns;
     if (sweep_ns < self->armed_for_ns) {
         uint64_t now_ns = td_now_ns();
         self->armed_for_ns = sweep_ns;
@@ -250,48 +191,44 @@ static void announce(uv_prepare_t *prepare) {
 }
 
 static void unlock_and_report(td_scheduler *self) {
-    bool has_finished = !TAILQ_EMPTY(&self->finished);
+    bool has_finished = !TAILQ_EMPTY(&self->dispatcher.finished);
     uv_mutex_unlock(&self->lock);
     if (has_finished)
         uv_async_send(&self->finished_signal);
 }
 
 void td_scheduler_submit(td_scheduler *self, td_task *task) {
-    td_queue *queue = &task->servable->queue;
     uint64_t now_ns = td_now_ns();
     uv_mutex_lock(&self->lock);
-    td_queue_add(queue, task, now_ns, &self->finished);
-    review(self, queue);
-    worker *sleeper = queue->length == EARLY_WAKE_LENGTH ? rouse(self) : NULL;
+    td_dispatcher_add(&self->dispatcher, task, now_ns);
+    worker *sleeper = task->queue->length == EARLY_WAKE_LENGTH ? take_idle_worker(self) : NULL;
     unlock_and_report(self);
     if (sleeper)
         uv_cond_signal(&sleeper->woken);
-    self->has_news = true;
+    self->has_new_work = true;
     self->outstanding++;
 }
 
-void td_scheduler_check_room(td_scheduler *self, td_task *task) {
+td_status td_scheduler_check_room(td_scheduler *self, const td_queue *queue, td_error *error) {
     uv_mutex_lock(&self->lock);
-    td_queue_check_room(&task->servable->queue, task);
+    td_status status = td_queue_check_room(queue, error);
     uv_mutex_unlock(&self->lock);
+    return status;
 }
 
 bool td_scheduler_is_idle(const td_scheduler *self) {
     return self->outstanding == 0;
 }
 
-void td_scheduler_abandon(td_scheduler *self, td_task *task) {
+void td_scheduler_cancel(td_scheduler *self, td_task *task) {
     uv_mutex_lock(&self->lock);
-    td_queue_abandon(&task->servable->queue, task);
-    review(self, &task->servable->queue);
+    td_dispatcher_cancel(&self->dispatcher, task);
     unlock_and_report(self);
 }
 
 void td_scheduler_refuse_all(td_scheduler *self) {
     uv_mutex_lock(&self->lock);
-    self->is_refusing = true;
-    while (!TAILQ_EMPTY(&self->queues))
-        review(self, TAILQ_FIRST(&self->queues));
+    td_dispatcher_refuse_all(&self->dispatcher);
     unlock_and_report(self);
 }
 
@@ -312,17 +249,17 @@ td_queue_load td_scheduler_load(td_scheduler *self, td_queue *queue) {
     return load;
 }
 
-bool td_scheduler_has_sequence(td_scheduler *self, td_queue *queue, const char *id) {
+bool td_scheduler_has_sequence(td_scheduler *self, td_queue *queue, const td_sequence_step *step) {
     uv_mutex_lock(&self->lock);
     td_sequences_expire(&queue->sequences, td_now_ns());
-    bool has_it = td_sequences_have(&queue->sequences, id);
+    bool has_it = td_sequences_have(&queue->sequences, step);
     uv_mutex_unlock(&self->lock);
     return has_it;
 }
 
 static void free_worker(worker *member) {
-    td_workspace_free(member->workspace);
-    free(member->jobs);
+    td_workspace_free(member->space.workspace);
+    td_buffer_free(&member->space.scratch);
     uv_cond_destroy(&member->woken);
 }
 
@@ -331,11 +268,10 @@ static int start_worker(td_scheduler *self, worker *member, size_t threads) {
     if (code != 0)
         return code;
     member->scheduler = self;
-    member->workspace = td_workspace_new();
-    member->jobs = malloc(TD_MAX_BATCH * sizeof *member->jobs);
+    member->space.workspace = td_workspace_new();
     code = UV_ENOMEM;
-    if (member->workspace && member->jobs) {
-        td_workspace_set_lender(member->workspace, (int)threads, lend, self);
+    if (member->space.workspace) {
+        td_workspace_set_lender(member->space.workspace, (int)threads, lend, self);
         uv_thread_options_t options = {UV_THREAD_HAS_STACK_SIZE, WORKER_STACK_BYTES};
         code = uv_thread_create_ex(&member->thread, &options, work, member);
     }
@@ -355,14 +291,12 @@ td_status td_scheduler_start(uv_loop_t *loop, size_t workers, size_t threads, td
     self->budget = budget;
     self->workers = (worker *)(self + 1);
     self->armed_for_ns = TD_NEVER;
-    self->next_sweep_ns = TD_NEVER;
-    TAILQ_INIT(&self->queues);
-    TAILQ_INIT(&self->finished);
+    td_dispatcher_init(&self->dispatcher);
     uv_prepare_init(loop, &self->before_sleep);
     uv_timer_init(loop, &self->sweep_timer);
     self->finished_signal.data = self->before_sleep.data = self->sweep_timer.data = self;
     self->open_handles = 3;
-    uv_prepare_start(&self->before_sleep, announce);
+    uv_prepare_start(&self->before_sleep, before_loop_sleeps);
     for (; self->worker_count < workers; self->worker_count++) {
         int code = start_worker(self, &self->workers[self->worker_count], threads);
         if (code != 0) {

@@ -1,8 +1,6 @@
-/* The one pool of workers, shared by the queues of all models.
- *
- * A free worker serves the queue that has had the least of the pool's time, so a slow model
- * cannot starve a quick one. Idle workers sleep, and are lent to large runs until a request
- * arrives. Call all of this on the loop's thread. */
+/* The one pool of workers, shared by the queues of all models: threads, a lock and a clock round
+ * the dispatcher. Idle workers sleep, and are lent to large runs until a task arrives. Call all of
+ * this on the loop's thread. */
 #ifndef TD_SERVER_SCHEDULE_SCHEDULER_H
 #define TD_SERVER_SCHEDULE_SCHEDULER_H
 
@@ -22,12 +20,12 @@ void td_scheduler_stop(td_scheduler *scheduler);
 /* The task's `finished` is called later, never from within this call. One that has failed
  * already is only handed back. */
 void td_scheduler_submit(td_scheduler *scheduler, td_task *task);
-/* Fails the task if its queue is full at this moment, and does not submit it. */
-void td_scheduler_check_room(td_scheduler *scheduler, td_task *task);
+/* Fails if the queue is full at this moment. */
+td_status td_scheduler_check_room(td_scheduler *scheduler, const td_queue *queue, td_error *error);
 /* Whether every task has been handed back. */
 bool td_scheduler_is_idle(const td_scheduler *scheduler);
 /* Drops a submitted task soon, unless it runs first. */
-void td_scheduler_abandon(td_scheduler *scheduler, td_task *task);
+void td_scheduler_cancel(td_scheduler *scheduler, td_task *task);
 /* Fails every task that waits, now or later. */
 void td_scheduler_refuse_all(td_scheduler *scheduler);
 
@@ -39,6 +37,7 @@ typedef struct td_queue_load {
 } td_queue_load;
 /* Both first close the queue's expired sequences. */
 td_queue_load td_scheduler_load(td_scheduler *scheduler, td_queue *queue);
-bool td_scheduler_has_sequence(td_scheduler *scheduler, td_queue *queue, const char *id);
+bool td_scheduler_has_sequence(td_scheduler *scheduler, td_queue *queue,
+                               const td_sequence_step *step);
 
 #endif

@@ -4,22 +4,34 @@
 #include <stdlib.h>
 #include <string.h>
 
+typedef struct td_sequence {
+    const char *id;
+    bool id_is_string;
+    bool is_open; /* Of the steps that succeeded, one started it and none has ended it since. */
+    bool is_busy; /* A task has the turn. Otherwise it is open, and on the idle list. */
+    td_state *state, *draft;
+    td_task_list held;
+    TAILQ_ENTRY(td_sequence) idle_link;
+    uint64_t idle_since_ns;
+} td_sequence;
+
 static int compare_ids(const void *a, const void *b) {
-    return strcmp(((const td_sequence *)a)->id, ((const td_sequence *)b)->id);
+    const td_sequence *left = a, *right = b;
+    int order = left->id_is_string - right->id_is_string;
+    return order ? order : strcmp(left->id, right->id);
 }
 
-static void forget_state(td_sequence *sequence) {
-    if (sequence->state)
-        td_state_free(sequence->state);
-    sequence->state = NULL;
+static void drop_state(td_state **state) {
+    td_state_free(*state);
+    *state = NULL;
 }
 
 static void free_sequence(void *sequence) {
-    forget_state(sequence);
+    td_state_free(((td_sequence *)sequence)->state);
     free(sequence);
 }
 
-static void close_sequence(td_sequences *sequences, td_sequence *sequence) {
+static void remove_sequence(td_sequences *sequences, td_sequence *sequence) {
     tdelete(sequence, &sequences->by_id, compare_ids);
     sequences->count--;
     free_sequence(sequence);
@@ -39,36 +51,37 @@ void td_sequences_expire(td_sequences *sequences, uint64_t now_ns) {
     while (oldest && now_ns > oldest->idle_since_ns + sequences->idle_limit_ns) {
         td_sequence *next = TAILQ_NEXT(oldest, idle_link);
         TAILQ_REMOVE(&sequences->idle, oldest, idle_link);
-        close_sequence(sequences, oldest);
+        remove_sequence(sequences, oldest);
         oldest = next;
     }
 }
 
-static td_sequence *find(const td_sequences *sequences, const char *id) {
-    td_sequence **found = tfind(&(td_sequence){.id = id}, &sequences->by_id, compare_ids);
+static td_sequence *find(const td_sequences *sequences, const td_sequence_step *step) {
+    td_sequence key = {.id = step->id, .id_is_string = step->id_is_string};
+    td_sequence **found = tfind(&key, &sequences->by_id, compare_ids);
     return found ? *found : NULL;
 }
 
-bool td_sequences_have(const td_sequences *sequences, const char *id) {
-    const td_sequence *sequence = find(sequences, id);
-    return sequence && !sequence->has_ended;
+bool td_sequences_have(const td_sequences *sequences, const td_sequence_step *step) {
+    return find(sequences, step) != NULL;
 }
 
-static td_sequence *open_sequence(td_sequences *sequences, td_task *task) {
+static td_sequence *add_sequence(td_sequences *sequences, td_task *task) {
     if (sequences->count >= sequences->limit) {
-        td_task_fail(task, TD_REJECTED, 503,
+        td_error_set(&task->error, TD_UNAVAILABLE,
                      "the model has %zu open sequences, all that --max-sequences allows",
                      sequences->count);
         return NULL;
     }
-    const char *id = task->request.schedule.sequence_id;
-    size_t id_bytes = strlen(id) + 1;
+    size_t id_bytes = strlen(task->step.id) + 1;
     td_sequence *sequence = calloc(1, sizeof *sequence + id_bytes);
-    if (sequence)
-        sequence->id = memcpy(sequence + 1, id, id_bytes);
+    if (sequence) {
+        sequence->id = memcpy(sequence + 1, task->step.id, id_bytes);
+        sequence->id_is_string = task->step.id_is_string;
+    }
     if (!sequence || !tsearch(sequence, &sequences->by_id, compare_ids)) {
         free(sequence);
-        td_task_fail(task, TD_REJECTED, 503, "out of memory");
+        (void)td_fail_memory(&task->error);
         return NULL;
     }
     TAILQ_INIT(&sequence->held);
@@ -77,51 +90,77 @@ static td_sequence *open_sequence(td_sequences *sequences, td_task *task) {
     return sequence;
 }
 
-static void give_turn(td_task *task) {
-    if (task->request.schedule.sequence_start)
-        forget_state(task->sequence);
+static void fail_not_open(td_task *task) {
+    td_error_set(&task->error, TD_INVALID,
+                 "sequence '%.100s' has ended, expired or never begun; "
+                 "its first request must set sequence_start",
+                 task->step.id);
+    task->lacks_sequence = true;
 }
 
 bool td_sequences_join(td_sequences *sequences, td_task *task, uint64_t now_ns) {
-    const td_schedule *schedule = &task->request.schedule;
     td_sequences_expire(sequences, now_ns);
-    td_sequence *found = find(sequences, schedule->sequence_id);
-    if (!schedule->sequence_start && (!found || found->has_ended)) {
-        td_task_fail(task, TD_OTHER, 400,
-                     "sequence '%.100s' has ended, expired or never begun; "
-                     "its first request must set sequence_start",
-                     schedule->sequence_id);
-        task->lacks_sequence = true;
-        return false;
-    }
-    td_sequence *sequence = found ? found : open_sequence(sequences, task);
+    td_sequence *sequence = find(sequences, &task->step);
+    if (!sequence && task->step.starts)
+        sequence = add_sequence(sequences, task);
+    else if (!sequence)
+        fail_not_open(task);
     if (!sequence)
         return false;
     task->sequence = sequence;
-    sequence->has_ended = schedule->sequence_end;
     if (sequence->is_busy) {
         TAILQ_INSERT_TAIL(&sequence->held, task, link);
         return false;
     }
     TAILQ_REMOVE(&sequences->idle, sequence, idle_link);
     sequence->is_busy = true;
-    give_turn(task);
     return true;
 }
 
 td_task *td_sequences_leave(td_sequences *sequences, td_task *task, uint64_t now_ns) {
     td_sequence *sequence = task->sequence;
     task->sequence = NULL;
+    drop_state(&sequence->draft);
+    if (!td_task_has_failed(task))
+        sequence->is_open = !task->step.ends;
     td_task *next = TAILQ_FIRST(&sequence->held);
     if (next) {
         TAILQ_REMOVE(&sequence->held, next, link);
-        give_turn(next);
-    } else if (sequence->has_ended) {
-        close_sequence(sequences, sequence);
-    } else {
+        if (!sequence->is_open && !next->step.starts)
+            fail_not_open(next);
+    } else if (sequence->is_open) {
         sequence->is_busy = false;
         sequence->idle_since_ns = now_ns;
         TAILQ_INSERT_TAIL(&sequences->idle, sequence, idle_link);
+    } else {
+        remove_sequence(sequences, sequence);
     }
     return next;
+}
+
+static bool continues_state(const td_task *task) {
+    return !task->step.starts && task->sequence->state;
+}
+
+td_state *td_sequence_draft(td_task *task, const td_model *model) {
+    td_sequence *sequence = task->sequence;
+    if (!sequence->draft)
+        sequence->draft =
+            continues_state(task) ? td_state_fork(sequence->state) : td_state_new(model);
+    return sequence->draft;
+}
+
+td_status td_sequence_commit(td_task *task) {
+    td_sequence *sequence = task->sequence;
+    if (!sequence->draft) /* Its runner keeps no state. */
+        return TD_OK;
+    if (!continues_state(task)) {
+        td_state *replaced = sequence->state;
+        sequence->state = sequence->draft;
+        sequence->draft = replaced;
+    } else if (!td_state_commit(sequence->state, sequence->draft)) {
+        return td_fail_memory(&task->error);
+    }
+    drop_state(&sequence->draft);
+    return TD_OK;
 }

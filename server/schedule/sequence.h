@@ -1,19 +1,10 @@
-/* The open sequences of one stateful model. A sequence lets one of its tasks at a time into the
- * queue, and holds the others back in order. Used under the scheduler's lock. */
+/* The sequences of one stateful model. A sequence lets one of its tasks at a time into the queue,
+ * and holds the others back in order. Only a task that succeeds opens, moves or ends it. */
 #ifndef TD_SERVER_SCHEDULE_SEQUENCE_H
 #define TD_SERVER_SCHEDULE_SEQUENCE_H
 
+#include "engine/run/model.h"
 #include "server/schedule/task.h"
-
-typedef struct td_sequence {
-    const char *id;
-    /* NULL until a run needs it. The worker that runs the current task uses it without the lock. */
-    td_state *state;
-    bool is_busy, has_ended;
-    td_task_list held;
-    TAILQ_ENTRY(td_sequence) idle_link;
-    uint64_t idle_since_ns;
-} td_sequence;
 
 typedef struct td_sequences {
     void *by_id;                    /* A tsearch tree. */
@@ -22,20 +13,31 @@ typedef struct td_sequences {
     uint64_t idle_limit_ns; /* 0: none. */
 } td_sequences;
 
+/* These are called under the scheduler's lock. */
+
 void td_sequences_init(td_sequences *sequences, size_t limit, uint64_t idle_limit_ns);
 /* No task may be in one. */
 void td_sequences_free(td_sequences *sequences);
 
 /* Closes those that have been idle too long. */
 void td_sequences_expire(td_sequences *sequences, uint64_t now_ns);
-/* Whether a step with this id would continue one. */
-bool td_sequences_have(const td_sequences *sequences, const char *id);
+/* Whether the step's sequence is open here, or has a task that may open it. */
+bool td_sequences_have(const td_sequences *sequences, const td_sequence_step *step);
 
-/* Puts the task in the sequence that it names. True if it may run now; otherwise it is held back,
+/* Puts the task in the sequence that it names. True if it has the turn; otherwise it is held back,
  * or has failed. */
 bool td_sequences_join(td_sequences *sequences, td_task *task, uint64_t now_ns);
 
-/* Call when a task that was free to run is over. Returns the next that may, or NULL. */
+/* Call when the task that has the turn is over. Returns the next to have it, or NULL. That one has
+ * failed if it would continue a sequence that is not open, and must then leave too. */
 td_task *td_sequences_leave(td_sequences *sequences, td_task *task, uint64_t now_ns);
+
+/* These are for the worker that runs the task that has the turn, and need no lock. */
+
+/* The state for all of the task's runs, which is dropped unless it is committed. NULL when memory
+ * is short. */
+td_state *td_sequence_draft(td_task *task, const td_model *model);
+/* Makes the draft the sequence's state. A failure changes nothing. */
+td_status td_sequence_commit(td_task *task);
 
 #endif

@@ -1,4 +1,5 @@
-/* One request on its way through a queue and a worker. Every inference route makes these.
+/* Tensors for a model, on their way through a queue and a worker. A task knows nothing of the
+ * protocol or the transport that it came by: those stand behind its callbacks.
  *
  * Its maker owns it, except from td_scheduler_submit until `finished` is called. */
 #ifndef TD_SERVER_SCHEDULE_TASK_H
@@ -6,71 +7,84 @@
 
 #include <sys/queue.h>
 
-#include "api/core/request.h"
-
-#define TD_NEVER UINT64_MAX
-
-/* The struct of `type` whose `member` is at `pointer`. */
-#define TD_CONTAINER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
-
-/* After the first, these are Triton's reasons for a failure. */
-typedef enum td_outcome {
-    TD_SUCCEEDED,
-    TD_REJECTED, /* No room, or no time left. */
-    TD_CANCELED, /* The client has gone. */
-    TD_BACKEND,  /* The run failed. */
-    TD_OTHER,    /* The request was wrong. */
-    TD_OUTCOME_COUNT,
-} td_outcome;
+#include "base/clock.h"
+#include "base/timing.h"
+#include "engine/graph/tensor.h"
 
 typedef struct td_task td_task;
 typedef TAILQ_HEAD(td_task_list, td_task) td_task_list;
 
-typedef struct td_task_kind {
-    /* On a worker. If set, it is the whole of the work, and `request` is unused. */
-    void (*chore)(td_task *task);
-    /* On a worker, after a good run. Returns the bytes that its result holds. */
-    size_t (*encode)(td_task *task);
+/* Those that can fail fill `task->error`. */
+typedef struct td_task_callbacks {
+    /* On a worker, unless the task is decoded already. Fills in whatever is missing. */
+    td_status (*decode)(td_task *task);
+    /* On a worker, after a good run. The task can still fail afterwards. */
+    td_status (*encode)(td_task *task);
+    /* On a worker, after each of those and each slice: what it holds, to be kept in the budget. */
+    size_t (*bytes)(const td_task *task);
     /* On the loop, exactly once. */
     void (*finished)(td_task *task);
-    bool is_admitted; /* Belongs to work that was accepted before, so a full queue takes it. */
-} td_task_kind;
+} td_task_callbacks;
+
+typedef enum td_task_stage {
+    TD_TASK_UNREAD,    /* Too large for the loop to have looked into. */
+    TD_TASK_DESCRIBED, /* It can be put in its place in the queue. */
+    TD_TASK_DECODED,   /* It can be run. */
+} td_task_stage;
+
+/* A task's part in a sequence. */
+typedef struct td_sequence_step {
+    const char *id;    /* NULL: none. */
+    bool id_is_string; /* 7 and "7" are two sequences. */
+    bool starts, ends;
+} td_sequence_step;
 
 struct td_task {
-    const td_task_kind *kind;
-    struct td_servable *servable; /* The maker holds a reference. */
-    td_request request;
+    const td_task_callbacks *callbacks;
+    struct td_queue *queue; /* The maker keeps it alive. */
     uint64_t arrival_ns;
+    bool is_admitted;  /* Belongs to work that was accepted before, so a full queue takes it. */
     size_t held_bytes; /* Of the budget; the maker gives them back. */
+    td_task_stage stage;
 
-    /* The result. After a failure, `status` is for HTTP and `error` has the message. */
-    td_outcome outcome;
-    int status;
-    bool lacks_sequence; /* It failed because its sequence is not open in this queue. */
-    td_timing timing;
+    /* Known once it is described. With no runner, decoding is the whole of its work. */
+    struct td_runner *runner;
+    int signature;
+    size_t cost;         /* In the runner's unit, and at least 1. */
+    size_t rows;         /* For the statistics. */
+    uint64_t priority;   /* 0: not given. 1 is the most urgent. */
+    uint64_t timeout_us; /* For the wait to begin, from its submission. 0: not given. */
+    td_sequence_step step;
+
+    /* Known once it is decoded. As in a td_job; the maker frees the outputs' data in any case. */
+    const td_tensor *inputs;
+    td_tensor *outputs;
 
     /* The scheduler's. */
     TAILQ_ENTRY(td_task) link;
-    uint64_t submitted_ns, deadline_ns, priority;
+    uint64_t submitted_ns, deadline_ns;
     uint64_t early_decode_ns; /* The part of `timing.decode` from before it was submitted. */
-    bool is_abandoned;
+    bool is_cancelled;
     struct td_sequence *sequence;
-    size_t rows_done; /* Of a request that takes several batches. */
+    size_t cost_done; /* By the batches so far. */
+    size_t slice;     /* The cost that its present batch allows it. */
 
-    td_error error;
+    /* The result. */
+    td_timing timing;
+    bool failed_in_run;
+    bool lacks_sequence; /* It failed because its sequence is not open in this queue. */
+    td_error error;      /* Its status is the task's. It comes last, to be left uncleared. */
 };
 
-/* Leaves `request` zeroed, for the caller to make. */
-void td_task_init(td_task *task, const td_task_kind *kind, struct td_servable *servable,
+/* Leaves it unread. */
+void td_task_init(td_task *task, const td_task_callbacks *callbacks, struct td_queue *queue,
                   uint64_t arrival_ns);
 
-/* Decodes what a few microseconds allow, or all that is left. False if the task has failed. */
-bool td_task_decode_quickly(td_task *task);
-bool td_task_decode(td_task *task);
+static inline bool td_task_has_failed(const td_task *task) {
+    return task->error.status != TD_OK;
+}
 
-void td_task_fail(td_task *task, td_outcome outcome, int status, const char *format, ...)
-    TD_PRINTF(4, 5);
-/* Fails with what `task->error` already says. */
-void td_task_adopt_error(td_task *task, td_outcome outcome);
+/* Adds a task that is over to its queue's statistics. On the loop. */
+void td_task_count(const td_task *task);
 
 #endif

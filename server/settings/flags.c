@@ -199,10 +199,10 @@ static char **take_flag(const td_command *command, const td_flag_group *groups, 
     char name[LONGEST_NAME];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(start, "="), start);
     td_suggestion suggestion = {.typed = name};
-    td_suggestion_offer(&suggestion, "help");
+    td_suggestion_consider(&suggestion, "help");
     for (const td_flag_group *group = groups; group->flags; group++) {
         for (const td_flag *flag = group->flags; flag->name; flag++) {
-            td_suggestion_offer(&suggestion, flag->name);
+            td_suggestion_consider(&suggestion, flag->name);
             if (start != *word + 2 || strcmp(name, flag->name) != 0)
                 continue;
             const char *given = equals ? equals + 1 : flag->kind == TD_FLAG_SWITCH ? "1" : *++word;

@@ -40,9 +40,9 @@ const td_flag td_image_flags[] = {
 const td_flag td_request_flags[] = {
     REQUEST("max-body", BYTES, body_bytes, "SIZE",
             .help = "Largest body, before and after inflating", .least = 1),
-    REQUEST("max-envelope", BYTES, envelope_bytes, "SIZE",
+    REQUEST("max-envelope", BYTES, json.envelope_bytes, "SIZE",
             .help = "Most JSON in a request, apart from tensor data", .least = 1),
-    REQUEST("max-json-depth", COUNT, json_depth, "N",
+    REQUEST("max-json-depth", COUNT, json.depth, "N",
             .help = "Deepest nesting of JSON", .least = 1, .most = 1000),
     REQUEST("max-image-pixels", COUNT, image_pixels, "N",
             .help = "Most pixels in one image", .least = 1),

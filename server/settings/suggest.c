@@ -32,7 +32,7 @@ static size_t edit_distance(const char *a, size_t a_length, const char *b, size_
     return cost[a_length][b_length];
 }
 
-void td_suggestion_offer(td_suggestion *suggestion, const char *word) {
+void td_suggestion_consider(td_suggestion *suggestion, const char *word) {
     const char *typed = suggestion->typed;
     size_t typed_length = strlen(typed), length = strlen(word);
     size_t allowed = TD_CLAMP(typed_length / 3, 1, MOST_EDITS);
@@ -72,7 +72,7 @@ void td_suggest_file(const char *path, td_pool *pool, td_error *error) {
         const char *word = strchr(typed, '.') ? name : td_pool_string(pool, stem.data, stem.size);
         if (!name || !word || name[0] == '.' || strcmp(name, typed) == 0)
             continue;
-        td_suggestion_offer(&suggestion, word);
+        td_suggestion_consider(&suggestion, word);
         best = suggestion.best == word ? name : best;
     }
     closedir(listing);

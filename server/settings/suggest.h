@@ -6,14 +6,14 @@
 #include "base/memory.h"
 #include "engine/graph/tensor.h"
 
-/* Set `typed`, zero the rest, and offer each known word. */
+/* Set `typed`, zero the rest, and consider each known word. */
 typedef struct td_suggestion {
     const char *typed;
     const char *best; /* NULL while no word has come near. */
     size_t distance;
 } td_suggestion;
 
-void td_suggestion_offer(td_suggestion *suggestion, const char *word);
+void td_suggestion_consider(td_suggestion *suggestion, const char *word);
 
 /* For a `path` that is missing: if a file beside it has a name or stem like it, the message comes
  * to name that one. `pool` is for scratch. */

@@ -81,10 +81,10 @@ void td_call_resume(td_call *call) {
         return;
     call->is_suspended = false;
     MHD_resume_connection(call->connection->handle);
-    td_http_nudge(call->connection->http);
+    td_http_run_soon(call->connection->http);
 }
 
-bool td_call_is_abandoned(const td_call *call) {
+bool td_call_has_hung_up(const td_call *call) {
     return call->connection->has_hung_up;
 }
 
@@ -130,7 +130,7 @@ static bool add_headers(const td_call *call, struct MHD_Response *response) {
         ok &= add_header(response, call->reply.headers[i].name, call->reply.headers[i].value);
     if (call->reply.status == 503)
         ok &= add_header(response, "Retry-After", "1");
-    if (connection->http->is_discouraging || connection->is_excess)
+    if (connection->http->ends_keep_alive || connection->is_excess)
         ok &= add_header(response, "Connection", "close");
     if (origin)
         ok &= add_header(response, "Access-Control-Allow-Origin", origin) &&

@@ -11,7 +11,7 @@
 #include "base/numeric.h"
 
 enum {
-    PATROL_MS = 200,
+    DEADLINE_CHECK_MS = 200,
     /* For what a client sent before it hung up to be read, and for one over the limit to ask. */
     LAST_WORDS_NS = 1000000000,
     /* For a client that has stopped sending to read its refusal. */
@@ -48,7 +48,7 @@ static void forget(td_connection *self) {
     LIST_REMOVE(self, link);
     self->http->connection_count--;
     /* Having run out of descriptors, libmicrohttpd listens again only in the run after a close. */
-    td_http_nudge(self->http);
+    td_http_run_soon(self->http);
     free(self);
 }
 
@@ -71,7 +71,7 @@ static void time_out(td_connection *self) {
     shutdown(self->socket, SHUT_RDWR);
 }
 
-static void patrol(uv_timer_t *timer) {
+static void check_deadlines(uv_timer_t *timer) {
     td_http *http = timer->data;
     uint64_t now_ns = td_now_ns();
     for (td_connection *self = LIST_FIRST(&http->connections), *next; self; self = next) {
@@ -105,8 +105,9 @@ static td_connection *open_connection(td_http *http, struct MHD_Connection *hand
     self->is_excess = http->connection_count++ >= http->max_connections;
     LIST_INSERT_HEAD(&http->connections, self, link);
     td_connection_enter(self, TD_CONNECTION_NEW);
-    if (!uv_is_active((uv_handle_t *)&http->patrol_timer))
-        uv_timer_start(&http->patrol_timer, patrol, PATROL_MS, PATROL_MS);
+    if (!uv_is_active((uv_handle_t *)&http->deadline_timer))
+        uv_timer_start(&http->deadline_timer, check_deadlines, DEADLINE_CHECK_MS,
+                       DEADLINE_CHECK_MS);
     return self;
 }
 
@@ -118,7 +119,7 @@ static bool linger(td_connection *self) {
     self->socket = copy;
     td_connection_enter(self, TD_CONNECTION_LINGERING);
     shutdown(copy, SHUT_WR);
-    td_http_nudge(self->http);
+    td_http_run_soon(self->http);
     return watch(self, EPOLLIN);
 }
 
@@ -156,8 +157,8 @@ static void note_hangup(td_connection *self) {
     /* libmicrohttpd misses an end of file that arrives together with data. */
     if (self->state != TD_CONNECTION_ANSWERING)
         td_connection_enter(self, self->state);
-    if (call && call->is_suspended && call->responder->abandon)
-        call->responder->abandon(call);
+    if (call && call->is_suspended && call->responder->cancel)
+        call->responder->cancel(call);
 }
 
 void td_connections_on_hangup(uv_poll_t *poll, int status, int events) {

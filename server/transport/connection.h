@@ -3,8 +3,8 @@
 #define TD_SERVER_TRANSPORT_CONNECTION_H
 
 #include <microhttpd.h>
+#include <sys/queue.h>
 
-#include "server/schedule/task.h"
 #include "server/transport/http.h"
 
 typedef enum td_connection_state {
@@ -35,7 +35,7 @@ struct td_http {
     struct MHD_Daemon *daemon;
     char url[128];
     td_pool credentials;
-    bool is_discouraging;
+    bool ends_keep_alive;
     uint64_t call_count;
 
     LIST_HEAD(, td_connection) connections;
@@ -44,13 +44,13 @@ struct td_http {
     int hangups;
 
     uv_poll_t daemon_poll, hangup_poll;
-    uv_timer_t daemon_timer, patrol_timer;
+    uv_timer_t daemon_timer, deadline_timer;
     uv_idle_t daemon_idle;
     int open_handles;
 };
 
 /* Has libmicrohttpd run in this turn of the loop or the next. */
-void td_http_nudge(td_http *http);
+void td_http_run_soon(td_http *http);
 
 /* Starts the clock that goes with the state. */
 void td_connection_enter(td_connection *connection, td_connection_state state);

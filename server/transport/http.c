@@ -39,7 +39,7 @@ static void on_daemon_idle(uv_idle_t *idle) {
     run_daemon(idle->data);
 }
 
-void td_http_nudge(td_http *self) {
+void td_http_run_soon(td_http *self) {
     if (!uv_is_closing((uv_handle_t *)&self->daemon_idle))
         uv_idle_start(&self->daemon_idle, on_daemon_idle);
 }
@@ -53,7 +53,7 @@ static void run_daemon(td_http *self) {
     else if (timeout_ms)
         uv_timer_start(&self->daemon_timer, on_daemon_timer, timeout_ms, 0);
     else /* A timer of 0 that restarts itself would keep the loop from ever polling. */
-        td_http_nudge(self);
+        td_http_run_soon(self);
 }
 
 static td_status open_listener(td_http *self, int *listener, td_error *error) {
@@ -160,10 +160,10 @@ td_status td_http_start(uv_loop_t *loop, const td_settings *settings, td_budget 
                  MHD_get_daemon_info(self->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
     uv_poll_init(loop, &self->hangup_poll, self->hangups);
     uv_timer_init(loop, &self->daemon_timer);
-    uv_timer_init(loop, &self->patrol_timer);
+    uv_timer_init(loop, &self->deadline_timer);
     uv_idle_init(loop, &self->daemon_idle);
     self->daemon_poll.data = self->hangup_poll.data = self->daemon_timer.data =
-        self->patrol_timer.data = self->daemon_idle.data = self;
+        self->deadline_timer.data = self->daemon_idle.data = self;
     uv_poll_start(&self->daemon_poll, UV_READABLE, on_daemon_poll);
     uv_poll_start(&self->hangup_poll, UV_READABLE, td_connections_on_hangup);
     *http = self;
@@ -178,8 +178,8 @@ size_t td_http_connection_count(const td_http *self) {
     return self->connection_count;
 }
 
-void td_http_discourage(td_http *self) {
-    self->is_discouraging = true;
+void td_http_end_keep_alive(td_http *self) {
+    self->ends_keep_alive = true;
 }
 
 void td_http_stop_accepting(td_http *self) {
@@ -202,7 +202,7 @@ static void free_when_closed(uv_handle_t *handle) {
 
 void td_http_close(td_http *self) {
     void *handles[] = {&self->daemon_poll, &self->hangup_poll, &self->daemon_timer,
-                       &self->patrol_timer, &self->daemon_idle};
+                       &self->deadline_timer, &self->daemon_idle};
     self->open_handles = TD_COUNT_OF(handles);
     for (size_t i = 0; i < TD_COUNT_OF(handles); i++)
         uv_close(handles[i], free_when_closed);

@@ -5,7 +5,8 @@
 
 #include <uv.h>
 
-#include "api/core/request.h"
+#include "api/http/reply.h"
+#include "base/timing.h"
 #include "server/schedule/budget.h"
 #include "server/settings/settings.h"
 
@@ -22,7 +23,7 @@ typedef struct td_headers {
 /* What a handler that answers later attaches to its call. */
 typedef struct td_responder {
     /* The client has closed its side while the call is suspended. May be NULL. */
-    void (*abandon)(td_call *call);
+    void (*cancel)(td_call *call);
     /* The reply is sent, or never will be. Not called while the call is suspended. */
     void (*release)(td_call *call);
     /* If set, a reply of 200 takes its body from here. Returns the bytes written; or 0, having
@@ -72,7 +73,7 @@ size_t td_http_connection_count(const td_http *http);
 /* Shutting down, in order. Each reply closes its connection, so that clients move elsewhere; then
  * no connection is accepted; then, once it is quiet, the rest are closed. The loop must run on to
  * free it. */
-void td_http_discourage(td_http *http);
+void td_http_end_keep_alive(td_http *http);
 void td_http_stop_accepting(td_http *http);
 bool td_http_is_quiet(const td_http *http);
 void td_http_close(td_http *http);
@@ -82,7 +83,7 @@ void td_http_close(td_http *http);
 void td_call_suspend(td_call *call);
 void td_call_resume(td_call *call);
 /* Whether the client has closed its side. */
-bool td_call_is_abandoned(const td_call *call);
+bool td_call_has_hung_up(const td_call *call);
 
 /* The query's first `room` parameters, which last until the call is released. */
 size_t td_call_query(const td_call *call, td_field *fields, size_t room);

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "api/core/request.h"
 #include "api/json/writer.h"
+#include "api/v2/protocol.h"
 #include "base/clock.h"
 #include "base/numeric.h"
 
@@ -41,12 +41,13 @@ static td_status take_turn(const td_presentation *model, td_string body, uint64_
     td_request request;
     td_reply reply = {0};
     uint64_t start = td_now_ns();
-    td_request_init(&request, model, &td_api_default_limits, &(td_message){.body = body});
+    td_request_init(&request, &td_v2_protocol, model, &td_api_default_limits,
+                    &(td_http_request){.body = body});
     TD_TRY(td_request_decode(&request, error));
     keep_best(&best[OUR_READ], start);
     TD_TRY(td_tensor_clone(request.inputs, request.outputs, error));
     start = td_now_ns();
-    td_request_encode(&request, &(td_timing){0}, &reply);
+    TD_TRY(td_request_encode(&request, &(td_timing){0}, &reply, error));
     keep_best(&best[OUR_WRITE], start);
 
     start = td_now_ns();

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/tf_serving/predict.h"
+#include "api/v2/protocol.h"
 #include "api/v2/stream.h"
 #include "base/text.h"
 #include "engine/formats/npy/npy.h"
@@ -13,8 +15,7 @@
 enum { MOST_FIELDS = 16, MOST_PORTS = 2 };
 
 static const td_api_limits limits = {.body_bytes = 64 << 10,
-                                     .envelope_bytes = 4 << 10,
-                                     .json_depth = 16,
+                                     .json = {.envelope_bytes = 4 << 10, .depth = 16},
                                      .image_pixels = 128 * 128,
                                      .rows = 8};
 
@@ -94,12 +95,12 @@ static td_status present(const char *name, echo *self, td_error *error) {
 
 typedef struct parsed {
     const char *model, *route;
-    td_message message;
+    td_http_request message;
     td_field query[MOST_FIELDS];
 } parsed;
 
 static void read_head(char *head, parsed *self) {
-    td_message *message = &self->message;
+    td_http_request *message = &self->message;
     const struct {
         const char *name, **value;
     } headers[] = {
@@ -123,7 +124,6 @@ static void read_head(char *head, parsed *self) {
             self->query[message->query_count++] = (td_field){name, value};
     }
     message->query = self->query;
-    message->protocol = strcmp(self->route, "predict") ? TD_PROTOCOL_V2 : TD_PROTOCOL_TF_SERVING;
 }
 
 /* The engine relies on decoded inputs suiting their ports. */
@@ -143,15 +143,15 @@ static td_status decode_and_run(td_request *request, fuzz_outcome *outcome, td_e
     return TD_OK;
 }
 
-static void answer(const td_presentation *model, const td_message *message, fuzz_outcome *outcome) {
+static void answer(const td_protocol *protocol, const td_presentation *model,
+                   const td_http_request *message, fuzz_outcome *outcome) {
     td_request request;
     td_reply reply = {0};
     td_error error;
-    td_request_init(&request, model, &limits, message);
-    if (fuzz_note_status(outcome, decode_and_run(&request, outcome, &error), &error))
-        td_request_encode(&request, &(td_timing){0}, &reply);
-    else
-        td_reply_failure(&reply, &error);
+    td_request_init(&request, protocol, model, &limits, message);
+    if (!fuzz_note_status(outcome, decode_and_run(&request, outcome, &error), &error) ||
+        td_request_encode(&request, &(td_timing){0}, &reply, &error) != TD_OK)
+        protocol->write_failure(&reply, &error);
     FUZZ_REQUIRE(reply.status != 500);
     outcome->answers += reply.status == 200;
     outcome->ran_out_of_memory |= reply.status == 503;
@@ -163,7 +163,7 @@ static void answer(const td_presentation *model, const td_message *message, fuzz
     td_request_free(&request);
 }
 
-static void answer_stream(const td_presentation *model, const td_message *message,
+static void answer_stream(const td_presentation *model, const td_http_request *message,
                           fuzz_outcome *outcome) {
     td_stream stream;
     td_buffer events = {0};
@@ -173,10 +173,11 @@ static void answer_stream(const td_presentation *model, const td_message *messag
     for (size_t i = 0; is_open && i < stream.count; i++) {
         td_request item;
         td_stream_item(&stream, model, i, &item);
-        if (fuzz_note_status(outcome, decode_and_run(&item, outcome, &error), &error))
-            outcome->answers += td_stream_result(&item, &(td_timing){0}, &events);
+        if (fuzz_note_status(outcome, decode_and_run(&item, outcome, &error), &error) &&
+            td_stream_result(&item, &(td_timing){0}, &events, &error) == TD_OK)
+            outcome->answers++;
         else
-            td_stream_error(&item, td_http_status(error.status), error.message, &events);
+            td_stream_error(&item, &error, &events);
         td_request_free(&item);
     }
     if (is_open)
@@ -204,8 +205,11 @@ void fuzz_request(td_string input, unsigned variant, fuzz_outcome *outcome) {
     td_status status =
         head && body.data ? present(request.model, &model, &error) : td_fail_memory(&error);
     if (fuzz_note_status(outcome, status, &error)) {
-        (strcmp(request.route, "stream") ? answer : answer_stream)(&model.presentation,
-                                                                   &request.message, outcome);
+        if (strcmp(request.route, "stream") == 0)
+            answer_stream(&model.presentation, &request.message, outcome);
+        else
+            answer(strcmp(request.route, "predict") == 0 ? &td_tf_protocol : &td_v2_protocol,
+                   &model.presentation, &request.message, outcome);
         td_presentation_free(&model.presentation);
     }
     td_pool_clear(&pool);

@@ -6,6 +6,8 @@
 #include <cmocka.h>
 
 #include "api/http/negotiation.h"
+#include "api/tf_serving/predict.h"
+#include "api/v2/protocol.h"
 #include "api/v2/stream.h"
 #include "base/text.h"
 
@@ -40,8 +42,9 @@ static td_stage quick_stage(const char *json, size_t binary_bytes) {
     td_buffer_format(&body, "%*s", (int)binary_bytes, "");
     td_request request;
     td_error error;
-    td_request_init(&request, &model, &td_api_default_limits,
-                    &(td_message){.header_length = length.data, .body = {body.data, body.size}});
+    td_request_init(
+        &request, &td_v2_protocol, &model, &td_api_default_limits,
+        &(td_http_request){.header_length = length.data, .body = {body.data, body.size}});
     assert_int_equal(td_request_decode_quickly(&request, &error), TD_OK);
     td_stage stage = request.stage;
     assert_int_equal(td_request_decode(&request, &error), TD_OK);
@@ -72,19 +75,19 @@ static void only_small_work_is_done_quickly(void **state) {
 
 /* The HTTP status, with a model that returns its input. The body has no more slack than promised.
  */
-static int answer(td_message message, td_string text) {
+static int answer(const td_protocol *protocol, td_string text) {
     char *body = calloc(text.size + 1 + TD_SLACK, 1);
     assert_non_null(body);
-    message.body = (td_string){memcpy(body, text.data, text.size), text.size};
+    td_http_request http = {.body = {memcpy(body, text.data, text.size), text.size}};
     td_request request;
     td_reply reply = {0};
     td_error error;
-    td_request_init(&request, &model, &td_api_default_limits, &message);
+    td_request_init(&request, protocol, &model, &td_api_default_limits, &http);
     if (td_request_decode(&request, &error) == TD_OK) {
         assert_int_equal(td_port_check(&port, request.inputs->type, &request.inputs->shape, &error),
                          TD_OK);
         assert_int_equal(td_tensor_clone(request.inputs, request.outputs, &error), TD_OK);
-        td_request_encode(&request, &(td_timing){0}, &reply);
+        assert_int_equal(td_request_encode(&request, &(td_timing){0}, &reply, &error), TD_OK);
     } else {
         td_reply_failure(&reply, &error);
     }
@@ -95,18 +98,18 @@ static int answer(td_message message, td_string text) {
     return status;
 }
 
-static void check_damage(td_message message, const char *good) {
+static void check_damage(const td_protocol *protocol, const char *good) {
     size_t size = strlen(good);
-    assert_int_equal(answer(message, td_text(good)), 200);
+    assert_int_equal(answer(protocol, td_text(good)), 200);
     for (size_t cut = 0; cut < size; cut++)
-        assert_int_equal(answer(message, (td_string){good, cut}), 400);
+        assert_int_equal(answer(protocol, (td_string){good, cut}), 400);
     static const char marks[] = "\"\\[]{},:-0e \xff";
     for (size_t at = 0; at < size; at++) {
         for (size_t mark = 0; mark < sizeof marks; mark++) {
             char damaged[512];
             memcpy(damaged, good, size + 1);
             damaged[at] = marks[mark];
-            int status = answer(message, (td_string){damaged, size});
+            int status = answer(protocol, (td_string){damaged, size});
             assert_true(status == 200 || status == 400);
         }
     }
@@ -114,13 +117,13 @@ static void check_damage(td_message message, const char *good) {
 
 static void damaged_bodies_are_answered_or_refused(void **state) {
     (void)state;
-    check_damage((td_message){0},
+    check_damage(&td_v2_protocol,
                  "{\"id\":\"a\\u00e9\\\"\",\"parameters\":{\"sequence_id\":7,\"priority\":1},"
                  "\"inputs\":[{\"data\":[[1.5,-2e0],[3,NaN]],\"name\":\"x\",\"datatype\":\"FP32\","
                  "\"shape\":[2,2]}],\"outputs\":[{\"name\":\"x\",\"parameters\":{\"top\":1}}]}");
-    check_damage((td_message){.protocol = TD_PROTOCOL_TF_SERVING},
+    check_damage(&td_tf_protocol,
                  "{\"signature_name\":\"\",\"instances\":[{\"x\":[1,2]}, {\"x\":[3,4]}]}");
-    check_damage((td_message){.protocol = TD_PROTOCOL_TF_SERVING}, "{\"inputs\":{\"x\":[[1,2]]}}");
+    check_damage(&td_tf_protocol, "{\"inputs\":{\"x\":[[1,2]]}}");
 }
 
 static void rows_of_a_stream_open_and_close_a_sequence_once(void **state) {
@@ -128,7 +131,7 @@ static void rows_of_a_stream_open_and_close_a_sequence_once(void **state) {
     static const char body[TD_SLACK + 8] = "abcdef";
     const td_field query[] = {
         {"sequence_id", "s"}, {"sequence_start", NULL}, {"sequence_end", "1"}};
-    td_message message = {
+    td_http_request message = {
         .header_length = "0", .query = query, .query_count = 3, .body = {body, 6}};
     td_stream stream;
     td_error error;

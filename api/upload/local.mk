@@ -1,2 +1,0 @@
-api_sources += \
-	api/v2/upload.c

@@ -1,0 +1,61 @@
+#include "server/routes/request_task.h"
+
+void td_request_task_init(td_request_task *self, const td_task_callbacks *callbacks,
+                          td_servable *servable, uint64_t arrival_ns) {
+    td_repository_retain(servable);
+    self->servable = servable;
+    td_task_init(&self->task, callbacks, &servable->queue, arrival_ns);
+}
+
+td_sequence_step td_request_step(const td_request *request) {
+    const td_schedule *schedule = &request->schedule;
+    return (td_sequence_step){schedule->sequence_id, schedule->sequence_id_is_string,
+                              schedule->sequence_start, schedule->sequence_end};
+}
+
+/* What a task costs and who runs it are settled here, once: the queue orders it by them. */
+static void describe(td_request_task *self) {
+    const td_request *request = &self->request;
+    td_task *task = &self->task;
+    task->runner = &self->servable->tensors.runner;
+    task->cost = task->rows = request->schedule.rows;
+    task->signature = request->schedule.signature;
+    task->priority = request->schedule.priority;
+    task->timeout_us = request->schedule.timeout_us;
+    task->step = td_request_step(request);
+    task->inputs = request->inputs;
+    task->outputs = request->outputs;
+}
+
+void td_request_task_decode_quickly(td_request_task *self) {
+    td_task *task = &self->task;
+    uint64_t start = td_now_ns();
+    task->error.status = td_request_decode_quickly(&self->request, &task->error);
+    task->timing.decode = td_now_ns() - start;
+    if (td_task_has_failed(task) || self->request.stage == TD_STAGE_UNREAD)
+        return;
+    describe(self);
+    task->stage = self->request.stage == TD_STAGE_DECODED ? TD_TASK_DECODED : TD_TASK_DESCRIBED;
+}
+
+td_status td_request_task_decode(td_task *task) {
+    td_request_task *self = td_request_task_of(task);
+    TD_TRY(td_request_decode(&self->request, &task->error));
+    if (task->stage == TD_TASK_UNREAD)
+        describe(self);
+    return TD_OK;
+}
+
+td_servable *td_request_task_follow(const td_request_task *self, td_server *server,
+                                    int64_t version) {
+    if (!self->task.lacks_sequence)
+        return NULL;
+    return td_repository_follow_sequence(&server->repository, self->servable, version,
+                                         &self->task.step);
+}
+
+void td_request_task_free(td_request_task *self, td_server *server) {
+    td_request_free(&self->request);
+    td_budget_hold(&server->budget, &self->task.held_bytes, 0);
+    td_repository_release(&server->repository, self->servable);
+}

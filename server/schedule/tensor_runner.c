@@ -1,0 +1,46 @@
+#include "server/schedule/tensor_runner.h"
+
+#include "base/numeric.h"
+#include "server/schedule/sequence.h"
+
+static td_model *model_of(const td_runner *runner) {
+    return TD_CONTAINER(runner, const td_tensor_runner, runner)->model;
+}
+
+static bool merges(const td_runner *runner, int signature) {
+    return td_model_describe(model_of(runner))->signatures[signature].merges_rows;
+}
+
+static td_status add_job(td_model *model, td_task *task, td_buffer *jobs) {
+    td_job job = {.inputs = task->inputs,
+                  .outputs = task->outputs,
+                  .error = &task->error,
+                  .slice_rows = task->slice < task->cost ? task->slice : 0,
+                  .rows_done = task->cost_done};
+    if (task->sequence && !(job.state = td_sequence_draft(task, model)))
+        return td_fail_memory(&task->error);
+    td_buffer_append(jobs, &job, sizeof job);
+    return jobs->failed ? td_fail_memory(&task->error) : TD_OK;
+}
+
+static td_run_size run(const td_runner *runner, td_task_list *tasks, td_run_space *space) {
+    td_model *model = model_of(runner);
+    td_task *task;
+    TAILQ_FOREACH(task, tasks, link)
+    add_job(model, task, &space->scratch);
+    td_job *jobs = (td_job *)space->scratch.data;
+    size_t count = space->scratch.size / sizeof *jobs, rows = 0;
+    if (count)
+        td_model_run(model, TAILQ_FIRST(tasks)->signature, jobs, count, space->workspace);
+    for (size_t i = 0; i < count; i++) {
+        task = TD_CONTAINER(jobs[i].error, td_task, error);
+        size_t done = jobs[i].has_finished ? task->cost : jobs[i].rows_done;
+        rows += td_task_has_failed(task) ? task->slice : done - task->cost_done;
+        task->cost_done = done;
+    }
+    return (td_run_size){rows, rows};
+}
+
+void td_tensor_runner_init(td_tensor_runner *runner, td_model *model, size_t max_rows) {
+    *runner = (td_tensor_runner){{.run = run, .merges = merges, .max_cost = max_rows}, model};
+}
