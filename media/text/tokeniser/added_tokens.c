@@ -59,8 +59,11 @@ static td_status add_pattern(td_added_tokens *self, int32_t index, td_string con
     td_token_job_init(&job, content.size, error);
     td_piece pattern = {.text = content};
     td_status status = token->is_normalised ? td_normalise(normaliser, &pattern, &job) : TD_OK;
-    if (status == TD_OK && pattern.text.size &&
-        td_vocabulary_find(&set->patterns, pattern.text) == TD_NO_TOKEN) {
+    /* `tokenizers` would find it between every two bytes. */
+    if (status == TD_OK && !pattern.text.size)
+        status = td_fail(error, TD_UNSUPPORTED, "nothing is left of '%.*s' once it is normalised",
+                         TD_QUOTE(content));
+    if (status == TD_OK && td_vocabulary_find(&set->patterns, pattern.text) == TD_NO_TOKEN) {
         set->starts_with[(uint8_t)pattern.text.data[0]] = true;
         self->works_in_parts &= !token->is_normalised || !reaches_over_cut(token, pattern.text);
         status = td_vocabulary_add(&set->patterns, pattern.text, index, error);

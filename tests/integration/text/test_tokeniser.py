@@ -365,6 +365,10 @@ def test_runaway_work_is_refused(parts: dict[str, Any], text: str, tmp_path: Pat
 
 
 BPE = {"vocab": {"a": 0}, "merges": []}
+VANISHING = {
+    "normalizer": {"type": "Strip", "strip_left": True},
+    "added_tokens": [{"content": " "}],
+}
 NESTED = {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Nmt"}]}
 
 
@@ -381,6 +385,7 @@ NESTED = {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Nmt"}]}
         ({"model": BPE | {"vocab": {"a": 0, "b": 0}}}, INVALID, "two tokens have the id 0"),
         ({"model": BPE | {"vocab": {"a": 10**9}}}, OVER_LIMIT, "far beyond"),
         ({"model": {"vocab": [["a", 0]], "unk_id": 1}}, INVALID, "unk_id"),
+        (VANISHING, UNSUPPORTED, "nothing is left of ' '"),
         ({"model": None}, INVALID, "'model' is missing"),
         ({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "AAAB"}}, INVALID, "short"),
     ],
