@@ -23,7 +23,10 @@ PKG_CHECK_MODULES([ENGINE], [libcjson >= 1.7.15 libzip >= 1.7.3])
 PKG_CHECK_MODULES([MEDIA],
   [libjpeg >= 2.1.0 libpng >= 1.6.37 libutf8proc >= 2.4.1 libpcre2-8 >= 10.39])
 PKG_CHECK_MODULES([API], [zlib >= 1.2.11])
-PKG_CHECK_MODULES([SERVER], [libuv >= 1.43.0 libmicrohttpd >= 0.9.75])
+PKG_CHECK_MODULES([SERVER], [libuv >= 1.43.0 libmicrohttpd >= 0.9.75 gnutls >= 3.7.3])
+# Not linked: the process that downloads loads it.
+PKG_CHECK_MODULES([CURL], [libcurl >= 7.81.0])
+SERVER_CFLAGS="$SERVER_CFLAGS $CURL_CFLAGS"
 
 # Only `make check` needs CMocka.
 PKG_CHECK_MODULES([CMOCKA], [cmocka >= 1.1.5], [have_cmocka=yes], [have_cmocka=no])

@@ -26,6 +26,8 @@ typedef struct td_model_options {
     /* The user says that a free first axis is no batch, so requests are never merged or split
      * along it. A batch that is fixed at 1 still takes rows. */
     bool no_batch_axis;
+    /* Which ONNX file of a model folder to take, by its path there. May be NULL. */
+    const char *onnx_file;
     td_limits limits;
 } td_model_options;
 

@@ -254,7 +254,7 @@ static td_status inspect(inspection *self, const char *path, td_error *error) {
         self->refusal = *error;
     td_status status = TD_OK;
     if (loaded->path)
-        status = td_outline_read(&self->read, path, &loaded->engine.limits, error);
+        status = td_outline_read(&self->read, loaded->path, &loaded->engine.limits, error);
     if (status != TD_OK && self->optimised.graph)
         return status;
 

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "server/cli/pull.h"
 #include "server/demo/demo.h"
 
 const td_flag td_loaded_model_flags[] = {
@@ -75,6 +76,7 @@ static td_status choose_signature(td_loaded_model *self, td_error *error) {
 }
 
 td_status td_loaded_model_open(td_loaded_model *self, const char *path, td_error *error) {
+    TD_TRY(td_pull_if_named(&path, &self->name, &self->engine, &self->pool, error));
     td_string stem = td_stem(path);
     self->name = self->name ? self->name : td_pool_string(&self->pool, stem.data, stem.size);
     if (!self->name || !(self->workspace = td_workspace_new()))

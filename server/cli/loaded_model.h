@@ -27,7 +27,7 @@ extern const td_flag td_loaded_model_flags[];
 
 /* Sets the defaults, which the flags then change. */
 void td_loaded_model_init(td_loaded_model *loaded);
-/* `path` is a model file, or the demo's name. */
+/* `path` is a model file, an hf: name or the demo's name. */
 td_status td_loaded_model_open(td_loaded_model *loaded, const char *path, td_error *error);
 void td_loaded_model_free(td_loaded_model *loaded);
 

@@ -9,6 +9,7 @@ server_sources += \
 	server/cli/inspect.c \
 	server/cli/loaded_model.c server/cli/loaded_model.h \
 	server/cli/profile.c server/cli/profile.h \
+	server/cli/pull.c server/cli/pull.h \
 	server/cli/run.c \
 	server/cli/sample.c server/cli/sample.h \
 	server/cli/serve.c \

@@ -8,8 +8,8 @@
 #include "server/settings/suggest.h"
 
 static const td_command *const commands[] = {
-    &td_serve_command, &td_inspect_command, &td_run_command,
-    &td_bench_command, &td_example_command, &td_health_command,
+    &td_serve_command,   &td_inspect_command, &td_run_command,    &td_bench_command,
+    &td_example_command, &td_pull_command,    &td_health_command,
 };
 
 static void print_help(FILE *out) {

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/numeric.h"
+#include "server/cli/pull.h"
 #include "server/demo/demo.h"
 #include "server/observe/log.h"
 #include "server/routes/routes.h"
@@ -24,6 +25,7 @@ static const int handled_signals[] = {SIGINT, SIGTERM, SIGHUP};
 
 typedef struct daemon_state {
     td_server server;
+    td_pool hub_paths;
     uv_loop_t loop;
     uv_signal_t signals[TD_COUNT_OF(handled_signals)];
     uv_timer_t watch_timer, stop_timer;
@@ -198,7 +200,8 @@ static void tune_process(void) {
 }
 
 static void settle_defaults(td_settings *settings) {
-    if (!settings->path_count && settings->default_path && !access(settings->default_path, F_OK)) {
+    if (!settings->path_count && settings->default_path &&
+        (td_is_hub_name(settings->default_path) || !access(settings->default_path, F_OK))) {
         settings->paths = (char *const *)&settings->default_path;
         settings->path_count = 1;
     }
@@ -223,6 +226,7 @@ static void settle_defaults(td_settings *settings) {
 static td_status start(daemon_state *self, td_error *error) {
     td_server *server = &self->server;
     const td_settings *settings = &server->settings;
+    TD_TRY(td_pull_for_server(&server->settings, &self->hub_paths, error));
     server->budget.limit = settings->max_in_flight;
     TD_TRY(td_access_init(&server->access, settings, error));
     td_http_handlers handlers = {server, td_routes_admit, td_routes_handle};
@@ -270,12 +274,14 @@ static int serve(int argc, char **argv) {
     }
     uv_run(&self.loop, UV_RUN_DEFAULT);
     td_access_free(&self.server.access);
+    td_pool_clear(&self.hub_paths);
     return self.exit_code;
 }
 
 const td_command td_serve_command = {
     "serve", "[PATH...]", "Serve models over HTTP",
     "Serves each PATH: a model file, a folder of them, or a Triton or TF Serving repository.\n"
+    "hf:OWNER/NAME[@REVISION] is a model on Hugging Face, which is fetched unless it is cached.\n"
     "With no PATH it serves a built-in demo. SIGHUP reloads the models that have changed;\n"
     "SIGINT and SIGTERM finish the accepted requests and stop.\n",
     serve};

@@ -238,8 +238,12 @@ static td_status find_models(builder *self, td_buffer *list, td_error *error) {
     bool is_quiet = self->refresh->kind != TD_REFRESH_ALL;
     if (!settings->path_count)
         td_buffer_append(list, &demo, sizeof demo);
-    for (size_t i = 0; i < settings->path_count; i++)
+    for (size_t i = 0; i < settings->path_count; i++) {
+        size_t before = list->size;
         TD_TRY(td_layout_scan(settings->paths[i], &self->scratch, list, error));
+        if (settings->path_names && settings->path_names[i] && list->size > before)
+            ((td_found_model *)(list->data + before))->name = settings->path_names[i];
+    }
     if (!td_buffer_reserve(list, 0))
         return td_fail_memory(error);
     td_found_model *found = (td_found_model *)list->data;

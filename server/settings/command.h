@@ -16,6 +16,6 @@ typedef struct td_command {
 } td_command;
 
 extern const td_command td_serve_command, td_health_command, td_inspect_command, td_run_command,
-    td_bench_command, td_example_command;
+    td_bench_command, td_example_command, td_pull_command;
 
 #endif

@@ -18,6 +18,8 @@ const td_flag td_engine_flags[] = {
            .help = "Switch off these graph optimisations, or 'all'"),
     ENGINE("independent-rows", SWITCH, independent_rows,
            .help = "Batch along a free first axis even if the operators do not prove that safe"),
+    ENGINE("onnx-file", TEXT, onnx_file, "PATH",
+           .help = "Take this ONNX file of a Hugging Face model, in place of its usual weights"),
     ENGINE("max-model-memory", BYTES, limits.model_bytes, "SIZE",
            .help = "Most memory for one loaded model", .least = 1),
     ENGINE("max-run-memory", BYTES, limits.run_bytes, "SIZE",

@@ -25,6 +25,7 @@ enum { TD_DEFAULT_PORT = 8000, TD_MAX_WORKERS = 1024, TD_MAX_BATCH = 4096 };
 typedef struct td_settings {
     char *const *paths;
     size_t path_count;
+    const char *const *path_names; /* For the one model at each path; NULL leaves it its own. */
     const char *name, *default_path;
     bool watch, model_control;
     double watch_interval;
