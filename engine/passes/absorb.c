@@ -1,106 +1,80 @@
 /* Nodes that a neighbour can do on its way: pads, clamps and changes of signedness. */
-#include <strings.h>
+#include "engine/passes/rules.h"
 
-#include "engine/passes/rewrite.h"
+enum { TOP, LEFT, BOTTOM, RIGHT, SIDES };
 
-#define CONVOLUTIONS "CONV_2D DEPTHWISE_CONV_2D"
-
-/* Whether a value means the same in both. */
-static bool is_same_encoding(const td_tensor *a, const td_tensor *b) {
-    return (a->type == b->type || a->type == TD_UNTYPED || b->type == TD_UNTYPED) &&
-           td_quant_equal(&a->quant, &b->quant);
+/* Builds the layer again on another input. */
+static bool build_on(td_rewrite *self, const td_node *layer, int input, td_attrs attrs) {
+    int inputs[TD_LAYER_RESIDUAL + 1];
+    for (int i = 0; i <= TD_LAYER_RESIDUAL; i++)
+        inputs[i] = i == TD_LAYER_INPUT ? input : td_node_input(layer, i);
+    return td_build_like(
+        self, layer,
+        &(td_call_spec){.inputs = inputs, .input_count = layer->input_count, .attrs = attrs}, NULL);
 }
 
-static bool is_constant(const td_rewrite *rewrite, const td_node *node, int index) {
-    const td_tensor *tensor = td_rewrite_input(rewrite, node, index);
-    return tensor && tensor->data && !rewrite->subgraph->values[node->inputs[index]].is_variable;
-}
-
-/* Top, left, bottom and right, if the node pads only the height and width. */
-static bool read_spatial_pads(const td_rewrite *rewrite, const td_node *pad, int64_t *pads) {
-    const td_tensor *amounts = td_rewrite_input(rewrite, pad, 1);
-    if (pad->input_count != 2 || !is_constant(rewrite, pad, 1) ||
-        !td_type_in(amounts->type, TD_TYPES_INDEX) ||
+/* False unless the node pads only the height and width, and with zeros. */
+static bool read_spatial_pads(const td_rewrite *self, const td_node *pad, int64_t pads[SIDES]) {
+    const td_tensor *amounts = td_constant(self, pad->inputs[TD_PAD_AMOUNTS], TD_TYPES_INDEX);
+    if (td_node_input(pad, TD_PAD_VALUE) != TD_NO_VALUE || !amounts ||
         !td_shape_equal(&amounts->shape, &TD_SHAPE(4, 2)))
         return false;
-    for (size_t i = 0; i < 8; i++) {
+    static const int sides[] = {-1, -1, TOP, BOTTOM, LEFT, RIGHT, -1, -1};
+    for (size_t i = 0; i < TD_COUNT_OF(sides); i++) {
         int64_t amount = td_tensor_int(amounts, i);
-        bool is_spatial = i >= 2 && i < 6;
-        if (amount < 0 || amount > (is_spatial ? INT16_MAX : 0))
+        if (amount < 0 || amount > (sides[i] < 0 ? 0 : INT16_MAX))
             return false;
-        if (is_spatial)
-            pads[(i - 2) / 2 + i % 2 * 2] = amount;
+        if (sides[i] >= 0)
+            pads[sides[i]] = amount;
     }
     return true;
 }
 
-td_status td_absorb_pads(td_rewrite *rewrite) {
-    for (int n = 0; n < rewrite->subgraph->node_count; n++) {
-        td_node *node = &rewrite->subgraph->nodes[n];
-        if (!td_node_is(node, CONVOLUTIONS) || td_node_attr(node, "pads"))
-            continue;
-        td_node *pad = td_sole_producer(rewrite, node, 0);
-        int64_t pads[4];
-        if (!td_node_is(pad, "PAD") || !read_spatial_pads(rewrite, pad, pads) ||
-            !is_same_encoding(td_rewrite_input(rewrite, pad, 0),
-                              td_rewrite_output(rewrite, pad, 0)))
-            continue;
-        if (!td_node_set_ints(rewrite->graph, node, "pads", pads, 4))
-            return td_fail_memory(rewrite->error);
-        td_rewrite_set_input(rewrite, node, 0, pad->inputs[0]);
-        td_rewrite_remove(rewrite, pad);
-    }
-    return TD_OK;
+bool td_absorb_pad(td_rewrite *self, const td_node *node) {
+    if (!td_has_trait(node, TD_OP_ABSORBS_PADS) || td_node_attr(node, "pads"))
+        return false;
+    const td_node *pad = td_sole_producer(self, td_data_of(node));
+    int64_t pads[SIDES];
+    return td_is_op(pad, "PAD") && read_spatial_pads(self, pad, pads) &&
+           td_same_encoding(self, td_data_of(pad), td_result_of(pad)) &&
+           build_on(self, node, td_data_of(pad), TD_ATTRS(TD_INTS("pads", pads, SIDES)));
 }
 
-static bool has_no_activation(const td_node *node) {
-    const td_attr *attr = td_node_attr(node, "fused_activation_function");
-    return !attr || (attr->kind == TD_ATTR_TEXT && strcasecmp(attr->text, "NONE") == 0);
-}
-
-td_status td_absorb_activations(td_rewrite *rewrite) {
-    for (int n = 0; n < rewrite->subgraph->node_count; n++) {
-        td_node *node = &rewrite->subgraph->nodes[n];
-        if (!td_node_is(node, "RELU RELU6 RELU_N1_TO_1"))
-            continue;
-        td_node *host = td_sole_producer(rewrite, node, 0);
-        const td_tensor *before = td_rewrite_input(rewrite, node, 0);
-        td_tensor *after = td_rewrite_output(rewrite, node, 0);
-        if (!td_node_is(host, CONVOLUTIONS " FULLY_CONNECTED TRANSPOSE_CONV ADD SUB MUL") ||
-            !has_no_activation(host) || !is_same_encoding(before, after))
-            continue;
-        if (!td_node_set_text(rewrite->graph, host, "fused_activation_function", node->op->name))
-            return td_fail_memory(rewrite->error);
-        if (after->type == TD_UNTYPED)
-            after->type = before->type;
-        td_rewrite_set_output(rewrite, host, 0, node->outputs[0]);
-        td_rewrite_remove(rewrite, node);
-    }
-    return TD_OK;
+bool td_absorb_clamp(td_rewrite *self, const td_node *node) {
+    if (!td_has_trait(node, TD_OP_CLAMP))
+        return false;
+    int unclamped = td_data_of(node);
+    const td_node *host = td_sole_producer(self, unclamped);
+    /* A layer's plain INT32 sums are not a type that it takes, and it does not clamp them. */
+    if (!td_has_trait(host, TD_OP_ABSORBS_CLAMP) || host->output_count != 1 ||
+        td_has_activation(host) || !td_same_encoding(self, unclamped, td_result_of(node)) ||
+        !td_op_takes(host->op, td_type_of(&self->builder, unclamped)))
+        return false;
+    int clamped = td_result_of(node);
+    td_value *values = self->builder.subgraph->values;
+    if (values[clamped].tensor.type == TD_UNTYPED)
+        values[clamped].tensor.type = values[unclamped].tensor.type;
+    return td_build_like(
+        self, host, &(td_call_spec){.attrs = TD_ATTRS(TD_TEXT(TD_ACTIVATION_ATTR, node->op->name))},
+        &clamped);
 }
 
 /* Converters put such a QUANTIZE at each end of an int8 model that is given a uint8 interface. */
-static bool only_flips_sign(const td_rewrite *rewrite, const td_node *node) {
-    if (!td_node_is(node, "QUANTIZE"))
-        return false;
-    const td_tensor *from = td_rewrite_input(rewrite, node, 0);
-    const td_tensor *to = td_rewrite_output(rewrite, node, 0);
-    return from->type == TD_UINT8 && to->type == TD_INT8 && from->quant.count == 1 &&
-           to->quant.count == 1 && td_tensor_scale(from) == td_tensor_scale(to) &&
-           td_tensor_zero_point(from) == td_tensor_zero_point(to) + 128;
+static bool only_flips_sign(const td_rewrite *self, const td_node *quantise) {
+    int input = td_data_of(quantise), output = td_result_of(quantise);
+    const td_quant *from = td_quant_of(self, input), *to = td_quant_of(self, output);
+    return td_type_of(&self->builder, input) == TD_UINT8 &&
+           td_type_of(&self->builder, output) == TD_INT8 && from->count == 1 && to->count == 1 &&
+           from->scales[0] > 0 && from->scales[0] == to->scales[0] &&
+           from->zero_points[0] == to->zero_points[0] + 128;
 }
 
-td_status td_absorb_requantisation(td_rewrite *rewrite) {
-    for (int n = 0; n < rewrite->subgraph->node_count; n++) {
-        td_node *node = &rewrite->subgraph->nodes[n];
-        if (!td_node_is(node, CONVOLUTIONS " FULLY_CONNECTED") ||
-            td_rewrite_output(rewrite, node, 0)->type == TD_UNTYPED)
-            continue;
-        td_node *quantize = td_sole_producer(rewrite, node, 0);
-        if (only_flips_sign(rewrite, quantize)) {
-            td_rewrite_set_input(rewrite, node, 0, quantize->inputs[0]);
-            td_rewrite_remove(rewrite, quantize);
-        }
-    }
-    return TD_OK;
+bool td_absorb_requantisation(td_rewrite *self, const td_node *node) {
+    /* An output that is not declared has the input's type. */
+    if (!td_has_trait(node, TD_OP_LAYER) ||
+        self->builder.subgraph->values[td_result_of(node)].tensor.type == TD_UNTYPED)
+        return false;
+    const td_node *quantise = td_sole_producer(self, td_data_of(node));
+    return td_is_op(quantise, "QUANTIZE") && only_flips_sign(self, quantise) &&
+           build_on(self, node, td_data_of(quantise), (td_attrs){0});
 }

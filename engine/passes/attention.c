@@ -1,49 +1,89 @@
-/* softmax(q k' * scale + mask) v, on tensors of [batch, heads, length, size], becomes ATTENTION.
- * That keeps the length before the heads, as the layers around it do, so the transposes that are
- * added here cancel the model's own in the layout pass. */
+/* softmax(q k' * scale + mask) v, on tensors of [batch, heads, length, size] or of [batch, length,
+ * size], becomes ATTENTION. That keeps the length before the heads, as the layers around it do, so
+ * the transposes that are added here cancel the model's own in the layout pass. */
 #include <math.h>
 
-#include "engine/passes/rebuild.h"
+#include "engine/passes/pattern.h"
+#include "engine/passes/rules.h"
 
-enum { MAX_STEPS = 4 };
+/* As many masks as the operator takes, and two factors. */
+enum { MAX_MASKS = 3, MAX_STEPS = MAX_MASKS + 2 };
 
-/* Adding a number this low to a score gives the number itself. */
-#define SWALLOWS_SCORES (-1e20)
+typedef struct mask {
+    int value;
+    bool is_inverted; /* A condition that is true where scores are replaced. */
+} mask;
 
 typedef struct attention {
+    int rank;
     const td_node *product;
     double scale;
-    /* The ADD and SELECT_V2 nodes after the scaling, and which of their inputs holds the scores. */
-    const td_node *masks[MAX_STEPS];
-    int scores_at[MAX_STEPS];
+    double fill;           /* NaN until a condition is found. */
+    mask masks[MAX_MASKS]; /* The last that applies comes first. */
     int mask_count;
 } attention;
 
-static bool is_mask(const td_rebuild *self, const td_node *node, int scores_at) {
-    bool is_added = td_node_is(node, "ADD");
-    int rank = td_rank_at(self, node->inputs[is_added ? !scores_at : 0]);
-    return rank >= 0 && rank <= 4 &&
-           (is_added ||
-            (scores_at > 0 && td_number_at(self, node->inputs[3 - scores_at]) <= SWALLOWS_SCORES));
+static bool is_real(const td_rewrite *self, int value) {
+    return td_type_of(&self->builder, value) == TD_FP32;
+}
+
+/* The node that makes FP32 scores for one reader, and does nothing more to them. */
+static const td_node *step_behind(td_rewrite *self, int scores) {
+    const td_node *node = td_sole_producer(self, scores);
+    return node && is_real(self, scores) && !td_has_activation(node) ? node : NULL;
+}
+
+static bool take_mask(const td_rewrite *self, mask given, td_type type, attention *found) {
+    int rank = td_rank_of(&self->builder, given.value);
+    if (found->mask_count == MAX_MASKS || rank < 0 || rank > found->rank ||
+        td_type_of(&self->builder, given.value) != type)
+        return false;
+    found->masks[found->mask_count++] = given;
+    return true;
+}
+
+static double real_number(const td_rewrite *self, int value, const attention *found) {
+    return is_real(self, value) ? td_number(self, value, found->rank) : NAN;
+}
+
+/* Adds what the node does to the scores in its input `at`, if it masks them. */
+static bool take_masking(const td_rewrite *self, const td_node *node, int at, attention *found) {
+    if (td_is_op(node, "ADD"))
+        return take_mask(self, (mask){.value = node->inputs[!at]}, TD_FP32, found);
+    if (!td_is_op(node, "SELECT_V2") || at == TD_SELECT_CONDITION)
+        return false;
+    double fill = real_number(
+        self, node->inputs[at == TD_SELECT_IF_TRUE ? TD_SELECT_IF_FALSE : TD_SELECT_IF_TRUE],
+        found);
+    if (isnan(fill) || (!isnan(found->fill) && found->fill != fill))
+        return false;
+    found->fill = fill;
+    return take_mask(self, (mask){node->inputs[TD_SELECT_CONDITION], at == TD_SELECT_IF_FALSE},
+                     TD_BOOL, found);
+}
+
+static bool take_scaling(const td_rewrite *self, const td_node *node, int at, attention *found) {
+    if (td_is_op(node, "MUL"))
+        found->scale *= real_number(self, node->inputs[!at], found);
+    else if (td_is_op(node, "DIV") && at == TD_LEFT)
+        found->scale /= real_number(self, node->inputs[TD_RIGHT], found);
+    else
+        return false;
+    return isnormal((float)found->scale);
 }
 
 /* Follows the scores back to their product, through masks and then factors. */
-static bool trace(const td_rebuild *self, int scores, int steps, attention *found) {
-    const td_node *node = td_made_only_for_one(self, scores, "BATCH_MATMUL ADD SELECT_V2 MUL DIV");
-    if (!node || td_node_is(node, "BATCH_MATMUL"))
-        return (found->product = node) != NULL;
-    for (int i = 0; steps < MAX_STEPS && i < node->input_count; i++) {
+static bool trace(td_rewrite *self, int scores, int steps, attention *found) {
+    const td_node *node = step_behind(self, scores);
+    if (td_is_op(node, "BATCH_MATMUL")) {
+        found->product = node;
+        return true;
+    }
+    for (int at = 0; node && steps < MAX_STEPS && at < node->input_count; at++) {
         attention trial = *found;
-        if (td_node_is(node, "MUL DIV")) {
-            double factor = td_number_at(self, node->inputs[!i]);
-            trial.scale *= td_node_is(node, "MUL") ? factor : i == 0 ? 1 / factor : NAN;
-        } else if (trial.mask_count == steps && is_mask(self, node, i)) {
-            trial.masks[trial.mask_count] = node;
-            trial.scores_at[trial.mask_count++] = i;
-        } else {
-            continue;
-        }
-        if (isnormal((float)trial.scale) && trace(self, node->inputs[i], steps + 1, &trial)) {
+        if ((take_scaling(self, node, at, &trial) ||
+             (trial.mask_count == steps && take_masking(self, node, at, &trial))) &&
+            trace(self, node->inputs[at], steps + 1, &trial)) {
             *found = trial;
             return true;
         }
@@ -51,76 +91,97 @@ static bool trace(const td_rebuild *self, int scores, int steps, attention *foun
     return false;
 }
 
-static int add_real(td_rebuild *self, int like) {
-    const td_tensor *tensor = &td_value_at(self, like)->tensor;
-    return td_add_value(self, (td_value){.tensor = {tensor->name, .type = tensor->type}});
+/* An input of a product. */
+typedef struct operand {
+    int value;
+    int64_t has_columns; /* Its length comes after its size. */
+} operand;
+
+/* A product with a constant is a dense layer, which is packed once. */
+static bool suits(const td_rewrite *self, operand given, int rank) {
+    return is_real(self, given.value) && td_rank_of(&self->builder, given.value) == rank &&
+           !td_constant(self, given.value, ~0u) &&
+           (given.has_columns == 0 || given.has_columns == 1);
 }
 
-static int emit_mask(td_rebuild *self, const attention *found) {
-    int total = TD_NO_VALUE;
-    for (int i = 0; i < found->mask_count; i++) {
-        const td_node *node = found->masks[i];
-        int mask = node->inputs[!found->scores_at[i]];
-        if (td_node_is(node, "SELECT_V2")) {
-            int inputs[] = {node->inputs[0], node->inputs[1], node->inputs[2]};
-            inputs[found->scores_at[i]] = td_add_constant(self, TD_FP32, (td_shape){0}, NULL);
-            td_emit(self, "SELECT_V2", inputs, 3, mask = add_real(self, node->outputs[0]));
-        }
-        int sum = total == TD_NO_VALUE ? mask : add_real(self, mask);
-        if (total != TD_NO_VALUE)
-            TD_EMIT(self, sum, "ADD", total, mask);
-        total = sum;
+static int build_transpose(td_rewrite *self, int x, int order) {
+    return TD_OP_WITH(&self->builder, "TRANSPOSE", TD_ATTRS(TD_INT("for_layout", true)), x, order);
+}
+
+static int build_operand(td_rewrite *self, operand given, int rank) {
+    td_builder *builder = &self->builder;
+    if (rank == 3)
+        return given.has_columns ? build_transpose(self, given.value, TD_LIST(builder, 0, 2, 1))
+                                 : given.value;
+    return build_transpose(self, given.value,
+                           given.has_columns ? TD_LIST(builder, 0, 3, 1, 2)
+                                             : TD_LIST(builder, 0, 2, 1, 3));
+}
+
+static int build_mask(td_rewrite *self, mask given, int rank) {
+    td_builder *builder = &self->builder;
+    int value = given.is_inverted ? TD_OP(builder, "LOGICAL_NOT", given.value) : given.value;
+    bool lacks_heads = rank == 3 && td_rank_of(builder, value) == 3;
+    return lacks_heads ? TD_OP(builder, "EXPAND_DIMS", value, TD_LIST(builder, 1)) : value;
+}
+
+enum { SHARES = 1 };
+
+/* PyTorch gives no weight to any key in a row that is masked whole. */
+static const td_term nan_guard = {
+    TD_TERM_NODE, "SELECT_V2",
+    .parts = {TD_TERM(TD_TERM_NODE, "IS_NAN", .parts = {TD_ANY(SHARES)}, .types = TD_TYPE(BOOL)),
+              TD_NUMBER(0), TD_ANY(SHARES)}};
+
+/* The softmax along the last axis that makes `shares`, for them alone. */
+static const td_node *softmax_behind(td_rewrite *self, int shares, int rank, bool *is_guarded) {
+    td_match guard;
+    const td_node *node = step_behind(self, shares);
+    *is_guarded = td_matches(self, node, &nan_guard, &guard);
+    if (*is_guarded) {
+        bool is_private = td_readers(self, guard.values[SHARES]) == 2 &&
+                          td_readers(self, node->inputs[TD_SELECT_CONDITION]) == 1;
+        node = is_private && guard.number_rank <= rank ? td_producer(self, guard.values[SHARES])
+                                                       : NULL;
     }
-    return total;
+    if (!td_is_op(node, "SOFTMAX"))
+        return NULL;
+    int64_t axis = td_int_attr(node, "axis", -1);
+    float beta = (float)td_real_attr(node, "beta", 1);
+    return (axis == -1 || axis == rank - 1) && isnormal(beta) && beta > 0 ? node : NULL;
 }
 
-static int emit_transpose(td_rebuild *self, int x, const int64_t *order, int output) {
-    TD_EMIT(self, output, "TRANSPOSE", x, td_add_constant(self, TD_INT64, TD_SHAPE(4), order));
-    td_emit_int(self, "for_layout", true);
-    return output;
-}
-
-static bool visit(td_rebuild *self, const td_node *node) {
-    if (!td_node_is(node, "BATCH_MATMUL") || node->attr_count ||
-        td_value_at(self, node->outputs[0])->tensor.type != TD_FP32)
+bool td_fuse_attention(td_rewrite *self, const td_node *node) {
+    td_builder *builder = &self->builder;
+    if (!td_is_op(node, "BATCH_MATMUL") || td_int_attr(node, "adj_x", 0) ||
+        !is_real(self, td_result_of(node)))
         return false;
-    /* PyTorch zeroes the rows that are masked whole. Their results can be zeroed instead. */
-    td_captures guard;
-    bool is_guarded = td_matches(self, td_made_only_for_one(self, node->inputs[0], "SELECT_V2"),
-                                 "SELECT_V2(IS_NAN(p),z:0,p)", &guard);
-    int shares = is_guarded ? TD_CAPTURED(&guard, 'p') : node->inputs[0];
-    const td_node *softmax = td_made_by(self, shares, "SOFTMAX");
-    attention found = {.scale = 1};
-    if (!softmax || td_note_at(self, shares)->readers != 1 + is_guarded ||
-        (td_node_int(softmax, "axis", -1) != -1 && td_node_int(softmax, "axis", -1) != 3) ||
-        !trace(self, softmax->inputs[0], 0, &found) || td_node_int(found.product, "adj_x", 0))
+    int rank = td_rank_of(builder, node->inputs[TD_MATMUL_B]);
+    bool is_guarded;
+    const td_node *softmax = softmax_behind(self, node->inputs[TD_MATMUL_A], rank, &is_guarded);
+    attention found = {rank, .scale = 1, .fill = NAN};
+    if ((rank != 3 && rank != 4) || !softmax || !trace(self, td_data_of(softmax), 0, &found))
         return false;
-    int inputs[] = {found.product->inputs[0], found.product->inputs[1], node->inputs[1],
-                    TD_NO_VALUE};
-    for (int i = 0; i < 3; i++)
-        if (td_rank_at(self, inputs[i]) != 4 || td_value_at(self, inputs[i])->tensor.data)
+    const td_node *product = found.product;
+    operand operands[] = {
+        [TD_ATTENTION_QUERY] = {product->inputs[TD_MATMUL_A], td_int_attr(product, "adj_x", 0)},
+        [TD_ATTENTION_KEY] = {product->inputs[TD_MATMUL_B], td_int_attr(product, "adj_y", 0) ^ 1},
+        [TD_ATTENTION_VALUE] = {node->inputs[TD_MATMUL_B], td_int_attr(node, "adj_y", 0)},
+    };
+    for (size_t i = 0; i < TD_COUNT_OF(operands); i++)
+        if (!suits(self, operands[i], rank))
             return false;
 
-    static const int64_t swap_heads[] = {0, 2, 1, 3}, from_columns[] = {0, 3, 1, 2};
-    for (int i = 0; i < 3; i++) {
-        bool has_columns = i == 1 && !td_node_int(found.product, "adj_y", 0);
-        inputs[i] = emit_transpose(self, inputs[i], has_columns ? from_columns : swap_heads,
-                                   td_add_value_like(self, inputs[i]));
-    }
-    inputs[3] = emit_mask(self, &found);
-    int y = td_add_value_like(self, node->outputs[0]);
-    td_emit(self, "ATTENTION", inputs, found.mask_count ? 4 : 3, y);
-    td_emit_real(self, "scale", found.scale);
-    if (is_guarded) {
-        int unguarded = y, is_nan = td_add_value(self, (td_value){.tensor = {"", .type = TD_BOOL}});
-        TD_EMIT(self, is_nan, "IS_NAN", unguarded);
-        y = td_add_value_like(self, y);
-        TD_EMIT(self, y, "SELECT_V2", is_nan, TD_CAPTURED(&guard, 'z'), unguarded);
-    }
-    emit_transpose(self, y, swap_heads, node->outputs[0]);
-    return true;
-}
-
-td_status td_fuse_attention(td_rewrite *rewrite) {
-    return td_rebuild_with(rewrite, visit);
+    int inputs[TD_ATTENTION_MASK + MAX_MASKS], count = 0;
+    for (size_t i = 0; i < TD_COUNT_OF(operands); i++)
+        inputs[count++] = build_operand(self, operands[i], rank);
+    for (int i = found.mask_count - 1; i >= 0; i--)
+        inputs[count++] = build_mask(self, found.masks[i], rank);
+    td_attrs attrs = TD_ATTRS(TD_REAL_ATTR("scale", found.scale),
+                              TD_REAL_ATTR("beta", td_real_attr(softmax, "beta", 1)),
+                              TD_REAL_ATTR("fill", isnan(found.fill) ? 0 : found.fill),
+                              TD_INT("nan_to_zero", is_guarded), TD_INT("grouped", false));
+    int y = td_build_op(builder, &(td_call_spec){"ATTENTION", inputs, count, .attrs = attrs});
+    return td_replace(self, node,
+                      rank == 3 ? y : build_transpose(self, y, TD_LIST(builder, 0, 2, 1, 3)));
 }

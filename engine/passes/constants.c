@@ -1,63 +1,66 @@
-/* Work that need not be done in a run: nodes whose inputs are all constant, as when FP16 weights
- * are widened, and nodes whose results nothing reads. */
-#include "engine/passes/rewrite.h"
+#include "engine/passes/constants.h"
+
 #include "engine/plan/step.h"
 
-static bool reads_only_constants(const td_step *step) {
-    for (int i = 0; i < step->node->input_count; i++)
-        if (step->inputs[i] && td_slot_of(step->inputs[i])->storage != TD_CONSTANT)
+static bool reads_only_constants(const td_subgraph *subgraph, const td_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] != TD_NO_VALUE && !td_known_constant(subgraph, node->inputs[i], ~0u))
             return false;
     return true;
 }
 
-static td_status fold_node(td_rewrite *rewrite, td_node *node, td_slot *slots, td_pool *pool) {
-    td_program *program = rewrite->program;
+/* Binds the step to slots for its own operands, so that the cost is not that of the subgraph. */
+static td_status bind_alone(td_step *step, const td_subgraph *subgraph, const td_node *node,
+                            td_pool *pool, td_error *error) {
+    td_subgraph operands = {.value_count = node->input_count + node->output_count};
+    operands.values = TD_POOL_NEW(pool, td_value, (size_t)operands.value_count);
+    int *places = TD_POOL_NEW(pool, int, (size_t)operands.value_count);
+    if (!operands.values || !places)
+        return td_fail_memory(error);
+    for (int i = 0; i < operands.value_count; i++) {
+        int value = i < node->input_count ? node->inputs[i] : node->outputs[i - node->input_count];
+        places[i] = value == TD_NO_VALUE ? TD_NO_VALUE : i;
+        if (value != TD_NO_VALUE)
+            operands.values[i] = subgraph->values[value];
+    }
+    td_slot *slots = td_slots_new(&operands, pool);
+    if (!slots)
+        return td_fail_memory(error);
+    td_node renumbered = *node;
+    renumbered.inputs = places;
+    renumbered.outputs = places + node->input_count;
+    TD_TRY(td_step_bind(step, &renumbered, slots, pool, error));
+    step->node = node;
+    return TD_OK;
+}
+
+static td_status compute(td_builder *builder, td_program *program, const td_node *node,
+                         td_pool *pool, td_error *error) {
+    td_subgraph *subgraph = builder->subgraph;
     td_step step;
-    TD_TRY(td_step_bind(&step, node, slots, pool, rewrite->error));
-    if (!reads_only_constants(&step) || !td_step_can_fold(&step))
-        return TD_OK;
-    TD_TRY(
-        td_step_prepare(&step, &(td_scope){program, rewrite->subgraph, pool, 0}, rewrite->error));
-    TD_TRY(td_step_fold(&step, program, &rewrite->graph->pool, program->limits.model_bytes,
-                        rewrite->error));
+    TD_TRY(bind_alone(&step, subgraph, node, pool, error));
+    TD_TRY(td_step_prepare(&step, &(td_scope){program, subgraph, .pool = pool}, error));
+    TD_TRY(td_step_fold(&step, program, &builder->graph->pool, builder->limit, error));
+    if (step.action.is_view)
+        subgraph->values[node->inputs[0]].is_private = false;
     for (int i = 0; i < node->output_count; i++) {
-        *td_rewrite_output(rewrite, node, i) = *step.outputs[i];
-        td_slot_of(step.outputs[i])->storage = TD_CONSTANT;
-    }
-    td_rewrite_remove(rewrite, node);
-    return TD_OK;
-}
-
-static td_status fold_all_but(td_rewrite *rewrite, const char *spared) {
-    td_pool slot_pool = {0}, node_pool = {0};
-    td_slot *slots = td_slots_new(rewrite->subgraph, &slot_pool);
-    td_status status = slots ? TD_OK : td_fail_memory(rewrite->error);
-    for (int n = 0; status == TD_OK && n < rewrite->subgraph->node_count; n++) {
-        if (!td_node_is(&rewrite->subgraph->nodes[n], spared))
-            status = fold_node(rewrite, &rewrite->subgraph->nodes[n], slots, &node_pool);
-        td_pool_clear(&node_pool);
-    }
-    td_pool_clear(&slot_pool);
-    return status;
-}
-
-td_status td_fold_constants(td_rewrite *rewrite) {
-    return fold_all_but(rewrite, "");
-}
-
-td_status td_fold_constants_but_weights(td_rewrite *rewrite) {
-    return fold_all_but(rewrite, "ONNX_DEQUANTIZE_LINEAR");
-}
-
-td_status td_remove_dead_code(td_rewrite *rewrite) {
-    for (int n = rewrite->subgraph->node_count - 1; n >= 0; n--) {
-        td_node *node = &rewrite->subgraph->nodes[n];
-        /* What a subgraph does is not known here, so its caller stays. */
-        bool is_needed = node->op->flags & (TD_OP_EFFECTS | TD_OP_SHAPES_AT_RUN);
-        for (int i = 0; i < node->output_count; i++)
-            is_needed |= rewrite->readers[node->outputs[i]] > 0;
-        if (!is_needed)
-            td_rewrite_remove(rewrite, node);
+        td_value *output = &subgraph->values[node->outputs[i]];
+        output->tensor = *step.outputs[i];
+        output->is_private = !step.action.is_view;
     }
     return TD_OK;
+}
+
+bool td_fold_node(td_builder *builder, td_program *program, const td_node *node) {
+    if ((node->op->flags & (TD_OP_EFFECTS | TD_OP_SHAPES_AT_RUN)) ||
+        !reads_only_constants(builder->subgraph, node) || !td_build_ok(builder))
+        return false;
+    td_pool pool = {0};
+    td_error error;
+    td_status status = compute(builder, program, node, &pool, &error);
+    td_pool_clear(&pool);
+    /* A branch that fails does so only for the requests that take it. */
+    if (status != TD_OK && !(builder->subgraph->is_called && status == TD_INVALID))
+        *builder->error = error;
+    return status == TD_OK;
 }

@@ -4,7 +4,7 @@
  * left with one at each edge. */
 #include <stdlib.h>
 
-#include "engine/passes/rebuild.h"
+#include "engine/passes/rules.h"
 
 enum { MAX_LOOK_BACK = 4 };
 
@@ -14,11 +14,21 @@ typedef struct order {
     int64_t axes[TD_MAX_RANK];
 } order;
 
-static bool read_order(const td_rebuild *self, const td_node *node, order *result) {
-    const td_tensor *axes = node && node->input_count == 2
-                                ? td_constant_at(self, node->inputs[1], TD_TYPES_INDEX)
-                                : NULL;
-    if (!axes || td_tensor_count(axes) > TD_MAX_RANK)
+static const int64_t in_turn[TD_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
+
+/* A scale for each index of an axis would have to move with it. */
+static bool can_transpose(const td_rewrite *self, int value) {
+    return td_quant_of(self, value)->count <= 1;
+}
+
+/* False unless the node is a TRANSPOSE that does no more than that. */
+static bool read_order(const td_rewrite *self, const td_node *node, order *result) {
+    if (!td_is_op(node, "TRANSPOSE"))
+        return false;
+    const td_tensor *axes =
+        td_constant(self, td_node_input(node, TD_TRANSPOSE_ORDER), TD_TYPES_INDEX);
+    if (!axes || td_tensor_count(axes) > TD_MAX_RANK || !can_transpose(self, td_data_of(node)) ||
+        !td_same_encoding(self, td_data_of(node), td_result_of(node)))
         return false;
     *result = (order){.rank = (int)td_tensor_count(axes)};
     unsigned seen = 0;
@@ -26,12 +36,17 @@ static bool read_order(const td_rebuild *self, const td_node *node, order *resul
         int64_t axis = result->axes[i] = td_tensor_int(axes, (size_t)i);
         seen |= axis >= 0 && axis < result->rank ? 1u << axis : 0;
     }
-    int rank = td_rank_at(self, node->inputs[0]);
+    int rank = td_rank_of(&self->builder, td_data_of(node));
     return seen + 1 == 1u << result->rank && (rank < 0 || rank == result->rank);
 }
 
+/* The same, if it also is not needed to refuse a source of another rank. */
+static bool can_bypass(const td_rewrite *self, const td_node *node, order *result) {
+    return read_order(self, node, result) && td_rank_of(&self->builder, td_data_of(node)) >= 0;
+}
+
 static bool is_for_layout(const td_node *transpose) {
-    return transpose && td_node_int(transpose, "for_layout", 0);
+    return td_node_int(transpose, "for_layout", 0);
 }
 
 static order inverse_of(const order *given) {
@@ -48,73 +63,75 @@ static order composed(const order *first, const order *second) {
     return both;
 }
 
-static bool are_equal(const order *a, const order *b) {
-    bool equal = a->rank == b->rank;
-    for (int i = 0; equal && i < a->rank; i++)
-        equal = a->axes[i] == b->axes[i];
-    return equal;
+static bool moves_nothing(const order *given) {
+    for (int i = 0; i < given->rank; i++)
+        if (given->axes[i] != i)
+            return false;
+    return true;
 }
 
-static int add_list(td_rebuild *self, const int64_t *values, int count) {
-    return td_add_constant(self, TD_INT64, TD_SHAPE(count), values);
+/* Never 0, and different for each order. */
+static int key_of(const order *given) {
+    int key = 1;
+    for (int i = 0; i < given->rank; i++)
+        key = key * TD_MAX_RANK + (int)given->axes[i];
+    return key;
 }
 
-static int add_of_rank(td_rebuild *self, int like, int rank) {
-    int value = td_add_value_like(self, like);
-    td_shape shape = td_shape_of_rank(rank);
-    td_value_learn_shape(td_value_at(self, value), &shape);
-    return value;
+static void build_transpose(td_rewrite *self, int x, const order *wanted, bool for_layout,
+                            int output) {
+    int axes = td_build_list(&self->builder, wanted->axes, (size_t)wanted->rank);
+    td_build_into(&self->builder,
+                  &(td_call_spec){"TRANSPOSE", TD_INPUTS(x, axes),
+                                  .attrs = TD_ATTRS(TD_INT("for_layout", for_layout))},
+                  &output, 1);
 }
 
-static void emit_transpose(td_rebuild *self, int x, const order *wanted, int output,
-                           bool for_layout) {
-    TD_EMIT(self, output, "TRANSPOSE", x, add_list(self, wanted->axes, wanted->rank));
-    td_emit_int(self, "for_layout", for_layout);
-}
-
-static bool is_single(const td_rebuild *self, int value) {
-    td_shape shape = td_known_shape(self->subgraph, value);
+static bool is_single(const td_rewrite *self, int value) {
+    td_shape shape = td_shape_of(&self->builder, value);
     return shape.rank <= 1 && td_known_count(&shape) == 1;
 }
 
-/* Whether the node applies one scale or factor to all of its first input. */
-static bool scales_evenly(const td_rebuild *self, const td_node *node) {
-    return td_node_is(node, "ONNX_QUANTIZE_LINEAR ONNX_DEQUANTIZE_LINEAR MUL DIV") &&
-           is_single(self, node->inputs[1]);
+static bool has_one_scale(const td_rewrite *self, const td_node *node) {
+    return node->op->axes == TD_AXES_SCALED && is_single(self, node->inputs[TD_QUANTISE_SCALE]);
+}
+
+/* Whether a transpose of the node's result is better done on its first input. Bytes are cheaper to
+ * move than floats, and a layer must see its dequantisation to fold it. */
+static bool is_worth_hoisting(td_rewrite *self, const td_node *node, int rank) {
+    if (!node || !node->input_count || !can_transpose(self, node->inputs[TD_LEFT]))
+        return false;
+    int x = node->inputs[TD_LEFT];
+    if (has_one_scale(self, node))
+        return td_types[td_type_of(&self->builder, x)].is_integer;
+    return node->op->axes == TD_AXES_ELEMENTWISE && node->input_count == 2 &&
+           is_single(self, node->inputs[TD_RIGHT]) && td_made_by(self, x, "TRANSPOSE") &&
+           td_rank_of(&self->builder, x) == rank && rank > 0;
 }
 
 /* `x` transposed, with as little work as can be found. */
-static int transposed(td_rebuild *self, int x, order wanted, bool for_layout, int depth) {
-    if (are_equal(&wanted, &(order){wanted.rank, {0, 1, 2, 3, 4, 5, 6, 7}}))
+static int transposed(td_rewrite *self, int x, order wanted, bool for_layout, int depth) {
+    if (moves_nothing(&wanted) && td_rank_of(&self->builder, x) == wanted.rank)
         return x;
+    td_memo memo = td_recall(self, x);
+    if (memo.key == key_of(&wanted) && td_surviving(self, memo.value) != TD_NO_VALUE)
+        return td_surviving(self, memo.value);
+    const td_node *before = depth < MAX_LOOK_BACK ? td_producer(self, x) : NULL;
     order earlier;
-    int known = td_note_at(self, x)->memo;
-    if (read_order(self, td_made_by(self, known, "TRANSPOSE"), &earlier) &&
-        are_equal(&earlier, &wanted)) {
-        td_note_at(self, known)->readers++;
-        return known;
-    }
-    const td_node *before = depth < MAX_LOOK_BACK
-                                ? td_made_by(self, x, "TRANSPOSE ONNX_DEQUANTIZE_LINEAR MUL DIV")
-                                : NULL;
-    if (td_node_is(before, "TRANSPOSE") && read_order(self, before, &earlier) &&
-        earlier.rank == wanted.rank) {
-        /* Whoever else reads `x` now reads its source too. */
-        td_note_at(self, before->inputs[0])->readers += td_note_at(self, x)->readers > 1;
-        return transposed(self, before->inputs[0], composed(&earlier, &wanted),
+    if (read_order(self, before, &earlier) && earlier.rank == wanted.rank)
+        return transposed(self, td_data_of(before), composed(&earlier, &wanted),
                           for_layout && is_for_layout(before), depth + 1);
-    }
-    int result = add_of_rank(self, x, wanted.rank);
-    /* Bytes are cheaper to move than floats, and a layer must see its dequantisation to fold it. */
-    if (scales_evenly(self, before) &&
-        (!td_node_is(before, "MUL DIV") || td_made_by(self, before->inputs[0], "TRANSPOSE"))) {
-        int inputs[] = {transposed(self, before->inputs[0], wanted, for_layout, depth + 1),
-                        before->inputs[1], before->inputs[before->input_count - 1]};
-        td_emit_like(self, before, inputs, before->input_count, &result);
+    int result = td_build_value_like(self, x);
+    if (is_worth_hoisting(self, before, wanted.rank)) {
+        int inputs[] = {transposed(self, before->inputs[TD_LEFT], wanted, for_layout, depth + 1),
+                        before->inputs[TD_RIGHT], td_node_input(before, TD_QUANTISE_ZERO_POINT)};
+        td_build_like(self, before,
+                      &(td_call_spec){.inputs = inputs, .input_count = before->input_count},
+                      &result);
     } else {
-        emit_transpose(self, x, &wanted, result, for_layout);
-        td_note_at(self, x)->memo = result;
+        build_transpose(self, x, &wanted, for_layout, result);
     }
+    td_remember(self, x, (td_memo){key_of(&wanted), result});
     return result;
 }
 
@@ -122,93 +139,120 @@ static int transposed(td_rebuild *self, int x, order wanted, bool for_layout, in
 
 /* A node on its way to reading the source of a transpose. */
 typedef struct move {
-    td_rebuild *self;
+    td_rewrite *self;
     const td_node *node;
-    order after; /* What then turns its results into the old ones. */
-    int *inputs;
+    order after;         /* What then turns its results into the old ones. */
     int ordered_outputs; /* How many of the results need that. */
+    /* What names axes, in the source's layout: an attribute, or else its `axes_input` if
+     * `list_shape` has a rank. */
     const char *attribute;
-    int64_t values[TD_MAX_RANK];
+    td_shape list_shape;
+    int64_t values[2 * TD_MAX_RANK];
     int value_count;
 } move;
 
-/* Brings an operand that broadcasts into the source's layout. */
-static bool move_operand(move *at, int index) {
-    td_rebuild *self = at->self;
-    int x = at->inputs[index], rank = td_rank_at(self, x), missing = at->after.rank - rank;
-    if (is_single(self, x))
-        return true;
-    if (rank < 0 || missing < 0)
-        return false;
-    if (missing) {
-        int narrow = x;
-        x = add_of_rank(self, x, at->after.rank);
-        TD_EMIT(self, x, "EXPAND_DIMS", narrow,
-                add_list(self, (int64_t[]){0, 1, 2, 3, 4, 5, 6, 7}, missing));
-    }
-    at->inputs[index] = transposed(self, x, inverse_of(&at->after), false, 0);
-    return true;
+/* Whether all inputs are data, as opposed to only the one whose type the operator checks. */
+static bool is_data(const td_node *node, int input) {
+    return node->op->axes == TD_AXES_ELEMENTWISE || node->op->axes == TD_AXES_JOINED ||
+           input == node->op->typed_input;
 }
 
-static bool move_axis(const move *at, int64_t *axis) {
-    bool is_valid = *axis >= -at->after.rank && *axis < at->after.rank;
+static bool can_move_operand(const move *at, int x) {
+    int rank = td_rank_of(&at->self->builder, x);
+    bool broadcasts = at->node->op->axes == TD_AXES_ELEMENTWISE;
+    return can_transpose(at->self, x) &&
+           (rank == at->after.rank || (broadcasts && rank >= 0 && rank < at->after.rank));
+}
+
+/* Brings an operand into the source's layout. */
+static int move_operand(const move *at, int x) {
+    td_rewrite *self = at->self;
+    td_builder *builder = &self->builder;
+    int missing = at->after.rank - td_rank_of(builder, x);
+    order inverse = inverse_of(&at->after);
+    if (!missing)
+        return transposed(self, x, inverse, false, 0);
+    if (is_single(self, x))
+        return x;
+    td_memo memo = td_recall(self, x);
+    if (memo.key == key_of(&inverse) && td_surviving(self, memo.value) != TD_NO_VALUE)
+        return td_surviving(self, memo.value);
+    int wide = td_build_value_like(self, x),
+        axes = td_build_list(builder, in_turn, (size_t)missing);
+    td_build_into(builder, &(td_call_spec){"EXPAND_DIMS", TD_INPUTS(x, axes)}, &wide, 1);
+    int result = transposed(self, wide, inverse, false, MAX_LOOK_BACK);
+    td_remember(self, x, (td_memo){key_of(&inverse), result});
+    return result;
+}
+
+static bool move_axis(move *at, int64_t axis) {
+    bool is_valid = axis >= -at->after.rank && axis < at->after.rank;
     if (is_valid)
-        *axis = at->after.axes[*axis < 0 ? *axis + at->after.rank : *axis];
+        at->values[at->value_count++] = at->after.axes[axis < 0 ? axis + at->after.rank : axis];
     return is_valid;
 }
 
 static bool move_axis_attribute(move *at, int64_t fallback) {
     at->attribute = "axis";
-    at->values[at->value_count++] = td_node_int(at->node, "axis", fallback);
-    return move_axis(at, at->values);
+    return move_axis(at, td_int_attr(at->node, "axis", fallback));
 }
 
-/* Gives the moved axes as bits, or 0 if the input is no constant list of them. */
-static unsigned move_axes_input(move *at, int index) {
-    const td_tensor *given = index < at->node->input_count
-                                 ? td_constant_at(at->self, at->inputs[index], TD_TYPES_INDEX)
-                                 : NULL;
-    int64_t axes[TD_MAX_RANK];
-    unsigned set = 0;
-    if (!given || td_tensor_count(given) > TD_MAX_RANK)
-        return 0;
-    for (size_t i = 0; i < td_tensor_count(given); i++) {
-        axes[i] = td_tensor_int(given, i);
-        if (!move_axis(at, &axes[i]))
-            return 0;
-        set |= 1u << axes[i];
-    }
-    at->inputs[index] = td_add_constant(at->self, TD_INT64, given->shape, axes);
-    return set;
+static bool is_channel_axis(int64_t axis, int rank) {
+    return axis == 1 || axis == rank - 1 || axis == -1;
 }
 
+static bool move_channel_axis(move *at) {
+    int64_t axis = td_int_attr(at->node, "axis", TD_BAD_INT);
+    return at->after.axes[0] == 0 && is_channel_axis(axis, at->after.rank) &&
+           move_axis_attribute(at, axis) && is_channel_axis(at->values[0], at->after.rank);
+}
+
+static const td_tensor *axes_input_of(const move *at) {
+    return td_constant(at->self, td_node_input(at->node, at->node->op->axes_input), TD_TYPES_INDEX);
+}
+
+static bool move_listed_axes(move *at) {
+    const td_tensor *given = axes_input_of(at);
+    size_t count = given ? td_tensor_count(given) : 0;
+    if (!count || count > TD_MAX_RANK)
+        return false;
+    at->list_shape = given->shape;
+    for (size_t i = 0; i < count; i++)
+        if (!move_axis(at, td_tensor_int(given, i)))
+            return false;
+    return true;
+}
+
+/* If the reduced axes go, those that stay must be in the same order in both layouts. */
 static bool move_reduction(move *at) {
-    unsigned reduced = move_axes_input(at, 1);
-    at->ordered_outputs = td_node_int(at->node, "keep_dims", 0) != 0;
-    int64_t last_kept = -1;
-    for (int i = 0; !at->ordered_outputs && i < at->after.rank; i++) {
+    int64_t keeps = td_int_attr(at->node, "keep_dims", 0), last_kept = -1;
+    if (keeps == TD_BAD_INT || !move_listed_axes(at))
+        return false;
+    unsigned reduced = 0;
+    for (int i = 0; i < at->value_count; i++)
+        reduced |= 1u << at->values[i];
+    at->ordered_outputs = keeps != 0;
+    for (int i = 0; !keeps && i < at->after.rank; i++) {
         if (reduced >> at->after.axes[i] & 1)
             continue;
         if (at->after.axes[i] < last_kept)
             return false;
         last_kept = at->after.axes[i];
     }
-    return reduced;
-}
-
-static bool move_pad(move *at) {
-    const td_tensor *given = td_constant_at(at->self, at->inputs[1], TD_TYPES_INDEX);
-    td_shape shape = TD_SHAPE(at->after.rank, 2);
-    int64_t amounts[2 * TD_MAX_RANK];
-    if (!given || !td_shape_equal(&given->shape, &shape))
-        return false;
-    for (int i = 0; i < 2 * at->after.rank; i++)
-        amounts[2 * at->after.axes[i / 2] + i % 2] = td_tensor_int(given, (size_t)i);
-    at->inputs[1] = td_add_constant(at->self, TD_INT64, shape, amounts);
     return true;
 }
 
-static bool move_resize(move *at) {
+static bool move_pad(move *at) {
+    const td_tensor *given = axes_input_of(at);
+    at->list_shape = TD_SHAPE(at->after.rank, 2);
+    if (!given || !td_shape_equal(&given->shape, &at->list_shape))
+        return false;
+    for (int i = 0; i < 2 * at->after.rank; i++)
+        at->values[2 * at->after.axes[i / 2] + i % 2] = td_tensor_int(given, (size_t)i);
+    return true;
+}
+
+static bool move_order(move *at) {
     order inverse = inverse_of(&at->after);
     at->attribute = "order";
     for (; at->value_count < inverse.rank; at->value_count++)
@@ -216,96 +260,113 @@ static bool move_resize(move *at) {
     return !td_node_attr(at->node, "order");
 }
 
-/* Whether all inputs are data, as opposed to only the one whose type the operator checks. */
-static bool broadcasts(const td_node *node) {
-    return td_node_is_elementwise(node) || td_node_is(node, "CONCATENATION");
-}
-
 static bool move_parameters(move *at) {
-    const td_node *node = at->node;
-    if (td_node_is(node, "CONCATENATION"))
-        return move_axis_attribute(at, 0);
-    if (td_node_is(node, "SOFTMAX LOG_SOFTMAX LOCAL_RESPONSE_NORMALIZATION INSTANCE_NORM"))
-        return at->after.axes[0] == 0 && move_axis_attribute(at, -1);
-    if (td_node_is(node, "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_L2 ARG_MAX ARG_MIN"))
-        return move_reduction(at);
-    if (td_node_is(node, "SPLIT SPLIT_V ONNX_SLICE"))
-        return move_axes_input(at, td_node_is(node, "SPLIT")     ? 0
-                                   : td_node_is(node, "SPLIT_V") ? 2
-                                                                 : 3);
-    if (td_node_is(node, "PAD MIRROR_PAD"))
-        return move_pad(at);
-    if (td_node_is(node, "ONNX_RESIZE"))
-        return move_resize(at);
-    if (td_node_is(node, "ONNX_DYNAMIC_QUANTIZE_LINEAR")) {
+    switch (at->node->op->axes) {
+    case TD_AXES_FIXED:
+        return false;
+    case TD_AXES_ELEMENTWISE:
+        return true;
+    case TD_AXES_SCALED:
+        return has_one_scale(at->self, at->node);
+    case TD_AXES_MEASURED:
         at->ordered_outputs = 1;
         return true;
+    case TD_AXES_JOINED:
+        return move_axis_attribute(at, 0);
+    case TD_AXES_ALONG_ONE:
+        return move_axis_attribute(at, -1);
+    case TD_AXES_CHANNELS:
+        return move_channel_axis(at);
+    case TD_AXES_LISTED:
+        return move_listed_axes(at);
+    case TD_AXES_REDUCED:
+        return move_reduction(at);
+    case TD_AXES_PADDED:
+        return move_pad(at);
+    case TD_AXES_ORDERED:
+        return move_order(at);
     }
-    return broadcasts(node) || scales_evenly(at->self, node);
+    return false;
 }
 
-static bool move_past(move *at, int *outputs) {
-    td_rebuild *self = at->self;
+static bool can_move_operands(const move *at) {
     const td_node *node = at->node;
-    if (!move_parameters(at))
-        return false;
     for (int i = 0; i < node->input_count; i++)
-        if ((broadcasts(node) || i == node->op->typed_input) && !move_operand(at, i))
+        if (is_data(node, i) && !can_move_operand(at, node->inputs[i]))
             return false;
     for (int i = 0; i < node->output_count; i++)
-        outputs[i] = i < at->ordered_outputs ? add_of_rank(self, node->outputs[i], at->after.rank)
-                                             : node->outputs[i];
-    td_emit_like(self, node, at->inputs, node->input_count, outputs);
-    if (at->attribute)
-        td_emit_ints(self, at->attribute, at->values, (size_t)at->value_count);
-    for (int i = 0; i < at->ordered_outputs; i++)
-        emit_transpose(self, outputs[i], &at->after, node->outputs[i], true);
+        if (!can_transpose(at->self, node->outputs[i]))
+            return false;
     return true;
 }
 
-/* Otherwise a transpose would be kept, and run, only to be measured. */
-static void measure_source(td_rebuild *self, const td_node *node, int source, const order *after) {
-    int64_t bounds[] = {td_node_int(node, "start", 0), td_node_int(node, "end", after->rank)};
-    for (int i = 0; i < 2; i++)
-        bounds[i] = TD_CLAMP(bounds[i] < 0 ? bounds[i] + after->rank : bounds[i], 0, after->rank);
-    int sizes = add_of_rank(self, node->outputs[0], 1);
-    TD_EMIT(self, sizes, "SHAPE", source);
-    TD_EMIT(self, node->outputs[0], "GATHER", sizes,
-            add_list(self, after->axes + bounds[0], (int)TD_MAX(bounds[1] - bounds[0], 0)));
-}
-
-static bool visit(td_rebuild *self, const td_node *node) {
-    move at = {self, .node = node, .ordered_outputs = node->output_count};
-    const td_node *before =
-        node->input_count ? td_made_by(self, node->inputs[0], "TRANSPOSE") : NULL;
-    if (td_node_is(node, "TRANSPOSE")) {
-        if (!(is_for_layout(node) || before) || !read_order(self, node, &at.after))
-            return false;
-        td_emit_alias(self, node->outputs[0],
-                      transposed(self, node->inputs[0], at.after, is_for_layout(node), 0));
-        return true;
-    }
-    if (td_node_is(node, "SHAPE") && read_order(self, before, &at.after)) {
-        measure_source(self, node, before->inputs[0], &at.after);
-        return true;
-    }
-    bool follows_one = false;
-    for (int i = 0; !follows_one && i < node->input_count; i++) {
-        before = td_made_by(self, node->inputs[i], "TRANSPOSE");
-        follows_one = (broadcasts(node) || i == node->op->typed_input) && is_for_layout(before) &&
-                      read_order(self, before, &at.after);
-    }
-    if (!follows_one)
+static bool build_moved(const move *at) {
+    td_rewrite *self = at->self;
+    const td_node *node = at->node;
+    int *inputs = calloc((size_t)node->input_count + (size_t)node->output_count, sizeof *inputs);
+    if (!td_build_allocated(&self->builder, inputs))
         return false;
-    at.inputs = calloc((size_t)node->input_count + (size_t)node->output_count, sizeof(int));
-    self->has_failed |= !at.inputs;
-    for (int i = 0; at.inputs && i < node->input_count; i++)
-        at.inputs[i] = node->inputs[i];
-    bool has_moved = at.inputs && move_past(&at, at.inputs + node->input_count);
-    free(at.inputs);
-    return has_moved;
+    int *outputs = inputs + node->input_count;
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = is_data(node, i) ? move_operand(at, node->inputs[i]) : node->inputs[i];
+    if (at->list_shape.rank >= 0)
+        inputs[node->op->axes_input] =
+            td_build_constant(&self->builder, TD_INT64, at->list_shape, at->values);
+    td_shape shape = td_shape_of_rank(at->after.rank);
+    for (int i = 0; i < node->output_count; i++) {
+        bool is_ordered = i < at->ordered_outputs;
+        outputs[i] = is_ordered ? td_build_value_like(self, node->outputs[i]) : node->outputs[i];
+        if (is_ordered && outputs[i] != TD_NO_VALUE)
+            td_value_learn_shape(&self->builder.subgraph->values[outputs[i]], &shape);
+    }
+    td_attr axes = TD_INTS(at->attribute, at->values, (size_t)at->value_count);
+    td_build_like(self, node,
+                  &(td_call_spec){.inputs = inputs,
+                                  .input_count = node->input_count,
+                                  .attrs = {&axes, at->attribute != NULL}},
+                  outputs);
+    for (int i = 0; i < at->ordered_outputs; i++)
+        build_transpose(self, outputs[i], &at->after, true, node->outputs[i]);
+    free(inputs);
+    return true;
 }
 
-td_status td_cancel_transposes(td_rewrite *rewrite) {
-    return td_rebuild_with(rewrite, visit);
+static bool move_past(td_rewrite *self, const td_node *node) {
+    move at = {self, node, .ordered_outputs = node->output_count, .list_shape = TD_ANY_SHAPE};
+    for (int i = 0; node->op->axes != TD_AXES_FIXED && i < node->input_count; i++) {
+        const td_node *before = is_data(node, i) ? td_producer(self, node->inputs[i]) : NULL;
+        if (can_bypass(self, before, &at.after) && is_for_layout(before))
+            return move_parameters(&at) && can_move_operands(&at) && build_moved(&at);
+    }
+    return false;
+}
+
+/* Otherwise a transpose would be kept, and run, only to be measured. */
+static bool measure_source(td_rewrite *self, const td_node *shape) {
+    td_builder *builder = &self->builder;
+    const td_node *before = td_producer(self, td_data_of(shape));
+    order after;
+    if (!can_bypass(self, before, &after))
+        return false;
+    int64_t bounds[] = {td_int_attr(shape, "start", 0), td_int_attr(shape, "end", after.rank)};
+    for (size_t i = 0; i < TD_COUNT_OF(bounds); i++) {
+        if (bounds[i] == TD_BAD_INT)
+            return false;
+        bounds[i] = TD_CLAMP(bounds[i] < 0 ? bounds[i] + after.rank : bounds[i], 0, after.rank);
+    }
+    int sizes = td_build_value_like(self, td_result_of(shape));
+    td_build_into(builder, &(td_call_spec){"SHAPE", TD_INPUTS(td_data_of(before))}, &sizes, 1);
+    int axes =
+        td_build_list(builder, after.axes + bounds[0], (size_t)TD_MAX(bounds[1] - bounds[0], 0));
+    td_build_into(builder, &(td_call_spec){"GATHER", TD_INPUTS(sizes, axes)}, shape->outputs, 1);
+    return true;
+}
+
+bool td_move_transpose(td_rewrite *self, const td_node *node) {
+    order wanted;
+    if (read_order(self, node, &wanted))
+        return (is_for_layout(node) || td_made_by(self, td_data_of(node), "TRANSPOSE")) &&
+               td_replace(self, node,
+                          transposed(self, td_data_of(node), wanted, is_for_layout(node), 0));
+    return td_is_op(node, "SHAPE") ? measure_source(self, node) : move_past(self, node);
 }

@@ -2,11 +2,12 @@ engine_sources += \
 	engine/passes/absorb.c \
 	engine/passes/attention.c \
 	engine/passes/composites.c \
-	engine/passes/constants.c \
+	engine/passes/constants.c engine/passes/constants.h \
 	engine/passes/fuse.c \
 	engine/passes/layout.c \
 	engine/passes/passes.c engine/passes/passes.h \
+	engine/passes/pattern.c engine/passes/pattern.h \
 	engine/passes/qdq.c \
-	engine/passes/rebuild.c engine/passes/rebuild.h \
 	engine/passes/rewrite.c engine/passes/rewrite.h \
+	engine/passes/rules.h \
 	engine/passes/scales.c

@@ -1,39 +1,38 @@
 #include "engine/passes/passes.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/buffer.h"
-#include "engine/passes/rewrite.h"
+#include "engine/passes/rules.h"
 
-/* In the order in which they run. Those with no function are the planner's, and those with no
- * name are earlier runs of another. */
-static const struct {
+static bool drop_unneeded(td_rewrite *self, const td_node *node) {
+    return !td_is_needed(self, node);
+}
+
+/* In the order in which they run. Those with neither a rule nor folding are the planner's, and one
+ * with no name is an earlier run of another. */
+static const struct pass {
     const char *name;
     td_pass bit;
-    td_pass_fn *run;
+    td_rule *rule;
+    td_constant_folding folding;
 } passes[] = {
-    {"composites", TD_PASS_COMPOSITES, td_inline_composites},
-    {NULL, TD_PASS_DEAD_CODE, td_remove_dead_code},
-    {NULL, TD_PASS_CONSTANTS, td_fold_constants_but_weights},
-    {"formulas", TD_PASS_FORMULAS, td_fuse_formulas},
-    {"attention", TD_PASS_ATTENTION, td_fuse_attention},
-    {NULL, TD_PASS_DEAD_CODE, td_remove_dead_code},
-    {"layout", TD_PASS_LAYOUT, td_cancel_transposes},
-    {NULL, TD_PASS_DEAD_CODE, td_remove_dead_code},
-    {NULL, TD_PASS_CONSTANTS, td_fold_constants_but_weights},
-    {"scales", TD_PASS_SCALES, td_fold_scales},
-    {"qdq", TD_PASS_QDQ, td_fold_qdq},
-    {NULL, TD_PASS_DEAD_CODE, td_remove_dead_code},
-    {"constants", TD_PASS_CONSTANTS, td_fold_constants},
-    {"pads", TD_PASS_PADS, td_absorb_pads},
-    {"activations", TD_PASS_ACTIVATIONS, td_absorb_activations},
-    {"requantisation", TD_PASS_REQUANTISATION, td_absorb_requantisation},
-    {"dead-code", TD_PASS_DEAD_CODE, td_remove_dead_code},
-    {"views", TD_PASS_VIEWS, NULL},
-    {"in-place", TD_PASS_IN_PLACE, NULL},
-    {"depth-first", TD_PASS_CHAINS, NULL},
+    {"dead-code", TD_PASS_DEAD_CODE, drop_unneeded, TD_FOLDS_NOTHING},
+    {"composites", TD_PASS_COMPOSITES, td_inline_composite, TD_FOLDS_NOTHING},
+    {NULL, TD_PASS_CONSTANTS, NULL, TD_FOLDS_ALL_BUT_WEIGHTS},
+    {"formulas", TD_PASS_FORMULAS, td_fuse_formula, TD_FOLDS_ALL_BUT_WEIGHTS},
+    {"attention", TD_PASS_ATTENTION, td_fuse_attention, TD_FOLDS_ALL_BUT_WEIGHTS},
+    {"layout", TD_PASS_LAYOUT, td_move_transpose, TD_FOLDS_ALL_BUT_WEIGHTS},
+    {"scales", TD_PASS_SCALES, td_fold_scale, TD_FOLDS_ALL_BUT_WEIGHTS},
+    {"qdq", TD_PASS_QDQ, td_fold_qdq, TD_FOLDS_NOTHING},
+    {"constants", TD_PASS_CONSTANTS, NULL, TD_FOLDS_ALL},
+    {"pads", TD_PASS_PADS, td_absorb_pad, TD_FOLDS_NOTHING},
+    {"activations", TD_PASS_ACTIVATIONS, td_absorb_clamp, TD_FOLDS_NOTHING},
+    {"requantisation", TD_PASS_REQUANTISATION, td_absorb_requantisation, TD_FOLDS_NOTHING},
+    {.name = "views", .bit = TD_PASS_VIEWS},
+    {.name = "in-place", .bit = TD_PASS_IN_PLACE},
+    {.name = "depth-first", .bit = TD_PASS_CHAINS},
 };
 
 static td_status fail_unknown(const char *word, size_t length, td_error *error) {
@@ -67,56 +66,15 @@ td_status td_passes_enabled(const char *disabled, unsigned *enabled, td_error *e
     return TD_OK;
 }
 
-static void index_values(td_rewrite *rewrite) {
-    const td_subgraph *subgraph = rewrite->subgraph;
-    for (int n = 0; n < subgraph->node_count; n++) {
-        td_node *node = &subgraph->nodes[n];
-        for (int i = 0; i < node->input_count; i++)
-            if (node->inputs[i] != TD_NO_VALUE)
-                rewrite->readers[node->inputs[i]]++;
-        for (int i = 0; i < node->output_count; i++)
-            rewrite->producers[node->outputs[i]] = node;
-    }
-    for (int i = 0; i < subgraph->output_count; i++)
-        rewrite->readers[subgraph->outputs[i]]++;
-}
-
-static void drop_removed_nodes(td_subgraph *subgraph) {
-    int kept = 0;
-    for (int n = 0; n < subgraph->node_count; n++)
-        if (subgraph->nodes[n].op)
-            subgraph->nodes[kept++] = subgraph->nodes[n];
-    subgraph->node_count = kept;
-}
-
-static td_status run_pass(td_pass_fn *pass, td_program *program, td_subgraph *subgraph,
-                          td_error *error) {
-    size_t count = (size_t)subgraph->value_count + 1;
-    td_rewrite rewrite = {
-        .program = program,
-        .graph = &program->graph,
-        .subgraph = subgraph,
-        .producers = calloc(count, sizeof(td_node *)),
-        .readers = calloc(count, sizeof(int)),
-        .error = error,
-    };
-    td_status status;
-    if (rewrite.producers && rewrite.readers) {
-        index_values(&rewrite);
-        status = pass(&rewrite);
-        drop_removed_nodes(subgraph);
-    } else {
-        status = td_fail_memory(error);
-    }
-    free(rewrite.producers);
-    free(rewrite.readers);
-    return status;
-}
-
 td_status td_passes_run(td_program *program, td_error *error) {
-    for (size_t i = 0; i < TD_COUNT_OF(passes); i++)
-        if (passes[i].run && (program->passes & passes[i].bit))
-            for (int g = 0; g < program->graph.subgraph_count; g++)
-                TD_TRY(run_pass(passes[i].run, program, &program->graph.subgraphs[g], error));
+    for (const struct pass *pass = passes; pass < passes + TD_COUNT_OF(passes); pass++) {
+        td_constant_folding folding =
+            program->passes & TD_PASS_CONSTANTS ? pass->folding : TD_FOLDS_NOTHING;
+        if (!(program->passes & pass->bit) || (!pass->rule && folding == TD_FOLDS_NOTHING))
+            continue;
+        for (int g = 0; g < program->graph.subgraph_count; g++)
+            TD_TRY(td_rewrite_subgraph(program, &program->graph.subgraphs[g], pass->rule, folding,
+                                       error));
+    }
     return TD_OK;
 }

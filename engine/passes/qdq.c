@@ -6,172 +6,240 @@
 #include <math.h>
 
 #include "engine/ops/quantise/scale_operands.h"
-#include "engine/passes/rebuild.h"
-
-#define LAYERS "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED"
-#define CLAMPING LAYERS " ADD SUB MUL"
-/* These rescale each of their inputs. */
-#define RESCALING "ADD SUB MUL CONCATENATION"
-/* These rescale their first input. */
-#define UNARY "AVERAGE_POOL_2D MAX_POOL_2D MEAN RELU RELU6 LEAKY_RELU HARD_SWISH"
-#define MOVING "RESHAPE ONNX_FLATTEN SQUEEZE EXPAND_DIMS TRANSPOSE ONNX_SLICE GATHER"
+#include "engine/passes/rules.h"
 
 enum { MAX_INPUTS = 16 };
 
-static const td_tensor *tensor_at(const td_rebuild *self, int value) {
-    return &td_value_at(self, value)->tensor;
+/* The most that rounding a bias may move a result, in steps of the output. */
+#define BIAS_SLACK 0.125
+
+static bool is_real(const td_rewrite *self, int value) {
+    return td_type_of(&self->builder, value) == TD_FP32;
 }
 
-/* `stored` with the scales and zero points of a node. Its count of them is 0 if they do not suit.
- */
-static td_value with_scales_of(td_rebuild *self, const td_node *node, int stored) {
-    td_value value = {*tensor_at(self, stored), .known = td_value_at(self, stored)->known};
-    int zeros = node->input_count > 2 ? node->inputs[2] : TD_NO_VALUE;
-    if (!td_node_int(node, "block_size", 0))
-        self->has_failed |=
-            td_quant_from(&self->graph->pool, tensor_at(self, node->inputs[1]),
-                          zeros == TD_NO_VALUE ? NULL : tensor_at(self, zeros),
-                          td_node_int(node, "axis", 1), &value.tensor, &(td_error){0}) != TD_OK;
-    return value;
+static bool is_bytes(const td_rewrite *self, int value) {
+    return td_type_in(td_type_of(&self->builder, value), TD_TYPES_8BIT);
 }
 
-static bool visit_dequantise(td_rebuild *self, const td_node *node) {
-    int stored = node->inputs[0];
-    td_value scaled = with_scales_of(self, node, stored);
-    if (!scaled.tensor.quant.count || tensor_at(self, node->outputs[0])->type != TD_FP32)
+/* The constant scales and zero points of a node. False if they are not, or it would refuse them. */
+static bool read_parameters(const td_rewrite *self, const td_node *node, const td_tensor **scales,
+                            const td_tensor **zeros) {
+    int zero_point = td_node_input(node, TD_QUANTISE_ZERO_POINT);
+    *scales = td_constant(self, node->inputs[TD_QUANTISE_SCALE], TD_TYPE(FP32));
+    *zeros = td_constant(self, zero_point, ~0u);
+    return *scales && td_int_attr(node, "block_size", 0) == 0 &&
+           (zero_point == TD_NO_VALUE ||
+            (*zeros && td_tensor_count(*zeros) == td_tensor_count(*scales)));
+}
+
+/* What a node's parameters say of `stored`. The count is 0 if they do not suit. */
+static td_quant quant_given_by(td_rewrite *self, const td_node *node, int stored) {
+    const td_tensor *constant = td_constant(self, stored, ~0u), *scales, *zeros;
+    td_tensor tensor =
+        constant ? *constant : (td_tensor){.type = td_type_of(&self->builder, stored)};
+    int64_t axis = td_int_attr(node, "axis", 1);
+    if (axis == TD_BAD_INT || !read_parameters(self, node, &scales, &zeros) ||
+        td_quant_from(&self->builder.graph->pool, scales, zeros, axis, &tensor,
+                      self->builder.error) != TD_OK)
+        return (td_quant){0};
+    return tensor.quant;
+}
+
+/* A value for a node to set, named after `stored` and of its type. */
+static int build_scaled(td_rewrite *self, int stored, td_quant quant) {
+    const char *name = self->builder.subgraph->values[stored].tensor.name;
+    td_value value = {.tensor = {name, td_type_of(&self->builder, stored), .quant = quant}};
+    return td_build_value(&self->builder, &value);
+}
+
+static bool build_unary(td_rewrite *self, const char *op, int input, int output) {
+    td_build_into(&self->builder, &(td_call_spec){op, TD_INPUTS(input)}, &output, 1);
+    return true;
+}
+
+static bool fold_dequantise(td_rewrite *self, const td_node *node) {
+    int stored = node->inputs[TD_QUANTISE_INPUT];
+    td_quant quant = quant_given_by(self, node, stored);
+    if (!quant.count || !is_real(self, td_result_of(node)))
         return false;
     const td_node *relabel = td_made_by(self, stored, "RELABEL");
-    int source = relabel ? relabel->inputs[0] : stored;
-    if (!td_quant_equal(&tensor_at(self, source)->quant, &scaled.tensor.quant)) {
-        source = td_add_value(self, scaled);
-        if (!scaled.tensor.data)
-            TD_EMIT(self, source, "RELABEL", stored);
-    }
-    TD_EMIT(self, node->outputs[0], "DEQUANTIZE", source);
-    return true;
+    int source = relabel ? td_data_of(relabel) : stored;
+    if (td_constant(self, stored, ~0u))
+        source = td_build_rescaled(self, stored, quant);
+    else if (!td_quant_equal(td_quant_of(self, source), &quant))
+        build_unary(self, "RELABEL", stored, source = build_scaled(self, stored, quant));
+    return build_unary(self, "DEQUANTIZE", source, td_result_of(node));
 }
 
 /* The 8-bit value that `real` was dequantised from, or TD_NO_VALUE. */
-static int integers_behind(const td_rebuild *self, int real) {
+static int integers_behind(td_rewrite *self, int real) {
     const td_node *node = td_made_by(self, real, "DEQUANTIZE");
-    return node && td_type_in(tensor_at(self, node->inputs[0])->type, TD_TYPES_8BIT)
-               ? node->inputs[0]
-               : TD_NO_VALUE;
+    return node && is_real(self, real) && is_bytes(self, td_data_of(node)) ? td_data_of(node)
+                                                                           : TD_NO_VALUE;
 }
 
-/* A constant bias, in whatever form, in units of the input's scale times the weights'. */
-static int integer_bias(td_rebuild *self, int bias, float input_scale, td_quant weights,
-                        size_t channels) {
-    const td_node *node = td_made_by(self, bias, "ONNX_DEQUANTIZE_LINEAR");
-    const td_tensor *parts[3] = {td_constant_at(self, bias, TD_TYPE(FP32))};
-    for (int i = 0; node && i < node->input_count; i++) {
-        parts[i] = td_constant_at(self, node->inputs[i], i == 1 ? TD_TYPE(FP32) : TD_TYPE(INT32));
-        if (!parts[i] || (td_tensor_count(parts[i]) != 1 && td_tensor_count(parts[i]) != channels))
-            return TD_NO_VALUE;
-    }
-    if (!parts[0] || td_tensor_count(parts[0]) != channels)
-        return TD_NO_VALUE;
-    int32_t *units = TD_POOL_NEW(&self->graph->pool, int32_t, channels);
-    self->has_failed |= !units;
-    for (size_t c = 0; units && c < channels; c++) {
-        double real = td_tensor_real(parts[0], c);
-        real -= parts[2] ? td_tensor_real(parts[2], c % td_tensor_count(parts[2])) : 0;
-        real *= parts[1] ? td_tensor_real(parts[1], c % td_tensor_count(parts[1])) : 1;
-        real = rint(real / (input_scale * weights.scales[c % weights.count]));
-        if (!(fabs(real) <= INT32_MAX))
-            return TD_NO_VALUE;
-        units[c] = (int32_t)real;
-    }
-    return td_add_value(
-        self, (td_value){.tensor = {"", TD_INT32, TD_SHAPE((int64_t)channels), .data = units}});
+/* The same, if it has one scale. */
+static int activations_behind(td_rewrite *self, int real) {
+    int stored = integers_behind(self, real);
+    const td_quant *quant = td_quant_of(self, stored);
+    return quant->count == 1 && quant->scales[0] > 0 ? stored : TD_NO_VALUE;
 }
 
-static bool find_layer_inputs(td_rebuild *self, const td_node *layer, int *inputs) {
-    int axis = td_node_is(layer, "DEPTHWISE_CONV_2D") ? 3 : 0;
-    const td_tensor *weights =
-        td_constant_at(self, inputs[1] = integers_behind(self, layer->inputs[1]), TD_TYPES_8BIT);
-    if (!weights || axis >= weights->shape.rank ||
-        (weights->quant.count > 1 && weights->quant.axis != axis))
+/* A constant vector: (stored - zeros) * scales, of which the last two may be NULL. */
+typedef struct bias {
+    const td_tensor *stored, *scales, *zeros;
+} bias;
+
+static bool read_bias(td_rewrite *self, int value, size_t channels, bias *result) {
+    const td_node *node = td_made_by(self, value, "ONNX_DEQUANTIZE_LINEAR");
+    *result =
+        (bias){.stored = node ? td_constant(self, node->inputs[TD_QUANTISE_INPUT], TD_TYPE(INT32))
+                              : td_constant(self, value, TD_TYPE(FP32))};
+    if (!result->stored || td_tensor_count(result->stored) != channels || !is_real(self, value))
         return false;
-    if (layer->input_count < 3)
+    if (!node)
         return true;
-    inputs[2] = integer_bias(self, layer->inputs[2], td_tensor_scale(tensor_at(self, inputs[0])),
-                             weights->quant, (size_t)weights->shape.dims[axis]);
-    return inputs[2] != TD_NO_VALUE;
+    if (!read_parameters(self, node, &result->scales, &result->zeros) ||
+        (result->zeros && result->zeros->type != TD_INT32))
+        return false;
+    int64_t axis = td_int_attr(node, "axis", 1);
+    return td_tensor_count(result->scales) == 1 ||
+           (td_shape_equal(&result->scales->shape, &TD_SHAPE((int64_t)channels)) &&
+            result->stored->shape.rank == 1 && (axis == 0 || axis == -1));
 }
 
-static bool find_integer_inputs(td_rebuild *self, const td_node *node, int output, int *inputs) {
+static double bias_at(const bias *given, size_t channel) {
+    size_t group = given->scales ? channel % td_tensor_count(given->scales) : 0;
+    return (td_tensor_real(given->stored, channel) -
+            (given->zeros ? td_tensor_real(given->zeros, group) : 0)) *
+           (given->scales ? td_tensor_real(given->scales, group) : 1);
+}
+
+/* The nearest bias with which a channel's sums stay within 32 bits. Quantisers leave biases at the
+ * limit on channels whose weights are all but zero. */
+static double with_room_for_sums(const td_tensor *weights, int axis, size_t channel, double units) {
+    const td_shape *shape = &weights->shape;
+    size_t outer = td_shape_span(shape, 0, axis), channels = (size_t)shape->dims[axis];
+    size_t inner = td_shape_span(shape, axis + 1, shape->rank);
+    double room = INT32_MAX;
+    if (fabs(units) <= room - (double)(outer * inner) * UINT8_MAX * UINT8_MAX)
+        return units;
+    int32_t zero = weights->quant.zero_points[channel % weights->quant.count];
+    for (size_t run = channel; run < outer * channels; run += channels)
+        for (size_t i = run * inner; i < (run + 1) * inner; i++)
+            room -= fabs(td_tensor_real(weights, i) - zero) * UINT8_MAX;
+    return room < 0 ? NAN : TD_CLAMP(units, -room, room);
+}
+
+/* The layer's bias in units of the input's scale times the weights', or TD_NO_VALUE if those are
+ * too coarse for it, or so fine that it would leave no room for the sums. */
+static int integer_bias(td_rewrite *self, const td_node *layer, const int *inputs, int output) {
+    const td_tensor *weights = td_constant(self, inputs[TD_LAYER_WEIGHTS], TD_TYPES_8BIT);
+    size_t channels = (size_t)weights->shape.dims[layer->op->channel_axis];
+    bias given;
+    if (!read_bias(self, layer->inputs[TD_LAYER_BIAS], channels, &given))
+        return TD_NO_VALUE;
+    double slack = BIAS_SLACK * td_quant_of(self, output)->scales[0];
+    float input_scale = td_quant_of(self, inputs[TD_LAYER_INPUT])->scales[0];
+    int result = td_build_constant(&self->builder, TD_INT32, TD_SHAPE((int64_t)channels), NULL);
+    for (size_t c = 0; result != TD_NO_VALUE && c < channels; c++) {
+        double unit = input_scale * weights->quant.scales[c % weights->quant.count];
+        double real = bias_at(&given, c);
+        double units = with_room_for_sums(weights, layer->op->channel_axis, c, rint(real / unit));
+        if (!(fabs(units * unit - real) <= slack))
+            return TD_NO_VALUE;
+        ((int32_t *)td_constant(self, result, ~0u)->data)[c] = (int32_t)units;
+    }
+    return result;
+}
+
+static bool find_layer_inputs(td_rewrite *self, const td_node *layer, int output, int *inputs) {
+    int axis = layer->op->channel_axis;
+    inputs[TD_LAYER_WEIGHTS] = integers_behind(self, layer->inputs[TD_LAYER_WEIGHTS]);
+    const td_tensor *weights = td_constant(self, inputs[TD_LAYER_WEIGHTS], TD_TYPES_8BIT);
+    if (td_node_input(layer, TD_LAYER_RESIDUAL) != TD_NO_VALUE || !weights ||
+        axis >= weights->shape.rank || !td_tensor_count(weights) || !weights->quant.count ||
+        weights->quant.block || (weights->quant.count > 1 && weights->quant.axis != axis))
+        return false;
+    if (td_node_input(layer, TD_LAYER_BIAS) == TD_NO_VALUE)
+        return true;
+    inputs[TD_LAYER_BIAS] = integer_bias(self, layer, inputs, output);
+    return inputs[TD_LAYER_BIAS] != TD_NO_VALUE;
+}
+
+static bool find_integer_inputs(td_rewrite *self, const td_node *node, int output, int *inputs) {
+    const td_builder *builder = &self->builder;
     for (int i = 0; i < node->input_count; i++) {
-        inputs[i] = node->inputs[i];
-        if (i > 0 && !td_node_is(node, RESCALING))
-            continue;
-        inputs[i] = integers_behind(self, inputs[i]);
-        if (inputs[i] == TD_NO_VALUE || tensor_at(self, inputs[i])->quant.count != 1 ||
-            tensor_at(self, inputs[i])->type != tensor_at(self, output)->type)
+        bool is_data = i == node->op->typed_input || td_has_trait(node, TD_OP_RESCALES_ALL);
+        inputs[i] = is_data ? activations_behind(self, node->inputs[i]) : node->inputs[i];
+        if (is_data && td_type_of(builder, inputs[i]) != td_type_of(builder, output))
             return false;
     }
-    return !td_node_is(node, LAYERS) || find_layer_inputs(self, node, inputs);
+    return !td_has_trait(node, TD_OP_LAYER) || find_layer_inputs(self, node, output, inputs);
 }
 
 /* Computes `real` straight into `output`, a quantised value, if its inputs are quantised too. */
-static bool emit_on_integers(td_rebuild *self, int real, int output) {
-    const td_node *clamp = td_made_only_for_one(self, real, "RELU RELU6");
-    const td_node *node = clamp ? td_made_only_for_one(self, clamp->inputs[0], CLAMPING) : NULL;
-    if (!node) {
-        clamp = NULL;
-        node = td_made_by(self, real, LAYERS " " RESCALING " " UNARY);
+static bool build_on_integers(td_rewrite *self, int real, int output) {
+    const td_node *node = td_producer(self, real), *clamp = NULL;
+    if (td_has_trait(node, TD_OP_CLAMP) && td_readers(self, real) == 1 &&
+        td_has_trait(td_sole_producer(self, td_data_of(node)), TD_OP_ABSORBS_CLAMP)) {
+        clamp = node;
+        node = td_producer(self, td_data_of(clamp));
     }
     int inputs[MAX_INPUTS] = {0};
-    if (!node || node->input_count > MAX_INPUTS ||
-        !td_type_in(tensor_at(self, output)->type, TD_TYPES_8BIT) ||
+    if (!td_has_trait(node, TD_OP_LAYER | TD_OP_RESCALES_FIRST | TD_OP_RESCALES_ALL) ||
+        node->input_count > MAX_INPUTS || node->output_count != 1 || td_has_activation(node) ||
+        !is_real(self, td_result_of(node)) || !is_bytes(self, output) ||
         !find_integer_inputs(self, node, output, inputs))
         return false;
-    td_emit_like(self, node, inputs, node->input_count, &output);
-    if (clamp)
-        td_emit_text(self, "fused_activation_function", clamp->op->name);
-    return true;
+    td_attr activation = clamp ? TD_TEXT(TD_ACTIVATION_ATTR, clamp->op->name) : (td_attr){0};
+    return td_build_like(self, node,
+                         &(td_call_spec){.inputs = inputs,
+                                         .input_count = node->input_count,
+                                         .attrs = {&activation, clamp != NULL}},
+                         &output);
 }
 
-static bool visit_quantise(td_rebuild *self, const td_node *node) {
-    int real = node->inputs[0];
-    td_value scaled = with_scales_of(self, node, node->outputs[0]);
-    if (!scaled.tensor.quant.count || tensor_at(self, real)->type != TD_FP32)
+static bool fold_quantise(td_rewrite *self, const td_node *node) {
+    const td_builder *builder = &self->builder;
+    int real = node->inputs[TD_QUANTISE_INPUT], plain = td_result_of(node);
+    td_quant quant = quant_given_by(self, node, plain);
+    if (!quant.count || !is_real(self, real))
         return false;
-    int output = integers_behind(self, real);
-    if (output == TD_NO_VALUE || tensor_at(self, output)->type != scaled.tensor.type ||
-        !td_quant_equal(&tensor_at(self, output)->quant, &scaled.tensor.quant)) {
-        output = td_add_value(self, scaled);
-        if (!emit_on_integers(self, real, output))
-            TD_EMIT(self, output, "QUANTIZE", real);
+    int scaled = activations_behind(self, real);
+    if (td_type_of(builder, scaled) != td_type_of(builder, plain) ||
+        !td_quant_equal(td_quant_of(self, scaled), &quant)) {
+        scaled = build_scaled(self, plain, quant);
+        if (!build_on_integers(self, real, scaled)) {
+            /* QUANTIZE then rounds ties away from zero, as LiteRT does and ONNX does not. */
+            if (self->program->exact)
+                return false;
+            build_unary(self, "QUANTIZE", real, scaled);
+        }
     }
-    TD_EMIT(self, node->outputs[0], "RELABEL", output);
-    return true;
+    self->builder.subgraph->values[plain].tensor.type = td_type_of(builder, plain);
+    return build_unary(self, "RELABEL", scaled, plain);
 }
 
 /* Moving the bytes first brings a dequantisation to the node that can fold it, and keeps an
  * embedding table in 8 bits. */
-static bool visit_move(td_rebuild *self, const td_node *node) {
-    int inputs[MAX_INPUTS] = {integers_behind(self, node->inputs[0])};
-    if (inputs[0] == TD_NO_VALUE || tensor_at(self, inputs[0])->quant.count != 1)
+static bool move_bytes(td_rewrite *self, const td_node *node) {
+    int stored = activations_behind(self, td_data_of(node)), inputs[MAX_INPUTS];
+    if (stored == TD_NO_VALUE || node->op->max_inputs > MAX_INPUTS || node->output_count != 1 ||
+        !is_real(self, td_result_of(node)))
         return false;
-    for (int i = 1; i < node->input_count; i++)
-        inputs[i] = node->inputs[i];
-    const td_tensor *stored = tensor_at(self, inputs[0]);
-    int moved = td_add_value(
-        self, (td_value){.tensor = {stored->name, stored->type, .quant = stored->quant}});
-    td_emit_like(self, node, inputs, node->input_count, &moved);
-    TD_EMIT(self, node->outputs[0], "DEQUANTIZE", moved);
-    return true;
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = i == node->op->typed_input ? stored : node->inputs[i];
+    int moved = build_scaled(self, stored, *td_quant_of(self, stored));
+    td_build_like(self, node, &(td_call_spec){.inputs = inputs, .input_count = node->input_count},
+                  &moved);
+    return build_unary(self, "DEQUANTIZE", moved, td_result_of(node));
 }
 
-static bool visit(td_rebuild *self, const td_node *node) {
-    if (td_node_is(node, MOVING))
-        return visit_move(self, node);
-    return td_node_is(node, "ONNX_DEQUANTIZE_LINEAR")
-               ? visit_dequantise(self, node)
-               : td_node_is(node, "ONNX_QUANTIZE_LINEAR") && visit_quantise(self, node);
-}
-
-td_status td_fold_qdq(td_rewrite *rewrite) {
-    return td_rebuild_with(rewrite, visit);
+bool td_fold_qdq(td_rewrite *self, const td_node *node) {
+    if (td_has_trait(node, TD_OP_MOVES_ELEMENTS))
+        return move_bytes(self, node);
+    if (td_is_op(node, "ONNX_DEQUANTIZE_LINEAR"))
+        return fold_dequantise(self, node);
+    return td_is_op(node, "ONNX_QUANTIZE_LINEAR") && fold_quantise(self, node);
 }

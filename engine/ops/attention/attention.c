@@ -1,166 +1,323 @@
 /* softmax(scale * q k' + mask) v for each head, a block of queries at a time, so that the scores
- * stay in cache and the heads are never copied apart. */
+ * stay in cache and the heads are never copied apart. Each step rounds as the separate operators
+ * would, so infinities and rows that are masked whole give what they give. */
 #include <math.h>
+#include <string.h>
 
 #include "engine/ops/common/common.h"
+#include "engine/ops/common/rows.h"
+#include "engine/ops/operands.h"
 #include "kernels/binary.h"
 #include "kernels/gemm.h"
 #include "kernels/move.h"
 #include "kernels/softmax.h"
 
 enum { QUERY_BLOCK = 24, ALIGNED_FLOATS = TD_ALIGNMENT / sizeof(float) };
+enum { MAX_MASKS = 3, MAX_INPUTS = TD_ATTENTION_MASK + MAX_MASKS };
+
+/* The axes of the scores. */
+enum { BATCH, HEAD, QUERY, KEY, SCORE_AXES };
 
 typedef struct operand {
     size_t batch, length, heads, size;
 } operand;
 
+typedef struct mask {
+    int input;
+    bool is_condition;
+    size_t strides[SCORE_AXES];
+} mask;
+
 typedef struct attention {
-    operand q, k, v;
-    float scale;
-    size_t mask_strides[4];
-    size_t key_stride; /* Of the transposed keys. */
+    operand q, k, v, y; /* The scores have the length of y, and that of v for each. */
+    float scale, beta, fill;
+    bool nan_to_zero;
+    mask masks[MAX_MASKS];
+    int mask_count;
+    size_t key_stride; /* Of the transposed keys, and of the rows of scratch. */
     td_tier tier;
 } attention;
 
-/* Where the operand's values for a head of q start. */
-static const float *head_of(const attention *self, const operand *of, const void *data,
-                            size_t batch, size_t head) {
-    return (const float *)data + batch % of->batch * of->length * of->heads * of->size +
-           head / (self->q.heads / of->heads) * of->size;
+/* One head's work. */
+typedef struct head {
+    const void *const *inputs;
+    size_t batch, index;
+    float *scales, *fills, *spare; /* A row of each. */
+} head;
+
+static const float *start_of(const attention *self, const head *at, const operand *of, int input) {
+    return (const float *)at->inputs[input] +
+           at->batch % of->batch * of->length * of->heads * of->size +
+           at->index / (self->y.heads / of->heads) * of->size;
+}
+
+static void fill_row(float *row, size_t count, float value) {
+    for (size_t i = 0; i < count; i++)
+        row[i] = value;
+}
+
+static void apply_mask(const attention *self, const head *at, const mask *given, size_t query,
+                       float *scores) {
+    const td_binary_kernels *kernels = td_binary_for(self->tier);
+    size_t keys = self->v.length;
+    size_t first = at->batch * given->strides[BATCH] + at->index * given->strides[HEAD] +
+                   query * given->strides[QUERY];
+    if (given->is_condition) {
+        const uint8_t *kept = (const uint8_t *)at->inputs[given->input] + first;
+        if (given->strides[KEY])
+            kernels->select(kept, scores, at->fills, scores, keys, sizeof(float));
+        else if (!*kept)
+            fill_row(scores, keys, self->fill);
+        return;
+    }
+    /* Even one term for a whole row matters: a large one swallows the scores. */
+    const float *terms = (const float *)at->inputs[given->input] + first;
+    if (!given->strides[KEY]) {
+        fill_row(at->spare, keys, *terms);
+        terms = at->spare;
+    }
+    kernels->real[TD_BINARY_ADD](scores, terms, scores, keys, -INFINITY, INFINITY);
+}
+
+/* The products of `rows` queries with the keys. A mask may have more of either than there are. */
+static void multiply(const attention *self, const head *at, const float *keys, size_t query,
+                     size_t rows, float *scores) {
+    const operand *q = &self->q, *k = &self->k;
+    size_t width = self->v.length;
+    if (!q->size) {
+        memset(scores, 0, rows * width * sizeof(float));
+        return;
+    }
+    size_t step = q->length > 1 ? q->heads * q->size : 0;
+    td_gemm product = td_gemm_of_matrices(start_of(self, at, q, TD_ATTENTION_QUERY) + query * step,
+                                          keys, scores, rows, q->size, k->length);
+    product.x_stride = step * sizeof(float);
+    product.weight_stride = self->key_stride * sizeof(float);
+    product.y_stride = width * sizeof(float);
+    td_gemm_for(self->tier)->real(&product);
+    for (size_t row = 0; k->length < width && row < rows; row++)
+        fill_row(scores + row * width, width, scores[row * width]);
 }
 
 /* Scaling the keys would be less work, but would round every sum unlike the graph as exporters
  * write it, and a quantised layer that follows magnifies the difference. */
-static void scale_and_mask(const attention *self, const float *scales, const float *mask,
-                           size_t rows, float *scores) {
-    td_binary_real_fn *const *apply = td_binary_for(self->tier)->real;
-    size_t keys = self->k.length;
-    for (size_t row = 0; row < rows; row++, scores += keys) {
-        apply[TD_BINARY_MUL](scores, scales, scores, keys, -INFINITY, INFINITY);
-        /* A constant along the keys does not change their softmax. */
-        if (mask && self->mask_strides[3])
-            apply[TD_BINARY_ADD](scores, mask + row * self->mask_strides[2], scores, keys,
-                                 -INFINITY, INFINITY);
+static void weigh(const attention *self, const head *at, size_t query, size_t rows, float *scores) {
+    td_binary_real_fn *scale = td_binary_for(self->tier)->real[TD_BINARY_MUL];
+    size_t keys = self->v.length;
+    for (size_t row = 0; row < rows; row++) {
+        float *line = scores + row * keys;
+        scale(line, at->scales, line, keys, -INFINITY, INFINITY);
+        for (int i = 0; i < self->mask_count; i++)
+            apply_mask(self, at, &self->masks[i], query + row, line);
+    }
+    td_softmax_for(self->tier)->real((td_lines){rows, keys, 1}, self->beta, false, scores, scores);
+    /* One NaN spreads through the sum to its whole row. */
+    for (size_t row = 0; self->nan_to_zero && row < rows; row++)
+        if (isnan(scores[row * keys]))
+            fill_row(scores + row * keys, keys, 0);
+}
+
+static void attend(const attention *self, head *at, float *output, float *scratch) {
+    const operand *k = &self->k, *v = &self->v, *y = &self->y;
+    float *keys = scratch;
+    at->scales = keys + k->size * self->key_stride;
+    at->fills = at->scales + self->key_stride;
+    at->spare = at->fills + self->key_stride;
+    float *scores = at->spare + self->key_stride;
+    if (k->size)
+        td_move_for(self->tier)
+            ->transpose((char *)keys, (ptrdiff_t)(self->key_stride * sizeof(float)),
+                        (const char *)start_of(self, at, k, TD_ATTENTION_KEY),
+                        (ptrdiff_t)(k->heads * k->size * sizeof(float)), k->size, k->length,
+                        sizeof(float));
+    fill_row(at->scales, v->length, self->scale);
+    fill_row(at->fills, v->length, self->fill);
+
+    for (size_t query = 0; query < y->length; query += QUERY_BLOCK) {
+        size_t rows = TD_MIN(QUERY_BLOCK, y->length - query);
+        multiply(self, at, keys, query, rows, scores);
+        weigh(self, at, query, rows, scores);
+        td_gemm product = td_gemm_of_matrices(
+            scores, start_of(self, at, v, TD_ATTENTION_VALUE),
+            output + ((at->batch * y->length + query) * y->heads + at->index) * y->size, rows,
+            v->length, v->size);
+        product.weight_stride *= v->heads;
+        product.y_stride *= y->heads;
+        td_gemm_for(self->tier)->real(&product);
     }
 }
 
-static void attend(const attention *self, const td_part *part, size_t batch, size_t head) {
-    const td_gemm_kernels *gemm = td_gemm_for(self->tier);
-    const operand *q = &self->q, *k = &self->k, *v = &self->v;
-    const float *mask = part->inputs[3];
-    if (mask)
-        mask += batch * self->mask_strides[0] + head * self->mask_strides[1];
-    float *keys = part->scratch, *scales = keys + k->size * self->key_stride;
-    float *scores = scales + self->key_stride;
-    td_move_for(self->tier)
-        ->transpose((char *)keys, (ptrdiff_t)(self->key_stride * sizeof(float)),
-                    (const char *)head_of(self, k, part->inputs[1], batch, head),
-                    (ptrdiff_t)(k->heads * k->size * sizeof(float)), k->size, k->length,
-                    sizeof(float));
-    for (size_t i = 0; i < k->length; i++)
-        scales[i] = self->scale;
-
-    for (size_t row = 0; row < q->length; row += QUERY_BLOCK) {
-        size_t rows = TD_MIN(QUERY_BLOCK, q->length - row);
-        const float *queries = head_of(self, q, part->inputs[0], batch, head);
-        td_gemm product = td_gemm_of_matrices(queries + row * q->heads * q->size, keys, scores,
-                                              rows, q->size, k->length);
-        product.x_stride *= q->heads;
-        product.weight_stride = self->key_stride * sizeof(float);
-        gemm->real(&product);
-        scale_and_mask(self, scales, mask ? mask + row * self->mask_strides[2] : NULL, rows,
-                       scores);
-        td_softmax_for(self->tier)->real((td_lines){rows, k->length, 1}, 1, false, scores, scores);
-
-        float *y = (float *)part->output + ((batch * q->length + row) * q->heads + head) * v->size;
-        product = td_gemm_of_matrices(scores, head_of(self, v, part->inputs[2], batch, head), y,
-                                      rows, k->length, v->size);
-        product.weight_stride *= v->heads;
-        product.y_stride *= q->heads;
-        gemm->real(&product);
-    }
+static void attend_units(const attention *self, const void *const *inputs, const td_part *part) {
+    for (size_t unit = part->begin; unit < part->end; unit++)
+        attend(self, &(head){inputs, unit / self->y.heads, .index = unit % self->y.heads},
+               part->output, part->scratch);
 }
 
 static void compute(const void *params, const td_part *part) {
-    const attention *self = params;
-    for (size_t unit = part->begin; unit < part->end; unit++)
-        attend(self, part, unit / self->q.heads, unit % self->q.heads);
+    attend_units(params, part->inputs, part);
 }
 
-static td_status read_operand(td_prep *prep, const td_tensor *tensor, operand *result) {
+/* For more inputs than a td_part holds. */
+static td_status compute_whole(td_run *run) {
+    const attention *self = run->params;
+    const void *inputs[MAX_INPUTS] = {0};
+    for (int i = 0; i < run->input_count; i++)
+        inputs[i] = run->inputs[i] ? run->inputs[i]->data : NULL;
+    attend_units(self, inputs,
+                 &(td_part){.output = run->outputs[0]->data,
+                            .end = self->y.batch * self->y.heads,
+                            .scratch = run->scratch});
+    return TD_OK;
+}
+
+static td_status sum_no_values(td_run *run) {
+    memset(run->outputs[0]->data, 0, td_tensor_bytes(run->outputs[0]));
+    return TD_OK;
+}
+
+/* ---- Preparing ---- */
+
+static td_status read_operand(td_prep *prep, int input, operand *result) {
+    const td_tensor *tensor = prep->inputs[input];
     TD_TRY(td_expect_type(prep, tensor, TD_TYPE(FP32)));
     TD_TRY(td_expect_rank(prep, tensor, 3, 4));
     const int64_t *dims = tensor->shape.dims;
-    int64_t heads = tensor->shape.rank == 4 ? dims[2] : td_attr_int(prep, "heads", 1, 1, INT32_MAX);
-    int64_t width = (int64_t)td_shape_span(&tensor->shape, 2, tensor->shape.rank);
-    TD_REQUIRE(prep, width > 0 && width % heads == 0,
+    *result = (operand){(size_t)dims[0], (size_t)dims[1], (size_t)dims[2], (size_t)dims[3]};
+    if (tensor->shape.rank == 4)
+        return TD_OK;
+    int64_t heads = td_attr_int(prep, "heads", 1, 1, INT32_MAX);
+    TD_REQUIRE(prep, dims[2] % heads == 0,
                "tensor '%s' has shape %s, which does not divide into %lld heads", tensor->name,
                td_shape_text(&tensor->shape).text, (long long)heads);
-    *result = (operand){(size_t)dims[0], (size_t)dims[1], (size_t)heads, (size_t)(width / heads)};
+    result->heads = (size_t)heads;
+    result->size = (size_t)(dims[2] / heads);
     return TD_OK;
 }
 
-static bool serves(const operand *shared, const operand *q) {
-    return (shared->batch == 1 || shared->batch == q->batch) && q->heads % shared->heads == 0;
+/* The scores never exist whole, so they may have more elements than a tensor. */
+static td_status broadcast_scores(td_prep *prep, const td_shape *other, td_shape *scores) {
+    for (int back = 1; back <= other->rank; back++) {
+        int64_t *size = &scores->dims[SCORE_AXES - back], given = other->dims[other->rank - back];
+        TD_REQUIRE(prep, *size == given || *size == 1 || given == 1,
+                   "shape %s does not broadcast with the scores, %s", td_shape_text(other).text,
+                   td_shape_text(scores).text);
+        *size = given == 1 ? *size : given;
+    }
+    return TD_OK;
 }
 
-static td_status prepare_mask(td_prep *prep, attention *self, const td_tensor *mask) {
-    const operand *q = &self->q;
-    td_shape joined, scores = TD_SHAPE((int64_t)q->batch, (int64_t)q->heads, (int64_t)q->length,
-                                       (int64_t)self->k.length);
-    TD_TRY(td_expect_type(prep, mask, TD_TYPE(FP32)));
-    TD_TRY(td_broadcast_shapes(prep, &mask->shape, &scores, &joined));
-    TD_REQUIRE(prep, td_shape_equal(&joined, &scores),
-               "tensor '%s' has shape %s; expected one that broadcasts to %s", mask->name,
-               td_shape_text(&mask->shape).text, td_shape_text(&scores).text);
-    td_broadcast_strides(&mask->shape, &scores, self->mask_strides);
+/* Broadcasts the scores with the batch and heads of the keys or the values. */
+static td_status join_heads(td_prep *prep, const attention *self, const operand *shared,
+                            td_shape *scores) {
+    bool serves_groups = td_attr_flag(prep, "grouped", true) && shared->heads && self->q.heads &&
+                         self->q.heads % shared->heads == 0;
+    td_shape own =
+        TD_SHAPE((int64_t)shared->batch, serves_groups ? 1 : (int64_t)shared->heads, 1, 1);
+    return broadcast_scores(prep, &own, scores);
+}
+
+static td_status find_scores_shape(td_prep *prep, const attention *self, td_shape *scores) {
+    const operand *q = &self->q, *k = &self->k;
+    *scores =
+        TD_SHAPE((int64_t)q->batch, (int64_t)q->heads, (int64_t)q->length, (int64_t)k->length);
+    TD_TRY(join_heads(prep, self, k, scores));
+    TD_TRY(join_heads(prep, self, &self->v, scores));
+    for (int i = TD_ATTENTION_MASK; i < prep->input_count; i++) {
+        if (!prep->inputs[i])
+            continue;
+        TD_TRY(td_expect_type(prep, prep->inputs[i], TD_TYPE(FP32) | TD_TYPE(BOOL)));
+        TD_TRY(td_expect_rank(prep, prep->inputs[i], 0, SCORE_AXES));
+        TD_TRY(broadcast_scores(prep, &prep->inputs[i]->shape, scores));
+    }
+    TD_REQUIRE(prep, k->size == q->size && (size_t)scores->dims[KEY] == self->v.length,
+               "queries %s, keys %s and values %s do not match",
+               td_shape_text(&prep->inputs[TD_ATTENTION_QUERY]->shape).text,
+               td_shape_text(&prep->inputs[TD_ATTENTION_KEY]->shape).text,
+               td_shape_text(&prep->inputs[TD_ATTENTION_VALUE]->shape).text);
     return TD_OK;
+}
+
+static void list_masks(const td_prep *prep, attention *self, const td_shape *scores) {
+    for (int i = TD_ATTENTION_MASK; i < prep->input_count; i++) {
+        if (!prep->inputs[i])
+            continue;
+        mask *added = &self->masks[self->mask_count++];
+        *added = (mask){i, .is_condition = prep->inputs[i]->type == TD_BOOL};
+        td_broadcast_strides(&prep->inputs[i]->shape, scores, added->strides);
+    }
+}
+
+/* The axis of an input that stands for the batch, which is negative if it has none. */
+static int batch_axis(const td_prep *prep, int input) {
+    return input < TD_ATTENTION_MASK ? 0 : prep->inputs[input]->shape.rank - SCORE_AXES;
 }
 
 static void follow_rows(td_prep *prep) {
-    const td_tensor *mask = td_prep_input(prep, 3);
-    if (td_rows_broadcast_with(prep, 1, 0, 0) && td_rows_broadcast_with(prep, 2, 0, 0) &&
-        (!mask || td_rows_broadcast_with(prep, 3, mask->shape.rank - 4, 0)))
-        td_rows_keep(prep, 0, TD_AXES_FROM(1));
+    int leader = 0;
+    while (leader < prep->input_count && td_rows_axis(prep, leader) < 0)
+        leader++;
+    if (leader == prep->input_count)
+        return;
+    for (int i = 0; i < prep->input_count; i++)
+        if (prep->inputs[i] && !td_rows_broadcast_with(prep, i, batch_axis(prep, i), leader))
+            return;
+    td_rows_move(prep, leader, 0);
 }
 
 static td_status prepare(td_prep *prep) {
     TD_PARAMS(prep, attention, self);
-    td_action *action = &prep->action;
-    operand *q = &self->q, *k = &self->k, *v = &self->v, *operands[] = {q, k, v};
-    for (int i = 0; i < 3; i++)
-        TD_TRY(read_operand(prep, prep->inputs[i], operands[i]));
-    TD_REQUIRE(prep,
-               serves(k, q) && serves(v, q) && k->size == q->size && k->length == v->length &&
-                   k->length > 0,
-               "queries %s, keys %s and values %s do not match",
-               td_shape_text(&prep->inputs[0]->shape).text,
-               td_shape_text(&prep->inputs[1]->shape).text,
-               td_shape_text(&prep->inputs[2]->shape).text);
-    if (td_prep_input(prep, 3))
-        TD_TRY(prepare_mask(prep, self, prep->inputs[3]));
-    td_shape shape = prep->inputs[0]->shape;
-    shape.dims[shape.rank - 1] = (int64_t)(v->size * (shape.rank == 3 ? q->heads : 1));
-    TD_TRY(td_prep_output(prep, 0, TD_FP32, &shape));
+    operand *y = &self->y;
+    TD_TRY(read_operand(prep, TD_ATTENTION_QUERY, &self->q));
+    TD_TRY(read_operand(prep, TD_ATTENTION_KEY, &self->k));
+    TD_TRY(read_operand(prep, TD_ATTENTION_VALUE, &self->v));
+    td_shape scores;
+    TD_TRY(find_scores_shape(prep, self, &scores));
+    list_masks(prep, self, &scores);
+    const int64_t *dims = scores.dims, size = (int64_t)self->v.size;
+    *y = (operand){(size_t)dims[BATCH], (size_t)dims[QUERY], (size_t)dims[HEAD], (size_t)size};
+    TD_TRY(td_prep_output(prep, 0, TD_FP32,
+                          prep->inputs[TD_ATTENTION_QUERY]->shape.rank == 3
+                              ? &TD_SHAPE(dims[BATCH], dims[QUERY], dims[HEAD] * size)
+                              : &TD_SHAPE(dims[BATCH], dims[QUERY], dims[HEAD], size)));
     follow_rows(prep);
 
-    self->scale = (float)td_attr_real(prep, "scale", 1 / sqrt((double)q->size));
-    self->key_stride = td_round_up(k->length, ALIGNED_FLOATS);
+    self->scale = (float)td_attr_real(prep, "scale", 1 / sqrt((double)TD_MAX(self->q.size, 1)));
+    self->beta = (float)td_attr_real(prep, "beta", 1);
+    self->fill = (float)td_attr_real(prep, "fill", -INFINITY);
+    self->nan_to_zero = td_attr_flag(prep, "nan_to_zero", false);
+    TD_REQUIRE(prep, self->beta > 0, "beta is %g; expected more than 0", (double)self->beta);
+    self->key_stride = td_round_up(self->v.length, ALIGNED_FLOATS);
     self->tier = prep->tier;
-    action->part = compute;
-    action->units = q->batch * q->heads;
-    action->scratch_bytes =
-        (k->size + 1 + QUERY_BLOCK) * self->key_stride * sizeof(float) + TD_SLACK;
-    action->macs = (uint64_t)action->units * q->length * k->length * (q->size + v->size);
+
+    td_action *action = &prep->action;
     action->kernel = "attention-f32";
+    if (!self->v.length || !td_tensor_count(prep->outputs[0])) {
+        action->run = sum_no_values;
+        return TD_OK;
+    }
+    if (prep->input_count > TD_PART_INPUTS)
+        action->run = compute_whole;
+    else
+        action->part = compute;
+    action->units = y->batch * y->heads;
+    size_t scratch_rows = self->k.size + 3 + QUERY_BLOCK;
+    if (!td_size_mul(scratch_rows * sizeof(float), self->key_stride + ALIGNED_FLOATS,
+                     &action->scratch_bytes))
+        action->scratch_bytes = SIZE_MAX;
+    action->macs = (uint64_t)action->units * y->length * self->v.length * (self->q.size + y->size);
     return TD_OK;
 }
 
 static void infer(td_inference *inference) {
-    td_shape shape = td_data_shape(inference);
-    td_shape result = td_shape_of_rank(shape.rank);
-    if (shape.rank > 2)
-        result.dims[1] = shape.dims[1];
+    td_shape queries = td_input_shape(inference, TD_ATTENTION_QUERY);
+    td_shape values = td_input_shape(inference, TD_ATTENTION_VALUE);
+    td_shape result = td_shape_of_rank(queries.rank);
+    /* A size of 1 may be broadcast to any other. */
+    for (int axis = 0; queries.rank > 2 && axis < queries.rank - 1; axis++)
+        if (queries.dims[axis] != 1)
+            result.dims[axis] = queries.dims[axis];
+    if (queries.rank == 4 && values.rank == 4)
+        result.dims[3] = values.dims[3];
     td_infer_shape(inference, result);
 }
 
@@ -168,14 +325,16 @@ const td_op td_attention_ops[] = {
     {
         .name = "ATTENTION",
         .prepare = prepare,
-        .min_inputs = 3,
-        .max_inputs = 4,
+        .min_inputs = TD_ATTENTION_MASK,
+        .max_inputs = MAX_INPUTS,
         .infer = infer,
         .types = TD_TYPE(FP32),
-        .attributes = "heads scale",
-        .operands = "q, k, v, mask? -> y",
-        .note = "Operands are [batch, length, heads * size] or [batch, length, heads, size]. The "
-                "mask is added to the scores.",
+        .attributes = "heads scale beta fill nan_to_zero grouped",
+        .operands = "q, k, v, mask?, mask?, mask? -> y",
+        .note = "Operands are [batch, length, heads * size] or [batch, length, heads, size], and "
+                "broadcast. Unless `grouped` is 0, a head of k or v may serve several of q. Each "
+                "mask in turn is added to the scores or, if BOOL, sets them to `fill` where false. "
+                "`nan_to_zero` gives no weight to a row whose softmax is NaN.",
     },
     {0},
 };

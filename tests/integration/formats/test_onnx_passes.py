@@ -135,6 +135,25 @@ def shared_weights(g: Graph, rng: np.random.Generator) -> Expected:
     return Expected({"CONV_2D": 5}, tolerance=1e-4)
 
 
+@case("infinite", "overflowing")
+def extreme_factor(g: Graph, rng: np.random.Generator, kind: str) -> Expected:
+    """In the weights, it would meet an input of zero."""
+    x = g.input(np.array([[1e-10, 0]], np.float32))
+    y = g.op("MatMul", x, random_tensor(rng, [2, 3], "FP32", 1e10, 2e10))
+    g.output(g.op("Mul", y, math.inf if kind == "infinite" else 1e30))
+    return Expected({"MUL": 1})
+
+
+@case()
+def failing_branch_that_is_not_taken(g: Graph, rng: np.random.Generator) -> Expected:
+    x, sound, faulty = g.input(random_tensor(rng, [2])), Graph(prefix="a"), Graph(prefix="b")
+    sound.output(sound.op("Neg", x), dtype="f4")
+    faulty.output(faulty.op("Gather", [1.0, 2.0], [0, 5]), dtype="f4")
+    taken = g.input(np.array(True))
+    g.output(g.op("If", taken, then_branch=sound.proto, else_branch=faulty.proto))
+    return Expected({})
+
+
 # ---- Norms and activations ----
 
 
@@ -173,6 +192,32 @@ def gelu(g: Graph, rng: np.random.Generator, form: str) -> Expected:
     if form == "other_constant":
         return Expected({}, "GELU")
     return Expected({"GELU": 1}, ARITHMETIC + " MUL ADD")
+
+
+@case("fixed", "free")
+def norm_of_one_value_with_a_longer_gain(g: Graph, rng: np.random.Generator, size: str) -> Expected:
+    x = g.input(random_tensor(rng, [2, 1]), free=[1] if size == "free" else [])
+    root = g.op("Sqrt", g.op("Add", g.op("ReduceMean", g.op("Mul", x, x), axes=[-1]), 1e-3))
+    g.output(g.op("Mul", g.op("Div", x, root), random_tensor(rng, [5])))
+    return Expected({"RMS_NORM": 1, "MUL": 1})
+
+
+@case()
+def norm_with_almost_a_square(g: Graph, rng: np.random.Generator) -> Expected:
+    """A negative number has no such power."""
+    x = g.input(random_tensor(rng, [2, 9]))
+    spread = g.op("ReduceMean", g.op("Pow", x, 2.00001), axes=[-1])
+    g.output(g.op("Div", x, g.op("Sqrt", g.op("Add", spread, 1e-3))))
+    return Expected({}, "RMS_NORM")
+
+
+@case()
+def activations_of_extremes(g: Graph, _: np.random.Generator) -> Expected:
+    x = g.input(np.array([np.nan, np.inf, -np.inf, 1e30, -1e30, 0], np.float32))
+    erf = g.op("Add", g.op("Erf", g.op("Div", x, math.sqrt(2))), 1.0)
+    g.output(g.op("Mul", g.op("Mul", x, erf), 0.5))
+    g.output(g.op("Mul", x, g.op("HardSigmoid", x, alpha=1 / 6)))
+    return Expected({"GELU": 1, "HARD_SWISH": 1})
 
 
 @case()
@@ -226,6 +271,77 @@ def attention(g: Graph, rng: np.random.Generator, form: str) -> Expected:
     y = g.op("Transpose", g.op("MatMul", shares, v), perm=[0, 2, 1, 3])
     g.output(g.op("Reshape", y, [0, 0, 24]))
     return Expected({"ATTENTION": 1}, "TRANSPOSE SOFTMAX BATCH_MATMUL ADD")
+
+
+LOWEST = float(np.finfo("f4").min)
+FUSED = Expected({"ATTENTION": 1}, "SOFTMAX BATCH_MATMUL")
+Shapes = tuple[list[int], list[int], list[int]]
+USUAL: Shapes = [2, 3, 5, 4], [2, 3, 4, 6], [2, 3, 6, 7]
+
+
+def product(g: Graph, rng: np.random.Generator, shapes: Shapes = USUAL) -> tuple[str, str]:
+    """The scores, and the values."""
+    q, k, v = (g.input(random_tensor(rng, shape)) for shape in shapes)
+    return g.op("MatMul", q, k), v
+
+
+def attend(g: Graph, scores: str, v: str) -> Expected:
+    g.output(g.op("MatMul", g.op("Softmax", scores, axis=-1), v))
+    return FUSED
+
+
+BROADCASTS: dict[str, tuple[Shapes, list[int]]] = {
+    "mask_of_rows": (USUAL, [2, 1, 5, 1]),
+    "scalar_mask": (USUAL, []),
+    "one_batch_of_queries": (([1, 3, 5, 4], [2, 3, 4, 6], [2, 3, 6, 7]), [6]),
+    "one_head_of_queries": (([2, 1, 5, 4], [2, 3, 4, 6], [1, 3, 6, 7]), [6]),
+    "more_values": (([1, 1, 5, 4], [1, 1, 4, 6], [2, 3, 6, 7]), [6]),
+    "mask_adds_heads": (([1, 1, 5, 4], [1, 1, 4, 6], [1, 1, 6, 7]), [2, 3, 1, 6]),
+    "mask_adds_queries": (([2, 3, 1, 4], [2, 3, 4, 6], [2, 3, 6, 7]), [30, 6]),
+    "mask_adds_keys": (([2, 3, 5, 4], [2, 3, 4, 1], [2, 3, 6, 7]), [5, 6]),
+    "no_keys": (([2, 3, 5, 4], [2, 3, 4, 0], [2, 3, 0, 7]), [1]),
+    "no_size": (([2, 3, 5, 0], [2, 3, 0, 6], [2, 3, 6, 7]), [6]),
+    "three_axes": (([2, 5, 4], [2, 4, 6], [2, 6, 7]), [2, 1, 6]),
+}
+
+
+@case(*BROADCASTS)
+def attention_with(g: Graph, rng: np.random.Generator, form: str) -> Expected:
+    shapes, mask_shape = BROADCASTS[form]
+    scores, v = product(g, rng, shapes)
+    mask = np.resize(np.array([-1e30, 0, 1, 0, -np.inf, 0, 2], np.float32), mask_shape)
+    return attend(g, g.op("Add", scores, g.input(mask)), v)
+
+
+@case("kept", "dropped")
+def attention_that_hides_nan(g: Graph, rng: np.random.Generator, sense: str) -> Expected:
+    """Unlike a sum, Where is not spoilt by what lies in the padding."""
+    scores, v = product(g, rng)
+    list(g.feed.values())[1][..., 4:] = np.nan
+    seen = np.arange(6) < 4
+    if sense == "kept":
+        return attend(g, g.op("Where", g.input(seen), scores, LOWEST), v)
+    return attend(g, g.op("Where", g.input(~seen), -1e4, scores), v)
+
+
+@case("swallowed", "replaced")
+def attention_with_two_masks(g: Graph, rng: np.random.Generator, form: str) -> Expected:
+    """They cannot be added to each other first."""
+    scores, v = product(g, rng)
+    scores = g.op("Add", scores, g.input(np.full([6], LOWEST, np.float32)))
+    if form == "swallowed":
+        return attend(g, g.op("Add", scores, g.input(np.full([6], -LOWEST, np.float32))), v)
+    return attend(g, g.op("Where", g.input(np.zeros([5, 1], bool)), scores, LOWEST), v)
+
+
+@case()
+def guarded_attention_passes_on_nan_values(g: Graph, rng: np.random.Generator) -> Expected:
+    scores, v = product(g, rng)
+    g.feed[v][0, 1, 2, 3] = np.nan
+    mask = np.array([[0], [-np.inf], [0], [0], [0]], np.float32)
+    shares = g.op("Softmax", g.op("Add", scores, g.input(mask)), axis=-1)
+    g.output(g.op("MatMul", g.op("Where", g.op("IsNaN", shares), 0.0, shares), v))
+    return FUSED
 
 
 @case("bhqd,bhkd->bhqk", "ibnd,jbnd->bnij", "abcd,abed->ec")
@@ -287,6 +403,25 @@ def trained_with_fake_quantisation(g: Graph, rng: np.random.Generator) -> Expect
     y = g.op("Conv", qdq(g, image(g, rng), "int8", 0.01), weights, random_tensor(rng, [4]))
     g.output(qdq(g, y, "int8", 0.05))
     return Expected({"QUANTIZE": 1, "DEQUANTIZE": 1}, tolerance=0.0501)
+
+
+@case("coarse", "at_the_limit")
+def awkward_bias(g: Graph, _: np.random.Generator, kind: str) -> Expected:
+    """One is finer than a unit of the sums, and one leaves them no room."""
+    x = qdq(
+        g, g.input(np.array([[0.0] * 4 if kind == "coarse" else [100.0] * 4], "f4")), "int8", 1.0
+    )
+    step, bias, scale = (1.0, 0.4, 0.01) if kind == "coarse" else (2.0**-24, 127.9999, 1.5)
+    weights = g.op("DequantizeLinear", np.full([4, 2], 100, np.int8), step)
+    g.output(qdq(g, g.op("Gemm", x, weights, [bias] * 2), "int8", scale))
+    return Expected({"FULLY_CONNECTED": 1})
+
+
+@case()
+def clamped_integer_sums(g: Graph, rng: np.random.Generator) -> Expected:
+    x = g.input(random_tensor(rng, [4, 6], "UINT8"))
+    g.output(g.op("Relu", g.op("MatMulInteger", x, random_tensor(rng, [6, 5], "INT8"))))
+    return Expected({"RELU": 1})
 
 
 @case()
@@ -371,3 +506,38 @@ def test_answers_agree_and_the_pass_has_worked(built: Built, label: str) -> None
             assert difference(ours, theirs, *tolerance) is None, f"passes {passes}"
     counts, steps = dict.fromkeys(expected.gone.split(), 0) | expected.counts, steps_of(path)
     assert {op: steps.count(op) for op in counts} == counts, steps
+
+
+def heads_in_groups(g: Graph, rng: np.random.Generator) -> None:
+    attend(g, *product(g, rng, ([1, 4, 5, 3], [1, 2, 3, 6], [1, 2, 6, 3])))
+
+
+def joined_with_fewer_axes(g: Graph, rng: np.random.Generator) -> None:
+    y = conv(g, rng, g.input(random_tensor(rng, [1, 3, 4, 4])), 3, 2)
+    g.output(g.op("Concat", y, g.input(random_tensor(rng, [2, 4, 4])), axis=1))
+
+
+def one_zero_point_for_many_scales(g: Graph, rng: np.random.Generator) -> None:
+    weights = g.op("DequantizeLinear", random_tensor(rng, [3, 2], "INT8"), [0.1, 0.2], np.int8(1))
+    g.output(g.op("Add", g.input(random_tensor(rng, [3, 2])), weights))
+
+
+@pytest.mark.parametrize(
+    "build", [heads_in_groups, joined_with_fewer_axes, one_zero_point_for_many_scales]
+)
+def test_what_is_refused_stays_refused(
+    build: Callable[..., None], rng: np.random.Generator, tmp_path: Path
+) -> None:
+    graph = Graph()
+    build(graph, rng)
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        graph.expected()
+    assert support.refusal(graph.save(tmp_path / "model.onnx"))
+
+
+def test_exact_mode_keeps_ties_to_even(tmp_path: Path) -> None:
+    graph = Graph()
+    ties = graph.input(np.arange(-4, 4, dtype=np.float32) + np.float32(0.5))
+    graph.output(graph.op("QuantizeLinear", ties, 1.0, np.int8(0)))
+    with support.serve(graph.save(tmp_path / "ties.onnx"), "--exact") as server:
+        np.testing.assert_array_equal(server.infer("ties", graph.feed)[0], graph.expected()[0])

@@ -1,0 +1,14 @@
+/* The rule of each pass; see rewrite.h. A rule that is not sure of giving the same answer, or the
+ * same refusal, for every request does not apply. */
+#ifndef TD_ENGINE_PASSES_RULES_H
+#define TD_ENGINE_PASSES_RULES_H
+
+#include "engine/passes/rewrite.h"
+
+td_rule td_inline_composite;
+td_rule td_fuse_formula, td_fuse_attention;
+td_rule td_move_transpose;
+td_rule td_fold_scale, td_fold_qdq;
+td_rule td_absorb_pad, td_absorb_clamp, td_absorb_requantisation;
+
+#endif
