@@ -76,7 +76,9 @@ def test_against_numpy(rng: np.random.Generator) -> None:
 
 @pytest.mark.parametrize("tier", [{}, {"TENSORD_CPU": "c"}], ids=["best", "portable"])
 @pytest.mark.parametrize("form", ["fp32", "dynamic per channel", "dynamic, 7-bit weights"])
-def test_same_bits_as_separate_operators(rng, tmp_path: Path, form: str, tier: dict) -> None:
+def test_same_bits_as_separate_operators(
+    rng: np.random.Generator, tmp_path: Path, form: str, tier: dict
+) -> None:
     models = {}
     for index, (x_shape, weight_shape) in enumerate(LAYERS.values()):
         layer = random_layer(rng, FORMATS[form], x_shape, weight_shape, suffix=".json")
@@ -138,7 +140,7 @@ def test_bands_and_threads_change_no_bit(rng: np.random.Generator, tmp_path: Pat
     ("x_shape", "weight_shape"), [([1, 6], [6, 6]), ([1, 2, 2, 6], [6, 1, 1, 6])]
 )
 def test_rows_stay_apart_only_if_the_residuals_do(
-    rng, tmp_path: Path, x_shape: Sequence[int], weight_shape: Sequence[int]
+    rng: np.random.Generator, tmp_path: Path, x_shape: Sequence[int], weight_shape: Sequence[int]
 ) -> None:
     weights, rows = random_tensor(rng, weight_shape), random_tensor(rng, [5, *x_shape[1:]])
     residuals = {
