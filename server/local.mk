@@ -16,6 +16,9 @@ include server/transport/local.mk
 server_libraries = server/libserver.a server/demo/libdemo.a $(api_libraries) $(engine_libraries) \
 	$(SERVER_LIBS)
 
+unit_tests += tests/unit/scheduling
+tests_unit_scheduling_LDADD = $(server_libraries) $(CMOCKA_LIBS)
+
 bin_PROGRAMS += tensord
 tensord_SOURCES = server/cli/main.c
 tensord_LDADD = $(server_libraries)
