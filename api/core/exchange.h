@@ -51,7 +51,9 @@ typedef struct td_exchange {
 
 /* options.c. Names that mean nothing are ignored, as the protocol asks. */
 td_status td_option_set(td_request *request, td_string name, td_string value, td_error *error);
-/* The same for a query or a form, where the id is a field like the others. */
+/* For a protocol that tells 7 from "7". The number 0 and the empty string are no sequence. */
+td_status td_sequence_id_set(td_request *request, td_string id, bool is_string, td_error *error);
+/* As td_option_set, for a query or a form, where the id is a field like the others. */
 td_status td_field_set(td_request *request, td_string name, td_string value, td_error *error);
 /* Sets every field of the query. It comes first, so that the body wins. */
 td_status td_query_read(td_request *request, td_error *error);

@@ -6,7 +6,18 @@
 #include "api/core/photo.h"
 #include "engine/run/cast.h"
 
+/* Such a step would silently run from the initial state, and leave none for the next. */
+static td_status check_sequence(const td_request *request, td_error *error) {
+    const td_schedule *schedule = &request->schedule;
+    if (!request->model->info->is_stateful || schedule->sequence_id ||
+        !(schedule->sequence_start || schedule->sequence_end))
+        return TD_OK;
+    return td_fail(error, TD_INVALID, "'%s' needs a 'sequence_id', which is neither 0 nor empty",
+                   schedule->sequence_start ? "sequence_start" : "sequence_end");
+}
+
 td_status td_inputs_open(td_request *request, td_error *error) {
+    TD_TRY(check_sequence(request, error));
     td_exchange *exchange = request->exchange;
     const td_signature *signature = &request->model->info->signatures[request->schedule.signature];
     size_t inputs = (size_t)signature->input_count, outputs = (size_t)signature->output_count;
@@ -95,27 +106,29 @@ static td_status check_input(const td_port *port, const td_tensor *sent,
                          &sent->shape, error);
 }
 
-static td_status count_rows(td_request *request, td_error *error) {
+static td_status check_row_limit(const td_request *request, int index, td_error *error) {
     const td_signature *signature = request->exchange->signature;
-    const td_tensor *inputs = request->inputs;
-    request->schedule.rows = 1;
-    if (!signature->takes_rows || signature->input_count == 0)
+    const td_tensor *sent = &request->inputs[index];
+    bool has_images = holds_images(&signature->inputs[index], sent);
+    if (!signature->takes_rows && !has_images)
         return TD_OK;
-    int64_t rows = inputs[0].shape.dims[0];
+    size_t limit = td_row_limit(request->limits, !has_images && !signature->has_fixed_batch);
+    if ((size_t)sent->shape.dims[0] <= limit)
+        return TD_OK;
+    return td_fail(error, TD_OVER_LIMIT,
+                   "the request has %" PRId64 " rows; the limit is %zu (--max-rows)",
+                   sent->shape.dims[0], limit);
+}
+
+/* Inputs that differ in their first axis, or are empty along it, are the engine's to judge, whole.
+ */
+static size_t count_rows(const td_signature *signature, const td_tensor *inputs) {
+    if (!signature->takes_rows || signature->input_count == 0)
+        return 1;
     for (int i = 1; i < signature->input_count; i++)
-        if (inputs[i].shape.dims[0] != rows)
-            return td_fail(error, TD_INVALID,
-                           "input '%s' has %" PRId64 " rows; expected %" PRId64 ", as '%s' has",
-                           inputs[i].name, inputs[i].shape.dims[0], rows, inputs[0].name);
-    if (rows == 0)
-        return td_fail(error, TD_INVALID, "input '%s' has no rows; expected at least one",
-                       inputs[0].name);
-    if ((size_t)rows > request->limits->rows)
-        return td_fail(error, TD_OVER_LIMIT,
-                       "the request has %" PRId64 " rows; the limit is %zu (--max-rows)", rows,
-                       request->limits->rows);
-    request->schedule.rows = (size_t)rows;
-    return TD_OK;
+        if (inputs[i].shape.dims[0] != inputs[0].shape.dims[0])
+            return 1;
+    return (size_t)TD_MAX(inputs[0].shape.dims[0], 1);
 }
 
 td_status td_inputs_close(td_request *request, td_error *error) {
@@ -127,9 +140,15 @@ td_status td_inputs_close(td_request *request, td_error *error) {
             return td_fail(error, TD_INVALID, "input '%s' (%s %s) is missing; expected %s",
                            port->name, td_types[port->type].name, td_shape_text(&port->shape).text,
                            td_port_names(signature->inputs, signature->input_count).text);
-        TD_TRY(check_input(port, &request->inputs[i], given, error));
+        td_tensor *sent = &request->inputs[i];
+        /* Triton has no scalars, so its clients send one as a list of one. */
+        if (port->shape.rank == 0 && sent->shape.rank == 1 && sent->shape.dims[0] == 1)
+            sent->shape = (td_shape){0};
+        TD_TRY(check_input(port, sent, given, error));
+        TD_TRY(check_row_limit(request, i, error));
     }
-    return count_rows(request, error);
+    request->schedule.rows = count_rows(signature, request->inputs);
+    return TD_OK;
 }
 
 size_t td_inputs_work(const td_request *request) {

@@ -56,12 +56,13 @@ static td_status choose_signature(td_request *request, td_string name, td_error 
                    request->model->name, TD_QUOTE(name), names.text);
 }
 
-static td_status set_sequence(td_request *request, td_string id, td_error *error) {
+td_status td_sequence_id_set(td_request *request, td_string id, bool is_string, td_error *error) {
     if (id.size > MAX_SEQUENCE_ID_BYTES || memchr(id.data, '\0', id.size))
         return td_fail(error, TD_INVALID, "'sequence_id' must be text of at most %d bytes",
                        MAX_SEQUENCE_ID_BYTES);
     request->schedule.sequence_id = NULL;
-    if (id.size == 0 || td_text_is(id, "0"))
+    request->schedule.sequence_id_is_string = is_string;
+    if (id.size == 0 || (!is_string && td_text_is(id, "0")))
         return TD_OK;
     request->schedule.sequence_id = td_pool_string(&request->pool, id.data, id.size);
     return request->schedule.sequence_id ? TD_OK : td_fail_memory(error);
@@ -75,8 +76,9 @@ td_status td_option_set(td_request *request, td_string name, td_string value, td
         return read_count(name, value, &schedule->priority, error);
     if (td_text_is(name, "timeout"))
         return read_count(name, value, &schedule->timeout_us, error);
-    if (td_text_is(name, "sequence_id"))
-        return set_sequence(request, value, error);
+    if (td_text_is(name, "sequence_id")) /* Text that has no type is a number if it can be. */
+        return td_sequence_id_set(request, value, !td_text_to_unsigned(value, &(uint64_t){0}),
+                                  error);
     if (td_text_is(name, "sequence_start"))
         return read_flag(name, value, &schedule->sequence_start, error);
     if (td_text_is(name, "sequence_end"))

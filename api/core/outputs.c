@@ -55,10 +55,22 @@ static td_string describe_class(const td_tensor *scores, size_t first, size_t in
     return text ? td_text(text) : (td_string){0};
 }
 
+/* Otherwise the whole output is ranked, and the classes have no axis of rows. */
+static bool ranks_by_row(const td_request *request, const td_output_form *form,
+                         const td_shape *shape) {
+    const td_signature *signature = request->exchange->signature;
+    if (shape->rank == 0)
+        return false;
+    /* As Triton does, but for the many runs of a fixed batch, which it would refuse. */
+    if (request->model->no_batch_axis && form->ranks_as_text)
+        return signature->has_fixed_batch && shape->dims[0] > 1;
+    return signature->takes_rows || (shape->rank > 1 && td_leads_with_rows(signature));
+}
+
 static td_status show_classes(td_request *request, const td_output_form *form,
                               td_shown_output *shown, td_error *error) {
     const td_tensor scores = shown->tensor;
-    bool has_rows = request->exchange->signature->takes_rows && scores.shape.rank > 0;
+    bool has_rows = ranks_by_row(request, form, &scores.shape);
     size_t rows = has_rows ? (size_t)scores.shape.dims[0] : 1;
     size_t count = td_shape_span(&scores.shape, has_rows, scores.shape.rank);
     size_t wanted = TD_MIN(form->classes, count);

@@ -139,12 +139,39 @@ static td_status fill(td_presentation *model, const td_presentation_settings *se
     return TD_OK;
 }
 
+static bool lead_with_rows(const td_port *ports, int count, bool *is_any_free) {
+    for (const td_port *port = ports; port < ports + count; port++) {
+        if (port->shape.rank == 0 ||
+            (port->shape.dims[0] != TD_ANY_SIZE && port->shape.dims[0] != 1))
+            return false;
+        *is_any_free |= port->shape.dims[0] == TD_ANY_SIZE;
+    }
+    return true;
+}
+
+bool td_leads_with_rows(const td_signature *signature) {
+    bool has_free_input = false, has_free_output = false;
+    return lead_with_rows(signature->inputs, signature->input_count, &has_free_input) &&
+           lead_with_rows(signature->outputs, signature->output_count, &has_free_output) &&
+           has_free_input && has_free_output;
+}
+
+td_shape td_shown_shape(const td_presentation *model, const td_signature *signature,
+                        const td_port *port) {
+    td_shape shape = port->shape;
+    if (model->no_batch_axis && signature->has_fixed_batch)
+        shape.dims[0] = 1;
+    return shape;
+}
+
 td_status td_presentation_init(td_presentation *presentation, const td_model_info *info,
                                const td_presentation_settings *settings, td_error *error) {
+    bool batches = info->signatures[0].takes_rows && !settings->no_batch_axis;
     *presentation = (td_presentation){
         .info = info,
         .version = settings->version,
-        .max_batch = info->signatures[0].takes_rows ? TD_MAX(settings->max_batch, 1) : 0,
+        .max_batch = batches ? TD_MAX(settings->max_batch, 1) : 0,
+        .no_batch_axis = settings->no_batch_axis,
         .mean_count = settings->mean_count,
         .std_count = settings->std_count,
     };

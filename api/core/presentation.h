@@ -16,7 +16,8 @@ typedef struct td_label_file {
 typedef struct td_presentation_settings {
     const char *name;
     int64_t version;
-    size_t max_batch; /* Shown as max_batch_size, if the model takes rows. */
+    size_t max_batch;   /* Shown as max_batch_size, if the model takes rows. */
+    bool no_batch_axis; /* The user says that it has none. */
     const td_label_file *label_files;
     size_t label_file_count;
     const float *mean, *std; /* One value, or one per channel. */
@@ -37,7 +38,8 @@ typedef struct td_presentation {
     const td_model_info *info;
     const char *name;
     int64_t version;
-    size_t max_batch; /* 0 if the default signature takes no rows. */
+    size_t max_batch; /* 0 if the default signature takes no rows, or with `no_batch_axis`. */
+    bool no_batch_axis;
     const float *mean, *std;
     size_t mean_count, std_count;
     const td_labels *const *labels; /* By signature, then by output. */
@@ -45,6 +47,14 @@ typedef struct td_presentation {
     const char *warning;            /* For the log, or NULL. */
     td_pool pool;
 } td_presentation;
+
+/* Whether clients put their rows along the first axis of every input and get them back so. Unlike
+ * `takes_rows`, it does not say that the rows are independent. */
+bool td_leads_with_rows(const td_signature *signature);
+
+/* The shape that clients are told. With no batch axis, a batch that is fixed at 1 shows as 1. */
+td_shape td_shown_shape(const td_presentation *model, const td_signature *signature,
+                        const td_port *port);
 
 /* Copies the settings. `info` must outlive the presentation, and the presentation every request
  * that was made with it. On failure there is nothing to free. */

@@ -9,13 +9,17 @@
 
 /* Parsing or converting this much takes about as long as handing it to another thread. */
 enum { QUICK_BYTES = 8192 };
+enum { DEFAULT_ROW_LIMIT = 65536 };
 
 const td_api_limits td_api_default_limits = {
     .body_bytes = (size_t)128 << 20,
     .json = {.envelope_bytes = (size_t)1 << 20, .depth = 64},
     .image_pixels = (size_t)64 << 20,
-    .rows = 65536,
 };
+
+size_t td_row_limit(const td_api_limits *limits, bool are_slices) {
+    return limits->rows ? limits->rows : are_slices ? SIZE_MAX : DEFAULT_ROW_LIMIT;
+}
 
 void td_request_init(td_request *request, const td_protocol *protocol, const td_presentation *model,
                      const td_api_limits *limits, const td_http_request *http) {

@@ -16,10 +16,15 @@ typedef struct td_api_limits {
     size_t body_bytes; /* After inflating. Also bounds the tensors that one body may become. */
     td_json_limits json;
     size_t image_pixels; /* Of one image, as it is stored. */
-    size_t rows;         /* Of one request, and the items of one stream. */
+    size_t rows;         /* As the user set it, or 0. Ask td_row_limit. */
 } td_api_limits;
 
 extern const td_api_limits td_api_default_limits;
+
+/* The most rows in a request, or items in a stream. The default is for things that are each work
+ * of their own: images, items, and rows of a fixed batch. Slices along a free axis may be as small
+ * as a sound's samples, so only a limit that the user set bounds them. */
+size_t td_row_limit(const td_api_limits *limits, bool are_slices);
 
 typedef struct td_request td_request;
 
@@ -36,7 +41,7 @@ typedef struct td_protocol {
 /* What the queue needs to know. */
 typedef struct td_schedule {
     int signature;
-    size_t rows;             /* 1 if the signature takes none. */
+    size_t rows;             /* 1 unless the signature takes rows and all inputs have as many. */
     uint64_t priority;       /* 0: not given. 1 is the most urgent. */
     uint64_t timeout_us;     /* 0: not given. */
     const char *sequence_id; /* NULL: none. A number is given as its digits. */

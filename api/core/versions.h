@@ -17,6 +17,7 @@ typedef struct td_index_entry {
     int64_t version; /* Negative: the model has none to show. */
     td_version_state state;
     const char *reason; /* May be NULL. */
+    bool has_failed;    /* Rather than being left out on purpose. */
 } td_index_entry;
 
 #endif

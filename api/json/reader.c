@@ -136,7 +136,10 @@ td_status td_json_read_string(const char **at, const char *end, td_pool *pool, t
     return TD_OK;
 }
 
-/* Copies a request's JSON with each lifted value replaced by its number in `lifted`. */
+/* Lifted values are numbered downwards from here: no member that we read may be negative. */
+enum { FIRST_PLACEHOLDER = -100 };
+
+/* Copies a request's JSON with each lifted value replaced by its number. */
 typedef struct lifter {
     const char *at, *end;
     const char *copied; /* What lies before this is in `rest`, or left out of it. */
@@ -182,7 +185,7 @@ static td_status lift_value(lifter *scan, td_string key, td_error *error) {
     TD_TRY(copy_pending(scan, error));
     td_string value = td_text_between(start, end);
     TD_WRITE(&scan->rest, ":");
-    td_json_integer(&scan->rest, (int64_t)(scan->lifted->size / sizeof value));
+    td_json_integer(&scan->rest, FIRST_PLACEHOLDER - (int64_t)(scan->lifted->size / sizeof value));
     TD_WRITE(&scan->rest, " ");
     td_buffer_append(scan->lifted, &value, sizeof value);
     scan->at = scan->copied = end;
@@ -277,11 +280,16 @@ const cJSON *td_json_member(const cJSON *object, const char *name) {
     return cJSON_IsNull(member) ? NULL : member;
 }
 
+td_string td_envelope_text(const td_envelope *envelope, const cJSON *member) {
+    /* A member that was not lifted, perhaps since its key has escapes, may hold anything. */
+    size_t index =
+        cJSON_IsNumber(member) ? (size_t)(FIRST_PLACEHOLDER - (int64_t)member->valueint) : SIZE_MAX;
+    if (index >= envelope->lifted.size / sizeof(td_string))
+        return (td_string){0};
+    return ((const td_string *)envelope->lifted.data)[index];
+}
+
 td_string td_envelope_lifted(const td_envelope *envelope, const cJSON *object, const char *name) {
-    const cJSON *number = td_json_member(object, name);
-    td_string value = {0};
-    /* A key that is spelled with escapes was not lifted, so its value may be anything. */
-    if (cJSON_IsNumber(number) && (size_t)number->valueint < envelope->lifted.size / sizeof value)
-        value = ((const td_string *)envelope->lifted.data)[number->valueint];
+    td_string value = td_envelope_text(envelope, td_json_member(object, name));
     return td_text_is(value, "null") ? (td_string){0} : value;
 }

@@ -38,6 +38,8 @@ const cJSON *td_json_member(const cJSON *object, const char *name);
  * pair up and a delimiter follows it, so a scanner needs no other bound. Nothing else is checked.
  */
 td_string td_envelope_lifted(const td_envelope *envelope, const cJSON *object, const char *name);
+/* The same for a member at hand, with null as its text. `data` is NULL if it was not lifted. */
+td_string td_envelope_text(const td_envelope *envelope, const cJSON *member);
 
 static inline const char *td_json_skip_space(const char *at) {
     while (td_is_space(*at))

@@ -15,7 +15,7 @@ void td_describe_tf_status(const td_index_entry *versions, size_t count, td_repl
     TD_WRITE(out, "{\"model_version_status\":[");
     for (size_t i = 0; i < count; i++) {
         const td_index_entry *entry = &versions[i];
-        bool has_failed = entry->state == TD_VERSION_UNAVAILABLE && entry->reason;
+        bool has_failed = entry->state == TD_VERSION_UNAVAILABLE && entry->has_failed;
         is_ready |= entry->state == TD_VERSION_READY;
         td_buffer_format(out,
                          "{\"version\":\"%" PRId64 "\",\"state\":\"%s\","

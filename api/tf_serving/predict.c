@@ -48,6 +48,10 @@ static td_status read_input(td_request *request, int index, const td_string *par
     tensor->data = storage->data;
     if (tensor->type != port->type && tensor->shape.rank == 0)
         tensor->shape = TD_SHAPE(1);
+    /* An empty list cannot show the axes inside it. */
+    for (; td_shape_count(&tensor->shape) == 0 && tensor->shape.rank < port->shape.rank;
+         tensor->shape.rank++)
+        tensor->shape.dims[tensor->shape.rank] = TD_MAX(port->shape.dims[tensor->shape.rank], 0);
     return td_input_check_size(request, tensor, error);
 }
 
@@ -83,7 +87,9 @@ static td_status collect_row(walker *in, size_t row) {
 }
 
 static td_status read_named(walker *in, bool are_rows) {
-    size_t rows = 0, limit = in->request->limits->rows;
+    const td_request *request = in->request;
+    size_t rows = 0;
+    size_t limit = td_row_limit(request->limits, !request->exchange->signature->has_fixed_batch);
     do {
         if (rows == limit)
             return td_fail(in->error, TD_OVER_LIMIT,
@@ -102,7 +108,10 @@ static td_status read_named(walker *in, bool are_rows) {
 
 static td_status read_tensors(td_request *request, td_string text, bool are_rows, td_error *error) {
     walker in = {request, text.data, text.data + text.size, NULL, error};
-    if (are_rows && (!take_mark(&in, '[') || *in.at == ']'))
+    /* No rows name no inputs, so they can only stand for a model's one. */
+    bool may_be_empty = request->exchange->signature->input_count == 1 &&
+                        !request->exchange->signature->has_fixed_batch;
+    if (are_rows && (!take_mark(&in, '[') || (*in.at == ']' && !may_be_empty)))
         return td_fail(error, TD_INVALID, "\"instances\" must be a list of at least one row");
     if (!has_names(in.at)) {
         int index;

@@ -51,10 +51,10 @@ void td_describe_model_ready(const char *name, bool ready, td_reply *reply) {
     td_reply_finish(reply, ready ? 200 : 503, TD_JSON_TYPE);
 }
 
-static void write_port(td_buffer *out, const td_port *port, size_t label_count) {
+static void write_port(td_buffer *out, const td_port *port, td_shape shape, size_t label_count) {
     const td_quant *quant = &port->quant;
     TD_WRITE(out, "{");
-    td_json_tensor_members(out, port->name, port->type, &port->shape);
+    td_json_tensor_members(out, port->name, port->type, &shape);
     if (quant->count || label_count) {
         TD_WRITE(out, ",\"parameters\":{");
         td_json_quantisation(out, quant);
@@ -69,11 +69,14 @@ static void write_ports(td_buffer *out, const td_presentation *model, int index)
     const td_signature *signature = &model->info->signatures[index];
     TD_WRITE(out, ",\"inputs\":[");
     for (int i = 0; i < signature->input_count; i++)
-        write_port(out, &signature->inputs[i], 0);
+        write_port(out, &signature->inputs[i],
+                   td_shown_shape(model, signature, &signature->inputs[i]), 0);
     td_json_close(out, ']');
     TD_WRITE(out, ",\"outputs\":[");
     for (int i = 0; i < signature->output_count; i++)
-        write_port(out, &signature->outputs[i], model->labels[index][i].count);
+        write_port(out, &signature->outputs[i],
+                   td_shown_shape(model, signature, &signature->outputs[i]),
+                   model->labels[index][i].count);
     td_json_close(out, ']');
 }
 
@@ -104,9 +107,10 @@ static void write_config_ports(td_buffer *out, const td_presentation *model, con
                                int count, bool are_inputs) {
     td_buffer_text(out, are_inputs ? ",\"input\":[" : ",\"output\":[");
     for (const td_port *port = ports; port < ports + count; port++) {
+        td_shape shape = td_shown_shape(model, model->info->signatures, port);
         int skipped = model->max_batch && port->shape.rank;
         td_shape dims = {.rank = port->shape.rank - skipped};
-        memcpy(dims.dims, port->shape.dims + skipped, (size_t)dims.rank * sizeof *dims.dims);
+        memcpy(dims.dims, shape.dims + skipped, (size_t)dims.rank * sizeof *dims.dims);
         open_named(out, port->name);
         td_buffer_format(out, ",\"data_type\":\"TYPE_%s\",\"dims\":",
                          port->type == TD_STRING ? "STRING" : td_types[port->type].name);

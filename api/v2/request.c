@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "api/json/tensor.h"
 #include "api/v2/bodies.h"
@@ -13,18 +14,63 @@ typedef struct reader {
     td_error *error;
 } reader;
 
+enum { PARAMETER_DEPTH = 2 };
+
+/* Parameters that take 64 bits are among them, since a double would round those. */
+static const td_lifted_key lifted_keys[] = {
+    {"data", 3},
+    {"id", 1},
+    {"sequence_id", PARAMETER_DEPTH},
+    {"priority", PARAMETER_DEPTH},
+    {"timeout", PARAMETER_DEPTH},
+    {0},
+};
+
+static td_string lifted_parameter(const reader *in, const cJSON *parameter) {
+    for (const td_lifted_key *key = lifted_keys; key->name; key++)
+        if (key->depth == PARAMETER_DEPTH && strcmp(key->name, parameter->string) == 0)
+            return td_envelope_text(&in->envelope, parameter);
+    return (td_string){0};
+}
+
 typedef struct number_text {
     char text[32];
 } number_text;
 
-/* A parameter as a query string would give it. */
-static td_string parameter_text(const cJSON *value, number_text *room) {
-    if (cJSON_IsBool(value))
-        return td_text(cJSON_IsTrue(value) ? "true" : "false");
-    if (!cJSON_IsNumber(value))
-        return td_text(cJSON_IsString(value) ? value->valuestring : "a list or object");
-    snprintf(room->text, sizeof room->text, "%.20g", value->valuedouble);
+static td_string spell_number(double number, number_text *room) {
+    snprintf(room->text, sizeof room->text, "%.20g", number);
     return td_text(room->text);
+}
+
+/* A parameter as a query string would give it. `data` is NULL for null. */
+static td_status read_parameter(reader *in, const cJSON *parameter, number_text *room,
+                                td_string *value, bool *is_string) {
+    td_string text = lifted_parameter(in, parameter);
+    *is_string = cJSON_IsString(parameter) || td_text_starts(text, "\"");
+    if (td_text_starts(text, "\""))
+        return td_json_read_string(&text.data, text.data + text.size, &in->request->pool, value,
+                                   in->error);
+    if (cJSON_IsNull(parameter) || td_text_is(text, "null"))
+        *value = (td_string){0};
+    else if (text.data)
+        *value = text;
+    else if (cJSON_IsBool(parameter))
+        *value = td_text(cJSON_IsTrue(parameter) ? "true" : "false");
+    else if (cJSON_IsNumber(parameter))
+        *value = spell_number(parameter->valuedouble, room);
+    else
+        *value = td_text(*is_string ? parameter->valuestring : "a list or object");
+    return TD_OK;
+}
+
+/* Gives 5.0 and 1e6 as digits. Other text stays as it is. */
+static td_string respell_number(td_string text, number_text *room) {
+    if (strspn(text.data, "0123456789") >= text.size ||
+        strspn(text.data, "0123456789+-.eE") != text.size)
+        return text;
+    char *end;
+    double number = strtod(text.data, &end);
+    return end == text.data + text.size ? spell_number(number, room) : text;
 }
 
 /* NULL is as good as an empty list or object. */
@@ -46,18 +92,35 @@ static td_status read_name(reader *in, const cJSON *tensor, const char *role, td
 }
 
 /* An id is a string, or a whole number that is taken as its digits. */
-static td_status read_id(reader *in, const cJSON *object, const char *name, td_string *id) {
-    td_string text = td_envelope_lifted(&in->envelope, object, name);
+static td_status check_id(reader *in, const char *name, td_string id) {
     uint64_t number;
+    if (td_text_to_unsigned(id, &number))
+        return TD_OK;
+    return td_fail(in->error, TD_INVALID,
+                   "\"%s\" is `%.*s`; expected a string or an unsigned 64-bit number", name,
+                   TD_QUOTE(id));
+}
+
+static td_status read_id(reader *in) {
+    td_string text = td_envelope_lifted(&in->envelope, in->envelope.root, "id");
     if (td_text_starts(text, "\""))
-        return td_json_read_string(&text.data, text.data + text.size, &in->request->pool, id,
-                                   in->error);
-    if (text.data && !td_text_to_unsigned(text, &number))
-        return td_fail(in->error, TD_INVALID,
-                       "\"%s\" is `%.*s`; expected a string or an unsigned 64-bit number", name,
-                       TD_QUOTE(text));
-    *id = text.data ? text : *id;
+        return td_json_read_string(&text.data, text.data + text.size, &in->request->pool,
+                                   &in->request->id, in->error);
+    if (!text.data)
+        return TD_OK;
+    TD_TRY(check_id(in, "id", text));
+    in->request->id = text;
     return TD_OK;
+}
+
+static td_status set_option(reader *in, td_string name, td_string value, bool is_string) {
+    number_text room;
+    if (!td_text_is(name, "sequence_id"))
+        return td_option_set(in->request, name, is_string ? value : respell_number(value, &room),
+                             in->error);
+    if (!is_string)
+        TD_TRY(check_id(in, "sequence_id", value));
+    return td_sequence_id_set(in->request, value, is_string, in->error);
 }
 
 /* Of the request, or of the output that has `form`. */
@@ -65,16 +128,13 @@ static td_status read_parameters(reader *in, const cJSON *object, td_output_form
     const cJSON *parameters, *parameter;
     TD_TRY(find_member(in, object, "parameters", cJSON_Object, &parameters));
     cJSON_ArrayForEach(parameter, parameters) {
-        if (cJSON_IsNull(parameter))
-            continue;
         number_text room;
-        td_string name = td_text(parameter->string), value = td_text("");
-        if (td_text_is(name, "sequence_id"))
-            TD_TRY(read_id(in, parameters, "sequence_id", &value));
-        else
-            value = parameter_text(parameter, &room);
-        TD_TRY(form ? td_output_option_set(form, name, value, in->error)
-                    : td_option_set(in->request, name, value, in->error));
+        td_string name = td_text(parameter->string), value;
+        bool is_string;
+        TD_TRY(read_parameter(in, parameter, &room, &value, &is_string));
+        if (value.data)
+            TD_TRY(form ? td_output_option_set(form, name, value, in->error)
+                        : set_option(in, name, value, is_string));
     }
     return TD_OK;
 }
@@ -208,7 +268,7 @@ static td_status read_outputs(reader *in) {
 }
 
 static td_status read_members(reader *in) {
-    TD_TRY(read_id(in, in->envelope.root, "id", &in->request->id));
+    TD_TRY(read_id(in));
     TD_TRY(read_parameters(in, in->envelope.root, NULL));
     TD_TRY(td_inputs_open(in->request, in->error));
     TD_TRY(read_inputs(in));
@@ -216,9 +276,8 @@ static td_status read_members(reader *in) {
 }
 
 td_status td_v2_read(td_request *request, td_string json, td_string binary, td_error *error) {
-    static const td_lifted_key lifted[] = {{"data", 3}, {"id", 1}, {"sequence_id", 2}, {0}};
     reader in = {.request = request, .binary = binary, .error = error};
-    TD_TRY(td_envelope_parse(&in.envelope, json, lifted, &request->limits->json, error));
+    TD_TRY(td_envelope_parse(&in.envelope, json, lifted_keys, &request->limits->json, error));
     td_status status = read_members(&in);
     td_envelope_free(&in.envelope);
     return status;
@@ -242,7 +301,7 @@ td_status td_raw_read(td_request *request, td_error *error) {
     for (int axis = 0; axis < port->shape.rank; axis++) {
         if (port->shape.dims[axis] == TD_ANY_SIZE) {
             tensor->shape.dims[free_axis = axis] = 1;
-            free_count += axis > 0 || !signature->takes_rows;
+            free_count += axis > 0 || !td_leads_with_rows(signature);
         }
     }
     if (free_count > 1 || (port->type == TD_STRING && td_tensor_count(tensor) != 1))

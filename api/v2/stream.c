@@ -28,12 +28,17 @@ static size_t split_lines(td_string text, size_t limit, td_string *lines) {
     return count;
 }
 
+static td_status check_count(size_t count, size_t limit, td_error *error) {
+    if (count <= limit)
+        return TD_OK;
+    return td_fail(error, TD_OVER_LIMIT,
+                   "the stream has more than the limit of %zu items (--max-rows)", limit);
+}
+
 static td_status open_lines(td_stream *stream, td_string text, td_error *error) {
-    size_t limit = stream->whole.limits->rows;
+    size_t limit = td_row_limit(stream->whole.limits, false);
     size_t count = split_lines(text, limit + (limit < SIZE_MAX), NULL);
-    if (count > limit)
-        return td_fail(error, TD_OVER_LIMIT,
-                       "the stream has more than the limit of %zu items (--max-rows)", limit);
+    TD_TRY(check_count(count, limit, error));
     td_string *lines = TD_POOL_NEW(&stream->whole.pool, td_string, count);
     if (!lines)
         return td_fail_memory(error);
@@ -57,6 +62,7 @@ td_status td_stream_open(td_stream *stream, const td_presentation *model,
         return open_lines(stream, text, error);
     whole->is_split = true;
     TD_TRY(td_request_decode(whole, error));
+    TD_TRY(check_count(whole->schedule.rows, td_row_limit(limits, false), error));
     stream->count = whole->schedule.rows;
     return TD_OK;
 }

@@ -1,8 +1,9 @@
 /* The body of infer_stream as a series of requests, and their results as a series of events.
  *
- * The items are the body's lines, or the rows of its one request. An open stream never changes, so
- * its items may be made, decoded and reported on any threads at once, in any order. It stays at
- * one address, and is freed after its items. */
+ * The items are the body's lines, or the rows of its one request, or that request whole if it
+ * cannot be cut into rows. An open stream never changes, so its items may be made, decoded and
+ * reported on any threads at once, in any order. It stays at one address, and is freed after its
+ * items. */
 #ifndef TD_API_V2_STREAM_H
 #define TD_API_V2_STREAM_H
 

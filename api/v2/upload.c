@@ -81,15 +81,16 @@ static td_status add_file(td_request *request, td_string name, td_string file, b
 /* Fields that are not files are options. Those are read in a pass of their own, since one may
  * choose the signature. */
 static td_status read_parts(td_request *request, bool takes_files, td_error *error) {
+    size_t limit = td_row_limit(request->limits, false);
     td_multipart form;
     TD_TRY(
         td_multipart_open(&form, td_text(request->http.content_type), request->http.body, error));
     for (size_t count = 0; !td_multipart_is_over(&form); count++) {
         td_form_part part;
-        if (count >= MAX_FORM_FIELDS && count - MAX_FORM_FIELDS >= request->limits->rows)
+        if (count >= MAX_FORM_FIELDS && count - MAX_FORM_FIELDS >= limit)
             return td_fail(error, TD_OVER_LIMIT,
                            "the form has more parts than the limit of %zu rows (--max-rows)",
-                           request->limits->rows);
+                           limit);
         TD_TRY(td_multipart_next(&form, &part, error));
         bool is_file = part.is_file || is_known_file(part.contents);
         if (is_file && takes_files)

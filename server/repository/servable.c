@@ -54,6 +54,7 @@ static td_status present(td_servable *self, const td_servable_source *source,
     td_presentation_settings shown = {.name = source->name,
                                       .version = source->version,
                                       .max_batch = max_batch,
+                                      .no_batch_axis = source->config->no_batch_axis,
                                       .mean = mean->count ? mean->values : NULL,
                                       .mean_count = mean->count,
                                       .std = std->count ? std->values : NULL,
@@ -105,6 +106,7 @@ static td_status prepare(td_servable *self, const td_servable_source *source,
     td_model_options options = settings->engine;
     /* To Triton, a max_batch_size is the author's word that rows are independent. */
     options.independent_rows |= config->max_batch.value > 0;
+    options.no_batch_axis = config->no_batch_axis;
     TD_TRY(source->path ? td_model_load(source->path, &options, &self->model, error)
                         : td_model_load_bytes(td_demo_model, td_demo_model_size, &options,
                                               &self->model, error));

@@ -116,7 +116,7 @@ static void list_entry(const char *name, const td_catalogue_version *version, td
     (void)pool;
     td_index_entry entry = {name, version->number,
                             version->servable ? TD_VERSION_READY : TD_VERSION_UNAVAILABLE,
-                            version->reason};
+                            version->reason, version->has_failed};
     td_buffer_append(list, &entry, sizeof entry);
 }
 
@@ -133,7 +133,7 @@ static int compare_entries(const void *a, const void *b) {
 static bool list_entries(const td_server *server, const td_target *target, td_buffer *list,
                          td_reply *reply) {
     for (const td_load_note *note = server->repository.refresh.begun; note; note = note->earlier) {
-        td_index_entry entry = {note->name, note->number, TD_VERSION_LOADING, NULL};
+        td_index_entry entry = {note->name, note->number, TD_VERSION_LOADING, NULL, false};
         if ((!target->model || strcmp(target->name, note->name) == 0) &&
             (target->version < 0 || target->version == note->number))
             td_buffer_append(list, &entry, sizeof entry);

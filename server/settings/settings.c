@@ -49,7 +49,8 @@ const td_flag td_request_flags[] = {
     REQUEST("max-image-pixels", COUNT, image_pixels, "N",
             .help = "Most pixels in one image", .least = 1),
     REQUEST("max-rows", COUNT, rows, "N",
-            .help = "Most rows in a request, or items in a stream", .least = 1),
+            .help = "Most rows in a request, or items in a stream; by default 65536, and any "
+                    "number along a free axis", .least = 1),
     {0},
 };
 

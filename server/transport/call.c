@@ -188,14 +188,31 @@ static void receive(td_call *call, const char *bytes, size_t size) {
         drop_body(call);
 }
 
+/* Takes "http://HOST" off a target in absolute form, and returns the host. Otherwise `data` is
+ * NULL. */
+static td_string take_authority(const char **target) {
+    const char *at = *target;
+    if (*at == '/' || (strncasecmp(at, "http://", 7) != 0 && strncasecmp(at, "https://", 8) != 0))
+        return (td_string){0};
+    at = strchr(at, ':') + strlen("://");
+    td_string authority = {at, strcspn(at, "/")};
+    *target = at[authority.size] ? at + authority.size : "/";
+    return authority;
+}
+
 static enum MHD_Result begin_call(td_connection *connection, const char *path, const char *method) {
     td_http *http = connection->http;
-    td_call *call = connection->call = malloc(sizeof *call);
+    td_string authority = take_authority(&path);
+    td_call *call = connection->call = malloc(sizeof *call + authority.size + 1);
     if (!call)
         return MHD_NO;
     *call = (td_call){
         .method = method, .path = path, .arrival_ns = td_now_ns(), .connection = connection};
     MHD_get_connection_values_n(connection->handle, MHD_HEADER_KIND, note_header, &call->headers);
+    if (authority.data) { /* RFC 9112 has it stand in for the Host header. */
+        call->headers.host = (char *)(call + 1);
+        *(char *)mempcpy(call + 1, authority.data, authority.size) = '\0';
+    }
     uint64_t declared = 0;
     if (call->headers.content_length && !call->headers.transfer_encoding)
         td_text_to_unsigned(td_text_trim(td_text(call->headers.content_length)), &declared);
@@ -204,6 +221,8 @@ static enum MHD_Result begin_call(td_connection *connection, const char *path, c
     if (connection->is_excess)
         td_reply_error(&call->reply, 503, "%zu connections are open, all that %s allows; try again",
                        http->max_connections, "--max-connections");
+    else if (authority.data && (!authority.size || strchr(call->headers.host, '@')))
+        td_reply_error(&call->reply, 400, "the URL in the request line needs a host, and no user");
     else
         http->handlers.admit(http->handlers.context, call);
     if (!call->reply.status)

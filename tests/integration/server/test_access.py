@@ -80,3 +80,15 @@ def test_tls(tmp_path: Path) -> None:
             finally:
                 process.terminate()
             assert process.wait(60) == 0, process.stderr.read()
+
+
+def test_a_target_in_absolute_form_names_the_host(serve: Serve) -> None:
+    server = serve()
+    expected = server.metadata("digits")
+    for start in server.url, "HTTPS://[::1]:1":
+        assert server.get(f"{start}/v2/models/digits?x=/y").json() == expected
+    assert server.get(server.url).json() == server.get("/").json()
+    assert server.get("http://user@localhost/v2", {"Host": "localhost"}).status == 400
+    own_page = {"Origin": "http://localhost", "Host": "localhost"}
+    assert server.get("http://localhost/v2", own_page).status == 200
+    assert server.get("http://example.test/v2", own_page).status == 403

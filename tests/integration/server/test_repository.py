@@ -315,3 +315,16 @@ def test_the_index_shows_what_is_loading(serve: Serve, tmp_path: Path) -> None:
 
     s.until(has_seen_a_load)
     assert {entry["state"] for entry in s.index(server).values()} == {"READY", "UNAVAILABLE"}
+
+
+def test_only_a_version_that_failed_has_an_error_code(serve: Serve, tmp_path: Path) -> None:
+    files = {"m/1/model.tflite": s.times(1), "m/2/model.tflite": s.times(2)}
+    server = serve(s.put(tmp_path, files | {"m/3/model.tflite": b"junk"}), "--model-control")
+
+    def statuses() -> dict[str, tuple[str, str]]:
+        versions = server.get("/v1/models/m").json()["model_version_status"]
+        return {v["version"]: (v["state"], v["status"]["error_code"]) for v in versions}
+
+    assert statuses() == {"1": ("END", "OK"), "2": ("AVAILABLE", "OK"), "3": ("END", "UNKNOWN")}
+    server.post("/v2/repository/models/m/unload").checked()
+    assert statuses()["2"] == ("END", "OK")
