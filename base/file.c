@@ -15,50 +15,89 @@ static td_status fail_errno(td_error *error, const char *path) {
     return td_fail(error, status, "cannot read %s: %s", path, strerror(errno));
 }
 
+bool td_file_exists(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    struct stat facts;
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path &&
+           stat(path, &facts) == 0 && S_ISREG(facts.st_mode);
+}
+
+static td_status measure(td_file *file, td_error *error) {
+    struct stat facts;
+    if (fstat(file->descriptor, &facts) != 0)
+        return fail_errno(error, file->path);
+    if (!S_ISREG(facts.st_mode))
+        return td_fail(error, TD_INVALID, "%s is not a regular file", file->path);
+    file->size = (size_t)facts.st_size;
+    file->modified = facts.st_mtim;
+    return TD_OK;
+}
+
+td_status td_file_open(const char *path, td_file *file, td_error *error) {
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    *file = (td_file){.path = path, .descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+    if (file->descriptor < 0)
+        return fail_errno(error, path);
+    td_status status = measure(file, error);
+    if (status != TD_OK)
+        td_file_close(file);
+    return status;
+}
+
+void td_file_close(const td_file *file) {
+    close(file->descriptor);
+}
+
+td_status td_file_read_at(const td_file *file, uint64_t offset, size_t size, void *data,
+                          td_error *error) {
+    for (size_t done = 0; done < size;) {
+        ssize_t got =
+            pread(file->descriptor, (char *)data + done, size - done, (off_t)(offset + done));
+        if (got == 0)
+            return td_fail(error, TD_INVALID, "%s shrank while it was being read", file->path);
+        if (got < 0 && errno != EINTR)
+            return fail_errno(error, file->path);
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return TD_OK;
+}
+
+td_status td_file_check_unchanged(const td_file *file, td_error *error) {
+    td_file now = *file;
+    TD_TRY(measure(&now, error));
+    if (now.size != file->size || now.modified.tv_sec != file->modified.tv_sec ||
+        now.modified.tv_nsec != file->modified.tv_nsec)
+        return td_fail(error, TD_INVALID, "%s changed while it was being read", file->path);
+    return TD_OK;
+}
+
 /* Some bytes of a file. */
 typedef struct span {
     uint64_t offset;
     size_t size;
 } span;
 
-static td_status read_open_file(int file, const char *path, const span *part, size_t limit,
-                                td_pool *pool, char **data, size_t *size, td_error *error) {
-    struct stat facts;
-    if (fstat(file, &facts) != 0)
-        return fail_errno(error, path);
-    if (!S_ISREG(facts.st_mode))
-        return td_fail(error, TD_INVALID, "%s is not a regular file", path);
-    size_t length = (size_t)facts.st_size;
-    if (part && (part->offset > length || part->size > length - part->offset))
+static td_status read_span(const td_file *file, span part, size_t limit, td_pool *pool, char **data,
+                           size_t *size, td_error *error) {
+    if (part.offset > file->size || part.size > file->size - part.offset)
         return td_fail(error, TD_INVALID, "%s has %zu bytes; expected %zu from offset %" PRIu64,
-                       path, length, part->size, part->offset);
-    if (part && lseek(file, (off_t)part->offset, SEEK_SET) < 0)
-        return fail_errno(error, path);
-    length = part ? part->size : length;
-    if (length > limit)
-        return td_fail(error, TD_OVER_LIMIT, "%s has %zu bytes; the limit is %zu", path, length,
-                       limit);
-    if (!(*data = td_pool_alloc(pool, length + 1, 1)))
+                       file->path, file->size, part.size, part.offset);
+    if (part.size > limit)
+        return td_fail(error, TD_OVER_LIMIT, "%s has %zu bytes; the limit is %zu", file->path,
+                       part.size, limit);
+    if (!(*data = td_pool_alloc(pool, part.size + 1, 1)))
         return td_fail_memory(error);
-    for (*size = 0; *size < length;) {
-        ssize_t got = read(file, *data + *size, length - *size);
-        if (got == 0)
-            return td_fail(error, TD_INVALID, "%s shrank while it was being read", path);
-        if (got < 0 && errno != EINTR)
-            return fail_errno(error, path);
-        *size += got > 0 ? (size_t)got : 0;
-    }
-    return TD_OK;
+    *size = part.size;
+    return td_file_read_at(file, part.offset, part.size, *data, error);
 }
 
 static td_status read_file(const char *path, const span *part, size_t limit, td_pool *pool,
                            char **data, size_t *size, td_error *error) {
-    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0)
-        return fail_errno(error, path);
-    td_status status = read_open_file(file, path, part, limit, pool, data, size, error);
-    close(file);
+    td_file file;
+    TD_TRY(td_file_open(path, &file, error));
+    td_status status =
+        read_span(&file, part ? *part : (span){0, file.size}, limit, pool, data, size, error);
+    td_file_close(&file);
     return status;
 }
 

@@ -10,7 +10,9 @@ include engine/formats/local.mk
 include engine/formats/json/local.mk
 include engine/formats/npy/local.mk
 include engine/formats/onnx/local.mk
+include engine/formats/safetensors/local.mk
 include engine/formats/tflite/local.mk
+include engine/formats/transformers/local.mk
 include engine/graph/local.mk
 include engine/ops/local.mk
 include engine/ops/attention/local.mk

@@ -1,11 +1,15 @@
 #include "engine/formats/formats.h"
 
+#include <libgen.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/numeric.h"
 #include "engine/formats/json/graph_file.h"
 #include "engine/formats/onnx/onnx.h"
+#include "engine/formats/safetensors/safetensors.h"
 #include "engine/formats/tflite/tflite.h"
+#include "engine/formats/transformers/transformers.h"
 
 /* Files that people take for models, by how they begin. */
 static const struct {
@@ -45,20 +49,74 @@ static bool has_at(const td_model_file *source, size_t offset, const char *magic
     return source->size >= offset + length && memcmp(source->data + offset, magic, length) == 0;
 }
 
+static bool is_folder(const td_model_file *source) {
+    return !source->data;
+}
+
+static bool is_tflite(const td_model_file *source) {
+    return has_at(source, 4, "TFL3");
+}
+
+static td_status read_tflite(td_graph *graph, const td_model_file *source, td_error *error) {
+    return td_tflite_read(graph, source, TD_DIALECT_TFLITE, error);
+}
+
+static bool is_circle(const td_model_file *source) {
+    return has_at(source, 4, "CIR0");
+}
+
+static td_status read_circle(td_graph *graph, const td_model_file *source, td_error *error) {
+    return td_tflite_read(graph, source, TD_DIALECT_CIRCLE, error);
+}
+
+static bool is_safetensors(const td_model_file *source) {
+    return td_is_safetensors((td_string){source->data, source->size});
+}
+
+static td_status refuse_safetensors(td_graph *graph, const td_model_file *source, td_error *error) {
+    (void)graph, (void)source;
+    return td_fail(error, TD_INVALID,
+                   "a safetensors file holds only weights; give the folder that has it beside its "
+                   "config.json");
+}
+
+/* The first that matches reads the model, so those with the surest signs come first. */
+static const struct {
+    bool (*matches)(const td_model_file *source);
+    td_status (*read)(td_graph *graph, const td_model_file *source, td_error *error);
+} formats[] = {
+    {is_folder, td_transformers_read},
+    {is_tflite, read_tflite},
+    {is_circle, read_circle},
+    {is_safetensors, refuse_safetensors},
+    {td_graph_file_matches, td_graph_file_read},
+    {td_is_onnx, td_read_onnx},
+};
+
 td_status td_graph_read(td_graph *graph, const td_model_file *source, td_error *error) {
-    if (source->size == 0)
+    if (source->size == 0 && (source->data || !source->folder))
         return td_fail(error, TD_INVALID, "the file is empty");
-    if (has_at(source, 4, "TFL3"))
-        return td_tflite_read(graph, source, TD_DIALECT_TFLITE, error);
-    if (has_at(source, 4, "CIR0"))
-        return td_tflite_read(graph, source, TD_DIALECT_CIRCLE, error);
-    if (td_graph_file_matches(source))
-        return td_graph_file_read(graph, source, error);
-    if (td_is_onnx(source))
-        return td_read_onnx(graph, source, error);
+    for (size_t i = 0; i < TD_COUNT_OF(formats); i++)
+        if (formats[i].matches(source))
+            return formats[i].read(graph, source, error);
     for (size_t i = 0; i < TD_COUNT_OF(lookalikes); i++)
         if (has_at(source, 0, lookalikes[i].magic))
             return td_fail(error, TD_INVALID, "not a TFLite, Circle, ONNX or graph file: it is %s",
                            lookalikes[i].what);
     return td_fail(error, TD_INVALID, "not a TFLite, Circle, ONNX or graph file");
+}
+
+td_status td_graph_read_path(td_graph *graph, const char *path, td_model_file *source,
+                             td_error *error) {
+    char *copy = td_pool_string(&graph->pool, path, strlen(path));
+    if (!copy)
+        return td_fail_memory(error);
+    source->data = NULL;
+    source->size = 0;
+    source->folder = copy;
+    if (!td_file_exists(path, "config.json")) {
+        TD_TRY(td_file_read(path, source->limit, &graph->pool, &source->data, &source->size, error));
+        source->folder = dirname(copy);
+    }
+    return td_graph_read(graph, source, error);
 }

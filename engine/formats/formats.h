@@ -7,15 +7,20 @@
 #include "engine/graph/graph.h"
 
 typedef struct td_model_file {
-    /* In the graph's pool and followed by a NUL, so the graph may point into it. */
+    /* In the graph's pool and followed by a NUL, so the graph may point into it. NULL if the model
+     * is the whole of `folder`. */
     char *data;
     size_t size;
     const char *folder; /* Where files that it names are; NULL if it may name none. */
     size_t limit;       /* The most that the graph's pool may grow to. */
+    bool omits_head;    /* See td_model_options. */
 } td_model_file;
 
 /* Tells the format from the contents and fills `graph`. The caller frees it, on failure too. */
 td_status td_graph_read(td_graph *graph, const td_model_file *source, td_error *error);
+/* The same for a file or a model's folder. Sets the source's data, size and folder. */
+td_status td_graph_read_path(td_graph *graph, const char *path, td_model_file *source,
+                             td_error *error);
 
 /* For readers: td_pool_alloc from the graph's pool, within the source's limit. NULL with the error
  * set. */

@@ -5,6 +5,11 @@
 /* Plans hold folded constants and tables, which can grow with the shapes that clients choose. */
 #define CACHED_BYTES ((size_t)64 << 20)
 
+/* Making a plan takes about as long as this many multiply-adds for each byte that it holds. One
+ * whose run takes fifty times that is as well made again, so few are kept: packed texts would
+ * otherwise fill the cache with lengths that seldom come back. */
+enum { PLANNING_MACS_PER_BYTE = 30, CHEAP_RATIO = 50, CHEAP_PLANS = 4 };
+
 static bool suits(const td_plan *plan, int subgraph, const td_tensor *inputs, int64_t merged_rows) {
     if (plan->subgraph_index != subgraph || plan->scope.merged_rows != merged_rows ||
         plan->is_running)
@@ -21,18 +26,26 @@ static size_t held_bytes(const td_plan *plan) {
     return plan->pool.bytes + plan->own_arena_bytes;
 }
 
+static bool is_cheap(const td_plan *plan) {
+    return plan->macs / PLANNING_MACS_PER_BYTE / CHEAP_RATIO > plan->pool.bytes;
+}
+
 /* Drops the oldest until there is room for one more, but never the newest nor one that runs. */
 static void make_room(td_plan_cache *cache) {
     size_t bytes = 0;
-    for (int i = 0; i < cache->count; i++)
+    int cheap = 0;
+    for (int i = 0; i < cache->count; i++) {
         bytes += held_bytes(cache->plans[i]);
+        cheap += is_cheap(cache->plans[i]);
+    }
     for (int i = cache->count - 1; i > 0; i--) {
-        if (cache->count < TD_CACHED_PLANS && bytes <= CACHED_BYTES)
-            return;
-        if (cache->plans[i]->is_running)
+        td_plan *plan = cache->plans[i];
+        bool is_full = cache->count >= TD_CACHED_PLANS || bytes > CACHED_BYTES;
+        if (plan->is_running || !(is_full || (cheap > CHEAP_PLANS && is_cheap(plan))))
             continue;
-        bytes -= held_bytes(cache->plans[i]);
-        td_plan_free(cache->plans[i]);
+        bytes -= held_bytes(plan);
+        cheap -= is_cheap(plan);
+        td_plan_free(plan);
         cache->count--;
         memmove(&cache->plans[i], &cache->plans[i + 1],
                 (size_t)(cache->count - i) * sizeof(td_plan *));

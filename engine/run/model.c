@@ -1,9 +1,6 @@
 /* Loading and freeing a model. */
-#include <libgen.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/file.h"
 #include "engine/formats/formats.h"
 #include "engine/graph/known.h"
 #include "engine/passes/passes.h"
@@ -110,10 +107,8 @@ static td_status make_initial_state(td_model *model, td_session *session, td_err
     return TD_OK;
 }
 
-static td_status build(td_model *model, td_model_file *source, td_error *error) {
+static td_status build(td_model *model, td_error *error) {
     td_program *program = &model->program;
-    source->limit = program->limits.model_bytes;
-    TD_TRY(td_graph_read(&program->graph, source, error));
     TD_TRY(td_graph_check(&program->graph, error));
     td_graph_infer(&program->graph);
     TD_TRY(td_passes_run(program, error));
@@ -154,29 +149,30 @@ static td_status end_load(td_status status, td_model **model) {
     return status;
 }
 
-static td_status build_from_file(td_model *model, const char *path, td_error *error) {
-    td_pool *pool = &model->program.graph.pool;
-    td_model_file source = {0};
-    TD_TRY(td_file_read(path, model->program.limits.model_bytes, pool, &source.data, &source.size,
-                        error));
-    char *copy = td_pool_string(pool, path, strlen(path));
-    if (!copy)
-        return td_fail_memory(error);
-    source.folder = dirname(copy);
-    return build(model, &source, error);
+static td_status build_from_path(td_model *model, const char *path, const td_model_options *options,
+                                 td_error *error) {
+    td_model_file source = {.limit = options->limits.model_bytes,
+                            .omits_head = options->omits_head};
+    TD_TRY(td_graph_read_path(&model->program.graph, path, &source, error));
+    return build(model, error);
 }
 
 static td_status build_from_bytes(td_model *model, const void *bytes, size_t size,
                                   td_error *error) {
-    TD_TRY(td_program_afford(&model->program, size, error));
-    td_model_file source = {td_pool_string(&model->program.graph.pool, bytes, size), size, NULL, 0};
-    return source.data ? build(model, &source, error) : td_fail_memory(error);
+    td_program *program = &model->program;
+    TD_TRY(td_program_afford(program, size, error));
+    td_model_file source = {td_pool_string(&program->graph.pool, bytes, size), size,
+                            .limit = program->limits.model_bytes};
+    if (!source.data)
+        return td_fail_memory(error);
+    TD_TRY(td_graph_read(&program->graph, &source, error));
+    return build(model, error);
 }
 
 td_status td_model_load(const char *path, const td_model_options *options, td_model **model,
                         td_error *error) {
     td_status status = begin_load(options, model, error);
-    return end_load(status == TD_OK ? build_from_file(*model, path, error) : status, model);
+    return end_load(status == TD_OK ? build_from_path(*model, path, options, error) : status, model);
 }
 
 td_status td_model_load_bytes(const void *bytes, size_t size, const td_model_options *options,

@@ -28,6 +28,8 @@ typedef struct td_model_options {
     bool no_batch_axis;
     /* Which ONNX file of a model folder to take, by its path there. May be NULL. */
     const char *onnx_file;
+    /* For a folder: leaves out any classifier, and gives the embeddings of the tokens. */
+    bool omits_head;
     td_limits limits;
 } td_model_options;
 
@@ -64,7 +66,7 @@ typedef struct td_op_count {
 } td_op_count;
 
 typedef struct td_model_info {
-    const char *format;             /* "tflite", "circle", "onnx" or "graph". */
+    const char *format;             /* "tflite", "circle", "onnx", "safetensors" or "graph". */
     const td_signature *signatures; /* The first is the default. */
     int signature_count;
     bool is_stateful; /* A run changes variables, which a td_state can carry to the next. */
@@ -77,7 +79,7 @@ typedef struct td_model_info {
 typedef struct td_model td_model;
 
 /* Reads, checks, optimises and plans a model, and packs its weights. The format is told from the
- * contents. Blocks for as long as that takes; any thread. */
+ * contents; `path` may also be a folder with config.json and safetensors. Blocks for as long as that takes; any thread. */
 td_status td_model_load(const char *path, const td_model_options *options, td_model **model,
                         td_error *error);
 /* The same from a copy of `bytes`, for a model that refers to no other file. */

@@ -1,10 +1,8 @@
 #include "engine/run/outline.h"
 
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "engine/formats/formats.h"
 #include "engine/run/loaded.h"
 
@@ -46,12 +44,7 @@ td_status td_outline_read(td_outline *self, const char *path, const td_limits *l
                           td_error *error) {
     *self = (td_outline){0};
     td_model_file source = {.limit = limits->model_bytes};
-    TD_TRY(td_file_read(path, source.limit, &self->own.pool, &source.data, &source.size, error));
-    char *copy = td_pool_string(&self->own.pool, path, strlen(path));
-    if (!copy)
-        return td_fail_memory(error);
-    source.folder = dirname(copy);
-    TD_TRY(td_graph_read(&self->own, &source, error));
+    TD_TRY(td_graph_read_path(&self->own, path, &source, error));
     /* The check says that something is unsupported only after all else has passed. */
     td_status status = td_graph_check(&self->own, error);
     return status == TD_OK || status == TD_UNSUPPORTED ? count_ops(self, &self->own, error)

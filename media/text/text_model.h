@@ -62,7 +62,8 @@ typedef struct td_text_info {
     /* For an embedder; otherwise 0 and NULL. */
     size_t dimensions, token_dimensions;
     /* "cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean" or "lasttoken", or several
-     * joined by "+". */
+     * joined by "+". It is "model" for an export that pools by itself, which has no
+     * `token_dimensions`. */
     const char *pooling;
     bool normalises; /* The model's own embedding has length 1. */
 

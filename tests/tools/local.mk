@@ -3,6 +3,8 @@ check_PROGRAMS += tests/tools/damage_model tests/tools/list_operators tests/tool
 tests_tools_damage_model_LDADD = $(engine_libraries)
 tests_tools_list_operators_LDADD = $(engine_libraries)
 tests_tools_read_operators_LDADD = $(engine_libraries)
+check_PROGRAMS += tests/tools/run_text
+tests_tools_run_text_LDADD = $(media_libraries) $(engine_libraries)
 
 .PHONY: operator-manual check-keras
 operator-manual: tests/tools/list_operators

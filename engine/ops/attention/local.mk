@@ -1,3 +1,6 @@
 engine_sources += \
 	engine/ops/attention/attention.c \
-	engine/ops/attention/rope.c
+	engine/ops/attention/head.c engine/ops/attention/head.h \
+	engine/ops/attention/packed.c \
+	engine/ops/attention/rope.c \
+	engine/ops/attention/tokens.c
