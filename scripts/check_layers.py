@@ -19,6 +19,7 @@ ORDER = {
     "api": ["json", "http", "core", "v2", "tf_serving", "pages"],
     "server": [
         "demo",
+        "hub",
         "observe",
         "schedule",
         "settings",

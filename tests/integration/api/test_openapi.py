@@ -41,7 +41,9 @@ def validate(document: Any, schema: Any, value: Any) -> None:
 
 
 def test_it_lists_the_routes_of_the_server(server: Server) -> None:
-    table = re.findall(r'\{"(GET|POST)", "(.*?)", (\w+),', (ROOT / "server/routes/routes.c").read_text())
+    table = re.findall(
+        r'\{"(GET|POST)", "(.*?)", (\w+),', (ROOT / "server/routes/routes.c").read_text()
+    )
     routes = {
         (method.lower(), path.replace("*", "{model}").replace("#", version), needs == "OPEN")
         for method, path, needs in table
