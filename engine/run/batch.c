@@ -270,11 +270,14 @@ static bool divides_into_rows(batch *self, td_job *job) {
     if (is_as_declared(self, job))
         return has_rows &&
                find_plan(self, job->inputs, 1, &(td_plan *){0}, &(td_error){0}) != TD_OK;
-    int wrong = row_count(job) ? odd : 0;
-    if (!has_rows)
-        td_error_set(job->error, TD_INVALID, "input '%s' has %" PRId64 " rows; expected %s",
-                     signature->inputs[wrong].name, job->inputs[wrong].shape.dims[0],
-                     wrong ? "as many as the first input" : "at least one");
+    if (!row_count(job))
+        td_error_set(job->error, TD_INVALID, "input '%s' has no rows; expected at least one",
+                     signature->inputs[0].name);
+    else if (!has_rows)
+        td_error_set(job->error, TD_INVALID,
+                     "input '%s' has %" PRId64 " rows; expected %" PRId64 ", as '%s' has",
+                     signature->inputs[odd].name, job->inputs[odd].shape.dims[0], row_count(job),
+                     signature->inputs[0].name);
     return has_rows;
 }
 
