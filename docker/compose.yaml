@@ -9,8 +9,13 @@ x-replica: &replica
   cap_drop: [ALL]
   restart: unless-stopped
   stop_grace_period: 40s
-  # The replicas serve the demo until /models is mounted.
-  # volumes: [./models:/models:ro]
+  # The replicas serve the demo until the command names an hf: model, or /models is mounted.
+  volumes:
+    - cache:/cache
+    # - ./models:/models:ro
+
+volumes:
+  cache: {}
 
 services:
   replica1: *replica

@@ -57,11 +57,13 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
-      #   volumeMounts:
-      #     - {name: models, mountPath: /models, readOnly: true}
+          # volumeMounts:
+          #   - {name: models, mountPath: /models, readOnly: true}
+          #   - {name: cache, mountPath: /cache}  # For hf: models that are not in the image.
       # volumes:
       #   - name: models
       #     persistentVolumeClaim: {claimName: models, readOnly: true}
+      #   - {name: cache, emptyDir: {}}
 ---
 apiVersion: v1
 kind: Service

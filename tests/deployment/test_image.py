@@ -6,10 +6,11 @@ Needs root. Its network is a namespace with only loopback, so listening everywhe
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ import pytest
 
 from tests.deployment.shipped import BUILD, DEMO_REQUEST, DEMO_ROUTE, only_child, run, running
 from tests.support import ROOT
+from tests.support.hub import running_hub
 
 # $1 is the image's root and $2, if not empty, the folder to mount at /models.
 START = """
@@ -47,6 +49,9 @@ class Image:
         return ["env", "-i", *self.config["Env"], "/usr/sbin/chroot", user, "/mnt", *command]
 
 
+Build = Callable[..., Image]  # Takes a tag, and the arguments of `buildah bud`.
+
+
 @dataclass
 class Container:
     image: Image
@@ -66,7 +71,7 @@ class Container:
 
 
 @pytest.fixture(scope="module")
-def image(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Image]:
+def build(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Build]:
     store = tmp_path_factory.mktemp("store")
 
     def buildah(*arguments: str | Path) -> str:
@@ -76,15 +81,23 @@ def image(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Image]:
     base = buildah("from", "scratch")
     buildah("add", base, BUILD / "bare-root", "/")
     buildah("commit", "--quiet", "--rm", base, "localhost/base")
-    # The OCI format has no health check.
-    options = ["--format=docker", "--isolation=chroot", "--pull-never", "--tag=localhost/tensord"]
-    buildah("bud", *options, "--build-arg=BASE=localhost/base", "-f", "docker/Dockerfile", ROOT)
-    config = json.loads(buildah("inspect", "--type=image", "localhost/tensord"))["Docker"]["config"]
-    yield Image(
-        Path(buildah("mount", buildah("from", "--pull-never", "localhost/tensord"))), config
-    )
+
+    def build(tag: str, *arguments: str | Path) -> Image:
+        # The OCI format has no health check.
+        options = ["--format=docker", "--isolation=chroot", "--pull-never", f"--tag={tag}"]
+        buildah("bud", *options, *arguments)
+        config = json.loads(buildah("inspect", "--type=image", tag))["Docker"]["config"]
+        return Image(Path(buildah("mount", buildah("from", "--pull-never", tag))), config)
+
+    yield build
     buildah("rm", "--all")
     buildah("rmi", "--all", "--force")
+
+
+@pytest.fixture(scope="module")
+def image(build: Build) -> Image:
+    base = "--build-arg=BASE=localhost/base"
+    return build("localhost/tensord", base, "-f", "docker/Dockerfile", ROOT)
 
 
 @contextlib.contextmanager
@@ -107,7 +120,7 @@ def started(image: Image, models: Path | str = "") -> Iterator[Container]:
 def test_is_small(image: Image) -> None:
     size = int(run("du", "--summarize", "--bytes", image.root).split()[0])
     print(f"\nThe image holds {size / 1e6:.1f} MB.")
-    assert size < 25e6
+    assert size < 30e6
 
 
 def test_is_configured_to_run_unprivileged_on_all_interfaces(image: Image) -> None:
@@ -129,3 +142,18 @@ def test_serves_what_is_mounted_instead(image: Image, tmp_path: Path) -> None:
         reply = container.curl("/v2/models/mine/infer", "--data", DEMO_REQUEST.decode())
         assert reply["outputs"][0]["data"][0].split(":")[1] == "7"
         assert "error" in container.curl("/v2/models/digits")
+
+
+def test_bakes_in_a_model_as_the_manual_says(image: Image, build: Build, tmp_path: Path) -> None:
+    assert b"BEGIN CERTIFICATE" in (image.root / "etc/ssl/certs/ca-certificates.crt").read_bytes()
+    recipe = re.search(r"```dockerfile\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
+    model = re.search(r'"hf:(.*)"', recipe[1])[1]
+    with running_hub() as hub:
+        hub.add(model, {"net.tflite": (ROOT / "server/demo/digits.tflite").read_bytes()})
+        start = f"FROM localhost/tensord\nENV HF_ENDPOINT={hub.url} no_proxy=*"
+        (tmp_path / "Dockerfile").write_text(recipe[1].replace("FROM tensord", start))
+        baked = build("localhost/baked", tmp_path)
+    with started(baked) as container:
+        route = f"/v2/models/{model.split('/')[1]}/infer"
+        reply = container.curl(route, "--data", DEMO_REQUEST.decode())
+        assert reply["outputs"][0]["data"][0].split(":")[1] == "7"
