@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "base/protobuf.h"
 #include "engine/formats/onnx/fields.h"
+#include "engine/formats/transformers/settings.h"
 
 enum { LARGEST_JSON = 64 << 20, DEEPEST_SUBGRAPH = 256 };
 
@@ -57,13 +58,16 @@ static td_hub_file *take(td_hub_file *file) {
     return file;
 }
 
+static void note_absent(td_hub_choice *choice, const char *path) {
+    assert(choice->absent_count < TD_COUNT_OF(choice->absent));
+    choice->absent[choice->absent_count++] = path;
+}
+
 /* For a file whose absence means something. */
 static td_hub_file *take_or_note(chooser *self, const char *path) {
-    td_hub_choice *choice = self->choice;
     td_hub_file *file = take(find(self, "%s", path));
-    assert(choice->absent_count < TD_COUNT_OF(choice->absent));
     if (!file)
-        choice->absent[choice->absent_count++] = path;
+        note_absent(self->choice, path);
     return file;
 }
 
@@ -111,10 +115,17 @@ static td_status take_module(chooser *self, const cJSON *module) {
 }
 
 static td_status take_modules(chooser *self) {
+    static const char *const families[] = {"bert", "roberta", "distilbert", "camembert",
+                                           "xlm-roberta"};
+    bool has_settings = false;
+    for (size_t i = 0; i < TD_COUNT_OF(families) && !has_settings; i++)
+        has_settings = take(find(self, "sentence_%s_config.json", families[i]));
+    take(find(self, "config_sentence_transformers.json"));
     td_hub_file *list = take_or_note(self, "modules.json");
     if (!list)
         return TD_OK;
-    take_or_note(self, "sentence_bert_config.json");
+    if (!has_settings)
+        note_absent(self->choice, "sentence_bert_config.json");
     take_or_note(self, "config_sentence_transformers.json");
     cJSON *modules;
     TD_TRY(read_json(self, list, &modules));
@@ -253,12 +264,32 @@ static td_status find_named_onnx(chooser *self, const char *name, td_hub_file **
                    others.count ? others.names : "none");
 }
 
-static td_status find_model(chooser *self, bool has_config, td_hub_file **file) {
+/* Asks the engine before gigabytes are fetched for it. */
+static td_status check_config(chooser *self, td_hub_file *file) {
+    td_config config = {file->path, NULL, self->error};
+    TD_TRY(read_json(self, file, &config.json));
+    td_encoder_settings settings;
+    self->error->status = TD_OK;
+    td_encoder_settings_read(&config, &settings);
+    td_config_close(&config);
+    return self->error->status;
+}
+
+static td_status find_model(chooser *self, td_hub_file *config, td_hub_file **file) {
     if (self->job->options.onnx_file)
         return find_named_onnx(self, self->job->options.onnx_file, file);
-    if (has_config && ((*file = take_or_note(self, "model.safetensors")) ||
-                       (*file = take(find(self, "model.safetensors.index.json")))))
-        return TD_OK;
+    if (config) {
+        /* Fetched first, so that a failure to get it is not taken for a verdict on it. */
+        TD_TRY(obtain(self, config));
+        td_status status = check_config(self, config);
+        if (!(*file = find(self, "model.safetensors"))) {
+            if (status != TD_UNSUPPORTED)
+                note_absent(self->choice, "model.safetensors");
+            *file = find(self, "model.safetensors.index.json");
+        }
+        if (*file && (status != TD_UNSUPPORTED || !files_where(self, is_model_file).count))
+            return status;
+    }
     if ((*file = take_or_note(self, "model.onnx")) ||
         (*file = take_or_note(self, "onnx/model.onnx")))
         return TD_OK;
@@ -280,7 +311,7 @@ static td_status find_model(chooser *self, bool has_config, td_hub_file **file) 
 td_status td_hub_choose(const td_hub_job *job, td_hub_choice *choice, td_error *error) {
     chooser self = {job, choice, error};
     td_hub_file *config = take_or_note(&self, "config.json"), *model;
-    TD_TRY(find_model(&self, config != NULL, &model));
+    TD_TRY(find_model(&self, config, &model));
     choice->model = take(model);
     take(find(&self, "preprocessor_config.json"));
     bool is_text =
@@ -288,6 +319,8 @@ td_status td_hub_choose(const td_hub_job *job, td_hub_choice *choice, td_error *
     if (is_text) {
         take_or_note(&self, "tokenizer_config.json");
         take(find(&self, "special_tokens_map.json"));
+        if (!find(&self, "tokenizer.json"))
+            take(find(&self, "added_tokens.json"));
         TD_TRY(take_modules(&self));
     }
     choice->needs_folder = is_text || !is_model_file(model->path);

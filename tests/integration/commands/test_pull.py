@@ -74,6 +74,7 @@ def without(files: dict[str, bytes], *names: str) -> dict[str, bytes]:
 
 
 NO_WEIGHTS = without(PLAIN, "model.safetensors")
+UNKNOWN = {"config.json": as_json({"model_type": "llama"})}
 
 
 def sharded(*shards: str) -> dict[str, bytes]:
@@ -203,7 +204,18 @@ def user(hub: Hub, tmp_path: Path) -> User:
     ("needed", "spare", "flags"),
     [
         (NEEDED, SPARE, []),
-        (without(PLAIN, "tokenizer.json") | {"vocab.txt": b"a"}, {}, []),
+        (
+            without(PLAIN, "tokenizer.json") | {"vocab.txt": b"a", "added_tokens.json": b"[]"},
+            {},
+            [],
+        ),
+        (
+            without(NEEDED, "sentence_bert_config.json")
+            | {"sentence_roberta_config.json": b"{\n}"},
+            {"added_tokens.json": b"[]"},
+            [],
+        ),
+        (NO_WEIGHTS | UNKNOWN | {"onnx/model.onnx": adder()}, {"model.safetensors": b"s"}, []),
         (
             sharded("a.safetensors", "b.safetensors", "a.safetensors")
             | {"a.safetensors": b"a", "b.safetensors": b"b"},
@@ -240,6 +252,7 @@ def test_fetches_only_what_is_needed(
     ("files", "flags", "message"),
     [
         (NO_WEIGHTS | {"pytorch_model.bin": b"p"}, [], "only in a pickle"),
+        (PLAIN | UNKNOWN, [], 'config.json: model_type is "llama"'),
         (without(NEEDED | SPARE, "2 Dénse/model.safetensors"), [], "2 Dénse are only in a pickle"),
         (without(NEEDED, "1_Pool/config.json"), [], "needs 1_Pool/config.json"),
         (sharded("pytorch_model.bin") | SPARE, [], "not a safetensors file"),
