@@ -64,7 +64,10 @@ static bool ranks_by_row(const td_request *request, const td_output_form *form,
     /* As Triton does, but for the many runs of a fixed batch, which it would refuse. */
     if (request->model->no_batch_axis && form->ranks_as_text)
         return signature->has_fixed_batch && shape->dims[0] > 1;
-    return signature->takes_rows || (shape->rank > 1 && td_leads_with_rows(signature));
+    /* Clients of a model whose rows are related count on a lone row's classes having no such axis.
+     */
+    return signature->takes_rows ||
+           (shape->rank > 1 && shape->dims[0] > 1 && td_leads_with_rows(signature));
 }
 
 static td_status show_classes(td_request *request, const td_output_form *form,

@@ -171,6 +171,7 @@ def test_a_limit_that_was_set_bounds_a_free_axis_too(serve: Serve, models: Path)
 def test_rows_that_are_not_independent_are_still_ranked_and_sent_raw(server: Server) -> None:
     (best,) = as_json(server, "sums", {"v1": numbers(3, 2)}, top=1)
     assert best.tolist() == [[1], [4], [9]]
+    assert as_json(server, "sums", {"v1": numbers(1, 2)}, top=1)[0].tolist() == [1]
     raw = {"Inference-Header-Content-Length": "0"}
     reply = server.post("/v2/models/sums/infer", numbers(5).tobytes(), raw).checked()
     assert reply.body.endswith(numbers(5).tobytes())
