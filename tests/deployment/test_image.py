@@ -26,7 +26,7 @@ START = """
     ip link set lo up
     mount -t tmpfs top /mnt
     cp -a "$1/." /mnt
-    mkdir /mnt/proc /mnt/dev
+    mkdir -p /mnt/proc /mnt/dev
     mount -t proc proc /mnt/proc
     for device in null urandom; do
         touch /mnt/dev/$device && mount --bind /dev/$device /mnt/dev/$device
