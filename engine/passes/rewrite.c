@@ -11,8 +11,9 @@
 /* What the pass keeps about a value. A zeroed one describes a new value. */
 typedef struct note {
     int readers;
-    int stand_in;  /* What later nodes read in its place, if `is_replaced`. */
-    int next_dead; /* While it is in the list of values that have lost their last reader. */
+    int stand_in;    /* What later nodes read in its place, if `is_replaced`. */
+    int next_dead;   /* While it is in the list of values that have lost their last reader. */
+    int live_output; /* For a node's first output: the last of them that was found to be read. */
     td_memo memo;
     bool is_output, is_replaced;
     bool is_fresh;       /* More may be known of it than when its readers were last inferred. */
@@ -81,10 +82,16 @@ int td_readers(td_rewrite *self, int value) {
 
 bool td_is_needed(td_rewrite *self, const td_node *node) {
     /* What a subgraph does is not known here, so its caller stays. */
-    bool is_needed = node->op->flags & (TD_OP_EFFECTS | TD_OP_SHAPES_AT_RUN);
-    for (int i = 0; !is_needed && i < node->output_count; i++)
-        is_needed = td_readers(self, node->outputs[i]) > 0;
-    return is_needed;
+    if (node->op->flags & (TD_OP_EFFECTS | TD_OP_SHAPES_AT_RUN))
+        return true;
+    /* The search goes on from where it last stopped, so that many outputs die in linear time. */
+    for (int tried = 0; tried < node->output_count; tried++) {
+        int at = note_of(self, td_result_of(node))->live_output % node->output_count;
+        if (td_readers(self, node->outputs[at]))
+            return true;
+        note_of(self, td_result_of(node))->live_output = at + 1;
+    }
+    return false;
 }
 
 double td_number(const td_rewrite *self, int value, int max_rank) {

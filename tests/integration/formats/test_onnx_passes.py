@@ -217,7 +217,18 @@ def activations_of_extremes(g: Graph, _: np.random.Generator) -> Expected:
     erf = g.op("Add", g.op("Erf", g.op("Div", x, math.sqrt(2))), 1.0)
     g.output(g.op("Mul", g.op("Mul", x, erf), 0.5))
     g.output(g.op("Mul", x, g.op("HardSigmoid", x, alpha=1 / 6)))
-    return Expected({"GELU": 1, "HARD_SWISH": 1})
+    g.output(g.op("Mul", x, g.op("Sigmoid", x)))
+    return Expected({"GELU": 1, "HARD_SWISH": 1, "SWISH": 1})
+
+
+@case("layer", "rms")
+def norm_of_extremes(g: Graph, _: np.random.Generator, form: str) -> Expected:
+    rows = [[np.nan, 1, 2], [np.inf, 1, 2], [-np.inf, np.inf, 2], [1e30, -1e30, 2], [0, 0, 0]]
+    x = g.input(np.array(rows, np.float32))
+    d = x if form == "rms" else g.op("Sub", x, g.op("ReduceMean", x, axes=[-1]))
+    spread = g.op("ReduceMean", g.op("Mul", d, d), axes=[-1])
+    g.output(g.op("Div", d, g.op("Sqrt", g.op("Add", spread, 0.0))))
+    return Expected({}, "SQRT")
 
 
 @case()
