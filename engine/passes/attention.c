@@ -75,11 +75,13 @@ static bool take_scaling(const td_rewrite *self, const td_node *node, int at, at
 /* Follows the scores back to their product, through masks and then factors. */
 static bool trace(td_rewrite *self, int scores, int steps, attention *found) {
     const td_node *node = step_behind(self, scores);
+    if (!node)
+        return false;
     if (td_is_op(node, "BATCH_MATMUL")) {
         found->product = node;
         return true;
     }
-    for (int at = 0; node && steps < MAX_STEPS && at < node->input_count; at++) {
+    for (int at = 0; steps < MAX_STEPS && at < node->input_count; at++) {
         attention trial = *found;
         if ((take_scaling(self, node, at, &trial) ||
              (trial.mask_count == steps && take_masking(self, node, at, &trial))) &&

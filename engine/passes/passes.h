@@ -1,6 +1,6 @@
 /* Rewrites of a checked graph, and the switches for them and for the planner's own optimisations.
- * None changes an integer result, except that folding QDQ may move one by a step. For the loading
- * thread. */
+ * None changes an integer result, except that folding QDQ, which sums exactly, may move one by a
+ * step. For the loading thread. */
 #ifndef TD_ENGINE_PASSES_PASSES_H
 #define TD_ENGINE_PASSES_PASSES_H
 

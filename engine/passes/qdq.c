@@ -178,8 +178,34 @@ static bool find_integer_inputs(td_rewrite *self, const td_node *node, int outpu
     return !td_has_trait(node, TD_OP_LAYER) || find_layer_inputs(self, node, output, inputs);
 }
 
-/* Computes `real` straight into `output`, a quantised value, if its inputs are quantised too. */
-static bool build_on_integers(td_rewrite *self, int real, int output) {
+/* An operator's own integer form of a function of one value rounds as LiteRT's does, which is often
+ * a step off. So the graph's own nodes are applied to every byte, and folded into a table. */
+static bool build_as_table(td_rewrite *self, const td_node *function, const td_node *quantise,
+                           int input, int output) {
+    td_builder *builder = &self->builder;
+    uint8_t bytes[UINT8_MAX + 1];
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = (uint8_t)i;
+    int all = td_build_constant(builder, td_type_of(builder, input), TD_SHAPE(sizeof bytes), bytes);
+    if (all == TD_NO_VALUE)
+        return false;
+    all = td_build_rescaled(self, all, *td_quant_of(self, input));
+    int reals =
+        td_build_op(builder, &(td_call_spec){"DEQUANTIZE", TD_INPUTS(all), .type = TD_FP32});
+    int results = td_build_value_like(self, td_result_of(function));
+    td_build_like(self, function, &(td_call_spec){TD_INPUTS(reals)}, &results);
+    int table = td_build_value_like(self, td_result_of(quantise));
+    td_build_like(self, quantise,
+                  &(td_call_spec){TD_INPUTS(results, quantise->inputs[TD_QUANTISE_SCALE],
+                                            td_node_input(quantise, TD_QUANTISE_ZERO_POINT))},
+                  &table);
+    td_build_into(builder, &(td_call_spec){"BYTE_LOOKUP", TD_INPUTS(input, table)}, &output, 1);
+    return true;
+}
+
+/* Computes what is quantised straight into `output`, if its own inputs are quantised too. */
+static bool build_on_integers(td_rewrite *self, const td_node *quantise, int output) {
+    int real = quantise->inputs[TD_QUANTISE_INPUT];
     const td_node *node = td_producer(self, real), *clamp = NULL;
     if (td_has_trait(node, TD_OP_CLAMP) && td_readers(self, real) == 1 &&
         td_has_trait(td_sole_producer(self, td_data_of(node)), TD_OP_ABSORBS_CLAMP)) {
@@ -192,6 +218,8 @@ static bool build_on_integers(td_rewrite *self, int real, int output) {
         !is_real(self, td_result_of(node)) || !is_bytes(self, output) ||
         !find_integer_inputs(self, node, output, inputs))
         return false;
+    if (node->op->axes == TD_AXES_ELEMENTWISE && node->input_count == 1)
+        return build_as_table(self, node, quantise, inputs[0], output);
     td_attr activation = clamp ? TD_TEXT(TD_ACTIVATION_ATTR, clamp->op->name) : (td_attr){0};
     return td_build_like(self, node,
                          &(td_call_spec){.inputs = inputs,
@@ -210,7 +238,7 @@ static bool fold_quantise(td_rewrite *self, const td_node *node) {
     if (td_type_of(builder, scaled) != td_type_of(builder, plain) ||
         !td_quant_equal(td_quant_of(self, scaled), &quant)) {
         scaled = build_scaled(self, plain, quant);
-        if (!build_on_integers(self, real, scaled)) {
+        if (!build_on_integers(self, node, scaled)) {
             /* QUANTIZE then rounds ties away from zero, as LiteRT does and ONNX does not. */
             if (self->program->exact)
                 return false;

@@ -37,10 +37,6 @@ static note *note_of(td_rewrite *self, int value) {
 
 /* ---- Nodes ---- */
 
-bool td_is_op(const td_node *node, const char *name) {
-    return node && node->op->name[0] == name[0] && strcmp(node->op->name, name) == 0;
-}
-
 int64_t td_int_attr(const td_node *node, const char *name, int64_t fallback) {
     return td_node_attr(node, name) ? td_node_int(node, name, TD_BAD_INT) : fallback;
 }

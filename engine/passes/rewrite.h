@@ -13,6 +13,8 @@
 #ifndef TD_ENGINE_PASSES_REWRITE_H
 #define TD_ENGINE_PASSES_REWRITE_H
 
+#include <string.h>
+
 #include "base/buffer.h"
 #include "engine/builder/builder.h"
 #include "engine/ops/operands.h"
@@ -41,7 +43,9 @@ td_status td_rewrite_subgraph(td_program *program, td_subgraph *subgraph, td_rul
 
 /* ---- Nodes. NULL is no operator and has no traits. ---- */
 
-bool td_is_op(const td_node *node, const char *name);
+static inline bool td_is_op(const td_node *node, const char *name) {
+    return node && node->op->name[0] == name[0] && strcmp(node->op->name, name) == 0;
+}
 
 /* Any of the td_op_traits. */
 static inline bool td_has_trait(const td_node *node, unsigned traits) {

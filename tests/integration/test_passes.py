@@ -15,6 +15,7 @@ from tests.support import (
     Model,
     Quant,
     check,
+    covers,
     random_tensor,
     refusal,
     run_litert,
@@ -258,6 +259,17 @@ def test_transposes_that_cancel_keep_their_scales(rng: np.random.Generator, tmp_
         x = m.op("TRANSPOSE", x, np.array(order, np.int32))
     m.output(m.op("ADD", x, x, quant=Quant(0.3, -2)))
     assert_fused([(m, ["TRANSPOSE", "ADD"])], ".tflite", tmp_path)
+
+
+@covers("BYTE_LOOKUP", "UINT8 INT8", oracle="NumPy")
+def test_byte_lookup(rng: np.random.Generator) -> None:
+    cases = []
+    for dtype, shape in ("UINT8", [2, 9, 7, 5]), ("INT8", [9001]), ("INT8", [256]):
+        m, table = Model(".json"), random_tensor(rng, [256], "INT8")
+        x = random_tensor(rng, shape, dtype)
+        m.output(m.op("BYTE_LOOKUP", m.input(x), m.input(table), dtype="INT8"))
+        cases.append(Case(m, expected=[table[x.view(np.uint8)]]))
+    check(cases)
 
 
 def test_a_variable_is_read_where_the_graph_reads_it(rng: np.random.Generator) -> None:

@@ -428,6 +428,15 @@ def awkward_bias(g: Graph, _: np.random.Generator, kind: str) -> Expected:
     return Expected({"FULLY_CONNECTED": 1})
 
 
+@case("Relu", "LeakyRelu", "HardSwish")
+def quantised_activation(g: Graph, _: np.random.Generator, op: str) -> Expected:
+    """Exact for every byte, which rounding twice in fixed point is not."""
+    x = g.input(np.arange(-128, 128, dtype=np.int8).reshape(2, 4, 8, 4))
+    y = g.op(op, g.op("DequantizeLinear", x, *activation("int8", 0.0147)))
+    g.output(g.op("QuantizeLinear", y, *activation("int8", 0.0309)))
+    return Expected({"BYTE_LOOKUP": 1}, "QUANTIZE DEQUANTIZE")
+
+
 @case()
 def clamped_integer_sums(g: Graph, rng: np.random.Generator) -> Expected:
     x = g.input(random_tensor(rng, [4, 6], "UINT8"))
