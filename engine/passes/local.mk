@@ -3,7 +3,7 @@ engine_sources += \
 	engine/passes/attention.c \
 	engine/passes/composites.c \
 	engine/passes/constants.c engine/passes/constants.h \
-	engine/passes/fuse.c \
+	engine/passes/formulas.c \
 	engine/passes/layout.c \
 	engine/passes/passes.c engine/passes/passes.h \
 	engine/passes/pattern.c engine/passes/pattern.h \
