@@ -131,6 +131,13 @@ static double with_room_for_sums(const td_tensor *weights, int axis, size_t chan
     return room < 0 ? NAN : TD_CLAMP(units, -room, room);
 }
 
+/* Integers in other units would have to be rounded a second time. */
+static bool suits_unit(const bias *given, size_t channel, double unit) {
+    return !given->scales ||
+           fabs(td_tensor_real(given->scales, channel % td_tensor_count(given->scales)) - unit) <=
+               1e-5 * unit;
+}
+
 /* The layer's bias in units of the input's scale times the weights', or TD_NO_VALUE if those are
  * too coarse for it, or so fine that it would leave no room for the sums. */
 static int integer_bias(td_rewrite *self, const td_node *layer, const int *inputs, int output) {
@@ -146,7 +153,7 @@ static int integer_bias(td_rewrite *self, const td_node *layer, const int *input
         double unit = input_scale * weights->quant.scales[c % weights->quant.count];
         double real = bias_at(&given, c);
         double units = with_room_for_sums(weights, layer->op->channel_axis, c, rint(real / unit));
-        if (!(fabs(units * unit - real) <= slack))
+        if (!suits_unit(&given, c, unit) || !(fabs(units * unit - real) <= slack))
             return TD_NO_VALUE;
         ((int32_t *)td_constant(self, result, ~0u)->data)[c] = (int32_t)units;
     }

@@ -428,6 +428,16 @@ def awkward_bias(g: Graph, _: np.random.Generator, kind: str) -> Expected:
     return Expected({"FULLY_CONNECTED": 1})
 
 
+@case()
+def bias_in_other_units(g: Graph, _: np.random.Generator) -> Expected:
+    """Rounded to the units of the sums, it would cross a tie."""
+    x = g.op("DequantizeLinear", g.input(np.zeros([1, 4], np.int8)), 0.3)
+    weights = g.op("DequantizeLinear", np.ones([4, 2], np.int8), 0.3)
+    y = g.op("Gemm", x, weights, g.op("DequantizeLinear", np.full(2, 498, np.int32), 0.001))
+    g.output(g.op("QuantizeLinear", y, 1.0, np.int8(0)))
+    return Expected({"FULLY_CONNECTED": 1})
+
+
 @case("Relu", "LeakyRelu", "HardSwish")
 def quantised_activation(g: Graph, _: np.random.Generator, op: str) -> Expected:
     """Exact for every byte, which rounding twice in fixed point is not."""
