@@ -117,6 +117,8 @@ float td_layer_fit(const td_layer *layer, const float *x, size_t count, td_stagi
     float min, max, scale;
     int32_t zero_point = 0;
     td_staging_for(layer->tier)->range(x, count, &min, &max);
+    /* ONNX's scale is then infinite, which makes every result NaN. */
+    bool overflows = layer->dynamic == TD_DYNAMIC_PER_TENSOR && isinf(max - min);
     min = TD_MAX(min, -FLT_MAX / 2);
     max = TD_MIN(max, FLT_MAX / 2);
     staging->ties_away = layer->dynamic != TD_DYNAMIC_PER_TENSOR;
@@ -139,5 +141,5 @@ float td_layer_fit(const td_layer *layer, const float *x, size_t count, td_stagi
         staging->zero_point = zero_point = td_round_clamped(-min / scale, -128, -128, 127);
     }
     staging->zero = (uint8_t)zero_point ^ staging->flip;
-    return scale;
+    return overflows ? NAN : scale;
 }

@@ -571,3 +571,18 @@ def test_exact_mode_keeps_ties_to_even(tmp_path: Path) -> None:
     graph.output(graph.op("QuantizeLinear", ties, 1.0, np.int8(0)))
     with support.serve(graph.save(tmp_path / "ties.onnx"), "--exact") as server:
         np.testing.assert_array_equal(server.infer("ties", graph.feed)[0], graph.expected()[0])
+
+
+@pytest.mark.parametrize("extreme", [np.inf, -np.inf])
+def test_a_dynamically_quantised_layer_makes_nan_of_an_infinity(
+    serve: support.Serve, tmp_path: Path, rng: np.random.Generator, extreme: float
+) -> None:
+    x = random_tensor(rng, [2, 16])
+    x[0, 3] = extreme
+    g = Graph()
+    stored, scale, zero = g.ops(3, "DynamicQuantizeLinear", g.input(x))
+    sums = g.op("MatMulInteger", stored, random_tensor(rng, [16, 4], "INT8"), zero)
+    g.output(g.op("Mul", g.op("Cast", sums, to=1), g.op("Mul", scale, 0.01)))
+    path = g.save(tmp_path / "m.onnx")
+    assert steps_of(path) == ["FULLY_CONNECTED"]
+    np.testing.assert_array_equal(serve(path).infer("m", [x])[0], g.expected()[0])
