@@ -1,5 +1,4 @@
 api_sources += \
-	api/json/base64.c api/json/base64.h \
 	api/json/decimal.cc api/json/decimal.h \
 	api/json/limits.h \
 	api/json/number.h \

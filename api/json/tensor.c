@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "api/json/base64.h"
 #include "api/json/number.h"
+#include "base/base64.h"
 #include "base/half.h"
 
 typedef struct reader {

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "api/json/base64.h"
 #include "api/json/decimal.h"
+#include "base/base64.h"
 #include "base/text.h"
 
 enum {

@@ -1,10 +1,11 @@
 /* Base64, for binary strings inside JSON. Any thread. */
-#ifndef TD_API_JSON_BASE64_H
-#define TD_API_JSON_BASE64_H
+#ifndef TD_BASE_BASE64_H
+#define TD_BASE_BASE64_H
 
 #include "base/buffer.h"
+#include "base/error.h"
 #include "base/memory.h"
-#include "engine/graph/tensor.h"
+#include "base/text.h"
 
 /* Takes the standard and the URL alphabet, with or without padding and line breaks. */
 td_status td_base64_decode(td_string text, td_pool *pool, td_string *bytes, td_error *error);

@@ -1,4 +1,4 @@
-#include "api/json/base64.h"
+#include "base/base64.h"
 
 #include "base/text.h"
 
