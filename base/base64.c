@@ -11,7 +11,7 @@ td_status td_base64_decode(td_string text, td_pool *pool, td_string *bytes, td_e
     text = td_text_trim(text);
     while (text.size && text.data[text.size - 1] == '=')
         text.size--;
-    char *start = td_pool_alloc(pool, text.size / 4 * 3 + 2, 1), *out = start;
+    char *start = td_pool_alloc(pool, text.size / 4 * 3 + 3, 1), *out = start;
     if (!start)
         return td_fail_memory(error);
     uint32_t pending = 0, bits = 0;
@@ -31,14 +31,19 @@ td_status td_base64_decode(td_string text, td_pool *pool, td_string *bytes, td_e
 }
 
 void td_base64_encode(td_string bytes, td_buffer *out) {
-    for (size_t i = 0; i < bytes.size; i += 3) {
-        size_t count = TD_MIN(bytes.size - i, 3);
-        uint32_t group = 0;
-        for (size_t j = 0; j < count; j++)
-            group |= (uint32_t)(uint8_t)bytes.data[i + j] << (16 - 8 * j);
-        char digits[] = "====";
-        for (size_t j = 0; j <= count; j++)
-            digits[j] = alphabet[group >> (18 - 6 * j) & 63];
-        td_buffer_append(out, digits, 4);
+    size_t size = td_divide_up(bytes.size, 3) * 4;
+    char *at = td_buffer_reserve(out, size);
+    if (!at)
+        return;
+    const uint8_t *in = (const uint8_t *)bytes.data;
+    for (size_t i = 0; i < bytes.size; i += 3, at += 4) {
+        size_t left = bytes.size - i;
+        uint32_t group = (uint32_t)in[i] << 16 | (left > 1 ? (uint32_t)in[i + 1] << 8 : 0) |
+                         (left > 2 ? in[i + 2] : 0);
+        at[0] = alphabet[group >> 18];
+        at[1] = alphabet[group >> 12 & 63];
+        at[2] = (char)(left > 1 ? alphabet[group >> 6 & 63] : '=');
+        at[3] = (char)(left > 2 ? alphabet[group & 63] : '=');
     }
+    td_buffer_commit(out, size);
 }

@@ -7,7 +7,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-/* Takes the standard and the URL alphabet, with or without padding and line breaks. */
+/* Takes the standard and the URL alphabet, with or without padding and line breaks. The
+ * bytes are aligned as the pool aligns, and a NUL follows them. */
 td_status td_base64_decode(td_string text, td_pool *pool, td_string *bytes, td_error *error);
 void td_base64_encode(td_string bytes, td_buffer *out);
 

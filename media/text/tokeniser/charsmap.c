@@ -1,5 +1,7 @@
 #include "media/text/tokeniser/charsmap.h"
 
+#include "base/base64.h"
+
 /* A longer grapheme is looked up a character at a time. */
 enum { LONGEST_WHOLE_GRAPHEME = 5 };
 
@@ -27,30 +29,15 @@ static const char *look_up(const td_charsmap *self, td_string text) {
     return NULL;
 }
 
-/* `out` has room for three quarters of `text`. Returns the size, or SIZE_MAX. */
-static size_t decode_base64(td_string text, char *out) {
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    size_t size = 0;
-    uint32_t pending = 0, bits = 0;
-    for (size_t i = 0; i < text.size && text.data[i] != '='; i++) {
-        const char *digit = memchr(digits, text.data[i], sizeof digits - 1);
-        if (!digit)
-            return SIZE_MAX;
-        pending = pending << 6 | (uint32_t)(digit - digits);
-        if ((bits += 6) >= 8)
-            out[size++] = (char)(pending >> (bits -= 8));
-    }
-    return size;
-}
-
 td_status td_charsmap_load(td_charsmap *self, td_string base64, td_pool *pool, td_error *error) {
-    /* The trie's size in bytes, the trie and the texts. The room to spare ends the last text. */
-    uint32_t *words = TD_POOL_NEW(pool, uint32_t, base64.size / 16 * 3 + 4);
-    if (!words)
-        return td_fail_memory(error);
-    size_t size = decode_base64(base64, (char *)words);
-    if (size == SIZE_MAX)
+    /* The trie's size in bytes, the trie and the texts. */
+    td_string bytes;
+    td_status status = td_base64_decode(base64, pool, &bytes, error);
+    if (status == TD_INVALID)
         return td_fail(error, TD_INVALID, "'precompiled_charsmap' is not base64");
+    TD_TRY(status);
+    const uint32_t *words = (const uint32_t *)bytes.data;
+    size_t size = bytes.size;
     if (size < sizeof *words || words[0] > size - sizeof *words)
         return td_fail(error, TD_INVALID, "'precompiled_charsmap' is cut short");
     self->units = words + 1;
