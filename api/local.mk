@@ -2,10 +2,14 @@ noinst_LIBRARIES += api/libapi.a
 api_libapi_a_SOURCES = $(api_sources)
 api_sources =
 
+include api/cohere/local.mk
 include api/core/local.mk
 include api/http/local.mk
 include api/json/local.mk
+include api/openai/local.mk
 include api/pages/local.mk
+include api/tei/local.mk
+include api/text/local.mk
 include api/tf_serving/local.mk
 include api/v2/local.mk
 

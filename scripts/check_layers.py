@@ -16,7 +16,7 @@ from pathlib import Path
 ORDER = {
     "": ["base", "kernels", "engine", "media", "api", "server"],
     "engine": ["graph", "ops", "builder", "formats", "plan", "passes", "run"],
-    "api": ["json", "http", "core", "v2", "tf_serving", "pages"],
+    "api": ["json", "http", "core", "v2", "tf_serving", "text", "openai", "cohere", "tei", "pages"],
     "server": [
         "demo",
         "hub",

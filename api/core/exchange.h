@@ -41,6 +41,8 @@ typedef struct td_exchange {
     td_write_fn *write;
     bool can_rank; /* The reply has a place for classes. */
     td_output_form default_form;
+    td_text_encode_options text_options;
+    bool has_named_signature;
     /* Set by td_inputs_open. The arrays have room for every input and output. */
     const td_signature *signature;
     td_given_input *given;
@@ -55,6 +57,9 @@ td_status td_option_set(td_request *request, td_string name, td_string value, td
 td_status td_sequence_id_set(td_request *request, td_string id, bool is_string, td_error *error);
 /* As td_option_set, for a query or a form, where the id is a field like the others. */
 td_status td_field_set(td_request *request, td_string name, td_string value, td_error *error);
+/* For a text model, whose signature goes by the names of the inputs unless it is named itself. Call
+ * it with each before opening them. */
+void td_signature_follow(td_request *request, td_string input_name);
 /* Sets every field of the query. It comes first, so that the body wins. */
 td_status td_query_read(td_request *request, td_error *error);
 td_status td_output_option_set(td_output_form *form, td_string name, td_string value,

@@ -4,6 +4,7 @@
 
 #include "api/core/exchange.h"
 #include "api/core/photo.h"
+#include "api/core/texts.h"
 #include "engine/run/cast.h"
 
 /* Such a step would silently run from the initial state, and leave none for the next. */
@@ -28,7 +29,7 @@ td_status td_inputs_open(td_request *request, td_error *error) {
     if (!request->inputs || !request->outputs || !exchange->given || !exchange->wanted)
         return td_fail_memory(error);
     exchange->signature = signature;
-    return TD_OK;
+    return td_takes_text(request->model, signature) ? td_texts_open(request, error) : TD_OK;
 }
 
 int td_port_find(const td_port *ports, int count, td_string name) {
@@ -144,6 +145,9 @@ td_status td_inputs_close(td_request *request, td_error *error) {
         /* Triton has no scalars, so its clients send one as a list of one. */
         if (port->shape.rank == 0 && sent->shape.rank == 1 && sent->shape.dims[0] == 1)
             sent->shape = (td_shape){0};
+        /* They also give each text of a batch an axis of its own. */
+        if (request->texts && sent->shape.rank == 2 && sent->shape.dims[1] == 1)
+            sent->shape = TD_SHAPE(sent->shape.dims[0]);
         TD_TRY(check_input(port, sent, given, error));
         TD_TRY(check_row_limit(request, i, error));
     }
@@ -151,7 +155,22 @@ td_status td_inputs_close(td_request *request, td_error *error) {
     return TD_OK;
 }
 
+/* Tokenising a byte takes as long as converting some dozens, and each text has a cost of its own.
+ */
+static size_t tokenising_work(const td_request *request) {
+    enum { PER_BYTE = 32, PER_TEXT = 1024 };
+    const td_signature *signature = request->exchange->signature;
+    size_t rows = request->schedule.rows, bytes = request->texts->bytes;
+    for (int i = 0; signature && i < signature->input_count; i++) {
+        td_string framed = request->exchange->given[i].framed;
+        bytes += framed.data ? framed.size : td_tensor_text_bytes(&request->inputs[i]);
+    }
+    return rows * PER_TEXT + bytes * PER_BYTE;
+}
+
 size_t td_inputs_work(const td_request *request) {
+    if (request->texts)
+        return tokenising_work(request);
     const td_signature *signature = request->exchange->signature;
     size_t bytes = 0;
     for (int i = 0; i < signature->input_count; i++) {
@@ -226,7 +245,10 @@ static td_status adapt(td_request *request, int index, td_error *error) {
 }
 
 td_status td_inputs_adapt(td_request *request, td_error *error) {
-    for (int i = 0; i < request->exchange->signature->input_count; i++)
+    const td_signature *signature = request->exchange->signature;
+    for (int i = 0; signature && i < signature->input_count; i++)
         TD_TRY(td_input_blame(request, i, adapt(request, i, error), error));
-    return TD_OK;
+    if (signature && request->texts)
+        TD_TRY(td_texts_from_inputs(request, error));
+    return request->texts ? td_texts_tokenise(request, error) : TD_OK;
 }

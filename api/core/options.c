@@ -46,6 +46,7 @@ static td_status choose_signature(td_request *request, td_string name, td_error 
     for (int i = 0; i < info->signature_count; i++) {
         if (td_text_is(name, info->signatures[i].name)) {
             request->schedule.signature = i;
+            request->exchange->has_named_signature = true;
             return TD_OK;
         }
         td_name_list_add(&names, info->signatures[i].name);
@@ -54,6 +55,39 @@ static td_status choose_signature(td_request *request, td_string name, td_error 
         return TD_OK;
     return td_fail(error, TD_INVALID, "model '%s' has no signature '%.*s'; expected one of %s",
                    request->model->name, TD_QUOTE(name), names.text);
+}
+
+static bool has_input(const td_signature *signature, td_string name) {
+    return td_port_find(signature->inputs, signature->input_count, name) >= 0;
+}
+
+void td_signature_follow(td_request *request, td_string input_name) {
+    const td_model_info *info = request->model->info;
+    int *chosen = &request->schedule.signature;
+    if (!request->model->text || request->exchange->has_named_signature)
+        return;
+    for (int i = 0; i < info->signature_count; i++)
+        if (!has_input(&info->signatures[*chosen], input_name) &&
+            has_input(&info->signatures[i], input_name))
+            *chosen = i;
+}
+
+static td_status set_text_option(td_request *request, td_string name, td_string value,
+                                 td_error *error) {
+    td_text_encode_options *options = &request->exchange->text_options;
+    if (td_text_is(name, "truncate")) {
+        bool truncates;
+        TD_TRY(read_flag(name, value, &truncates, error));
+        options->refuses_long = !truncates;
+    } else if (td_text_is(name, "truncation_direction")) {
+        options->truncates_left = td_text_is_like(value, "left");
+        if (!options->truncates_left && !td_text_is_like(value, "right"))
+            return fail_value(name, value, "left or right", error);
+    } else if (td_text_is(name, "prompt_name")) {
+        if (!(options->prompt_name = td_pool_string(&request->pool, value.data, value.size)))
+            return td_fail_memory(error);
+    }
+    return TD_OK;
 }
 
 td_status td_sequence_id_set(td_request *request, td_string id, bool is_string, td_error *error) {
@@ -83,6 +117,8 @@ td_status td_option_set(td_request *request, td_string name, td_string value, td
         return read_flag(name, value, &schedule->sequence_start, error);
     if (td_text_is(name, "sequence_end"))
         return read_flag(name, value, &schedule->sequence_end, error);
+    if (request->model->text)
+        TD_TRY(set_text_option(request, name, value, error));
     return td_output_option_set(&request->exchange->default_form, name, value, error);
 }
 

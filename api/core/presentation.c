@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "api/core/exchange.h"
+#include "api/core/text_signatures.h"
 #include "api/json/writer.h"
 
 td_string td_label(const td_labels *labels, size_t index) {
@@ -127,6 +128,11 @@ static td_status name_model(td_presentation *model, const char *name, td_error *
 
 static td_status fill(td_presentation *model, const td_presentation_settings *settings,
                       td_error *error) {
+    if (model->text && !(model->info = td_text_signatures(
+                             model->text, settings->shows_tensors_first, &model->pool)))
+        return td_fail_memory(error);
+    if (model->info->signatures->takes_rows && !settings->no_batch_axis)
+        model->max_batch = TD_MAX(settings->max_batch, 1);
     TD_TRY(name_model(model, settings->name, error));
     TD_TRY(copy_numbers(model, settings->mean, settings->mean_count, false, &model->mean, error));
     TD_TRY(copy_numbers(model, settings->std, settings->std_count, true, &model->std, error));
@@ -166,11 +172,10 @@ td_shape td_shown_shape(const td_presentation *model, const td_signature *signat
 
 td_status td_presentation_init(td_presentation *presentation, const td_model_info *info,
                                const td_presentation_settings *settings, td_error *error) {
-    bool batches = info->signatures[0].takes_rows && !settings->no_batch_axis;
     *presentation = (td_presentation){
         .info = info,
         .version = settings->version,
-        .max_batch = batches ? TD_MAX(settings->max_batch, 1) : 0,
+        .text = settings->text,
         .no_batch_axis = settings->no_batch_axis,
         .mean_count = settings->mean_count,
         .std_count = settings->std_count,

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "engine/run/model.h"
+#include "media/text/text_model.h"
 
 /* The contents of a label file, for the output of that name. */
 typedef struct td_label_file {
@@ -22,6 +23,8 @@ typedef struct td_presentation_settings {
     size_t label_file_count;
     const float *mean, *std; /* One value, or one per channel. */
     size_t mean_count, std_count;
+    const td_text_model *text; /* For a text model, whose engine `info` describes. */
+    bool shows_tensors_first;  /* Its default signature takes token ids, and not text. */
 } td_presentation_settings;
 
 /* By class index. A class with no label has a size of 0. */
@@ -36,6 +39,9 @@ td_string td_label(const td_labels *labels, size_t index);
 
 typedef struct td_presentation {
     const td_model_info *info;
+    /* Or NULL. Of its signatures, those that take text are `info`'s alone, and the one that is left
+     * is the engine's default. */
+    const td_text_model *text;
     const char *name;
     int64_t version;
     size_t max_batch; /* 0 if the default signature takes no rows, or with `no_batch_axis`. */
@@ -47,6 +53,10 @@ typedef struct td_presentation {
     const char *warning;            /* For the log, or NULL. */
     td_pool pool;
 } td_presentation;
+
+static inline bool td_takes_text(const td_presentation *model, const td_signature *signature) {
+    return model->text && signature->inputs->type == TD_STRING;
+}
 
 /* Whether clients put their rows along the first axis of every input and get them back so. Unlike
  * `takes_rows`, it does not say that the rows are independent. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "api/core/exchange.h"
+#include "api/core/texts.h"
 #include "api/http/compression.h"
 #include "api/json/writer.h"
 #include "base/clock.h"
@@ -77,12 +78,19 @@ static void add_server_timing(td_reply *reply, const td_timing *timing) {
     td_reply_header(reply, "Server-Timing", reply->timing_text);
 }
 
+td_status td_request_gather(td_request *request, td_error *error) {
+    return request->texts && request->outputs ? td_texts_to_outputs(request, error) : TD_OK;
+}
+
 td_status td_request_encode(td_request *request, td_timing *timing, td_reply *reply,
                             td_error *error) {
     uint64_t start = td_now_ns();
+    TD_TRY(td_request_gather(request, error));
     td_status status = request->exchange->write(request, timing, reply, error);
     if (status == TD_OK && reply->status != 200) /* As td_reply_finish reports it. */
         status = td_fail_memory(error);
+    if (status == TD_OK && request->texts)
+        status = td_texts_add_headers(request, reply, error);
     if (status != TD_OK) {
         td_reply_free(reply);
         return status;
@@ -98,6 +106,7 @@ td_status td_request_encode(td_request *request, td_timing *timing, td_reply *re
 size_t td_request_bytes(const td_request *request) {
     size_t bytes = request->inflated.capacity + request->pool.bytes;
     const td_exchange *exchange = request->exchange;
+    bytes += request->texts ? request->texts->items.capacity : 0;
     if (!exchange || !exchange->signature)
         return bytes;
     for (int i = 0; i < exchange->signature->input_count; i++)
@@ -117,6 +126,8 @@ void td_request_free(td_request *request) {
         for (int i = 0; i < exchange->signature->output_count; i++)
             free(request->outputs[i].data);
     }
+    if (request->texts)
+        td_buffer_free(&request->texts->items);
     td_buffer_free(&request->inflated);
     td_pool_clear(&request->pool);
     *request = (td_request){0};

@@ -36,6 +36,11 @@ typedef struct td_protocol {
     td_status (*read)(td_request *request, td_error *error);
     /* Replaces the reply with the protocol's own code and body for a neutral status. */
     void (*write_failure)(td_reply *reply, const td_error *error);
+    /* The body of its errors, those from before it is reached included. NULL: the usual one. */
+    td_error_writer *write_error;
+    /* For a protocol whose body names a text model: the kinds that it is for, and those that it
+     * also takes. Each has a bit for each td_text_kind. */
+    unsigned text_kinds, other_text_kinds;
 } td_protocol;
 
 /* What the queue needs to know. */
@@ -60,6 +65,7 @@ struct td_request {
     td_string id; /* The client's; `data` is NULL if it gave none. */
     /* For a td_job. The request frees each output's `data`. */
     td_tensor *inputs, *outputs;
+    struct td_texts *texts; /* In place of those, if it brings text. */
 
     /* The rest is private to api/. */
     const td_protocol *protocol;
@@ -90,6 +96,9 @@ td_status td_request_decode(td_request *request, td_error *error);
  * leaves the reply empty. */
 td_status td_request_encode(td_request *request, td_timing *timing, td_reply *reply,
                             td_error *error);
+
+/* Makes the outputs of a request that brought text as tensors. Encoding does this itself. */
+td_status td_request_gather(td_request *request, td_error *error);
 
 /* An output in the form that was asked for. It lies in the request's memory. */
 typedef struct td_shown_output {

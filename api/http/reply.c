@@ -43,6 +43,13 @@ void td_reply_finish(td_reply *reply, int status, const char *content_type) {
     reply->status = status;
 }
 
+static void write_usual_error(td_buffer *out, int status, const char *message) {
+    (void)status;
+    TD_WRITE(out, "{\"error\":");
+    td_json_text(out, message);
+    TD_WRITE(out, "}");
+}
+
 void td_reply_error(td_reply *reply, int status, const char *format, ...) {
     td_error error;
     va_list arguments;
@@ -50,9 +57,8 @@ void td_reply_error(td_reply *reply, int status, const char *format, ...) {
     td_error_set_list(&error, TD_INVALID, format, arguments);
     va_end(arguments);
     td_reply_free(reply);
-    TD_WRITE(&reply->text, "{\"error\":");
-    td_json_text(&reply->text, error.message);
-    TD_WRITE(&reply->text, "}");
+    (reply->write_error ? reply->write_error : write_usual_error)(&reply->text, status,
+                                                                  error.message);
     td_reply_finish(reply, status, TD_JSON_TYPE);
 }
 
@@ -62,5 +68,5 @@ void td_reply_failure(td_reply *reply, const td_error *error) {
 
 void td_reply_free(td_reply *reply) {
     td_buffer_free(&reply->text);
-    *reply = (td_reply){0};
+    *reply = (td_reply){.write_error = reply->write_error};
 }

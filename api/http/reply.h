@@ -16,7 +16,11 @@ typedef struct td_segment {
 
 enum { TD_MAX_REPLY_HEADERS = 8 };
 
+/* Appends the body of an error. */
+typedef void td_error_writer(td_buffer *out, int status, const char *message);
+
 typedef struct td_reply {
+    td_error_writer *write_error; /* NULL gives {"error": message}. Freeing the reply keeps it. */
     int status;
     td_field headers[TD_MAX_REPLY_HEADERS]; /* Content-Type among them; never Content-Length. */
     int header_count;
@@ -34,7 +38,7 @@ typedef struct td_reply {
 /* The HTTP status that stands for a neutral one. */
 int td_http_status(td_status status);
 
-/* Replaces whatever the reply held with {"error": message}. Cannot fail: with no memory for the
+/* Replaces whatever the reply held with an error. Cannot fail: with no memory for the
  * text, it becomes a fixed 503. */
 void td_reply_error(td_reply *reply, int status, const char *format, ...) TD_PRINTF(3, 4);
 void td_reply_failure(td_reply *reply, const td_error *error);

@@ -91,7 +91,7 @@ static int32_t escaped_unit(const char *at) {
 }
 
 /* Writes the character that the escape at `at` stands for. Returns the escape's length, or 0. */
-static size_t unescape(const char *at, char **out) {
+static size_t unescape(const char *at, int32_t lone_surrogate, char **out) {
     static const char names[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
     const char *name = memchr(names, at[1], sizeof names - 1);
     if (name) {
@@ -102,7 +102,7 @@ static size_t unescape(const char *at, char **out) {
     if (code >= 0xd800 && code < 0xe000) {
         int32_t low = escaped_unit(at + 6);
         bool is_pair = code < 0xdc00 && low >= 0xdc00 && low < 0xe000;
-        code = is_pair ? 0x10000 + (code - 0xd800) * 0x400 + (low - 0xdc00) : -1;
+        code = is_pair ? 0x10000 + (code - 0xd800) * 0x400 + (low - 0xdc00) : lone_surrogate;
     }
     if (code < 0)
         return 0;
@@ -113,8 +113,8 @@ static size_t unescape(const char *at, char **out) {
     return code >= 0x10000 ? 12 : 6;
 }
 
-td_status td_json_read_string(const char **at, const char *end, td_pool *pool, td_string *string,
-                              td_error *error) {
+static td_status read_string(const char **at, const char *end, int32_t lone_surrogate,
+                             td_pool *pool, td_string *string, td_error *error) {
     const char *after = *at < end && **at == '"' ? skip_string(*at, end) : NULL;
     if (!after)
         return td_json_unexpected("a string", *at, end, error);
@@ -129,11 +129,21 @@ td_status td_json_read_string(const char **at, const char *end, td_pool *pool, t
         length = 1;
         if (text.data[i] != '\\')
             *out++ = text.data[i];
-        else if ((length = unescape(text.data + i, &out)) == 0)
+        else if ((length = unescape(text.data + i, lone_surrogate, &out)) == 0)
             return td_json_unexpected("the escape of a whole character", text.data + i, end, error);
     }
     *string = td_text_between(start, out);
     return TD_OK;
+}
+
+td_status td_json_read_string(const char **at, const char *end, td_pool *pool, td_string *string,
+                              td_error *error) {
+    return read_string(at, end, -1, pool, string, error);
+}
+
+td_status td_json_read_prose(const char **at, const char *end, td_pool *pool, td_string *string,
+                             td_error *error) {
+    return read_string(at, end, 0xfffd, pool, string, error);
 }
 
 /* Lifted values are numbered downwards from here: no member that we read may be negative. */

@@ -55,6 +55,11 @@ const char *td_json_skip_value(const char *at, const char *end, size_t depth, bo
 td_status td_json_read_string(const char **at, const char *end, td_pool *pool, td_string *string,
                               td_error *error);
 
+/* The same for prose, in which half of a surrogate pair, as left by cutting a string in UTF-16,
+ * becomes U+FFFD. */
+td_status td_json_read_prose(const char **at, const char *end, td_pool *pool, td_string *string,
+                             td_error *error);
+
 /* Fails with "expected EXPECTED, but found" and the text at `at`. */
 td_status td_json_unexpected(const char *expected, const char *at, const char *end,
                              td_error *error);

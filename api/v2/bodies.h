@@ -18,10 +18,11 @@ bool td_is_upload(const td_http_request *http);
 td_write_fn td_v2_write, td_npy_reply_write;
 
 /* Members of a v2 reply, which a stream's events share. The first two end with a comma, and the
- * timing leaves its object open. With no `blocks` to fill, binary outputs are written as JSON. */
+ * parameters leave their object open. With no `blocks` to fill, binary outputs are written as JSON.
+ */
 void td_v2_write_id(const td_request *request, td_buffer *out);
 td_status td_v2_write_outputs(td_request *request, td_buffer *out, td_segment *blocks,
                               size_t *block_count, td_error *error);
-void td_v2_write_timing(const td_timing *timing, td_buffer *out);
+void td_v2_write_parameters(const td_request *request, const td_timing *timing, td_buffer *out);
 
 #endif

@@ -63,4 +63,5 @@ static td_status read_request(td_request *request, td_error *error) {
     return TD_OK;
 }
 
-const td_protocol td_v2_protocol = {measure, read_request, td_reply_failure};
+const td_protocol td_v2_protocol = {
+    .measure = measure, .read = read_request, .write_failure = td_reply_failure};

@@ -1,4 +1,5 @@
 /* Writes an Open Inference Protocol reply: its JSON, and the binary tensors behind it. */
+#include "api/core/texts.h"
 #include "api/json/writer.h"
 #include "api/v2/bodies.h"
 
@@ -83,7 +84,7 @@ void td_v2_write_id(const td_request *request, td_buffer *out) {
     TD_WRITE(out, ",");
 }
 
-void td_v2_write_timing(const td_timing *timing, td_buffer *out) {
+void td_v2_write_parameters(const td_request *request, const td_timing *timing, td_buffer *out) {
     TD_WRITE(out, "\"parameters\":{\"batch_size\":");
     td_json_integer(out, (int64_t)timing->batch_size);
     TD_WRITE(out, ",\"decode_ms\":");
@@ -92,6 +93,9 @@ void td_v2_write_timing(const td_timing *timing, td_buffer *out) {
     td_json_milliseconds(out, timing->queue);
     TD_WRITE(out, ",\"infer_ms\":");
     td_json_milliseconds(out, timing->infer);
+    if (request->texts)
+        td_buffer_format(out, ",\"tokens\":%zu,\"truncated\":%zu", request->texts->tokens,
+                         request->texts->truncated);
 }
 
 /* Makes a body of the reply's text and then the blocks, which are `segments` from 1 on. */
@@ -126,7 +130,7 @@ td_status td_v2_write(td_request *request, const td_timing *timing, td_reply *re
     TD_WRITE(out, ",");
     td_v2_write_id(request, out);
     TD_TRY(td_v2_write_outputs(request, out, segments + 1, &block_count, error));
-    td_v2_write_timing(timing, out);
+    td_v2_write_parameters(request, timing, out);
     TD_WRITE(out, "}}");
     if (block_count == 0) {
         td_reply_finish(reply, 200, TD_JSON_TYPE);

@@ -267,9 +267,19 @@ static td_status read_outputs(reader *in) {
     return TD_OK;
 }
 
+static void follow_inputs(const reader *in) {
+    const cJSON *inputs = td_json_member(in->envelope.root, "inputs"), *input;
+    cJSON_ArrayForEach(input, inputs) {
+        td_signature_follow(in->request,
+                            td_text(cJSON_GetStringValue(td_json_member(input, "name"))));
+    }
+}
+
 static td_status read_members(reader *in) {
     TD_TRY(read_id(in));
     TD_TRY(read_parameters(in, in->envelope.root, NULL));
+    if (in->request->model->text)
+        follow_inputs(in);
     TD_TRY(td_inputs_open(in->request, in->error));
     TD_TRY(read_inputs(in));
     return read_outputs(in);

@@ -86,6 +86,7 @@ static td_status read_row(td_request *item, td_error *error) {
     const td_stream *stream = stream_of(item);
     const td_request *whole = &stream->whole;
     TD_TRY(td_inputs_open(item, error));
+    item->exchange->text_options = whole->exchange->text_options;
     item->exchange->wanted = whole->exchange->wanted;
     item->exchange->wanted_count = whole->exchange->wanted_count;
     for (int i = 0; i < item->exchange->signature->input_count; i++) {
@@ -101,7 +102,8 @@ static td_status read_row(td_request *item, td_error *error) {
 
 void td_stream_item(const td_stream *stream, const td_presentation *model, size_t index,
                     td_request *item) {
-    static const td_protocol row_protocol = {measure_row, read_row, td_reply_failure};
+    static const td_protocol row_protocol = {
+        .measure = measure_row, .read = read_row, .write_failure = td_reply_failure};
     const td_request *whole = &stream->whole;
     td_request_init(item, stream->lines ? &td_v2_protocol : &row_protocol, model, whole->limits,
                     &whole->http);
@@ -142,6 +144,7 @@ static void begin_item_event(const td_request *item, const char *kind, td_buffer
 td_status td_stream_result(td_request *item, td_timing *timing, td_buffer *out, td_error *error) {
     uint64_t start = td_now_ns();
     size_t size_before = out->size;
+    TD_TRY(td_request_gather(item, error));
     begin_item_event(item, "result", out);
     td_buffer_append(out, item->model->identity.data, item->model->identity.size);
     TD_WRITE(out, ",");
@@ -152,7 +155,7 @@ td_status td_stream_result(td_request *item, td_timing *timing, td_buffer *out, 
     }
     timing->encode = td_now_ns() - start;
     timing->total += timing->encode;
-    td_v2_write_timing(timing, out);
+    td_v2_write_parameters(item, timing, out);
     TD_WRITE(out, ",\"encode_ms\":");
     td_json_milliseconds(out, timing->encode);
     TD_WRITE(out, ",\"total_ms\":");

@@ -65,7 +65,8 @@ static td_status read_config(td_text_model *model, const td_modules *modules,
     /* A model that is pooled is an embedder, whatever it was trained as. */
     if (modules->has_pooling)
         facts->head = TD_HEAD_NONE;
-    model->info.architecture = td_text_keep(model, td_config_text(&config, "model_type", ""), error);
+    model->info.architecture =
+        td_text_keep(model, td_config_text(&config, "model_type", ""), error);
     model->info.kind = facts->head == TD_HEAD_NONE    ? TD_TEXT_EMBEDDER
                        : facts->head == TD_HEAD_TOKEN ? TD_TEXT_TOKEN_CLASSIFIER
                        : facts->labels == 1           ? TD_TEXT_RERANKER
@@ -146,7 +147,8 @@ static td_status load(td_text_model *model, const char *folder, const td_text_op
         info->max_tokens = USUAL_MAX_TOKENS;
     info->vocabulary_size = facts.vocabulary ? (size_t)facts.vocabulary
                                              : td_tokeniser_vocabulary_size(model->tokeniser);
-    info->batch_tokens = BATCH_TOKENS;
+    info->positions = (size_t)facts.max_tokens;
+    info->batch_tokens = options->batch_tokens ? options->batch_tokens : BATCH_TOKENS;
     info->bytes = td_model_describe(model->engine)->weight_bytes +
                   td_tokeniser_bytes(model->tokeniser) + model->pool.bytes;
     return set_width(model, width, error);

@@ -30,6 +30,7 @@ typedef struct td_text_options {
     /* Serves this ONNX file, even beside safetensors: "onnx/model_int8.onnx", "model_int8.onnx" or
      * "model_int8". NULL takes safetensors if they are usable, else model.onnx or the only one. */
     const char *onnx_file;
+    size_t batch_tokens; /* As in td_text_info. 0 leaves it to the model. */
 } td_text_options;
 
 /* Blocks for as long as it takes. No file is read or held open afterwards. */
@@ -54,6 +55,7 @@ typedef struct td_text_info {
     const char *architecture; /* config.json's model_type. */
     const char *weights_file; /* Within the folder: "model.safetensors", "onnx/model.onnx". */
     size_t max_tokens;        /* Of one text or pair, special tokens included. */
+    size_t positions;         /* The most that its weights allow, which may be more; or 0. */
     size_t vocabulary_size;   /* Ids are below this. */
     /* The tokens that one run does best with. More are accepted, and run in several passes. */
     size_t batch_tokens;

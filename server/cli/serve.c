@@ -166,7 +166,7 @@ static td_status check_first_load(const td_server *server, td_error *error) {
         return td_fail(error, TD_INVALID, "no model could be loaded");
     return td_fail(error, TD_NOT_FOUND,
                    "found no model in %s: expected .tflite, .circle, .onnx or .json files, or "
-                   "folders such as NAME/1/model.onnx",
+                   "folders such as NAME/1/model.onnx, or a Hugging Face model's folder",
                    server->settings.paths[0]);
 }
 
@@ -280,7 +280,9 @@ static int serve(int argc, char **argv) {
 
 const td_command td_serve_command = {
     "serve", "[PATH...]", "Serve models over HTTP",
-    "Serves each PATH: a model file, a folder of them, or a Triton or TF Serving repository.\n"
+    "Serves each PATH: a model file, a Hugging Face model's folder, a folder of those, or a "
+    "Triton\n"
+    "or TF Serving repository.\n"
     "hf:OWNER/NAME[@REVISION] is a model on Hugging Face, which is fetched unless it is cached.\n"
     "With no PATH it serves a built-in demo. SIGHUP reloads the models that have changed;\n"
     "SIGINT and SIGTERM finish the accepted requests and stop.\n",

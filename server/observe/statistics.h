@@ -40,7 +40,7 @@ typedef struct td_run_totals {
 
 typedef struct td_statistics {
     uint64_t requests[TD_OUTCOME_COUNT];
-    uint64_t rows, failed_ns, last_request_ms;
+    uint64_t rows, tokens, failed_ns, last_request_ms;
     td_histogram phases[TD_PHASE_COUNT]; /* Of requests that succeeded. */
     td_run_totals *by_rows;              /* From 0 to `max_batch`, which takes any more too. */
     size_t max_batch;

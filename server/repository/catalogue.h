@@ -21,6 +21,8 @@ typedef struct td_catalogue_model {
     td_catalogue_version *versions; /* The highest first. */
     size_t version_count;
     bool is_unloaded; /* By request, which holds until a request loads it. */
+    bool is_part;     /* Of another model's folder, and reached only by its own name. */
+    bool awaits_use;  /* Such a part, which no request has yet named. */
 } td_catalogue_model;
 
 /* A zeroed struct is empty. */

@@ -10,6 +10,7 @@
 
 #include "base/text.h"
 #include "engine/formats/json/graph_file.h"
+#include "media/text/text_model.h"
 #include "server/settings/suggest.h"
 
 #define MODEL_SUFFIXES ".tflite, .lite, .circle, .onnx or .json"
@@ -140,8 +141,10 @@ static td_status add(td_buffer *models, td_found_model model, td_error *error) {
 static td_status add_file(const char *path, td_pool *pool, td_buffer *models, td_error *error) {
     td_string stem = td_stem(path);
     td_found_version version = {1, path};
-    td_found_model model = {td_pool_string(pool, stem.data, stem.size), path, false,
-                            td_pool_copy(pool, &version, 1, sizeof version), 1};
+    td_found_model model = {.name = td_pool_string(pool, stem.data, stem.size),
+                            .path = path,
+                            .versions = td_pool_copy(pool, &version, 1, sizeof version),
+                            .version_count = 1};
     return add(models, model, error);
 }
 
@@ -161,27 +164,28 @@ static td_status add_folder(const char *name, const char *path, const listing *f
     for (const entry *item = folder->entries; item < folder->entries + folder->count; item++)
         if (is_version(item))
             versions[found++] = (td_found_version){version_number(item), item->path};
-    if (!found && has_model(folder))
+    if (!found && (has_model(folder) || td_text_folder_at(path)))
         versions[found++] = (td_found_version){1, path};
     qsort(versions, found, sizeof *versions, highest_first);
     for (size_t i = 0; i < found; i++) /* "1" and "001" are one version. */
         if (!count || versions[i].number != versions[count - 1].number)
             versions[count++] = versions[i];
-    return add(models, (td_found_model){name, path, true, versions, count}, error);
+    return add(models, (td_found_model){name, path, true, versions, .version_count = count}, error);
 }
 
 static bool is_one_model(const listing *folder) {
     return count_where(folder, is_config, NULL) || count_where(folder, is_version, NULL);
 }
 
-static td_status add_subfolder(const entry *item, td_pool *pool, td_buffer *models,
+static td_status add_subfolder(const entry *item, bool takes_text, td_pool *pool, td_buffer *models,
                                td_error *error) {
     listing folder;
     if (list(item->path, pool, &folder, error) != TD_OK) /* Such as lost+found. */
         return errno == EACCES ? TD_OK : error->status;
     if (is_one_model(&folder) || count_where(&folder, is_named_model, NULL) ||
         count_where(&folder, is_onnx_folder, NULL) ||
-        count_where(&folder, is_binary_model, NULL) == 1)
+        count_where(&folder, is_binary_model, NULL) == 1 ||
+        (takes_text && td_text_folder_at(item->path)))
         return add_folder(item->name, item->path, &folder, pool, models, error);
     return TD_OK;
 }
@@ -199,6 +203,23 @@ static const char *folder_name(const char *path, td_pool *pool) {
     return td_pool_string(pool, name.data, name.size);
 }
 
+const char *td_layout_folder_name(const char *path, td_pool *pool) {
+    char resolved[PATH_MAX];
+    char *end = realpath(path, resolved) ? strrchr(resolved, '/') : NULL;
+    td_string parent = end ? td_text_between(resolved, end) : td_text("");
+    size_t suffix = strlen("/snapshots");
+    if (parent.size <= suffix ||
+        !td_text_is(td_text_after(parent, parent.size - suffix), "/snapshots"))
+        return folder_name(path, pool);
+    resolved[parent.size - suffix] = '\0';
+    const char *name = strrchr(resolved, '/') + 1;
+    if (!td_text_starts(td_text(name), "models--"))
+        return folder_name(path, pool);
+    for (const char *dashes; (dashes = strstr(name, "--")) && dashes[2];)
+        name = dashes + 2;
+    return td_pool_string(pool, name, strlen(name));
+}
+
 td_status td_layout_scan(const char *path, td_pool *pool, td_buffer *models, td_error *error) {
     struct stat facts;
     if (stat(path, &facts) != 0) {
@@ -212,11 +233,20 @@ td_status td_layout_scan(const char *path, td_pool *pool, td_buffer *models, td_
     TD_TRY(list(path, pool, &folder, error));
     if (is_one_model(&folder))
         return add_folder(folder_name(path, pool), path, &folder, pool, models, error);
+    bool is_text = td_text_folder_at(path) != TD_TEXT_FOLDER_NONE;
+    size_t first = models->size / sizeof(td_found_model);
+    if (is_text)
+        TD_TRY(add_folder(td_layout_folder_name(path, pool), path, &folder, pool, models, error));
     for (const entry *item = folder.entries; item < folder.entries + folder.count; item++) {
         if (item->is_folder)
-            TD_TRY(add_subfolder(item, pool, models, error));
+            TD_TRY(add_subfolder(item, !is_text, pool, models, error));
         else if (is_model_file(item))
             TD_TRY(add_file(item->path, pool, models, error));
+    }
+    for (size_t i = first; is_text && i < models->size / sizeof(td_found_model); i++) {
+        td_found_model *model = (td_found_model *)models->data + i;
+        model->text_folder = path;
+        model->is_part = i > first;
     }
     return TD_OK;
 }
@@ -282,7 +312,9 @@ static uint64_t mix_file(uint64_t stamp, const struct stat *facts) {
     return stamp;
 }
 
-static uint64_t mix_folder(uint64_t stamp, int parent, const char *path, bool descends) {
+typedef enum descent { INTO_NONE, INTO_ONNX, INTO_ALL } descent;
+
+static uint64_t mix_folder(uint64_t stamp, int parent, const char *path, descent descends) {
     int handle = openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (handle < 0)
         return stamp + 1;
@@ -298,8 +330,9 @@ static uint64_t mix_folder(uint64_t stamp, int parent, const char *path, bool de
             continue;
         if (S_ISREG(facts.st_mode))
             sum += mix_file(stamp, &facts);
-        else if (descends && S_ISDIR(facts.st_mode) && name_ends(item->d_name, ".onnx"))
-            sum += mix_folder(stamp, handle, item->d_name, false);
+        else if (S_ISDIR(facts.st_mode) &&
+                 (descends == INTO_ALL || (descends && name_ends(item->d_name, ".onnx"))))
+            sum += mix_folder(stamp, handle, item->d_name, INTO_NONE);
     }
     closedir(folder);
     return sum;
@@ -309,6 +342,7 @@ uint64_t td_layout_stamp(uint64_t stamp, const char *path) {
     struct stat facts;
     if (stat(path, &facts) != 0)
         return stamp + 1;
-    return S_ISDIR(facts.st_mode) ? mix_folder(stamp, AT_FDCWD, path, true)
-                                  : mix_file(stamp, &facts);
+    return S_ISDIR(facts.st_mode)
+               ? mix_folder(stamp, AT_FDCWD, path, td_text_folder_at(path) ? INTO_ALL : INTO_ONNX)
+               : mix_file(stamp, &facts);
 }

@@ -158,6 +158,15 @@ static bool starts_with_number(const char *value) {
     return td_is_digit(value[strspn(value, "[( \t+-.")]);
 }
 
+static td_status read_batch_tokens(reader *self, const td_pbtxt *field, const char *value) {
+    uint64_t tokens;
+    if (!td_text_to_unsigned(td_text_trim(td_text(value)), &tokens) || !tokens)
+        return td_fail(self->error, TD_INVALID,
+                       "line %zu: max_batch_tokens should be a whole number from 1", field->line);
+    self->config->max_batch_tokens = TD_MIN(tokens, TD_MAX_BATCH_TOKENS);
+    return TD_OK;
+}
+
 static td_status read_parameter(reader *self, const rule *how, const td_pbtxt *field,
                                 const char *path) {
     (void)how;
@@ -167,6 +176,12 @@ static td_status read_parameter(reader *self, const rule *how, const td_pbtxt *f
     const char *key = member_value(field, "key");
     const char *value = member_value(member(field, "value"), "string_value");
     td_string name = td_text_trim(td_text(key));
+    if (td_text_is_like(name, "max_batch_tokens") || td_text_is_like(name, "max-batch-tokens"))
+        return read_batch_tokens(self, field, value);
+    if (value && (td_text_is_like(name, "onnx_file") || td_text_is_like(name, "onnx-file"))) {
+        self->config->onnx_file = value;
+        return TD_OK;
+    }
     bool is_labels = td_text_is_like(name, "labels"), is_mean = td_text_is_like(name, "mean");
     if (!is_labels && !is_mean && !td_text_is_like(name, "std"))
         return ignore_parameter(self, field, key, "");

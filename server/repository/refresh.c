@@ -33,13 +33,17 @@ static const char *keep_text(builder *self, const char *text) {
     return copy;
 }
 
+/* Takes the place of the entry with that name, or else comes last. */
 static td_catalogue_model *add_model(builder *self, const char *name, size_t most_versions) {
-    td_catalogue_model *model = &self->next->models[self->next->count];
-    model->name = keep_text(self, name);
-    model->versions = TD_POOL_NEW(&self->next->pool, td_catalogue_version, most_versions);
-    if ((self->lacks_memory |= !model->versions))
+    td_catalogue *next = self->next;
+    const td_catalogue_model *same = td_catalogue_find(next, name);
+    td_catalogue_model fresh = {.name = keep_text(self, name),
+                                .versions =
+                                    TD_POOL_NEW(&next->pool, td_catalogue_version, most_versions)};
+    if ((self->lacks_memory |= !fresh.versions))
         return NULL;
-    self->next->count++;
+    td_catalogue_model *model = &next->models[same ? (size_t)(same - next->models) : next->count++];
+    *model = fresh;
     return model;
 }
 
@@ -53,6 +57,8 @@ static void copy_model(builder *self, const td_catalogue_model *old, bool unload
     if (!model)
         return;
     model->is_unloaded = old->is_unloaded || unloads;
+    model->is_part = old->is_part;
+    model->awaits_use = old->awaits_use && !unloads;
     for (const td_catalogue_version *v = old->versions; v < old->versions + old->version_count; v++)
         add_version(self, model,
                     unloads ? (td_catalogue_version){.number = v->number, .reason = "unloaded"}
@@ -95,6 +101,8 @@ static uint64_t stamp_files(builder *self, const candidate *model,
                             const td_found_version *version) {
     const char *labels = self->refresh->settings->image.labels;
     uint64_t stamp = labels ? td_layout_stamp(1, labels) : 1;
+    if (model->found->is_part)
+        stamp = td_layout_stamp(stamp, model->found->text_folder);
     if (model->found->is_folder)
         stamp = td_layout_stamp(stamp, model->found->path);
     return version->path ? td_layout_stamp(stamp, version->path) : stamp;
@@ -108,6 +116,36 @@ static void note_load(builder *self, const char *name, int64_t number) {
     self->refresh->begun = note;
 }
 
+static bool is_onnx(const char *path) {
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, ".onnx") == 0;
+}
+
+/* A model file that its folder would be served by, were it no text model's, keeps its name and its
+ * tensors. It gains text if it is ONNX. */
+static td_status find_files(builder *self, const candidate *model, const td_found_version *version,
+                            td_servable_source *source, td_error *error) {
+    const td_found_model *found = model->found;
+    const char *preferred = model->config.model_filename, *folder = found->text_folder;
+    const td_found_version *plain = folder && !found->is_part ? found->namesake : version;
+    if (!folder && td_text_folder_at(version->path))
+        folder = version->path;
+    td_status status =
+        plain ? td_layout_model_file(plain, preferred, &self->scratch, &source->path, error)
+              : TD_OK;
+    if (!folder || status == TD_NO_MEMORY || (status != TD_OK && (preferred || found->is_part)))
+        return status;
+    bool is_chosen = model->config.onnx_file || self->refresh->settings->engine.onnx_file;
+    if (status != TD_OK || (preferred && strstr(preferred, ".safetensors")))
+        source->path = NULL;
+    if (source->path && !is_onnx(source->path))
+        return TD_OK;
+    source->text_folder = folder;
+    source->needs_path =
+        source->path && (found->is_part || preferred || (plain == version && !is_chosen));
+    return TD_OK;
+}
+
 static td_status load(builder *self, candidate *model, const td_found_version *found,
                       td_catalogue_version *version, td_error *error) {
     if (model->config_error.status != TD_OK) {
@@ -116,11 +154,12 @@ static td_status load(builder *self, candidate *model, const td_found_version *f
     }
     warn_about_config(model);
     note_load(self, model->entry->name, found->number);
-    td_servable_source source = {model->found->name, found->number, NULL, model->found->path,
-                                 &model->config};
+    td_servable_source source = {.name = model->found->name,
+                                 .version = found->number,
+                                 .folder = model->found->path,
+                                 .config = &model->config};
     if (found->path)
-        TD_TRY(td_layout_model_file(found, model->config.model_filename, &self->scratch,
-                                    &source.path, error));
+        TD_TRY(find_files(self, model, found, &source, error));
     td_servable *servable;
     TD_TRY(td_servable_load(&source, self->refresh->settings, &servable, error));
     /* What was read while it was being overwritten could parse and yet mix two models. */
@@ -207,6 +246,7 @@ static void refresh_model(builder *self, const td_found_model *found,
         add_model(self, found->name, found->version_count + (old ? old->version_count : 0) + 1);
     if (!model.entry)
         return;
+    model.entry->is_part = found->is_part;
     model.config_error.status = read_config(self, &model, &model.config_error);
     size_t served = 0;
     for (size_t i = 0; i < found->version_count; i++) {
@@ -230,10 +270,62 @@ static int by_name_then_path(const void *a, const void *b) {
     return order ? order : strcmp(left->path, right->path);
 }
 
+/* For the models from `first` on, which one path gave. A text model takes the place of the part
+ * that has its name, or that would have been given it. */
+static void name_models(const td_settings *settings, size_t path, td_buffer *list, size_t first) {
+    td_found_model *found = (td_found_model *)list->data + first;
+    size_t count = list->size / sizeof *found - first;
+    const char *name = settings->path_names ? settings->path_names[path] : NULL;
+    if (name)
+        found->name = name;
+    if (name && found->text_folder)
+        list->size = (first + 1) * sizeof *found;
+    if (name || !found->text_folder)
+        return;
+    bool names_lone_part = settings->name && settings->path_count == 1 && count == 2;
+    for (size_t i = 1; i < count; i++) {
+        if (!names_lone_part && strcmp(found[i].name, found->name) != 0)
+            continue;
+        found->namesake = found[i].version_count ? found[i].versions : NULL;
+        found[i] = found[count - 1];
+        list->size -= sizeof *found;
+        return;
+    }
+}
+
+static void apply_name(const char *name, td_found_model *found, size_t count, bool is_quiet) {
+    td_found_model *only = NULL;
+    size_t whole = 0;
+    for (td_found_model *model = found; model < found + count; model++) {
+        whole += !model->is_part;
+        only = model->is_part ? only : model;
+    }
+    if (whole == 1)
+        only->name = name;
+    else if (whole > 1 && !is_quiet)
+        td_log(TD_LOG_WARNING, "--name is ignored, since there are %zu models", whole);
+}
+
+/* Sorts them, and keeps each name once. */
+static void drop_namesakes(td_buffer *list, bool is_quiet) {
+    td_found_model *found = (td_found_model *)list->data;
+    size_t count = list->size / sizeof *found, kept = 0;
+    qsort(found, count, sizeof *found, by_name_then_path);
+    for (size_t i = 0; i < count; i++) {
+        if (!kept || strcmp(found[i].name, found[kept - 1].name) != 0)
+            found[kept++] = found[i];
+        else if (!is_quiet && !found[i].is_part)
+            td_log(TD_LOG_WARNING, "%s is not served: the name '%s' is taken by %s", found[i].path,
+                   found[i].name, found[kept - 1].path);
+    }
+    list->size = kept * sizeof *found;
+}
+
 /* Leaves the models sorted, each name once. */
 static td_status find_models(builder *self, td_buffer *list, td_error *error) {
     static const td_found_version demo_version = {1, NULL};
-    static const td_found_model demo = {TD_DEMO_NAME, "", false, &demo_version, 1};
+    static const td_found_model demo = {
+        .name = TD_DEMO_NAME, .path = "", .versions = &demo_version, .version_count = 1};
     const td_settings *settings = self->refresh->settings;
     bool is_quiet = self->refresh->kind != TD_REFRESH_ALL;
     if (!settings->path_count)
@@ -241,27 +333,44 @@ static td_status find_models(builder *self, td_buffer *list, td_error *error) {
     for (size_t i = 0; i < settings->path_count; i++) {
         size_t before = list->size;
         TD_TRY(td_layout_scan(settings->paths[i], &self->scratch, list, error));
-        if (settings->path_names && settings->path_names[i] && list->size > before)
-            ((td_found_model *)(list->data + before))->name = settings->path_names[i];
+        if (list->size > before)
+            name_models(settings, i, list, before / sizeof(td_found_model));
     }
     if (!td_buffer_reserve(list, 0))
         return td_fail_memory(error);
-    td_found_model *found = (td_found_model *)list->data;
-    size_t count = list->size / sizeof *found, kept = 0;
-    qsort(found, count, sizeof *found, by_name_then_path);
-    for (size_t i = 0; i < count; i++) {
-        if (!kept || strcmp(found[i].name, found[kept - 1].name) != 0)
-            found[kept++] = found[i];
-        else if (!is_quiet)
-            td_log(TD_LOG_WARNING, "%s is not served: the name '%s' is taken by %s", found[i].path,
-                   found[i].name, found[kept - 1].path);
+    drop_namesakes(list, is_quiet);
+    if (settings->name) {
+        apply_name(settings->name, (td_found_model *)list->data,
+                   list->size / sizeof(td_found_model), is_quiet);
+        drop_namesakes(list, is_quiet);
     }
-    list->size = kept * sizeof *found;
-    if (settings->name && kept == 1)
-        found->name = settings->name;
-    else if (settings->name && kept > 1 && !is_quiet)
-        td_log(TD_LOG_WARNING, "--name is ignored, since there are %zu models", kept);
     return TD_OK;
+}
+
+/* A part repeats the weights of its text model, so it takes no memory until it is asked for. */
+static void defer_part(builder *self, const td_found_model *found) {
+    td_catalogue_model *entry = add_model(self, found->name, 1);
+    if (!entry)
+        return;
+    entry->is_part = entry->awaits_use = true;
+    add_version(self, entry,
+                (td_catalogue_version){.number = 1, .reason = "loaded when a request names it"});
+}
+
+/* Where the text model has failed, its parts are all that there is. */
+static void load_parts_of_failed(builder *self, const td_found_model *found, size_t count) {
+    for (const td_found_model *whole = found; whole < found + count; whole++) {
+        if (!whole->text_folder || whole->is_part)
+            continue;
+        const td_catalogue_model *entry = td_catalogue_find(self->next, whole->name);
+        if (!td_catalogue_failure(entry) || td_catalogue_find_version(entry, -1))
+            continue;
+        for (const td_found_model *part = found; part < found + count; part++) {
+            entry = td_catalogue_find(self->next, part->name);
+            if (part->text_folder == whole->text_folder && entry && entry->awaits_use)
+                refresh_model(self, part, NULL);
+        }
+    }
 }
 
 /* Either of `found` and `old` may be NULL. */
@@ -270,7 +379,9 @@ static void carry_over(builder *self, const td_found_model *found, const td_cata
     bool is_named = refresh->name && strcmp(refresh->name, found ? found->name : old->name) == 0;
     bool looks_at_disk =
         refresh->name ? is_named && refresh->kind == TD_REFRESH_LOAD : !(old && old->is_unloaded);
-    if (looks_at_disk && found)
+    if (looks_at_disk && found && found->is_part && !is_named && (!old || old->awaits_use))
+        defer_part(self, found);
+    else if (looks_at_disk && found)
         refresh_model(self, found, old);
     else if (!looks_at_disk && old)
         copy_model(self, old, is_named);
@@ -290,6 +401,8 @@ static td_status merge(builder *self, const td_found_model *found, size_t count,
         f += order <= 0;
         c += order >= 0;
     }
+    if (!self->lacks_memory)
+        load_parts_of_failed(self, found, count);
     return self->lacks_memory ? td_fail_memory(error) : TD_OK;
 }
 

@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "api/core/texts.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/numeric.h"
@@ -36,7 +38,7 @@ static td_status read_labels(const td_servable_source *source, const td_settings
         files[shown->label_file_count++].text = (td_string){text, size};
         return TD_OK;
     }
-    if (!source->path)
+    if (!source->path && !source->text_folder)
         files[shown->label_file_count++].text = (td_string){td_demo_labels, td_demo_labels_size};
     for (const td_config_labels *named = source->config->labels; named; named = named->next) {
         TD_TRY(td_file_read_inside(source->folder, named->file, MAX_LABEL_BYTES, pool, &text, &size,
@@ -58,7 +60,9 @@ static td_status present(td_servable *self, const td_servable_source *source,
                                       .mean = mean->count ? mean->values : NULL,
                                       .mean_count = mean->count,
                                       .std = std->count ? std->values : NULL,
-                                      .std_count = std->count};
+                                      .std_count = std->count,
+                                      .text = self->text,
+                                      .shows_tensors_first = source->path != NULL};
     td_pool scratch = {0};
     td_status status = read_labels(source, settings, &scratch, &shown, error);
     if (status == TD_OK)
@@ -100,6 +104,45 @@ static void warm(const td_servable *self) {
     td_pool_clear(&pool);
 }
 
+static void warm_text(const td_text_model *model) {
+    bool embeds = td_text_model_describe(model)->kind == TD_TEXT_EMBEDDER;
+    td_pool pool = {0};
+    td_error error;
+    td_text_input input;
+    td_text_job job = {&input, embeds ? TD_TEXT_EMBEDDING : TD_TEXT_LOGITS, NULL, &error};
+    td_workspace *workspace = td_workspace_new();
+    if (workspace &&
+        td_text_encode(model, td_text("a"), NULL, NULL, &pool, &input, &error) == TD_OK &&
+        (job.values = TD_POOL_NEW(&pool, float, td_text_output_count(model, &input, job.output))))
+        td_text_model_run(model, &job, 1, workspace);
+    td_workspace_free(workspace);
+    td_pool_clear(&pool);
+}
+
+static td_status load_text(td_servable *self, const td_servable_source *source,
+                           const td_settings *settings, const td_model_options *engine,
+                           td_error *error) {
+    const td_model_config *config = source->config;
+    const char *chosen = config->onnx_file ? config->onnx_file : engine->onnx_file;
+    td_text_options options = {engine, chosen,
+                               config->max_batch_tokens ? config->max_batch_tokens
+                                                        : settings->max_batch_tokens};
+    if (source->needs_path) {
+        options.onnx_file = source->path + strlen(source->text_folder);
+        options.onnx_file += strspn(options.onnx_file, "/");
+    }
+    td_status status = td_text_model_load(source->text_folder, &options, &self->text, error);
+    if (status == TD_OK) {
+        self->model = td_text_model_engine(self->text);
+        td_text_runner_init(&self->texts, self->text);
+        return TD_OK;
+    }
+    if (!source->path || (chosen && !source->needs_path))
+        return status;
+    td_log(TD_LOG_WARNING, "%s takes tensors only, and no text: %s", source->name, error->message);
+    return td_model_load(source->path, engine, &self->model, error);
+}
+
 static td_status prepare(td_servable *self, const td_servable_source *source,
                          const td_settings *settings, td_error *error) {
     const td_model_config *config = source->config;
@@ -107,9 +150,10 @@ static td_status prepare(td_servable *self, const td_servable_source *source,
     /* To Triton, a max_batch_size is the author's word that rows are independent. */
     options.independent_rows |= config->max_batch.value > 0;
     options.no_batch_axis = config->no_batch_axis;
-    TD_TRY(source->path ? td_model_load(source->path, &options, &self->model, error)
-                        : td_model_load_bytes(td_demo_model, td_demo_model_size, &options,
-                                              &self->model, error));
+    TD_TRY(source->text_folder ? load_text(self, source, settings, &options, error)
+           : source->path      ? td_model_load(source->path, &options, &self->model, error)
+                               : td_model_load_bytes(td_demo_model, td_demo_model_size, &options,
+                                                     &self->model, error));
     size_t max_batch = nonzero_or(config->max_batch, settings->max_batch);
     TD_TRY(td_statistics_init(&self->statistics, max_batch, &self->pool, error));
     TD_TRY(present(self, source, settings, max_batch, error));
@@ -139,7 +183,9 @@ td_status td_servable_load(const td_servable_source *source, const td_settings *
         return td_fail_memory(error);
     td_heap_favour_release();
     td_status status = prepare(self, source, settings, error);
-    if (status == TD_OK)
+    if (status == TD_OK && self->text)
+        warm_text(self->text);
+    else if (status == TD_OK)
         warm(self);
     td_heap_favour_reuse();
     if (status != TD_OK) {
@@ -154,7 +200,9 @@ td_status td_servable_load(const td_servable_source *source, const td_settings *
 void td_servable_free(td_servable *self) {
     td_queue_free(&self->queue);
     td_presentation_free(&self->presentation);
-    if (self->model)
+    if (self->text)
+        td_text_model_free(self->text);
+    else if (self->model)
         td_model_free(self->model);
     td_pool_clear(&self->pool);
     free(self);
@@ -174,6 +222,10 @@ void td_servable_announce(const td_servable *self) {
     td_log(TD_LOG_INFO, "loaded %s version %" PRId64 " (%s, %.0f kB%s) in %.0f ms", shown->name,
            shown->version, shown->info->format, (double)shown->info->weight_bytes / 1e3,
            shown->info->is_stateful ? ", stateful" : "", (double)self->load_ns / 1e6);
+    const td_text_info *text = self->text ? td_text_model_describe(self->text) : NULL;
+    if (text)
+        td_log(TD_LOG_INFO, "  %s %s from %s, for texts of up to %zu tokens", text->architecture,
+               td_text_kind_names[text->kind], text->weights_file, text->max_tokens);
     announce_ports("input", signature->inputs, signature->input_count);
     announce_ports("output", signature->outputs, signature->output_count);
     if (shown->warning)

@@ -11,11 +11,13 @@
 #include "server/repository/model_config.h"
 #include "server/schedule/queue.h"
 #include "server/schedule/tensor_runner.h"
+#include "server/schedule/text_runner.h"
 #include "server/settings/settings.h"
 
 typedef struct td_servable {
     /* Constant. */
     td_model *model;
+    td_text_model *text; /* Or NULL. It owns `model`. */
     td_presentation presentation;
     size_t run_bytes;
     uint64_t load_ns;
@@ -24,6 +26,7 @@ typedef struct td_servable {
     /* The scheduler's. */
     td_queue queue;
     td_tensor_runner tensors;
+    td_text_runner texts;
     td_statistics statistics;
 
     /* The repository's. */
@@ -38,6 +41,10 @@ typedef struct td_servable_source {
     const char *path;   /* NULL for the demo. */
     const char *folder; /* Which the configuration's label files must lie in. */
     const td_model_config *config;
+    /* A text model's folder, or NULL. `path` is then NULL, or an ONNX file in it whose tensors
+     * clients may count on, and which is served by itself if the folder cannot be. */
+    const char *text_folder;
+    bool needs_path; /* No other weights may stand in for that file. */
 } td_servable_source;
 
 /* Loads the model and runs it once, so that no request pays for first use. */

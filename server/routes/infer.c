@@ -30,7 +30,7 @@ static size_t count_bytes(const td_task *task) {
 static void finish(inference *self) {
     td_call *call = self->call;
     td_task *task = &self->work.task;
-    td_task_count(task);
+    td_request_task_conclude(&self->work);
     call->id = self->work.request.id;
     if (td_task_has_failed(task))
         self->protocol->write_failure(&call->reply, &task->error);

@@ -12,7 +12,7 @@ typedef struct sample {
     const char *labels;
     const td_statistics *statistics;
     td_model_statistics report;
-    uint64_t waiting, sequences, load_ns;
+    uint64_t tokens, waiting, sequences, load_ns;
 } sample;
 
 typedef struct page {
@@ -40,6 +40,8 @@ static const scalar scalars[] = {
     COUNTER("compute_output_duration_us", compute_output.ns, 1000, "Time spent encoding."),
     {"nv_inference_pending_request_count", "gauge", "Requests in the queue.",
      offsetof(sample, waiting), 1},
+    {"tensord_tokens_total", "counter", "Tokens of the texts that were answered.",
+     offsetof(sample, tokens), 1},
     {"tensord_open_sequences", "gauge", "Sequences whose state is held.",
      offsetof(sample, sequences), 1},
 };
@@ -169,6 +171,7 @@ static void add_sample(td_server *server, td_servable *servable, td_buffer *samp
     td_queue_load load = td_scheduler_load(server->scheduler, &servable->queue);
     sample next = {.labels = make_labels(&servable->presentation, pool),
                    .statistics = &servable->statistics,
+                   .tokens = servable->statistics.tokens,
                    .waiting = load.waiting,
                    .sequences = load.sequences,
                    .load_ns = servable->load_ns};

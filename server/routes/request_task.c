@@ -1,5 +1,7 @@
 #include "server/routes/request_task.h"
 
+#include "api/core/texts.h"
+
 void td_request_task_init(td_request_task *self, const td_task_callbacks *callbacks,
                           td_servable *servable, uint64_t arrival_ns) {
     td_repository_retain(servable);
@@ -19,12 +21,24 @@ static void describe(td_request_task *self) {
     td_task *task = &self->task;
     task->runner = &self->servable->tensors.runner;
     task->cost = task->rows = request->schedule.rows;
-    task->signature = request->schedule.signature;
+    task->signature = request->model->text ? 0 : request->schedule.signature;
     task->priority = request->schedule.priority;
     task->timeout_us = request->schedule.timeout_us;
     task->step = td_request_step(request);
     task->inputs = request->inputs;
     task->outputs = request->outputs;
+    if (!request->texts)
+        return;
+    task->runner = &self->servable->texts.runner;
+    task->texts = request->texts->jobs;
+    task->text_count = request->texts->job_count;
+    task->tokens = task->text_count ? request->texts->tokens : 0;
+    task->cost = TD_MAX(task->tokens, 1);
+}
+
+/* Text has no cost until it is tokenised. */
+static bool can_describe(const td_request *request) {
+    return request->stage >= (request->texts ? TD_STAGE_DECODED : TD_STAGE_SCHEDULED);
 }
 
 void td_request_task_decode_quickly(td_request_task *self) {
@@ -32,7 +46,7 @@ void td_request_task_decode_quickly(td_request_task *self) {
     uint64_t start = td_now_ns();
     task->error.status = td_request_decode_quickly(&self->request, &task->error);
     task->timing.decode = td_now_ns() - start;
-    if (td_task_has_failed(task) || self->request.stage == TD_STAGE_UNREAD)
+    if (td_task_has_failed(task) || !can_describe(&self->request))
         return;
     describe(self);
     task->stage = self->request.stage == TD_STAGE_DECODED ? TD_TASK_DECODED : TD_TASK_DESCRIBED;
@@ -44,6 +58,12 @@ td_status td_request_task_decode(td_task *task) {
     if (task->stage == TD_TASK_UNREAD)
         describe(self);
     return TD_OK;
+}
+
+void td_request_task_conclude(td_request_task *self) {
+    if (self->task.failed_in_run)
+        td_request_explain_run(&self->request, &self->task.error);
+    td_task_count(&self->task);
 }
 
 td_servable *td_request_task_follow(const td_request_task *self, td_server *server,

@@ -20,6 +20,8 @@ void td_request_task_init(td_request_task *self, const td_task_callbacks *callba
                           td_servable *servable, uint64_t arrival_ns);
 /* Decodes what a few microseconds allow. This may fail the task. */
 void td_request_task_decode_quickly(td_request_task *self);
+/* For one that is over: counts it, and puts a failure in the request's own terms. */
+void td_request_task_conclude(td_request_task *self);
 /* Gives back the request, the budget and the reference. */
 void td_request_task_free(td_request_task *self, td_server *server);
 

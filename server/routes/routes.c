@@ -2,6 +2,9 @@
 
 #include <inttypes.h>
 
+#include "api/cohere/rerank.h"
+#include "api/openai/embeddings.h"
+#include "api/tei/protocols.h"
 #include "api/tf_serving/predict.h"
 #include "api/v2/protocol.h"
 #include "base/text.h"
@@ -11,6 +14,7 @@ enum { SHED_BODY_BYTES = 16 << 10 };
 typedef enum need {
     OPEN,     /* Not even a key. */
     KEY,      /* As do all below. */
+    STARTED,  /* The first load is over. */
     MODEL,    /* The model and version in the path are known. */
     SERVABLE, /* And they are being served. */
 } need;
@@ -21,13 +25,24 @@ typedef struct route {
     const char *pattern;
     need needs;
     td_route_fn *answer;
-    const td_protocol *protocol; /* For a route that runs a model. */
+    const td_protocol *protocol; /* For a route that runs a model, or has errors of its own. */
 } route;
 
 static const route routes[] = {
     {"POST", "/v2/models/*#/infer", SERVABLE, td_route_infer, &td_v2_protocol},
     {"POST", "/v2/models/*#/infer_stream", SERVABLE, td_route_infer_stream, &td_v2_protocol},
     {"POST", "/v1/models/*#:predict", SERVABLE, td_route_infer, &td_tf_protocol},
+    {"POST", "/v1/embeddings", STARTED, td_route_text, &td_openai_embeddings},
+    {"POST", "/v1/rerank", STARTED, td_route_text, &td_cohere_rerank},
+    {"POST", "/v2/rerank", STARTED, td_route_text, &td_cohere_rerank},
+    {"POST", "/embed", STARTED, td_route_text, &td_tei_embed},
+    {"POST", "/embed_all", STARTED, td_route_text, &td_tei_embed_all},
+    {"POST", "/rerank", STARTED, td_route_text, &td_tei_rerank},
+    {"POST", "/predict", STARTED, td_route_text, &td_tei_predict},
+    {"POST", "/tokenize", STARTED, td_route_text, &td_tei_tokenize},
+    {"GET", "/info", STARTED, td_route_text_info, &td_tei_info},
+    {"GET", "/v1/models", STARTED, td_route_text_models, &td_openai_models},
+    {"GET", "/health", OPEN, td_route_ready, NULL},
     {"GET", "/v2/health/live", OPEN, td_route_live, NULL},
     {"GET", "/v2/health/ready", OPEN, td_route_ready, NULL},
     {"GET", "/v2", KEY, td_route_server, NULL},
@@ -45,6 +60,7 @@ static const route routes[] = {
     {"GET", "/openapi.json", OPEN, td_route_openapi, NULL},
     {"GET", "/ui", OPEN, td_route_console, NULL},
     {"GET", "/", OPEN, td_route_live, NULL},
+    {"POST", "/", STARTED, td_route_text, &td_tei_pipeline},
 };
 
 /* Each returns the rest of the path, or NULL. */
@@ -87,10 +103,13 @@ static bool matches(const char *pattern, const char *path, td_target *target) {
     return path && (!*path || strcmp(path, "/") == 0);
 }
 
+/* A path that takes two methods has their rows together. */
 static const route *find_route(const td_call *call, td_target *target) {
-    for (const route *next = routes; next < routes + TD_COUNT_OF(routes); next++)
+    const route *end = routes + TD_COUNT_OF(routes);
+    for (const route *next = routes; next < end; next++)
         if (matches(next->pattern, call->path, target))
-            return next;
+            return next + (next + 1 < end && strcmp(next[1].method, call->method) == 0 &&
+                           strcmp(next[1].pattern, next->pattern) == 0);
     return NULL;
 }
 
@@ -124,6 +143,8 @@ void td_routes_admit(void *context, td_call *call) {
     const td_server *server = context;
     td_target target;
     const route *found = find_route(call, &target);
+    if (found && found->protocol)
+        call->reply.write_error = found->protocol->write_error;
     if (!td_access_check_origin(&server->access, call) ||
         (!(found && found->needs == OPEN) && !td_access_check_key(&server->access, call)))
         return;
@@ -149,6 +170,8 @@ static bool resolve(const td_server *server, need needs, td_target *target, td_r
         td_reply_error(reply, 503, "the models are still loading; try again");
         return false;
     }
+    if (needs == STARTED)
+        return true;
     if (!(target->model = td_catalogue_find(catalogue, target->name))) {
         td_error error;
         td_catalogue_unknown(catalogue, target->name, &error);
@@ -178,7 +201,11 @@ void td_routes_handle(void *context, td_call *call) {
     target.servable = NULL;
     const route *found = find_route(call, &target);
     target.protocol = found->protocol;
-    if (found->needs < MODEL || resolve(server, found->needs, &target, &call->reply))
+    const td_catalogue_model *named =
+        found->needs < MODEL ? NULL : td_catalogue_find(&server->repository.catalogue, target.name);
+    if (named && named->awaits_use)
+        td_route_load_on_demand(server, call, &target);
+    else if (found->needs < STARTED || resolve(server, found->needs, &target, &call->reply))
         found->answer(server, call, &target);
 }
 

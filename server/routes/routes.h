@@ -38,6 +38,8 @@ td_route_fn td_route_infer, td_route_infer_stream;
 td_route_fn td_route_server, td_route_live, td_route_ready, td_route_model_ready, td_route_model,
     td_route_config, td_route_statistics, td_route_index, td_route_tf_status, td_route_tf_metadata,
     td_route_openapi, td_route_console;
+/* text.c and on_demand.c */
+td_route_fn td_route_text, td_route_text_info, td_route_text_models, td_route_load_on_demand;
 /* control.c and metrics.c */
 td_route_fn td_route_load, td_route_unload, td_route_metrics;
 

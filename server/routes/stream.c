@@ -116,7 +116,7 @@ static void finish_item(td_task *task) {
     if (follow_line(done))
         return;
     done->is_submitted = false;
-    td_task_count(task);
+    td_request_task_conclude(&done->work);
     if (td_task_has_failed(task)) {
         td_buffer_free(&done->event);
         td_stream_error(&done->work.request, &task->error, &done->event);

@@ -7,4 +7,5 @@ server_sources += \
 	server/schedule/scheduler.c server/schedule/scheduler.h \
 	server/schedule/sequence.c server/schedule/sequence.h \
 	server/schedule/task.c server/schedule/task.h \
-	server/schedule/tensor_runner.c server/schedule/tensor_runner.h
+	server/schedule/tensor_runner.c server/schedule/tensor_runner.h \
+	server/schedule/text_runner.c server/schedule/text_runner.h

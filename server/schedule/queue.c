@@ -12,6 +12,13 @@ enum {
     /* A client that only shuts its sending side looks like one that has gone. Unless there is a
      * backlog, this is long enough for it to get its answer. */
     HALF_CLOSE_NS = 20000000,
+    /* Where short tasks are favoured, one lets at most this many times its next slice go first. So
+     * a query passes the turns of nearly as many long tasks, and none of those starves. */
+    PATIENCE = 64,
+    /* What a row of tensors counts for, on a clock of tokens. */
+    TOKENS_PER_ROW = 128,
+    /* Tasks of up to this share of a batch are all alike short. */
+    SHORT_SHARE = 4,
 };
 
 /* Longer than any process lasts, yet safe to add to a time. */
@@ -42,11 +49,23 @@ static void expire_at(td_queue *queue, td_task *task, uint64_t deadline_ns) {
 }
 
 static bool goes_before(const td_task *a, const td_task *b) {
-    return a->priority != b->priority ? a->priority < b->priority
-                                      : a->submitted_ns < b->submitted_ns;
+    if (a->priority != b->priority)
+        return a->priority < b->priority;
+    return a->turn != b->turn ? a->turn < b->turn : a->submitted_ns < b->submitted_ns;
+}
+
+/* Any other task keeps the turn that it came with. */
+static void delay_turn(const td_queue *queue, td_task *task) {
+    if (task->runner->favours_short)
+        task->turn = queue->clock + PATIENCE * TD_MIN(cost_left(task), task->runner->max_cost);
+}
+
+static bool is_short(const td_task *task) {
+    return task->cost <= task->runner->max_cost / SHORT_SHARE;
 }
 
 static void insert_ready(td_queue *queue, td_task *task) {
+    delay_turn(queue, task);
     td_task *before = TAILQ_LAST(&queue->ready, td_task_list);
     while (before && goes_before(task, before))
         before = TAILQ_PREV(before, td_task_list, link);
@@ -114,6 +133,7 @@ td_status td_queue_check_room(const td_queue *queue, td_error *error) {
 
 void td_queue_add(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list *finished) {
     task->submitted_ns = now_ns;
+    task->turn = queue->clock;
     task->early_decode_ns = task->timing.decode;
     if (td_task_has_failed(task) ||
         (!task->is_admitted && td_queue_check_room(queue, &task->error) != TD_OK)) {
@@ -134,6 +154,14 @@ void td_queue_add(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list 
 
 static bool can_read(const td_queue *queue) {
     return !TAILQ_EMPTY(&queue->unread) && !(queue->settings.is_stateful && queue->reading);
+}
+
+/* Reading comes first, except that a short task does not wait for the reading of a later one. */
+static bool reads_next(const td_queue *queue) {
+    const td_task *first = TAILQ_FIRST(&queue->ready);
+    return can_read(queue) && (!first || !first->runner->favours_short || !is_short(first) ||
+                               queue->settings.max_delay_us ||
+                               first->submitted_ns > TAILQ_FIRST(&queue->unread)->submitted_ns);
 }
 
 uint64_t td_queue_due(const td_queue *queue) {
@@ -191,6 +219,12 @@ static void take_unread(td_queue *queue, uint64_t now_ns, td_batch *batch, td_ta
     TAILQ_INSERT_TAIL(has_expired ? finished : &batch->tasks, task, link);
 }
 
+/* A batch is answered together, so a short task shares it only with others that are. */
+static bool would_delay(const td_batch *batch, const td_task *task) {
+    const td_task *first = TAILQ_FIRST(&batch->tasks);
+    return task->runner->favours_short && is_short(first) && !is_short(task);
+}
+
 /* A task that needs several batches has each of them to itself. */
 static void take_ready(td_queue *queue, size_t idle_workers, uint64_t now_ns, td_batch *batch,
                        td_task_list *finished) {
@@ -201,7 +235,8 @@ static void take_ready(td_queue *queue, size_t idle_workers, uint64_t now_ns, td
     while (batch->cost < limit && (task = TAILQ_FIRST(&queue->ready))) {
         size_t cost = cost_left(task);
         if (task->runner != runner || task->signature != signature ||
-            (batch->cost && (batch->cost + cost > limit || task->cost_done)))
+            (batch->cost &&
+             (batch->cost + cost > limit || task->cost_done || would_delay(batch, task))))
             break;
         take_out(queue, &queue->ready, task);
         if (now_ns >= task->deadline_ns) {
@@ -215,12 +250,13 @@ static void take_ready(td_queue *queue, size_t idle_workers, uint64_t now_ns, td
         if (task->cost_done || cost > limit)
             break;
     }
+    queue->clock += batch->cost * (runner->favours_short ? 1 : TOKENS_PER_ROW);
     batch->expected_ns = batch->cost * runner->unit_ns;
 }
 
 void td_queue_take(td_queue *queue, size_t idle_workers, uint64_t now_ns, td_batch *batch,
                    td_task_list *finished) {
-    *batch = (td_batch){.queue = queue, .is_unread = can_read(queue)};
+    *batch = (td_batch){.queue = queue, .is_unread = reads_next(queue)};
     TAILQ_INIT(&batch->tasks);
     if (batch->is_unread)
         take_unread(queue, now_ns, batch, finished);

@@ -21,9 +21,10 @@ typedef struct td_queue {
 
     /* These go first, one to a worker, and come back to `ready`. */
     td_task_list unread;
-    td_task_list ready; /* By priority, then by age. */
+    td_task_list ready; /* By priority, then by turn, then by age. */
     size_t length;      /* Both lists, and what sequences hold back. */
     int reading;        /* Unread tasks that are with workers. */
+    uint64_t clock;     /* The work given out so far, in tokens. */
     td_sequences sequences;
     uint64_t next_expiry_ns; /* No task in the lists expires before this. */
 

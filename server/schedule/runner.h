@@ -25,6 +25,8 @@ struct td_runner {
     /* Whether tasks share kernel calls, so that a large batch pays. */
     bool (*merges)(const td_runner *runner, int signature);
     size_t max_cost; /* Of a batch. */
+    /* Its tasks differ widely in cost, so short ones go first and long ones take turns. */
+    bool favours_short;
 
     /* Its queue's. */
     size_t ready_cost;

@@ -33,4 +33,6 @@ static td_outcome outcome_of(const td_task *task) {
 void td_task_count(const td_task *task) {
     td_statistics_count_request(task->queue->statistics, outcome_of(task), task->arrival_ns,
                                 task->rows, &task->timing);
+    if (!td_task_has_failed(task))
+        task->queue->statistics->tokens += task->tokens;
 }

@@ -1,5 +1,5 @@
-/* Tensors for a model, on their way through a queue and a worker. A task knows nothing of the
- * protocol or the transport that it came by: those stand behind its callbacks.
+/* Tensors or texts for a model, on their way through a queue and a worker. A task knows nothing of
+ * the protocol or the transport that it came by: those stand behind its callbacks.
  *
  * Its maker owns it, except from td_scheduler_submit until `finished` is called. */
 #ifndef TD_SERVER_SCHEDULE_TASK_H
@@ -51,7 +51,7 @@ struct td_task {
     struct td_runner *runner;
     int signature;
     size_t cost;         /* In the runner's unit, and at least 1. */
-    size_t rows;         /* For the statistics. */
+    size_t rows, tokens; /* For the statistics. */
     uint64_t priority;   /* 0: not given. 1 is the most urgent. */
     uint64_t timeout_us; /* For the wait to begin, from its submission. 0: not given. */
     td_sequence_step step;
@@ -59,6 +59,9 @@ struct td_task {
     /* Known once it is decoded. As in a td_job; the maker frees the outputs' data in any case. */
     const td_tensor *inputs;
     td_tensor *outputs;
+    /* In place of those, for a text runner. */
+    const struct td_text_job *texts;
+    size_t text_count;
 
     /* The scheduler's. */
     TAILQ_ENTRY(td_task) link;
@@ -66,8 +69,9 @@ struct td_task {
     uint64_t early_decode_ns; /* The part of `timing.decode` from before it was submitted. */
     bool is_cancelled;
     struct td_sequence *sequence;
-    size_t cost_done; /* By the batches so far. */
-    size_t slice;     /* The cost that its present batch allows it. */
+    uint64_t turn;                /* On its queue's clock. */
+    size_t cost_done, texts_done; /* By the batches so far. */
+    size_t slice;                 /* The cost that its present batch allows it. */
 
     /* The result. */
     td_timing timing;

@@ -20,7 +20,12 @@ extern const td_flag td_image_flags[];
 extern const td_flag td_request_flags[];
 
 #define TD_DEFAULT_HOST "127.0.0.1"
-enum { TD_DEFAULT_PORT = 8000, TD_MAX_WORKERS = 1024, TD_MAX_BATCH = 4096 };
+enum {
+    TD_DEFAULT_PORT = 8000,
+    TD_MAX_WORKERS = 1024,
+    TD_MAX_BATCH = 4096,
+    TD_MAX_BATCH_TOKENS = 65536
+};
 
 typedef struct td_settings {
     char *const *paths;
@@ -34,7 +39,7 @@ typedef struct td_settings {
     size_t port;
     double drain_delay, grace_period;
 
-    size_t workers, threads, max_batch, max_delay_us;
+    size_t workers, threads, max_batch, max_batch_tokens, max_delay_us;
     const char *cgroup_root;
 
     size_t max_queue, max_connections, max_in_flight, max_sequences;

@@ -84,6 +84,11 @@ void td_call_resume(td_call *call) {
     td_http_run_soon(call->connection->http);
 }
 
+void td_call_retry(td_call *call) {
+    call->is_handled = false;
+    td_call_resume(call);
+}
+
 bool td_call_has_hung_up(const td_call *call) {
     return call->connection->has_hung_up;
 }

@@ -82,6 +82,8 @@ void td_http_close(td_http *http);
  * so another thread may fill that. */
 void td_call_suspend(td_call *call);
 void td_call_resume(td_call *call);
+/* Resumes it with no reply, so that `handle` gets it again. */
+void td_call_retry(td_call *call);
 /* Whether the client has closed its side. */
 bool td_call_has_hung_up(const td_call *call);
 

@@ -1,0 +1,1 @@
+api_sources += api/cohere/rerank.c api/cohere/rerank.h

@@ -1,0 +1,1 @@
+api_sources += api/openai/embeddings.c api/openai/embeddings.h
