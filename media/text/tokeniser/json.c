@@ -170,8 +170,8 @@ static td_status parse_container(parser *self, td_setting *value, size_t depth, 
         return td_fail(self->error, TD_OVER_LIMIT, "the JSON nests over %d deep", MAX_DEPTH);
     const char *start = self->at++, closer = *start == '[' ? ']' : '}';
     value->kind = *start == '[' ? TD_SETTING_ARRAY : TD_SETTING_OBJECT;
-    is_kept = is_kept &&
-              !(depth == 2 && (td_text_is(value->key, "vocab") || td_text_is(value->key, "merges")));
+    is_kept = is_kept && !(depth == 2 &&
+                           (td_text_is(value->key, "vocab") || td_text_is(value->key, "merges")));
     for (const td_setting **link = &value->first; peek(self) != closer; value->count++) {
         if (value->count && !take(self, ','))
             return expected(self, "a comma or a closing bracket");
@@ -208,7 +208,7 @@ static td_status parse_value(parser *self, td_setting *value, size_t depth, bool
     return parse_number(self, &value->number);
 }
 
-td_status td_settings_parse(td_string json, td_pool *pool, td_setting *root, td_error *error) {
+td_status td_json_settings_parse(td_string json, td_pool *pool, td_setting *root, td_error *error) {
     TD_TRY(td_utf8_check(json, "the JSON", error));
     parser self = {json.data, td_text_without_bom(json).data, json.data + json.size, pool, error};
     *root = (td_setting){0};

@@ -28,7 +28,7 @@ typedef struct td_setting {
 } td_setting;
 
 /* Checks all of `json`, but makes no nodes below a member called "vocab" or "merges". */
-td_status td_settings_parse(td_string json, td_pool *pool, td_setting *root, td_error *error);
+td_status td_json_settings_parse(td_string json, td_pool *pool, td_setting *root, td_error *error);
 
 /* Gives each item or member of such a table to `visit`. It lasts only for that call. */
 typedef td_status td_setting_visitor(void *context, const td_setting *item, td_error *error);

@@ -41,7 +41,7 @@ td_status td_tokeniser_from_json(td_string json, const td_tokeniser_options *opt
         return td_fail_memory(error);
     td_pool tree = {0};
     td_setting root;
-    td_status status = td_settings_parse(json, &tree, &root, error);
+    td_status status = td_json_settings_parse(json, &tree, &root, error);
     if (status == TD_OK)
         status = load_parts(*tokeniser, &root, options ? options : &defaults, error);
     td_pool_clear(&tree);
