@@ -92,7 +92,8 @@ static void add_entities(const td_text_info *info, const td_text_job *job, td_po
                          cJSON *result) {
     td_entity *entities;
     size_t count;
-    if (td_text_entities(info, job->input, job->values, pool, &entities, &count, job->error) != TD_OK)
+    if (td_text_entities(info, job->input, job->values, pool, &entities, &count, job->error) !=
+        TD_OK)
         return;
     cJSON *list = cJSON_AddArrayToObject(result, "entities");
     for (const td_entity *at = entities; at < entities + count; at++) {
@@ -190,8 +191,8 @@ int main(int count, char **arguments) {
     td_text_model *model;
     td_error error;
     if (td_engine_select_tier(getenv("TENSORD_CPU"), &error) != TD_OK ||
-        td_text_model_load(arguments[1], &(td_text_options){&engine, arguments[2]}, &model,
-                           &error) != TD_OK) {
+        td_text_model_load(arguments[1], &(td_text_options){&engine, .onnx_file = arguments[2]},
+                           &model, &error) != TD_OK) {
         print_line(add_error(cJSON_CreateObject(), &error));
         return 0;
     }
