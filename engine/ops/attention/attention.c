@@ -4,15 +4,12 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/ops/attention/head.h"
 #include "engine/ops/common/common.h"
 #include "engine/ops/common/rows.h"
 #include "engine/ops/operands.h"
 #include "kernels/binary.h"
-#include "kernels/gemm.h"
-#include "kernels/move.h"
-#include "kernels/softmax.h"
 
-enum { QUERY_BLOCK = 24, ALIGNED_FLOATS = TD_ALIGNMENT / sizeof(float) };
 enum { MAX_MASKS = 3, MAX_INPUTS = TD_ATTENTION_MASK + MAX_MASKS };
 
 /* The axes of the scores. */
@@ -34,8 +31,7 @@ typedef struct attention {
     bool nan_to_zero;
     mask masks[MAX_MASKS];
     int mask_count;
-    size_t key_stride; /* Of the transposed keys, and of the rows of scratch. */
-    td_tier tier;
+    td_head head;
 } attention;
 
 /* One head's work. */
@@ -45,10 +41,12 @@ typedef struct head {
     float *scales, *fills, *spare; /* A row of each. */
 } head;
 
-static const float *start_of(const attention *self, const head *at, const operand *of, int input) {
-    return (const float *)at->inputs[input] +
-           at->batch % of->batch * of->length * of->heads * of->size +
-           at->index / (self->y.heads / of->heads) * of->size;
+/* A mask may have more queries or keys than there are, and a single one then stands for all. */
+static td_head_rows rows_of(const attention *self, const head *at, const operand *of, int input) {
+    const float *start = (const float *)at->inputs[input] +
+                         at->batch % of->batch * of->length * of->heads * of->size +
+                         at->index / (self->y.heads / of->heads) * of->size;
+    return (td_head_rows){start, of->length > 1 ? of->heads * of->size : 0};
 }
 
 static void fill_row(float *row, size_t count, float value) {
@@ -58,7 +56,7 @@ static void fill_row(float *row, size_t count, float value) {
 
 static void apply_mask(const attention *self, const head *at, const mask *given, size_t query,
                        float *scores) {
-    const td_binary_kernels *kernels = td_binary_for(self->tier);
+    const td_binary_kernels *kernels = td_binary_for(self->head.tier);
     size_t keys = self->v.length;
     size_t first = at->batch * given->strides[BATCH] + at->index * given->strides[HEAD] +
                    query * given->strides[QUERY];
@@ -79,71 +77,45 @@ static void apply_mask(const attention *self, const head *at, const mask *given,
     kernels->real[TD_BINARY_ADD](scores, terms, scores, keys, -INFINITY, INFINITY);
 }
 
-/* The products of `rows` queries with the keys. A mask may have more of either than there are. */
-static void multiply(const attention *self, const head *at, const float *keys, size_t query,
-                     size_t rows, float *scores) {
-    const operand *q = &self->q, *k = &self->k;
-    size_t width = self->v.length;
-    if (!q->size) {
-        memset(scores, 0, rows * width * sizeof(float));
-        return;
-    }
-    size_t step = q->length > 1 ? q->heads * q->size : 0;
-    td_gemm product = td_gemm_of_matrices(start_of(self, at, q, TD_ATTENTION_QUERY) + query * step,
-                                          keys, scores, rows, q->size, k->length);
-    product.x_stride = step * sizeof(float);
-    product.weight_stride = self->key_stride * sizeof(float);
-    product.y_stride = width * sizeof(float);
-    td_gemm_for(self->tier)->real(&product);
-    for (size_t row = 0; k->length < width && row < rows; row++)
-        fill_row(scores + row * width, width, scores[row * width]);
-}
-
 /* Scaling the keys would be less work, but would round every sum unlike the graph as exporters
  * write it, and a quantised layer that follows magnifies the difference. */
-static void weigh(const attention *self, const head *at, size_t query, size_t rows, float *scores) {
-    td_binary_real_fn *scale = td_binary_for(self->tier)->real[TD_BINARY_MUL];
-    size_t keys = self->v.length;
-    for (size_t row = 0; row < rows; row++) {
-        float *line = scores + row * keys;
+static void weigh(const attention *self, const head *at, const td_head *core, size_t query,
+                  td_query_block block) {
+    td_binary_real_fn *scale = td_binary_for(core->tier)->real[TD_BINARY_MUL];
+    size_t keys = core->length;
+    for (size_t row = 0; row < block.rows; row++) {
+        float *line = core->scores + row * keys;
         scale(line, at->scales, line, keys, -INFINITY, INFINITY);
         for (int i = 0; i < self->mask_count; i++)
             apply_mask(self, at, &self->masks[i], query + row, line);
     }
-    td_softmax_for(self->tier)->real((td_lines){rows, keys, 1}, self->beta, false, scores, scores);
+    td_head_weigh(core, block, self->beta);
     /* One NaN spreads through the sum to its whole row. */
-    for (size_t row = 0; self->nan_to_zero && row < rows; row++)
-        if (isnan(scores[row * keys]))
-            fill_row(scores + row * keys, keys, 0);
+    for (size_t row = 0; self->nan_to_zero && row < block.rows; row++)
+        if (isnan(core->scores[row * keys]))
+            fill_row(core->scores + row * keys, keys, 0);
 }
 
 static void attend(const attention *self, head *at, float *output, float *scratch) {
-    const operand *k = &self->k, *v = &self->v, *y = &self->y;
-    float *keys = scratch;
-    at->scales = keys + k->size * self->key_stride;
-    at->fills = at->scales + self->key_stride;
-    at->spare = at->fills + self->key_stride;
-    float *scores = at->spare + self->key_stride;
-    if (k->size)
-        td_move_for(self->tier)
-            ->transpose((char *)keys, (ptrdiff_t)(self->key_stride * sizeof(float)),
-                        (const char *)start_of(self, at, k, TD_ATTENTION_KEY),
-                        (ptrdiff_t)(k->heads * k->size * sizeof(float)), k->size, k->length,
-                        sizeof(float));
-    fill_row(at->scales, v->length, self->scale);
-    fill_row(at->fills, v->length, self->fill);
+    const operand *y = &self->y;
+    td_head core = self->head;
+    at->scales = scratch + td_head_scratch_bytes(&core) / sizeof(float);
+    at->fills = at->scales + core.length;
+    at->spare = at->fills + core.length;
+    fill_row(at->scales, core.length, self->scale);
+    fill_row(at->fills, core.length, self->fill);
+    td_head_load(&core, rows_of(self, at, &self->k, TD_ATTENTION_KEY),
+                 rows_of(self, at, &self->v, TD_ATTENTION_VALUE), y->length, scratch);
 
-    for (size_t query = 0; query < y->length; query += QUERY_BLOCK) {
-        size_t rows = TD_MIN(QUERY_BLOCK, y->length - query);
-        multiply(self, at, keys, query, rows, scores);
-        weigh(self, at, query, rows, scores);
-        td_gemm product = td_gemm_of_matrices(
-            scores, start_of(self, at, v, TD_ATTENTION_VALUE),
-            output + ((at->batch * y->length + query) * y->heads + at->index) * y->size, rows,
-            v->length, v->size);
-        product.weight_stride *= v->heads;
-        product.y_stride *= y->heads;
-        td_gemm_for(self->tier)->real(&product);
+    td_head_rows queries = rows_of(self, at, &self->q, TD_ATTENTION_QUERY);
+    for (size_t query = 0; query < y->length; query += TD_QUERY_BLOCK) {
+        td_query_block block = {TD_MIN(TD_QUERY_BLOCK, y->length - query), .end = core.length};
+        td_head_score(&core, block,
+                      (td_head_rows){queries.data + query * queries.stride, queries.stride});
+        weigh(self, at, &core, query, block);
+        td_head_mix(&core, block,
+                    output + ((at->batch * y->length + query) * y->heads + at->index) * y->size,
+                    y->heads * y->size);
     }
 }
 
@@ -286,8 +258,8 @@ static td_status prepare(td_prep *prep) {
     self->fill = (float)td_attr_real(prep, "fill", -INFINITY);
     self->nan_to_zero = td_attr_flag(prep, "nan_to_zero", false);
     TD_REQUIRE(prep, self->beta > 0, "beta is %g; expected more than 0", (double)self->beta);
-    self->key_stride = td_round_up(self->v.length, ALIGNED_FLOATS);
-    self->tier = prep->tier;
+    self->head =
+        (td_head){prep->tier, self->v.length, .key_size = self->k.size, .value_size = self->v.size};
 
     td_action *action = &prep->action;
     action->kernel = "attention-f32";
@@ -300,8 +272,7 @@ static td_status prepare(td_prep *prep) {
     else
         action->part = compute;
     action->units = y->batch * y->heads;
-    size_t scratch_rows = self->k.size + 3 + QUERY_BLOCK;
-    if (!td_size_mul(scratch_rows * sizeof(float), self->key_stride + ALIGNED_FLOATS,
+    if (!td_size_add(td_head_scratch_bytes(&self->head), 3 * self->v.length * sizeof(float),
                      &action->scratch_bytes))
         action->scratch_bytes = SIZE_MAX;
     action->macs = (uint64_t)action->units * y->length * self->v.length * (self->q.size + y->size);

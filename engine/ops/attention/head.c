@@ -1,5 +1,7 @@
 #include "engine/ops/attention/head.h"
 
+#include <string.h>
+
 #include "base/memory.h"
 #include "kernels/gemm.h"
 #include "kernels/move.h"
@@ -13,8 +15,8 @@ static size_t key_stride(const td_head *head) {
 }
 
 size_t td_head_scratch_bytes(const td_head *head) {
-    return (head->key_size + head->value_size + TD_QUERY_BLOCK) * key_stride(head) * sizeof(float) +
-           TD_SLACK;
+    size_t rows = head->key_size + head->value_size + TD_QUERY_BLOCK, bytes;
+    return td_size_mul(rows * sizeof(float), key_stride(head), &bytes) ? bytes : SIZE_MAX;
 }
 
 void td_head_load(td_head *head, td_head_rows keys, td_head_rows values, size_t queries,
@@ -25,9 +27,10 @@ void td_head_load(td_head *head, td_head_rows keys, td_head_rows values, size_t 
     head->values = values;
     float *copy = head->keys + head->key_size * head->key_stride;
     head->scores = copy + head->value_size * head->key_stride;
-    move->transpose((char *)head->keys, (ptrdiff_t)(head->key_stride * sizeof(float)),
-                    (const char *)keys.data, (ptrdiff_t)(keys.stride * sizeof(float)),
-                    head->key_size, head->length, sizeof(float));
+    if (head->key_size)
+        move->transpose((char *)head->keys, (ptrdiff_t)(head->key_stride * sizeof(float)),
+                        (const char *)keys.data, (ptrdiff_t)(keys.stride * sizeof(float)),
+                        head->key_size, head->length, sizeof(float));
     /* Where they lie, among those of the other heads, the values fall into a few sets. */
     if (queries > TD_QUERY_BLOCK && values.stride > head->value_size) {
         size_t bytes = head->value_size * sizeof(float);
@@ -38,6 +41,10 @@ void td_head_load(td_head *head, td_head_rows keys, td_head_rows values, size_t 
 }
 
 void td_head_score(const td_head *head, td_query_block block, td_head_rows queries) {
+    if (!head->key_size) {
+        memset(head->scores, 0, block.rows * (block.end - block.first) * sizeof(float));
+        return;
+    }
     td_gemm product = td_gemm_of_matrices(queries.data, head->keys + block.first, head->scores,
                                           block.rows, head->key_size, block.end - block.first);
     product.x_stride = queries.stride * sizeof(float);
@@ -45,11 +52,13 @@ void td_head_score(const td_head *head, td_query_block block, td_head_rows queri
     td_gemm_for(head->tier)->real(&product);
 }
 
-void td_head_mix(const td_head *head, td_query_block block, float factor, float *y,
-                 size_t y_stride) {
+void td_head_weigh(const td_head *head, td_query_block block, float factor) {
+    td_lines lines = {block.rows, block.end - block.first, 1};
+    td_softmax_for(head->tier)->real(lines, factor, false, head->scores, head->scores);
+}
+
+void td_head_mix(const td_head *head, td_query_block block, float *y, size_t y_stride) {
     size_t seen = block.end - block.first;
-    td_softmax_for(head->tier)
-        ->real((td_lines){block.rows, seen, 1}, factor, false, head->scores, head->scores);
     td_gemm product =
         td_gemm_of_matrices(head->scores, head->values.data + block.first * head->values.stride, y,
                             block.rows, seen, head->value_size);

@@ -9,7 +9,7 @@ enum { TD_QUERY_BLOCK = 24 };
 
 typedef struct td_head_rows {
     const float *data;
-    size_t stride;
+    size_t stride; /* 0 repeats one row. */
 } td_head_rows;
 
 typedef struct td_head {
@@ -29,7 +29,7 @@ typedef struct td_query_block {
     size_t rows, first, end;
 } td_query_block;
 
-/* A multiple of TD_ALIGNMENT, which also serves any shorter length. */
+/* A multiple of TD_ALIGNMENT, which also serves any shorter length. SIZE_MAX on overflow. */
 size_t td_head_scratch_bytes(const td_head *head);
 
 /* Lays the keys and values out for `queries` queries in all. */
@@ -38,8 +38,9 @@ void td_head_load(td_head *head, td_head_rows keys, td_head_rows values, size_t 
 
 /* scores = q k' */
 void td_head_score(const td_head *head, td_query_block block, td_head_rows queries);
-/* y = softmax(factor * scores) v, for a factor above zero. */
-void td_head_mix(const td_head *head, td_query_block block, float factor, float *y,
-                 size_t y_stride);
+/* scores = softmax(factor * scores), for a factor above zero. */
+void td_head_weigh(const td_head *head, td_query_block block, float factor);
+/* y = scores v */
+void td_head_mix(const td_head *head, td_query_block block, float *y, size_t y_stride);
 
 #endif

@@ -97,7 +97,8 @@ static void attend(const packed *self, const td_part *part, text at, size_t inde
     td_head head = self->head;
     room spare = room_in(self, part->scratch);
     size_t size = head.key_size, width = self->heads * size, stride = 3 * width;
-    const float *q = (const float *)part->inputs[QKV] + index * size, *k = q + width, *v = k + width;
+    const float *q = (const float *)part->inputs[QKV] + index * size, *k = q + width,
+                *v = k + width;
     td_head_rows keys = {k + at.start * stride, stride};
     if (part->inputs[ROTATIONS]) {
         for (size_t i = 0; i < at.length; i++)
@@ -122,8 +123,8 @@ static void attend(const packed *self, const td_part *part, text at, size_t inde
         for (size_t r = 0; r < block.rows; r++)
             bias_and_mask(self, block, token_of(part, row + r) - at.start, at.length, spare.biases,
                           head.scores + r * (block.end - block.first));
-        td_head_mix(&head, block, self->scale, (float *)part->output + row * width + index * size,
-                    width);
+        td_head_weigh(&head, block, self->scale);
+        td_head_mix(&head, block, (float *)part->output + row * width + index * size, width);
     }
 }
 
@@ -227,11 +228,12 @@ const td_op td_packed_attention_ops[] = {
         .value_inputs = TD_INPUT(DISTANCE_BIAS),
         .attributes = "heads scale window",
         .operands = "qkv, texts, queries?, rotations?, distance_bias? -> y",
-        .note = "`qkv` is [tokens, 3 * heads * size]. A token sees those of its text, a run of equal "
-                "numbers in `texts`, that are within `window` places. `queries` lists the tokens to "
-                "compute; one out of range gives NaN. `rotations` is [tokens, size], cosines and "
-                "then sines, and turns the two halves of each query and key. `distance_bias` is "
-                "[heads, 2 * reach + 1], by the key's place less the query's.",
+        .note =
+            "`qkv` is [tokens, 3 * heads * size]. A token sees those of its text, a run of equal "
+            "numbers in `texts`, that are within `window` places. `queries` lists the tokens to "
+            "compute; one out of range gives NaN. `rotations` is [tokens, size], cosines and "
+            "then sines, and turns the two halves of each query and key. `distance_bias` is "
+            "[heads, 2 * reach + 1], by the key's place less the query's.",
     },
     {0},
 };
