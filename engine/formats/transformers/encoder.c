@@ -88,48 +88,55 @@ static int make_rotations(encoder *self, double base) {
     return TD_OP_WITH(b, "CONCATENATION", TD_ATTRS(TD_INT("axis", 1)), cosines, sines);
 }
 
+/* To the model's width, with `residual` added. */
+static int project(encoder *self, const char *module, int64_t inputs, int x, int residual) {
+    td_linear_layer layer = {TD_MODULE(module), .inputs = inputs, .outputs = self->settings->width};
+    return td_layers_linear(&self->layers, layer, x, residual);
+}
+
 /* `rows` are the tokens to compute, or TD_NO_VALUE for all. */
 static int attend(encoder *self, bool is_local, int rows, int x) {
     const td_encoder_settings *settings = self->settings;
     if (settings->rotary_base[is_local] > 0 && self->rotations[is_local] == TD_NO_VALUE)
         self->rotations[is_local] = make_rotations(self, settings->rotary_base[is_local]);
-    int qkv = td_layers_linears(&self->layers, self->names->layer.qkv, 3, settings->width,
-                                settings->width, x);
-    td_attrs attributes =
-        TD_ATTRS(TD_INT("heads", settings->heads), TD_INT(is_local ? "window" : NULL, settings->window));
-    int mixed = TD_OP_WITH(self->builder, "PACKED_ATTENTION", attributes, qkv,
-                           self->inputs[TD_PACKED_TEXTS], rows, self->rotations[is_local],
-                           self->distance_bias);
-    return td_layers_linear(&self->layers, self->names->layer.attention_output, settings->width,
-                            settings->width, mixed);
+    td_linear_layer all = {self->names->layer.qkv, 3, .inputs = settings->width,
+                           .outputs = settings->width};
+    int qkv = td_layers_linear(&self->layers, all, x, TD_NO_VALUE);
+    td_attrs attributes = TD_ATTRS(TD_INT("heads", settings->heads),
+                                   TD_INT(is_local ? "window" : NULL, settings->window));
+    return TD_OP_WITH(self->builder, "PACKED_ATTENTION", attributes, qkv,
+                      self->inputs[TD_PACKED_TEXTS], rows, self->rotations[is_local],
+                      self->distance_bias);
 }
 
-static int feed_forward(encoder *self, int x) {
+static int expand(encoder *self, int x) {
     const td_encoder_settings *settings = self->settings;
-    td_layers *layers = &self->layers;
-    int y = td_layers_linears(layers, &self->names->layer.up, 1, settings->width, settings->inner, x);
-    y = td_layers_activation(layers, settings->activation_key, settings->activation, y);
-    if (self->names->layer.gate.name) {
-        int gate = td_layers_linears(layers, &self->names->layer.gate, 1, settings->width,
-                                     settings->inner, x);
-        y = TD_OP(self->builder, "MUL", y, gate);
-    }
-    return td_layers_linear(layers, self->names->layer.down, settings->inner, settings->width, y);
+    td_linear_layer layer = {&self->names->layer.up, 1,
+                             settings->width,        settings->inner,
+                             settings->activation,   settings->activation_key};
+    int y = td_layers_linear(&self->layers, layer, x, TD_NO_VALUE);
+    if (!self->names->layer.gate.name)
+        return y;
+    layer.modules = &self->names->layer.gate;
+    layer.activation = NULL;
+    return TD_OP(self->builder, "MUL", y, td_layers_linear(&self->layers, layer, x, TD_NO_VALUE));
 }
 
 static int add_layer(encoder *self, int index, int rows, int x) {
-    td_builder *b = self->builder;
-    td_layers_enter(&self->layers, "%s%s.%d.", self->layers.prefix, self->names->layers, index);
-    const char *attention_norm = self->names->layer.attention_norm;
-    const char *mlp_norm = self->names->layer.mlp_norm;
-    bool norms_first = self->names->final_norm != NULL;
+    const td_encoder_settings *settings = self->settings;
+    const td_architecture *names = self->names;
+    td_layers_enter(&self->layers, "%s%s.%d.", self->layers.prefix, names->layers, index);
+    bool norms_first = names->final_norm != NULL;
 
-    int kept = rows == TD_NO_VALUE ? x : TD_OP(b, "GATHER", x, rows);
-    x = norm(self, norms_first && index > 0 ? attention_norm : NULL, x);
-    x = attend(self, self->settings->is_local[index], rows, x);
-    kept = norm(self, norms_first ? NULL : attention_norm, TD_OP(b, "ADD", x, kept));
-    x = feed_forward(self, norm(self, norms_first ? mlp_norm : NULL, kept));
-    return norm(self, norms_first ? NULL : mlp_norm, TD_OP(b, "ADD", x, kept));
+    int y = norm(self, norms_first && index > 0 ? names->layer.attention_norm : NULL, x);
+    y = attend(self, settings->is_local[index], rows, y);
+    x = rows == TD_NO_VALUE ? x : TD_OP(self->builder, "GATHER", x, rows);
+    x = project(self, names->layer.attention_output, settings->width, y, x);
+    x = norm(self, norms_first ? NULL : names->layer.attention_norm, x);
+
+    y = expand(self, norm(self, norms_first ? names->layer.mlp_norm : NULL, x));
+    x = project(self, names->layer.down, settings->inner, y, x);
+    return norm(self, norms_first ? NULL : names->layer.mlp_norm, x);
 }
 
 static int mean_of_each_text(encoder *self, int x) {
@@ -149,13 +156,15 @@ static int classify(encoder *self, const td_classifier *head, int x) {
     td_layers *layers = &self->layers;
     if (head->dense) {
         layers->scope = head->dense_is_in_base ? layers->prefix : "";
-        x = td_layers_linear(layers, head->dense, settings->width, settings->width, x);
-        x = td_layers_activation(layers, "classifier_activation",
-                                 head->activation ? head->activation : settings->head_activation, x);
+        td_linear_layer dense = {TD_MODULE(head->dense), settings->width, settings->width,
+                                 head->activation ? head->activation : settings->head_activation,
+                                 "classifier_activation"};
+        x = td_layers_linear(layers, dense, x, TD_NO_VALUE);
     }
     layers->scope = "";
-    x = norm(self, head->norm, x);
-    return td_layers_linear(layers, head->output, settings->width, settings->facts.labels, x);
+    td_linear_layer output = {TD_MODULE(head->output), .inputs = settings->width,
+                              .outputs = settings->facts.labels};
+    return td_layers_linear(layers, output, norm(self, head->norm, x), TD_NO_VALUE);
 }
 
 int td_build_encoder(td_builder *builder, const td_checkpoint *checkpoint,
@@ -188,5 +197,6 @@ int td_build_encoder(td_builder *builder, const td_checkpoint *checkpoint,
         x = mean_of_each_text(&self, x);
     if (head == TD_HEAD_NONE)
         return x;
-    return classify(&self, head == TD_HEAD_SEQUENCE ? &names->sequence_head : &names->token_head, x);
+    return classify(&self, head == TD_HEAD_SEQUENCE ? &names->sequence_head : &names->token_head,
+                    x);
 }

@@ -127,16 +127,48 @@ static int join(td_layers *self, const td_linear_module *modules, int count, par
     return joined;
 }
 
-int td_layers_linears(td_layers *self, const td_linear_module *modules, int count, int64_t inputs,
-                      int64_t outputs, int x) {
-    int weights = join(self, modules, count, WEIGHT, TD_SHAPE(outputs, inputs));
-    int bias = join(self, modules, count, BIAS, TD_SHAPE(outputs));
-    name_after(self, modules[0].name);
-    return TD_OP(self->builder, "FULLY_CONNECTED", x, weights, bias);
+typedef struct activation {
+    const char *name;
+    const char *fused, *op; /* At most one of them. */
+} activation;
+
+static activation find_activation(td_layers *self, const char *key, const char *name) {
+    static const activation known[] = {
+        {"gelu", "GELU", NULL},
+        {"gelu_python", "GELU", NULL},
+        {"gelu_new", "GELU_TANH", NULL},
+        {"gelu_fast", "GELU_TANH", NULL},
+        {"gelu_pytorch_tanh", "GELU_TANH", NULL},
+        {"relu", "RELU", NULL},
+        {"silu", "SILU", NULL},
+        {"swish", "SILU", NULL},
+        {"tanh", NULL, "TANH"},
+        {"sigmoid", NULL, "LOGISTIC"},
+        {"linear", NULL, NULL},
+        {"identity", NULL, NULL},
+    };
+    const char *word = td_text_starts(td_text(name), "torch.nn.") ? strrchr(name, '.') + 1 : name;
+    for (size_t i = 0; name && i < TD_COUNT_OF(known); i++)
+        if (td_text_is_like(td_text(word), known[i].name))
+            return known[i];
+    if (name)
+        td_build_fail(self->builder, TD_UNSUPPORTED,
+                      "config.json: %s is \"%.100s\"; tensord supports gelu, gelu_new, relu, silu, "
+                      "tanh and sigmoid",
+                      key, name);
+    return (activation){0};
 }
 
-int td_layers_linear(td_layers *self, const char *module, int64_t inputs, int64_t outputs, int x) {
-    return td_layers_linears(self, &(td_linear_module){.name = module}, 1, inputs, outputs, x);
+int td_layers_linear(td_layers *self, td_linear_layer layer, int x, int residual) {
+    activation after = find_activation(self, layer.activation_key, layer.activation);
+    int weights = join(self, layer.modules, layer.module_count, WEIGHT,
+                       TD_SHAPE(layer.outputs, layer.inputs));
+    int bias = join(self, layer.modules, layer.module_count, BIAS, TD_SHAPE(layer.outputs));
+    name_after(self, layer.modules->name);
+    td_attrs fused =
+        TD_ATTRS(TD_TEXT(after.fused ? "fused_activation_function" : NULL, after.fused));
+    int y = TD_OP_WITH(self->builder, "FULLY_CONNECTED", fused, x, weights, bias, residual);
+    return after.op ? TD_OP(self->builder, after.op, y) : y;
 }
 
 int td_layers_norm(td_layers *self, const char *module, int64_t width, int x) {
@@ -147,38 +179,4 @@ int td_layers_norm(td_layers *self, const char *module, int64_t width, int x) {
     name_after(self, module);
     return TD_OP_WITH(self->builder, "LAYER_NORM", TD_ATTRS(TD_REAL_ATTR("epsilon", self->epsilon)),
                       x, scale, bias);
-}
-
-static const struct {
-    const char *name, *op;
-    bool is_approximate;
-} activations[] = {
-    {"gelu", "GELU", false},
-    {"gelu_python", "GELU", false},
-    {"gelu_new", "GELU", true},
-    {"gelu_fast", "GELU", true},
-    {"gelu_pytorch_tanh", "GELU", true},
-    {"relu", "RELU", false},
-    {"silu", "SWISH", false},
-    {"swish", "SWISH", false},
-    {"tanh", "TANH", false},
-    {"sigmoid", "LOGISTIC", false},
-    {"linear", NULL, false},
-    {"identity", NULL, false},
-};
-
-int td_layers_activation(td_layers *self, const char *key, const char *name, int x) {
-    const char *word = td_text_starts(td_text(name), "torch.nn.") ? strrchr(name, '.') + 1 : name;
-    for (size_t i = 0; i < TD_COUNT_OF(activations); i++) {
-        if (!td_text_is_like(td_text(word), activations[i].name))
-            continue;
-        if (activations[i].is_approximate)
-            return TD_OP_WITH(self->builder, activations[i].op, TD_ATTRS(TD_INT("approximate", 1)),
-                              x);
-        return activations[i].op ? TD_OP(self->builder, activations[i].op, x) : x;
-    }
-    return td_build_fail(self->builder, TD_UNSUPPORTED,
-                         "config.json: %s is \"%.100s\"; tensord supports gelu, gelu_new, relu, "
-                         "silu, tanh and sigmoid",
-                         key, name);
 }

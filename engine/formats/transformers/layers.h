@@ -32,15 +32,22 @@ typedef struct td_linear_module {
     int share, shares;
 } td_linear_module;
 
-/* One product for `count` modules, whose results lie side by side. Each has `outputs` of them. */
-int td_layers_linears(td_layers *layers, const td_linear_module *modules, int count, int64_t inputs,
-                      int64_t outputs, int x);
-int td_layers_linear(td_layers *layers, const char *module, int64_t inputs, int64_t outputs, int x);
+/* activation(x * weights + bias + residual), in one node where the product can do it all. */
+typedef struct td_linear_layer {
+    /* Several share the one product. Their results, `outputs` from each, lie side by side. */
+    const td_linear_module *modules;
+    int module_count;
+    int64_t inputs, outputs;
+    /* As transformers names it, or its class in PyTorch; may be NULL. The key is for a refusal. */
+    const char *activation, *activation_key;
+} td_linear_layer;
+
+#define TD_MODULE(module) (&(td_linear_module){.name = (module)}), 1
+
+/* `residual` may be TD_NO_VALUE. */
+int td_layers_linear(td_layers *layers, td_linear_layer layer, int x, int residual);
 
 /* A LayerNorm, or `x` itself for NULL. */
 int td_layers_norm(td_layers *layers, const char *module, int64_t width, int x);
-
-/* An activation by its name in transformers, or its class in PyTorch. `key` is for the message. */
-int td_layers_activation(td_layers *layers, const char *key, const char *name, int x);
 
 #endif

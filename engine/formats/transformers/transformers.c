@@ -123,8 +123,9 @@ static void read_dense(td_builder *b, const td_model_file *source, const td_conf
         !make_subgraphs(b, 1))
         return;
     int x = add_input(b, "features", TD_FP32, TD_SHAPE(1, inputs), 1);
-    x = td_layers_linear(&layers, "linear", inputs, outputs, x);
-    x = td_layers_activation(&layers, "activation_function", activation, x);
+    td_linear_layer linear = {TD_MODULE("linear"), inputs, outputs, activation,
+                              "activation_function"};
+    x = td_layers_linear(&layers, linear, x, TD_NO_VALUE);
     set_output(b, "sentence_embedding", TD_SHAPE(1, outputs), x);
 }
 
@@ -134,7 +135,8 @@ td_status td_transformers_read(td_graph *graph, const td_model_file *source, td_
     td_builder builder = {.graph = graph, .limit = source->limit, .error = error};
     td_checkpoint checkpoint = {0};
     td_config config = td_config_open(source->folder, "config.json", false, error);
-    bool is_dense = td_config_member(&config, "in_features") && !td_config_member(&config, "model_type");
+    bool is_dense =
+        td_config_member(&config, "in_features") && !td_config_member(&config, "model_type");
     (is_dense ? read_dense : read_encoder)(&builder, source, &config, &checkpoint);
     if (error->status == TD_OK)
         td_checkpoint_check_unchanged(&checkpoint, error);
