@@ -16,6 +16,8 @@ static const fuzz_target targets[] = {
     {"upload", fuzz_upload, 1},
     {"config", fuzz_config, 1},
     {"tokeniser", fuzz_tokeniser, 1},
+    {"safetensors", fuzz_safetensors, 1},
+    {"folder", fuzz_folder, 1},
 };
 
 const fuzz_target *fuzz_target_named(const char *name) {

@@ -49,6 +49,8 @@ void fuzz_model(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_request(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_upload(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_tokeniser(td_string input, unsigned variant, fuzz_outcome *outcome);
+void fuzz_safetensors(td_string input, unsigned variant, fuzz_outcome *outcome);
+void fuzz_folder(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_config(td_string input, unsigned variant, fuzz_outcome *outcome);
 
 #endif

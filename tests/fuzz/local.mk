@@ -3,7 +3,7 @@ allocator_sources = tests/fuzz/allocator.c tests/fuzz/allocator.h
 allocator_flags = $(AM_LDFLAGS) \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free,--wrap=getentropy
 fuzz_sources = $(allocator_sources) tests/fuzz/config.c tests/fuzz/fuzz.c tests/fuzz/fuzz.h \
-	tests/fuzz/model.c tests/fuzz/request.c tests/fuzz/tokeniser.c
+	tests/fuzz/folder.c tests/fuzz/model.c tests/fuzz/request.c tests/fuzz/tokeniser.c
 
 check_PROGRAMS += tests/fuzz/replay tests/fuzz/faulty_tensord
 tests_fuzz_replay_SOURCES = $(fuzz_sources) tests/fuzz/replay.c
@@ -21,7 +21,7 @@ tests_fuzz_fuzzer_LDADD = $(server_libraries)
 
 # `make fuzz` needs `scripts/install-packages fuzz`. It works in the build folder's fuzz/, keeps its
 # corpus there for the next run, and stops at the first finding.
-FUZZ_TARGETS = tflite onnx graph request upload config tokeniser
+FUZZ_TARGETS = tflite onnx graph request upload config tokeniser safetensors folder
 FUZZ_SECONDS = 600
 fuzz_folder = $(abs_builddir)/fuzz
 fuzz_flags = -O1 -gline-tables-only -fsanitize=fuzzer-no-link
@@ -42,7 +42,7 @@ $(fuzz_folder)/seeds:
 fuzz: $(fuzz_folder)/Makefile $(fuzz_folder)/seeds
 	$(MAKE) -C $(fuzz_folder) CFLAGS="$(fuzz_c_flags)" CXXFLAGS="$(fuzz_flags)" tests/fuzz/fuzzer
 	cd $(fuzz_folder) && for target in $(FUZZ_TARGETS); do \
-		mkdir -p corpus/$$target && tests/fuzz/fuzzer --target=$$target \
+		mkdir -p corpus/$$target seeds/$$target && tests/fuzz/fuzzer --target=$$target \
 			-max_total_time=$(FUZZ_SECONDS) -max_len=8192 -mutate_depth=3 -timeout=12 \
 			-malloc_limit_mb=64 -artifact_prefix=$$target- \
 			corpus/$$target seeds/$$target $(abs_srcdir)/tests/fuzz/corpus/$$target || exit; \

@@ -25,7 +25,7 @@ check-keras: all check-tools $(KERAS_ENV)/bin/tflite_convert
 	$(run_python) -m tests.tools.compare_models $(KERAS_MODELS)/*.tflite
 
 EXTRA_DIST += tests/tools/compare_models.py tests/tools/convert_keras.py \
-	tests/tools/operator_manual.py
+	tests/tools/operator_manual.py tests/tools/text_driver.py
 
 # Downloads 200 MB on the first run.
 ONNX_MODELS = $(abs_builddir)/onnx-models

@@ -1,5 +1,6 @@
 #include "engine/formats/safetensors/config.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -20,7 +21,10 @@ void td_config_fail(const td_config *config, td_status status, const char *forma
 
 static void parse(td_config *config, td_string text, bool is_list) {
     const char *end = text.data;
+    errno = 0;
     config->json = cJSON_ParseWithOpts(text.data, &end, true);
+    if (!config->json && errno == ENOMEM)
+        (void)td_fail_memory(config->error);
     size_t line = 1;
     for (const char *at = text.data; !config->json && at < end; at++)
         line += *at == '\n';

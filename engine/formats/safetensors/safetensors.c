@@ -1,7 +1,7 @@
 #include "engine/formats/safetensors/safetensors.h"
 
 #include <cJSON.h>
-#include <inttypes.h>
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -127,7 +127,10 @@ td_status td_safetensors_list(const td_file *file, td_pool *pool, td_stored_tens
     if (!text)
         return td_fail_memory(error);
     td_status status = td_file_read_at(file, LENGTH_BYTES, length, text, error);
+    errno = 0;
     cJSON *header = status == TD_OK ? cJSON_ParseWithOpts(text, NULL, true) : NULL;
+    if (!header && errno == ENOMEM)
+        status = td_fail_memory(error);
     free(text);
     if (status == TD_OK)
         status = read_entries(file, header, LENGTH_BYTES + length, pool, tensors, count, error);
