@@ -3,7 +3,7 @@ engine_libengine_a_SOURCES = $(engine_sources) engine/ops/families.def
 engine_sources =
 
 # What a program that uses the engine puts in its LDADD.
-engine_libraries = engine/libengine.a $(kernel_libraries) $(ENGINE_LIBS) -lm
+engine_libraries = engine/libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(TEXT_LIBS) -lm
 
 include engine/builder/local.mk
 include engine/formats/local.mk
@@ -32,6 +32,7 @@ include engine/ops/recurrent/local.mk
 include engine/ops/reduce/local.mk
 include engine/ops/resample/local.mk
 include engine/ops/signal/local.mk
+include engine/ops/text/local.mk
 include engine/ops/vision/local.mk
 include engine/passes/local.mk
 include engine/plan/local.mk

@@ -32,7 +32,11 @@ enum td_op_flags {
     TD_OP_SHAPE_ONLY = 1 << 2,
     /* Changes state that outlasts the run, which makes the model stateful. */
     TD_OP_WRITES_STATE = 1 << 3,
+    /* Its outputs view memory from td_run_alloc, which only a run has, so it is never folded. */
+    TD_OP_MAKES_STRINGS = 1 << 4,
 };
+
+enum { TD_OP_NEEDS_A_RUN = TD_OP_EFFECTS | TD_OP_SHAPES_AT_RUN | TD_OP_MAKES_STRINGS };
 
 /* What passes may rely on. */
 enum td_op_traits {

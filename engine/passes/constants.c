@@ -52,8 +52,8 @@ static td_status compute(td_builder *builder, td_program *program, const td_node
 }
 
 bool td_fold_node(td_builder *builder, td_program *program, const td_node *node) {
-    if ((node->op->flags & (TD_OP_EFFECTS | TD_OP_SHAPES_AT_RUN)) ||
-        !reads_only_constants(builder->subgraph, node) || !td_build_ok(builder))
+    if ((node->op->flags & TD_OP_NEEDS_A_RUN) || !reads_only_constants(builder->subgraph, node) ||
+        !td_build_ok(builder))
         return false;
     td_pool pool = {0};
     td_error error;

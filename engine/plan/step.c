@@ -119,7 +119,7 @@ td_status td_step_prepare(td_step *step, const td_scope *scope, td_error *error)
 
 bool td_step_can_fold(const td_step *step) {
     unsigned flags = step->node->op->flags;
-    if (flags & (TD_OP_EFFECTS | TD_OP_SHAPES_AT_RUN))
+    if (flags & TD_OP_NEEDS_A_RUN)
         return false;
     for (int i = 0; !(flags & TD_OP_SHAPE_ONLY) && i < step->node->input_count; i++)
         if (step->inputs[i] && !td_slot_is_known(td_slot_of(step->inputs[i])))

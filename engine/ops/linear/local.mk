@@ -1,5 +1,6 @@
 engine_sources += \
 	engine/ops/linear/dense.c engine/ops/linear/dense.h \
+	engine/ops/linear/determinant.c \
 	engine/ops/linear/einsum.c \
 	engine/ops/linear/epilogue.c engine/ops/linear/epilogue.h \
 	engine/ops/linear/fully_connected.c \

@@ -26,8 +26,8 @@ static taps taps_within(const td_window_axis *axis, int64_t position, int64_t lo
     return (taps){start + skipped * step, TD_MAX(end - skipped, 0)};
 }
 
-static float pool_window(const pool *self, const float *plane, const int64_t *position,
-                         int64_t *best) {
+static double pool_window(const pool *self, const td_tensor *input, int64_t first,
+                          const int64_t *position, int64_t *best) {
     const td_window_axis *axes = self->axes;
     taps inside[AXES];
     double total = self->mode == MAXIMUM ? -INFINITY : 0, divisor = 1;
@@ -43,16 +43,18 @@ static float pool_window(const pool *self, const float *plane, const int64_t *po
         int64_t y = inside[1].first + tap / inside[2].count % inside[1].count * axes[1].dilation;
         int64_t x = inside[2].first + tap % inside[2].count * axes[2].dilation;
         int64_t at = (z * axes[1].input + y) * axes[2].input + x;
+        double value = input->type == TD_FP64 ? ((const double *)input->data)[first + at]
+                                              : ((const float *)input->data)[first + at];
         if (self->mode != MAXIMUM) {
-            total += self->mode == MEAN ? plane[at] : pow(fabs((double)plane[at]), self->power);
-        } else if (plane[at] > total || *best < 0) {
-            total = plane[at];
+            total += self->mode == MEAN ? value : pow(fabs(value), self->power);
+        } else if (value > total || *best < 0) {
+            total = value;
             *best = self->column_major ? (x * axes[1].input + y) * axes[0].input + z : at;
         }
     }
-    return (float)(self->mode == NORM   ? pow(total, 1 / self->power)
-                   : self->mode == MEAN ? total / TD_MAX(divisor, 1)
-                                        : total);
+    return (self->mode == NORM   ? pow(total, 1 / self->power)
+            : self->mode == MEAN ? total / TD_MAX(divisor, 1)
+                                 : total);
 }
 
 static td_status run_pool(td_run *run) {
@@ -63,8 +65,11 @@ static td_status run_pool(td_run *run) {
         int64_t position[AXES], plane = i, best;
         for (int axis = AXES - 1; axis >= 0; plane /= axes[axis--].output)
             position[axis] = plane % axes[axis].output;
-        ((float *)run->outputs[0]->data)[i] = pool_window(
-            self, (const float *)run->inputs[0]->data + plane * plane_size, position, &best);
+        double result = pool_window(self, run->inputs[0], plane * plane_size, position, &best);
+        if (run->outputs[0]->type == TD_FP64)
+            ((double *)run->outputs[0]->data)[i] = result;
+        else
+            ((float *)run->outputs[0]->data)[i] = (float)result;
         if (run->output_count > 1)
             ((int64_t *)run->outputs[1]->data)[i] = plane * plane_size + best;
     }
@@ -127,7 +132,7 @@ static td_status prepare(td_prep *prep) {
         td_rows_keep(prep, 0, TD_AXES_FROM(2));
     if (prep->output_count > 1)
         TD_TRY(td_prep_output(prep, 1, TD_INT64, &shape));
-    return td_prep_output(prep, 0, TD_FP32, &shape);
+    return td_prep_output(prep, 0, prep->inputs[0]->type, &shape);
 }
 
 static void infer(td_inference *inference) {
@@ -140,7 +145,7 @@ static void infer(td_inference *inference) {
 
 const td_op td_general_pool_ops[] = {
     {"ONNX_POOL", prepare, TD_OPERANDS(1, 1), .min_outputs = 1, .max_outputs = 2, .infer = infer,
-     .types = TD_TYPE(FP32),
+     .types = TD_TYPE(FP32) | TD_TYPE(FP64),
      .attributes = "mode kernel_shape strides dilations pads auto_pad ceil_mode count_include_pad "
                    "storage_order p",
      .operands = "x (channels first) -> y, positions?",

@@ -1,2 +1,3 @@
 engine_sources += \
+	engine/ops/signal/dft.c \
 	engine/ops/signal/fourier.c
