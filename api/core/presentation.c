@@ -147,7 +147,7 @@ static td_status fill(td_presentation *model, const td_presentation_settings *se
 
 static bool lead_with_rows(const td_port *ports, int count, bool *is_any_free) {
     for (const td_port *port = ports; port < ports + count; port++) {
-        if (port->shape.rank == 0 ||
+        if (port->shape.rank == 0 || port->has_any_rank ||
             (port->shape.dims[0] != TD_ANY_SIZE && port->shape.dims[0] != 1))
             return false;
         *is_any_free |= port->shape.dims[0] == TD_ANY_SIZE;

@@ -47,11 +47,12 @@ static void write_ports(td_buffer *out, const td_port *ports, int count) {
         td_json_text(out, port->name);
         td_buffer_format(out, ":{\"dtype\":\"DT_%s\",\"tensor_shape\":{\"dim\":[",
                          dtype(port->type));
-        for (int axis = 0; axis < port->shape.rank; axis++)
+        for (int axis = 0; !port->has_any_rank && axis < port->shape.rank; axis++)
             td_buffer_format(out, "{\"size\":\"%" PRId64 "\",\"name\":\"\"},",
                              port->shape.dims[axis]);
         td_json_close(out, ']');
-        TD_WRITE(out, ",\"unknown_rank\":false},\"name\":");
+        td_buffer_format(out,
+                         ",\"unknown_rank\":%s},\"name\":", port->has_any_rank ? "true" : "false");
         td_json_text(out, port->alias ? port->alias : port->name);
         TD_WRITE(out, "},");
     }

@@ -33,7 +33,7 @@ static td_status add_array(td_request *request, int index, td_string file, td_er
     tensor->type = npy.type;
     tensor->shape = npy.shape;
     tensor->data = (void *)npy.data;
-    if (npy.shape.rank + 1 == port->shape.rank &&
+    if (!port->has_any_rank && npy.shape.rank + 1 == port->shape.rank &&
         (port->shape.dims[0] == TD_ANY_SIZE || port->shape.dims[0] == 1)) {
         tensor->shape = (td_shape){npy.shape.rank + 1, {1}};
         memcpy(tensor->shape.dims + 1, npy.shape.dims, (size_t)npy.shape.rank * sizeof(int64_t));

@@ -18,6 +18,14 @@ int td_build_if_given(td_builder *builder, const char *op, int x, int optional) 
     return optional == TD_NO_VALUE ? x : TD_OP(builder, op, x, optional);
 }
 
+int td_build_combine(td_builder *builder, const char *op, int first, int second) {
+    return first == TD_NO_VALUE ? second : td_build_if_given(builder, op, first, second);
+}
+
+int td_build_scaled(td_builder *builder, int x, double factor) {
+    return factor == 1 ? x : td_build_with_number(builder, "MUL", x, factor);
+}
+
 int td_build_reduce(td_builder *builder, const char *op, int x, int axes) {
     return TD_OP_WITH(builder, op, TD_ATTRS(TD_INT("keep_dims", 1)), x, axes);
 }
@@ -61,7 +69,8 @@ int td_build_join(td_builder *builder, int *parts, int count) {
     for (int i = 0; i < count; i++)
         parts[i] = td_build_as_vector(builder, parts[i]);
     return count == 1 ? parts[0]
-                      : td_build_op(builder, &(td_call_spec){"CONCATENATION", parts, .input_count = count});
+                      : td_build_op(builder,
+                                    &(td_call_spec){"CONCATENATION", parts, .input_count = count});
 }
 
 int td_build_reshape(td_builder *builder, int x, int shape) {
@@ -69,7 +78,13 @@ int td_build_reshape(td_builder *builder, int x, int shape) {
 }
 
 int td_build_as_scalar(td_builder *builder, int x) {
-    return td_rank_of(builder, x) == 0 ? x : TD_OP(builder, "RESHAPE", x, td_build_list(builder, NULL, 0));
+    return td_rank_of(builder, x) == 0
+               ? x
+               : TD_OP(builder, "RESHAPE", x, td_build_list(builder, NULL, 0));
+}
+
+int td_build_as_integer(td_builder *builder, int x) {
+    return td_build_cast(builder, td_build_as_scalar(builder, x), TD_INT64);
 }
 
 int td_build_as_vector(td_builder *builder, int x) {
@@ -81,8 +96,31 @@ int td_build_unsqueeze(td_builder *builder, int x, int64_t axis) {
 }
 
 int td_build_gather(td_builder *builder, int x, int indices, int64_t axis) {
-    return TD_OP_WITH(builder, "GATHER", TD_ATTRS(TD_INT("axis", axis), TD_INT("negative_indices", 1)),
-                      x, indices);
+    return TD_OP_WITH(builder, "GATHER",
+                      TD_ATTRS(TD_INT("axis", axis), TD_INT("negative_indices", 1)), x, indices);
+}
+
+int td_build_slice(td_builder *builder, int x, int64_t axis, int start, int end) {
+    return TD_OP(builder, "ONNX_SLICE", x, td_build_as_vector(builder, start),
+                 td_build_as_vector(builder, end), TD_LIST(builder, axis));
+}
+
+int td_build_concat(td_builder *builder, int64_t axis, int first, int second) {
+    return TD_OP_WITH(builder, "CONCATENATION", TD_ATTRS(TD_INT("axis", axis)), first, second);
+}
+
+int td_build_move_axis(td_builder *b, int x, int64_t from, int64_t to) {
+    if (from == to)
+        return x;
+    int all = td_build_axes_from(b, x, 0), first = TD_LIST(b, 0), last = TD_LIST(b, TD_MAX_RANK);
+    int moved = td_build_gather(b, all, TD_LIST(b, from), 0),
+        next = td_build_with_number(b, "ADD", moved, 1);
+    int place = td_build_gather(b, all, TD_LIST(b, to), 0);
+    int others =
+        TD_JOIN(b, td_build_slice(b, all, 0, first, moved), td_build_slice(b, all, 0, next, last));
+    int order = TD_JOIN(b, td_build_slice(b, others, 0, first, place), moved,
+                        td_build_slice(b, others, 0, place, last));
+    return TD_OP(b, "TRANSPOSE", x, order);
 }
 
 static int transpose_for_layout(td_builder *builder, int x, const int64_t *order, int rank) {

@@ -20,6 +20,10 @@ int td_build_number_like(td_builder *builder, int like, double number);
 int td_build_with_number(td_builder *builder, const char *op, int x, double number);
 /* `x` with a binary operator applied, unless `optional` is TD_NO_VALUE. */
 int td_build_if_given(td_builder *builder, const char *op, int x, int optional);
+/* An operator on both, or the one that is not TD_NO_VALUE, if any. */
+int td_build_combine(td_builder *builder, const char *op, int first, int second);
+/* `x` itself for a factor of 1. */
+int td_build_scaled(td_builder *builder, int x, double factor);
 /* A reduction that leaves the axes in place, with size 1. */
 int td_build_reduce(td_builder *builder, const char *op, int x, int axes);
 
@@ -44,10 +48,18 @@ int td_build_join(td_builder *builder, int *parts, int count);
 /* A 0 in `shape` keeps the size that `x` has there. */
 int td_build_reshape(td_builder *builder, int x, int shape);
 int td_build_as_scalar(td_builder *builder, int x);
+/* An INT64 scalar. */
+int td_build_as_integer(td_builder *builder, int x);
 int td_build_as_vector(td_builder *builder, int x);
 int td_build_unsqueeze(td_builder *builder, int x, int64_t axis);
 /* Negative indices count from the end. */
 int td_build_gather(td_builder *builder, int x, int indices, int64_t axis);
+
+/* From `start` up to, and without, `end`, which are single numbers and may count from the end. */
+int td_build_slice(td_builder *builder, int x, int64_t axis, int start, int end);
+int td_build_concat(td_builder *builder, int64_t axis, int first, int second);
+/* The other axes keep their order. The rank need not be known. */
+int td_build_move_axis(td_builder *builder, int x, int64_t from, int64_t to);
 
 /* Between [N, C, ...] and [N, ..., C], for the layout pass to cancel. */
 int td_build_channels_last(td_builder *builder, int x, int rank);

@@ -31,6 +31,7 @@ typedef struct td_known {
 typedef struct td_value {
     td_tensor tensor;
     uint8_t free_axes; /* Bit N: a request may choose the size of axis N; `shape` has an example. */
+    bool has_any_rank; /* An input whose shape is not declared at all. */
     bool is_variable;  /* Recurrent state: starts as real zero, and operators update it in place. */
     bool is_private;   /* A constant that shares its bytes with no other: a pass may change them. */
     td_known known;

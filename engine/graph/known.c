@@ -91,7 +91,7 @@ void td_infer_output(td_inference *inference, int output, td_type type, td_shape
 }
 
 void td_node_infer(td_subgraph *subgraph, const td_node *node, td_type index_type) {
-    bool is_constant = !(node->op->flags & TD_OP_EFFECTS);
+    bool is_constant = !(node->op->flags & TD_OP_NEEDS_A_RUN);
     for (int i = 0; i < node->input_count; i++)
         is_constant &=
             node->inputs[i] == TD_NO_VALUE || td_known_is_constant(subgraph, node->inputs[i]);
@@ -115,7 +115,8 @@ static void learn_entry_shapes(td_subgraph *subgraph) {
     for (int i = 0; !subgraph->is_called && i < subgraph->input_count; i++) {
         td_value *input = &subgraph->values[subgraph->inputs[i]];
         td_shape shape = td_value_declared_shape(input);
-        td_value_learn_shape(input, &shape);
+        if (!input->has_any_rank)
+            td_value_learn_shape(input, &shape);
     }
 }
 

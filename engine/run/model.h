@@ -40,8 +40,9 @@ typedef struct td_port {
     const char *name;  /* Unique among the inputs, or among the outputs. */
     const char *alias; /* The tensor's own name where that differs and is unique too, or NULL. */
     td_type type;
-    td_shape shape;   /* With TD_ANY_SIZE where the request or the data decides. */
-    td_shape example; /* For an input, a shape that it accepts: one row, if it takes rows. */
+    td_shape shape;    /* With TD_ANY_SIZE where the request or the data decides. */
+    td_shape example;  /* For an input, a shape that it accepts: one row, if it takes rows. */
+    bool has_any_rank; /* Even the number of axes is free. `shape` is then [-1], as in Triton. */
     td_quant quant;
     td_port_metadata metadata;
 } td_port;
@@ -79,7 +80,8 @@ typedef struct td_model_info {
 typedef struct td_model td_model;
 
 /* Reads, checks, optimises and plans a model, and packs its weights. The format is told from the
- * contents; `path` may also be a folder with config.json and safetensors. Blocks for as long as that takes; any thread. */
+ * contents; `path` may also be a folder with config.json and safetensors. Blocks for as long as
+ * that takes; any thread. */
 td_status td_model_load(const char *path, const td_model_options *options, td_model **model,
                         td_error *error);
 /* The same from a copy of `bytes`, for a model that refers to no other file. */

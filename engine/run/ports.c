@@ -71,8 +71,9 @@ td_port *td_ports_new(td_graph *graph, const td_subgraph *subgraph, const int *i
             .name = names && names[i] && names[i][0] ? names[i] : tensor->name,
             .alias = tensor->name,
             .type = tensor->type,
-            .shape = td_value_declared_shape(value),
+            .shape = value->has_any_rank ? TD_SHAPE(TD_ANY_SIZE) : td_value_declared_shape(value),
             .example = tensor->shape,
+            .has_any_rank = value->has_any_rank,
             .quant = tensor->quant,
         };
         if (metadata)
@@ -88,7 +89,7 @@ td_status td_port_check(const td_port *port, td_type type, const td_shape *shape
     bool fits = shape->rank == port->shape.rank;
     for (int axis = 0; fits && axis < shape->rank; axis++)
         fits = port->shape.dims[axis] == TD_ANY_SIZE || port->shape.dims[axis] == shape->dims[axis];
-    if (!fits)
+    if (!fits && !port->has_any_rank)
         return td_fail(error, TD_INVALID, "input '%s' has shape %s; expected %s", port->name,
                        td_shape_text(shape).text, td_shape_text(&port->shape).text);
     if (td_shape_check(shape, error) != TD_OK) {

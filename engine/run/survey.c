@@ -2,6 +2,7 @@
  * the request, whether the first axis counts rows, and whether merging rows pays. */
 #include <string.h>
 
+#include "engine/graph/known.h"
 #include "engine/run/loaded.h"
 #include "engine/run/ports.h"
 
@@ -168,6 +169,37 @@ static td_status explore_rows(survey *self) {
     return TD_OK;
 }
 
+/* Looks for an example in which all inputs of free rank have the same one. */
+static td_status try_ranks(survey *self) {
+    static const int ranks[] = {1, 2, 3, 4, 5, 0};
+    td_status status = TD_INVALID;
+    for (size_t t = 0; status != TD_OK && status != TD_NO_MEMORY && t < TD_COUNT_OF(ranks); t++) {
+        set_trial(self, 0, 0);
+        for (int i = 0; i < self->signature->input_count; i++)
+            if (self->inputs[i].has_any_rank)
+                self->trial[i].shape = (td_shape){ranks[t], {1, 1, 1, 1, 1}};
+        td_plan *plan;
+        if ((status = plan_trial(self, 0, &plan)) == TD_OK)
+            adopt_example(self, plan);
+    }
+    return status;
+}
+
+/* No axis counts rows then, and the outputs have what holds for every rank. */
+static td_status explore_any_rank(survey *self) {
+    const td_subgraph *subgraph = &self->model->program.graph.subgraphs[self->subgraph];
+    td_status status = try_ranks(self);
+    if (status == TD_NO_MEMORY || status == TD_UNSUPPORTED)
+        return status;
+    for (int i = 0; i < self->signature->output_count; i++) {
+        td_port *port = &self->outputs[i];
+        td_shape known = td_known_shape(subgraph, subgraph->outputs[i]);
+        port->has_any_rank = known.rank == TD_ANY_RANK;
+        port->shape = port->has_any_rank ? TD_SHAPE(TD_ANY_SIZE) : known;
+    }
+    return TD_OK;
+}
+
 static td_status check_port_types(const td_port *ports, int count, const char *role,
                                   td_error *error) {
     for (int i = 0; i < count; i++) {
@@ -183,6 +215,12 @@ static td_status check_port_types(const td_port *ports, int count, const char *r
 static td_status explore(survey *self) {
     td_signature *signature = self->signature;
     TD_TRY(check_port_types(self->inputs, signature->input_count, "input", self->error));
+    for (int i = 0; i < signature->input_count; i++) {
+        if (self->inputs[i].has_any_rank) {
+            TD_TRY(explore_any_rank(self));
+            return check_port_types(self->outputs, signature->output_count, "output", self->error);
+        }
+    }
     for (int i = 0; i < signature->input_count; i++)
         self->free_inputs +=
             self->inputs[i].shape.rank && self->inputs[i].shape.dims[0] == TD_ANY_SIZE;

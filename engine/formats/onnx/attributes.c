@@ -59,7 +59,8 @@ static bool read_texts(td_pool *pool, td_proto message, td_onnx_attr *attr) {
 static bool read_tensor(td_onnx_node *node, td_proto message, td_onnx_attr *attr) {
     td_tensor tensor = td_onnx_read_tensor(node->reader, td_proto_message(message, ATTR_TENSOR),
                                            node->builder->name, &attr->is_packed);
-    attr->value = (td_attr){NULL, TD_ATTR_TENSOR, 1, {.tensor = td_pool_copy(&node->pool, &tensor, 1, sizeof tensor)}};
+    attr->value = (td_attr){
+        NULL, TD_ATTR_TENSOR, 1, {.tensor = td_pool_copy(&node->pool, &tensor, 1, sizeof tensor)}};
     return attr->value.tensor;
 }
 
@@ -67,7 +68,8 @@ static bool read_tensor(td_onnx_node *node, td_proto message, td_onnx_attr *attr
 static bool read_value(td_onnx_node *node, td_proto message, td_onnx_attr *attr) {
     int64_t kind = td_proto_int(message, ATTR_KIND, 0);
     *attr = (td_onnx_attr){.is_list = kind >= KIND_GRAPH || kind < KIND_FLOAT,
-                           .graph = td_proto_message(message, ATTR_GRAPH)};
+                           .graph = td_proto_message(message, ATTR_GRAPH),
+                           .type = td_proto_message(message, ATTR_TYPE)};
     switch (kind) {
     case KIND_FLOAT:
     case KIND_FLOATS:
@@ -98,7 +100,8 @@ static bool follow_reference(td_onnx_node *node, const char *name, td_onnx_attr 
         return true;
     }
     onnx->work += scope->function.bytes.size;
-    for (td_proto rest = scope->function, fallback; td_proto_next(&rest, FUNCTION_DEFAULT, &fallback);)
+    for (td_proto rest = scope->function, fallback;
+         td_proto_next(&rest, FUNCTION_DEFAULT, &fallback);)
         if (td_text_is(td_proto_string(fallback, ATTR_NAME), name))
             return td_build_allocated(node->builder, read_value(node, fallback, attr));
     return false;
@@ -228,7 +231,8 @@ int td_onnx_attr_value(const td_onnx_node *node, const char *name) {
     case TD_ATTR_TENSOR:
         break;
     }
-    int value = td_build_value(b, &(td_value){*attr->value.tensor, .is_private = !node->reader->scope->call});
+    int value = td_build_value(
+        b, &(td_value){*attr->value.tensor, .is_private = !node->reader->scope->call});
     td_onnx_note_of(node->reader, value)->is_packed = attr->is_packed;
     return value;
 }

@@ -34,6 +34,7 @@ enum {
     ATTR_FLOATS = 7,
     ATTR_INTS = 8,
     ATTR_STRINGS = 9,
+    ATTR_TYPE = 14,
     ATTR_KIND = 20,
     ATTR_REFERENCE = 21,
 };
@@ -55,7 +56,7 @@ enum {
 enum { ENTRY_KEY = 1, ENTRY_VALUE = 2 };
 
 enum { INFO_NAME = 1, INFO_TYPE = 2 };
-enum { TYPE_TENSOR = 1, TYPE_ELEMENT = 1, TYPE_SHAPE = 2 };
+enum { TYPE_TENSOR = 1, TYPE_SEQUENCE = 4, TYPE_OPTIONAL = 9, TYPE_ELEMENT = 1, TYPE_SHAPE = 2 };
 enum { SHAPE_DIM = 1, DIM_VALUE = 1 };
 
 #endif

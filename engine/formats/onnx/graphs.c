@@ -129,6 +129,12 @@ static void read_nodes(td_onnx *onnx, td_proto owner, uint32_t field) {
 
 /* ---- Graphs ---- */
 
+/* What the caller of a nested graph passes for one of its inputs. */
+typedef struct argument {
+    td_type type;
+    td_onnx_content content;
+} argument;
+
 static void read_initializers(td_onnx *onnx, td_proto graph) {
     if (td_proto_count(graph, GRAPH_SPARSE))
         td_onnx_fail(onnx, TD_UNSUPPORTED, "tensord does not support sparse initializers");
@@ -148,12 +154,12 @@ static void hold_to_declaration(td_onnx *onnx, int input) {
     td_value *value = value_at(onnx, input);
     td_shape shape = td_value_declared_shape(value);
     if (td_rank_of(&onnx->builder, input) == TD_ANY_RANK)
-        td_onnx_fail(onnx, TD_INVALID, "input '%.200s' has no shape; expected at least its rank",
-                     value->tensor.name);
-    td_value_learn_shape(value, &shape);
+        value->has_any_rank = true;
+    else
+        td_value_learn_shape(value, &shape);
 }
 
-static void read_inputs(td_onnx *onnx, td_proto graph, const td_type *types, int type_count) {
+static void read_inputs(td_onnx *onnx, td_proto graph, const argument *given, int given_count) {
     td_builder *builder = &onnx->builder;
     td_subgraph *subgraph = builder->subgraph;
     subgraph->inputs =
@@ -166,10 +172,11 @@ static void read_inputs(td_onnx *onnx, td_proto graph, const td_type *types, int
             td_onnx_table_find(&onnx->scope->values, (td_onnx_entry){.name = name});
         if (known && value_at(onnx, known->number)->tensor.data)
             continue;
-        td_value input = {.tensor.name = td_onnx_keep(onnx, name)};
-        if (types && subgraph->input_count < type_count)
-            input.tensor.type = types[subgraph->input_count];
+        argument passed =
+            subgraph->input_count < given_count ? given[subgraph->input_count] : (argument){0};
+        td_value input = {.tensor = {td_onnx_keep(onnx, name), .type = passed.type}};
         int value = subgraph->inputs[subgraph->input_count++] = td_build_value(builder, &input);
+        td_onnx_note_of(onnx, value)->content = passed.content;
         td_onnx_declare(onnx, info, value);
         td_onnx_bind(onnx, name, value);
         if (td_onnx_ok(onnx) && !onnx->scope->outer)
@@ -183,9 +190,12 @@ static void read_outputs(td_onnx *onnx, td_proto graph) {
     td_subgraph *subgraph = builder->subgraph;
     subgraph->outputs =
         new_operands(onnx, &builder->graph->pool, td_proto_count(graph, GRAPH_OUTPUT));
+    td_onnx_content *contents = onnx->scope->body->contents =
+        td_build_alloc(builder, td_proto_count(graph, GRAPH_OUTPUT), sizeof *contents);
     for (td_proto info; td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_OUTPUT, &info);) {
         td_string name = td_proto_string(info, INFO_NAME);
         int value = td_onnx_look_up(onnx, name);
+        td_onnx_content content = td_onnx_note_of(onnx, value)->content;
         if (value != TD_NO_VALUE &&
             (td_onnx_note_of(onnx, value)->is_shared || !td_producer_of(builder, value)))
             value = TD_OP(builder, "IDENTITY", value);
@@ -195,12 +205,13 @@ static void read_outputs(td_onnx *onnx, td_proto graph) {
             return;
         }
         value_at(onnx, value)->tensor.name = td_onnx_keep(onnx, name);
+        td_onnx_note_of(onnx, value)->content = contents[subgraph->output_count] = content;
         td_onnx_declare(onnx, info, value);
         subgraph->outputs[subgraph->output_count++] = value;
     }
 }
 
-static void read_graph(td_onnx *onnx, td_proto graph, const td_type *types, int type_count,
+static void read_graph(td_onnx *onnx, td_proto graph, const argument *given, int given_count,
                        td_onnx_body *body) {
     td_onnx_scope scope = {.body = body, .outer = onnx->scope};
     if (scope.outer) {
@@ -209,7 +220,7 @@ static void read_graph(td_onnx *onnx, td_proto graph, const td_type *types, int 
     }
     td_onnx_enter(onnx, &scope);
     read_initializers(onnx, graph);
-    read_inputs(onnx, graph, types, type_count);
+    read_inputs(onnx, graph, given, given_count);
     read_nodes(onnx, graph, GRAPH_NODE);
     read_outputs(onnx, graph);
     td_onnx_table_clear(&scope.values);
@@ -228,12 +239,13 @@ void td_onnx_read_nested(td_onnx_node *node, const char *attribute, const int *l
         td_onnx_fail(onnx, TD_INVALID, "it needs the graph '%s'", attribute);
         return;
     }
-    td_type *types = TD_POOL_NEW(&node->pool, td_type, (size_t)count);
-    if (!td_build_allocated(node->builder, types) || !td_onnx_ok(onnx))
+    argument *given = TD_POOL_NEW(&node->pool, argument, (size_t)count);
+    if (!td_build_allocated(node->builder, given) || !td_onnx_ok(onnx))
         return;
     for (int i = 0; i < count; i++)
-        types[i] = td_type_of(node->builder, like[i]);
-    read_graph(onnx, attr->graph, types, count, body);
+        given[i] =
+            (argument){td_type_of(node->builder, like[i]), td_onnx_note_of(onnx, like[i])->content};
+    read_graph(onnx, attr->graph, given, count, body);
     if (body->subgraph.input_count != count)
         td_onnx_fail(onnx, TD_INVALID, "graph '%s' has %d inputs; expected %d", attribute,
                      body->subgraph.input_count, count);

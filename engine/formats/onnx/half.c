@@ -2,7 +2,8 @@
  *
  * A name whose type is FP16 or BF16 stands for a value of that type: a CAST of what its node
  * computed. Other nodes reach past the CAST, so only the edges of a graph read it, those of nested
- * graphs included, and elsewhere it is dead code. Inputs and constants are widened by a CAST, once. */
+ * graphs included, and elsewhere it is dead code. Inputs and constants are widened by a CAST, once.
+ */
 #include "engine/formats/onnx/reader.h"
 
 int td_onnx_widen(const td_onnx_node *node, int value) {
@@ -37,6 +38,10 @@ int td_onnx_cast(const td_onnx_node *node, int value, td_type type) {
     td_builder *b = node->builder;
     if (td_type_of(b, value) == type)
         return value;
+    if (type == TD_STRING)
+        return TD_OP(b, "NUMBER_TO_STRING", value);
+    if (td_type_of(b, value) == TD_STRING)
+        return td_build_op(b, &(td_call_spec){"STRING_TO_NUMBER", TD_INPUTS(value), .type = type});
     if (!td_onnx_note_of(node->reader, value)->is_cast)
         value = td_onnx_widen(node, value);
     if (!td_onnx_is_half(type) || td_known_is_constant(b->subgraph, value))

@@ -12,14 +12,23 @@ engine_sources += \
 	engine/formats/onnx/lower_generators.c \
 	engine/formats/onnx/lower_images.c \
 	engine/formats/onnx/lower_microsoft.c \
+	engine/formats/onnx/lower_microsoft_attention.c \
+	engine/formats/onnx/lower_microsoft_blocks.c \
+	engine/formats/onnx/lower_microsoft_integers.c \
 	engine/formats/onnx/lower_moving.c \
 	engine/formats/onnx/lower_norms.c \
+	engine/formats/onnx/lower_patches.c \
 	engine/formats/onnx/lower_pools.c \
 	engine/formats/onnx/lower_products.c \
 	engine/formats/onnx/lower_quantisation.c \
 	engine/formats/onnx/lower_reductions.c \
+	engine/formats/onnx/lower_retired.c \
 	engine/formats/onnx/lower_sequence_models.c \
+	engine/formats/onnx/lower_sequences.c \
 	engine/formats/onnx/lower_shapes.c \
+	engine/formats/onnx/lower_signals.c \
+	engine/formats/onnx/lower_states.c \
+	engine/formats/onnx/lower_strings.c \
 	engine/formats/onnx/lowering.h \
 	engine/formats/onnx/onnx.c engine/formats/onnx/onnx.h \
 	engine/formats/onnx/operators.c \

@@ -1,4 +1,5 @@
-/* What ONNX Runtime's optimiser and quantiser write, in the domain com.microsoft. */
+/* The fused layers that ONNX Runtime's optimiser writes, in the domain com.microsoft. Each is taken
+ * apart into what it was made from, which the passes then fuse in their own way. */
 #include "engine/formats/onnx/lowering.h"
 
 static int biased_gelu(td_onnx_node *node, bool is_approximate) {
@@ -16,60 +17,162 @@ static int lower_fast_gelu(td_onnx_node *node) {
 }
 
 static int lower_quick_gelu(td_onnx_node *node) {
-    return td_onnx_forward(node, "SWISH", TD_ATTRS(TD_REAL_ATTR("alpha", td_onnx_real(node, "alpha", 1.702))));
+    return td_onnx_forward(node, "SWISH",
+                           TD_ATTRS(TD_REAL_ATTR("alpha", td_onnx_real(node, "alpha", 1.702))));
+}
+
+/* ---- Layers with an activation ---- */
+
+static void expect_activation(const td_onnx_node *node, const char *name) {
+    static const char *const known[] = {
+        "Relu",     "LeakyRelu",      "Clip", "Sigmoid", "HardSigmoid", "HardSwish",
+        "Tanh",     "ScaledTanh",     "Elu",  "Selu",    "Softplus",    "ParametricSoftplus",
+        "Softsign", "ThresholdedRelu"};
+    for (size_t i = 0; i < TD_COUNT_OF(known); i++)
+        if (strcmp(name, known[i]) == 0)
+            return;
+    td_build_fail(node->builder, TD_UNSUPPORTED, "tensord does not support the activation '%.100s'",
+                  name);
+}
+
+static int activate(td_onnx_node *node, int x, td_attrs parameters) {
+    const char *name = td_onnx_text(node, "activation", NULL);
+    if (!name)
+        return x;
+    expect_activation(node, name);
+    return TD_ONNX_APPLY(node, name, parameters, x);
+}
+
+/* One of "activation_params" under the name that its operator gives it, or nothing. */
+static td_attr listed_parameter(const td_onnx_node *node, size_t index, const char *name) {
+    td_attr list = td_onnx_pass(node, "activation_params");
+    if (list.kind != TD_ATTR_REALS || index >= list.count)
+        return (td_attr){0};
+    return (td_attr){name, TD_ATTR_REALS, 1, {.reals = list.reals + index}};
+}
+
+static int lower_fused_conv(td_onnx_node *node) {
+    enum { X, WEIGHTS, BIAS, RESIDUAL };
+    int y = TD_ONNX_DELEGATE(node, "Conv", td_onnx_input(node, X), td_onnx_input(node, WEIGHTS),
+                             td_onnx_input(node, BIAS));
+    bool is_clip = td_onnx_text_is(node, "activation", "Clip");
+    return activate(node, td_build_if_given(node->builder, "ADD", y, td_onnx_input(node, RESIDUAL)),
+                    TD_ATTRS(listed_parameter(node, 0, is_clip ? "min" : "alpha"),
+                             listed_parameter(node, 1, is_clip ? "max" : "beta")));
+}
+
+static int lower_fused_gemm(td_onnx_node *node) {
+    int y =
+        td_onnx_gemm(node, td_onnx_input(node, 0), td_onnx_input(node, 1), td_onnx_input(node, 2));
+    return activate(node, y,
+                    TD_ATTRS(td_onnx_pass_as(node, "activation_alpha", "alpha"),
+                             td_onnx_pass_as(node, "activation_beta", "beta"),
+                             td_onnx_pass_as(node, "activation_gamma", "gamma")));
+}
+
+static int matmul_operand(td_onnx_node *node, int index, const char *batch_flag, const char *flag) {
+    td_builder *b = node->builder;
+    int x = td_onnx_input(node, index);
+    if (td_onnx_int(node, batch_flag, 0))
+        x = td_build_move_axis(b, x, 0, -2);
+    if (!td_onnx_int(node, flag, 0) || td_rank_of(b, x) == 1)
+        return x;
+    return td_build_move_axis(b, x, -1, -2);
+}
+
+static int lower_fused_matmul(td_onnx_node *node) {
+    int left = matmul_operand(node, 0, "transBatchA", "transA"),
+        right = matmul_operand(node, 1, "transBatchB", "transB");
+    int y = TD_ONNX_APPLY(node, "MatMul", TD_NO_ATTRS, left, right);
+    return td_build_scaled(node->builder, y, td_onnx_real(node, "alpha", 1));
+}
+
+/* ---- Norms ---- */
+
+static int norm_of_sum(td_onnx_node *node, const char *op, int shift, int bias) {
+    enum { X, SKIP, GAIN, SUM_OUTPUT = 3 };
+    td_builder *b = node->builder;
+    int x = td_build_if_given(b, "ADD", td_onnx_input(node, X), bias);
+    int sum = TD_OP(b, "ADD", x, td_onnx_input(node, SKIP));
+    td_onnx_set_output(node, SUM_OUTPUT, sum);
+    return td_onnx_norm(b, op, sum, td_onnx_input(node, GAIN), shift, -1,
+                        td_onnx_real(node, "epsilon", 1e-12));
 }
 
 static int lower_skip_layer_norm(td_onnx_node *node) {
-    enum { X, SKIP, GAIN, SHIFT, BIAS };
+    enum { SHIFT = 3, BIAS };
+    return norm_of_sum(node, "LAYER_NORM", td_onnx_input(node, SHIFT), td_onnx_input(node, BIAS));
+}
+
+static int lower_skip_rms_norm(td_onnx_node *node) {
+    enum { BIAS = 3 };
+    return norm_of_sum(node, "RMS_NORM", TD_NO_VALUE, td_onnx_input(node, BIAS));
+}
+
+/* ---- Embeddings. The quantised form has a scale and a zero point for each table and vector. ----
+ */
+
+enum { TOKENS, SEGMENTS, WORD_TABLE, POSITION_TABLE, SEGMENT_TABLE, GAIN, SHIFT, MASK, POSITIONS };
+enum { TO_SCALE = 6, TO_ZERO_POINT = 11 };
+
+static int as_real(td_onnx_node *node, int x, int input) {
+    if (!td_types[td_type_of(node->builder, x)].is_integer)
+        return td_onnx_widen(node, x);
+    return TD_OP(node->builder, "ONNX_DEQUANTIZE_LINEAR", x, td_onnx_input(node, input + TO_SCALE),
+                 td_onnx_input(node, input + TO_ZERO_POINT));
+}
+
+static int look_up(td_onnx_node *node, int table, int ids) {
+    return as_real(node, TD_OP(node->builder, "GATHER", td_onnx_input(node, table), ids), table);
+}
+
+static int embed(td_onnx_node *node, int positions) {
     td_builder *b = node->builder;
-    int x = td_build_if_given(b, "ADD", td_onnx_input(node, X), td_onnx_input(node, BIAS));
-    int sum = TD_OP(b, "ADD", x, td_onnx_input(node, SKIP));
-    td_onnx_set_output(node, 3, sum);
-    td_attrs attrs = TD_ATTRS(TD_REAL_ATTR("epsilon", td_onnx_real(node, "epsilon", 1e-12)));
-    return TD_OP_TRIMMED(b, "LAYER_NORM", attrs, sum, td_onnx_input(node, GAIN), td_onnx_input(node, SHIFT));
+    int tokens = td_onnx_input(node, TOKENS), segments = td_onnx_input(node, SEGMENTS),
+        mask = td_onnx_input(node, MASK);
+    if (positions == TD_NO_VALUE)
+        positions = td_build_iota(b, td_build_size(b, tokens, 1));
+    int sum = TD_OP(b, "ADD", look_up(node, WORD_TABLE, tokens),
+                    look_up(node, POSITION_TABLE, positions));
+    if (segments != TD_NO_VALUE)
+        sum = TD_OP(b, "ADD", sum, look_up(node, SEGMENT_TABLE, segments));
+    int counted = mask == TD_NO_VALUE ? TD_OP(b, "ZEROS_LIKE", tokens)
+                                      : td_build_with_number(b, "EQUAL", mask, 1);
+    td_onnx_set_output(node, 1,
+                       TD_OP(b, "SUM", td_build_cast(b, counted, TD_INT32), TD_LIST(b, 1)));
+
+    td_type type = td_type_of(b, td_onnx_input(node, GAIN));
+    int gain = as_real(node, td_onnx_input(node, GAIN), GAIN),
+        shift = as_real(node, td_onnx_input(node, SHIFT), SHIFT);
+    td_onnx_set_output(node, 2, td_onnx_narrow(node, sum, type));
+    return td_onnx_narrow(
+        node,
+        td_onnx_norm(b, "LAYER_NORM", sum, gain, shift, -1, td_onnx_real(node, "epsilon", 1e-12)),
+        type);
 }
 
-/* ---- On integers. Each tensor is followed by its scale and its zero point. ---- */
-
-enum { FIRST = 0, SECOND = 3, THIRD = 6 };
-
-static int lower_qlinear_binary(td_onnx_node *node) {
-    int left = td_onnx_dequantise(node, FIRST, 1), right = td_onnx_dequantise(node, SECOND, 1);
-    return td_onnx_quantise(node, TD_OP(node->builder, node->rule->op, left, right), THIRD);
+static int lower_embed(td_onnx_node *node) {
+    return embed(node, td_onnx_input(node, POSITIONS));
 }
 
-static int lower_qlinear_sigmoid(td_onnx_node *node) {
-    int x = td_onnx_dequantise(node, FIRST, 1);
-    return td_onnx_quantise(node, TD_OP(node->builder, "LOGISTIC", x), SECOND);
+static int lower_quantised_embed(td_onnx_node *node) {
+    return embed(node, TD_NO_VALUE);
 }
 
-static int lower_qlinear_leaky_relu(td_onnx_node *node) {
-    td_attrs attrs = TD_ATTRS(TD_REAL_ATTR("alpha", td_onnx_real(node, "alpha", 0.01)));
-    int x = td_onnx_dequantise(node, FIRST, 1);
-    return td_onnx_quantise(node, TD_OP_WITH(node->builder, "LEAKY_RELU", attrs, x), SECOND);
-}
+/* ---- Others ---- */
 
-static int lower_qlinear_global_average_pool(td_onnx_node *node) {
+static int lower_distances(td_onnx_node *node) {
     td_builder *b = node->builder;
-    int x = td_onnx_dequantise(node, FIRST, 1), axes = td_build_axes_from(b, x, 2);
-    if (td_onnx_int(node, "channels_last", 0))
-        axes = TD_OP(b, "SUB", axes, td_build_int(b, 1));
-    return td_onnx_quantise(node, td_build_reduce(b, "MEAN", x, axes), SECOND);
-}
-
-/* With no scale for its output, that is real. */
-static int lower_qgemm(td_onnx_node *node) {
-    enum { BIAS = THIRD, Y_SCALE };
-    td_builder *b = node->builder;
-    int left = td_onnx_dequantise(node, FIRST, 1);
-    int right = td_onnx_dequantise(node, SECOND, td_onnx_int(node, "transB", 0) ? 0 : 1);
-    int bias = td_build_cast(b, td_onnx_input(node, BIAS), TD_FP32);
-    if (bias != TD_NO_VALUE) {
-        int unit = TD_OP(b, "MUL", td_onnx_input(node, FIRST + 1), td_onnx_input(node, SECOND + 1));
-        bias = TD_OP(b, "MUL", bias, td_build_with_number(b, "MUL", unit, td_onnx_real(node, "alpha", 1)));
-    }
-    int y = td_onnx_gemm(node, left, right, bias);
-    return td_onnx_input(node, Y_SCALE) == TD_NO_VALUE ? y : td_onnx_quantise(node, y, Y_SCALE);
+    int left = td_onnx_input(node, 0), right = td_onnx_input(node, 1), last = TD_LIST(b, 1);
+    int products = TD_ONNX_APPLY(node, "MatMul", TD_NO_ATTRS, left, TD_OP(b, "TRANSPOSE", right));
+    int lengths = TD_OP(b, "ADD", td_build_reduce(b, "REDUCE_SUM_SQUARE", left, last),
+                        TD_OP(b, "REDUCE_SUM_SQUARE", right, last));
+    int squares = TD_OP(b, "RELU", TD_OP(b, "SUB", lengths, td_build_scaled(b, products, 2)));
+    if (td_onnx_text_is(node, "metric", "euclidean"))
+        return TD_OP(b, "SQRT", squares);
+    if (strcmp(td_onnx_text(node, "metric", "sqeuclidean"), "sqeuclidean") != 0)
+        td_build_fail(b, TD_UNSUPPORTED, "expected the metric euclidean or sqeuclidean");
+    return squares;
 }
 
 const td_onnx_rule td_onnx_microsoft_rules[] = {
@@ -77,12 +180,19 @@ const td_onnx_rule td_onnx_microsoft_rules[] = {
     {"BiasGelu", .lower = lower_bias_gelu},
     {"FastGelu", .lower = lower_fast_gelu},
     {"QuickGelu", .lower = lower_quick_gelu},
+    {"FusedConv", .lower = lower_fused_conv},
+    {"FusedGemm", .lower = lower_fused_gemm},
+    {"FusedMatMul", .lower = lower_fused_matmul},
+    {"TransposeMatMul", .lower = lower_fused_matmul},
     {"SkipLayerNormalization", .lower = lower_skip_layer_norm},
-    {"QLinearAdd", .op = "ADD", .lower = lower_qlinear_binary},
-    {"QLinearMul", .op = "MUL", .lower = lower_qlinear_binary},
-    {"QLinearSigmoid", .lower = lower_qlinear_sigmoid},
-    {"QLinearLeakyRelu", .lower = lower_qlinear_leaky_relu},
-    {"QLinearGlobalAveragePool", .lower = lower_qlinear_global_average_pool},
-    {"QGemm", .lower = lower_qgemm},
+    {"SkipSimplifiedLayerNormalization", .lower = lower_skip_rms_norm},
+    {"EmbedLayerNormalization", .lower = lower_embed, .keeps_halves = true},
+    {"QEmbedLayerNormalization", .lower = lower_quantised_embed, .keeps_halves = true},
+    {"CDist", .lower = lower_distances},
+    /* These were here before the standard had them. */
+    {"ExpandDims", .op = "Unsqueeze", .lower = td_onnx_lower_alias},
+    {"GatherND", .op = "GatherND", .lower = td_onnx_lower_alias},
+    {"GridSample", .op = "GridSample", .lower = td_onnx_lower_alias},
+    {"Trilu", .op = "Trilu", .lower = td_onnx_lower_alias},
     {0},
 };

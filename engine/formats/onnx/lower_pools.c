@@ -4,7 +4,12 @@
 /* The general operator takes any window, and tells positions, but is not vectorised. */
 static int pool_generally(td_onnx_node *node, const char *mode) {
     node->input_count = TD_MIN(node->input_count, 1);
-    return td_onnx_forward(node, "ONNX_POOL", TD_ATTRS(TD_TEXT("mode", mode)));
+    td_type type = td_type_of(node->builder, td_onnx_input(node, 0));
+    bool has_bytes = td_type_in(type, TD_TYPES_8BIT);
+    if (has_bytes)
+        node->inputs[0] = td_build_cast(node->builder, node->inputs[0], TD_FP32);
+    int y = td_onnx_forward(node, "ONNX_POOL", TD_ATTRS(TD_TEXT("mode", mode)));
+    return has_bytes ? td_build_cast(node->builder, y, type) : y;
 }
 
 static int pool(td_onnx_node *node, const char *op, td_attrs attrs, const char *general_mode) {
@@ -12,20 +17,24 @@ static int pool(td_onnx_node *node, const char *op, td_attrs attrs, const char *
     td_onnx_window window;
     if (!td_onnx_read_window(node, TD_NO_VALUE, &window))
         return TD_NO_VALUE;
-    if (window.axes == 3 || node->output_count > 1)
+    if (window.axes == 3 || node->output_count > 1 ||
+        td_type_of(b, td_onnx_input(node, 0)) == TD_FP64)
         return pool_generally(node, general_mode);
-    int x = td_onnx_add_height(b, &window, td_build_channels_last(b, td_onnx_input(node, 0), window.axes + 2));
+    int x = td_onnx_add_height(b, &window,
+                               td_build_channels_last(b, td_onnx_input(node, 0), window.axes + 2));
     int y = td_onnx_slide(b, &window, (td_call_spec){op, TD_INPUTS(x), .attrs = attrs});
     return td_build_channels_first(b, td_onnx_drop_height(b, &window, y), window.axes + 2);
 }
 
 static int lower_max_pool(td_onnx_node *node) {
-    return pool(node, "MAX_POOL_2D", TD_ATTRS(TD_INT("ceil_mode", td_onnx_int(node, "ceil_mode", 0))), "MAX");
+    return pool(node, "MAX_POOL_2D",
+                TD_ATTRS(TD_INT("ceil_mode", td_onnx_int(node, "ceil_mode", 0))), "MAX");
 }
 
 static int lower_average_pool(td_onnx_node *node) {
-    td_attrs attrs = TD_ATTRS(TD_INT("ceil_mode", td_onnx_int(node, "ceil_mode", 0)),
-                              TD_INT("count_include_pad", td_onnx_int(node, "count_include_pad", 0)));
+    td_attrs attrs =
+        TD_ATTRS(TD_INT("ceil_mode", td_onnx_int(node, "ceil_mode", 0)),
+                 TD_INT("count_include_pad", td_onnx_int(node, "count_include_pad", 0)));
     return pool(node, "AVERAGE_POOL_2D", attrs, "MEAN");
 }
 
@@ -40,7 +49,8 @@ static int unpooled_shape(td_onnx_node *node, int x) {
     int sizes = TD_OP(b, "ADD", last, td_onnx_attr_value(node, "kernel_shape"));
     int pads = td_onnx_attr_value(node, "pads");
     if (pads != TD_NO_VALUE)
-        sizes = TD_OP(b, "SUB", sizes, TD_OP(b, "SUM", TD_OP(b, "RESHAPE", pads, TD_LIST(b, 2, -1)), TD_LIST(b, 0)));
+        sizes = TD_OP(b, "SUB", sizes,
+                      TD_OP(b, "SUM", TD_OP(b, "RESHAPE", pads, TD_LIST(b, 2, -1)), TD_LIST(b, 0)));
     return TD_JOIN(b, td_build_sizes(b, x, 0, 2), sizes);
 }
 

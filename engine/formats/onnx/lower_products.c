@@ -15,12 +15,24 @@ static int dense(td_builder *b, int x, int rows, int bias, td_type type) {
                                               TD_ATTRS(TD_INT("keep_num_dims", 1)), type});
 }
 
+static int multiply_doubles(td_builder *b, int left, int right) {
+    static const char *const equations[2][2] = {{"...ij,...jk->...ik", "...ij,j->...i"},
+                                                {"j,...jk->...k", "j,j->"}};
+    const char *equation = equations[td_rank_of(b, left) == 1][td_rank_of(b, right) == 1];
+    return TD_OP_WITH(b, "ONNX_EINSUM", TD_ATTRS(TD_TEXT("equation", equation)), left, right);
+}
+
 static int multiply(const td_onnx_node *node, int left, int right) {
     td_builder *b = node->builder;
     if (is_layer(b, left, right))
         return dense(b, left, td_onnx_transpose(node, right), TD_NO_VALUE, TD_UNTYPED);
     if (td_type_of(b, left) == TD_FP64)
-        return TD_OP_WITH(b, "ONNX_EINSUM", TD_ATTRS(TD_TEXT("equation", "...ij,...jk->...ik")), left, right);
+        return multiply_doubles(b, left, right);
+    if (td_type_of(b, left) == TD_UINT64) /* Signed sums wrap to the same bits. */
+        return td_build_cast(b,
+                             TD_OP(b, "BATCH_MATMUL", td_build_cast(b, left, TD_INT64),
+                                   td_build_cast(b, right, TD_INT64)),
+                             TD_UINT64);
     return TD_OP(b, "BATCH_MATMUL", left, right);
 }
 
@@ -42,13 +54,23 @@ static int lower_matmul_integer(td_onnx_node *node) {
         int rows = td_onnx_transpose(node, right);
         int weights = td_onnx_attach_zero_points(node, rows, right_zero, 0);
         if (weights != TD_NO_VALUE)
-            return dense(b, td_onnx_centre(b, left, left_zero, TD_INT16), weights, TD_NO_VALUE, TD_INT32);
+            return dense(b, td_onnx_centre(b, left, left_zero, TD_INT16), weights, TD_NO_VALUE,
+                         TD_INT32);
         right = TD_OP(b, "TRANSPOSE", rows, TD_LIST(b, 1, 0));
     }
     if (td_rank_of(b, left_zero) == 1) /* One for each row. */
         left_zero = td_build_unsqueeze(b, left_zero, 1);
     left = td_onnx_centre(b, left, left_zero, TD_INT32);
     return multiply(node, left, td_onnx_centre(b, right, right_zero, TD_INT32));
+}
+
+/* In the form that ONNX Runtime's quantiser writes, which the formulas pass knows. */
+int td_onnx_scaled_product(td_onnx_node *node, td_onnx_quantised left, td_onnx_quantised right) {
+    td_builder *b = node->builder;
+    int sums = TD_ONNX_APPLY(node, "MatMulInteger", TD_NO_ATTRS, left.stored, right.stored,
+                             left.zero_point, right.zero_point);
+    return TD_OP(b, "MUL", td_build_cast(b, sums, TD_FP32),
+                 TD_OP(b, "MUL", left.scale, right.scale));
 }
 
 /* ---- Gemm ---- */
@@ -69,10 +91,6 @@ static bool is_bias(const td_builder *b, int addend, int weights, int output_axi
            shape.dims[0] != TD_ANY_SIZE && shape.dims[0] == td_known_size(&matrix, output_axis);
 }
 
-static int scaled(td_builder *b, int x, double factor) {
-    return factor == 1 ? x : td_build_with_number(b, "MUL", x, factor);
-}
-
 int td_onnx_gemm(const td_onnx_node *node, int left, int right, int addend) {
     td_builder *b = node->builder;
     double alpha = td_onnx_real(node, "alpha", 1), beta = td_onnx_real(node, "beta", 1);
@@ -89,12 +107,15 @@ int td_onnx_gemm(const td_onnx_node *node, int left, int right, int addend) {
     } else {
         y = multiply(node, left, has_rows ? swap_last_axes(b, right) : right);
     }
-    y = scaled(b, y, alpha);
-    return addend == TD_NO_VALUE || beta == 0 ? y : TD_OP(b, "ADD", y, scaled(b, addend, beta));
+    y = td_build_scaled(b, y, alpha);
+    return addend == TD_NO_VALUE || beta == 0
+               ? y
+               : TD_OP(b, "ADD", y, td_build_scaled(b, addend, beta));
 }
 
 static int lower_gemm(td_onnx_node *node) {
-    return td_onnx_gemm(node, td_onnx_input(node, 0), td_onnx_input(node, 1), td_onnx_input(node, 2));
+    return td_onnx_gemm(node, td_onnx_input(node, 0), td_onnx_input(node, 1),
+                        td_onnx_input(node, 2));
 }
 
 const td_onnx_rule td_onnx_product_rules[] = {

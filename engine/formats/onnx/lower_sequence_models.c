@@ -22,7 +22,8 @@ static int join_heads(td_onnx_node *node, int y) {
     td_builder *b = node->builder;
     if (td_rank_of(b, td_onnx_input(node, 0)) != 3)
         return y;
-    return td_build_reshape(b, TD_OP(b, "TRANSPOSE", y, TD_LIST(b, 0, 2, 1, 3)), TD_LIST(b, 0, 0, -1));
+    return td_build_reshape(b, TD_OP(b, "TRANSPOSE", y, TD_LIST(b, 0, 2, 1, 3)),
+                            TD_LIST(b, 0, 0, -1));
 }
 
 /* ---- Attention ---- */
@@ -34,25 +35,22 @@ static int after_past(td_onnx_node *node, int input, int past_input) {
     int past = td_onnx_input(node, past_input);
     if (past == TD_NO_VALUE)
         return fresh;
-    return TD_OP_WITH(node->builder, "CONCATENATION", TD_ATTRS(TD_INT("axis", LENGTH_AXIS)), past, fresh);
+    return TD_OP_WITH(node->builder, "CONCATENATION", TD_ATTRS(TD_INT("axis", LENGTH_AXIS)), past,
+                      fresh);
 }
 
-/* Repeats each head of the keys or values for all the queries' heads that share it. */
-static int head_for_each(td_builder *b, int shared, int queries) {
+int td_onnx_head_for_each(td_builder *b, int shared, int queries) {
     int heads = td_build_size(b, queries, HEADS_AXIS);
     int sharers = TD_OP(b, "DIV", heads, td_build_size(b, shared, HEADS_AXIS));
-    return td_build_gather(b, shared, TD_OP(b, "DIV", td_build_iota(b, heads), sharers), HEADS_AXIS);
-}
-
-/* Either may be TD_NO_VALUE, and the result is if both are. */
-static int combine(td_builder *b, const char *op, int first, int second) {
-    return first == TD_NO_VALUE ? second : td_build_if_given(b, op, first, second);
+    return td_build_gather(b, shared, TD_OP(b, "DIV", td_build_iota(b, heads), sharers),
+                           HEADS_AXIS);
 }
 
 /* Whether each query's place lets it see each key; TD_NO_VALUE if all do. */
 static int visible_keys(td_onnx_node *node, int queries, int keys) {
     td_builder *b = node->builder;
-    int64_t left = td_onnx_int(node, "left_window_size", -1), right = td_onnx_int(node, "right_window_size", -1);
+    int64_t left = td_onnx_int(node, "left_window_size", -1),
+            right = td_onnx_int(node, "right_window_size", -1);
     if (td_onnx_int(node, "is_causal", 0))
         right = 0;
     int valid = td_onnx_input(node, VALID_KEYS), past = td_onnx_input(node, PAST_KEYS);
@@ -69,9 +67,11 @@ static int visible_keys(td_onnx_node *node, int queries, int keys) {
     }
     int ahead = TD_OP(b, "SUB", key_places, query_places);
     if (left >= 0)
-        is_seen = combine(b, "LOGICAL_AND", is_seen, TD_OP(b, "GREATER_EQUAL", ahead, td_build_int(b, -left)));
+        is_seen = td_build_combine(b, "LOGICAL_AND", is_seen,
+                                   TD_OP(b, "GREATER_EQUAL", ahead, td_build_int(b, -left)));
     if (right >= 0)
-        is_seen = combine(b, "LOGICAL_AND", is_seen, TD_OP(b, "LESS_EQUAL", ahead, td_build_int(b, right)));
+        is_seen = td_build_combine(b, "LOGICAL_AND", is_seen,
+                                   TD_OP(b, "LESS_EQUAL", ahead, td_build_int(b, right)));
     return is_seen;
 }
 
@@ -79,7 +79,8 @@ static int visible_keys(td_onnx_node *node, int queries, int keys) {
 static int as_bias(td_builder *b, int mask, td_type type) {
     if (td_type_of(b, mask) != TD_BOOL)
         return td_build_cast(b, mask, type);
-    return TD_OP(b, "SELECT_V2", mask, td_build_number(b, type, 0), td_build_number(b, type, -INFINITY));
+    return TD_OP(b, "SELECT_V2", mask, td_build_number(b, type, 0),
+                 td_build_number(b, type, -INFINITY));
 }
 
 /* A mask that stops short of the last key hides the rest, unless it broadcasts. */
@@ -100,7 +101,7 @@ static int attention_bias(td_onnx_node *node, int queries, int keys) {
     int given = as_bias(b, td_onnx_input(node, MASK), type);
     if (given != TD_NO_VALUE)
         given = reach_last_key(b, given, keys);
-    return combine(b, "ADD", given, as_bias(b, visible_keys(node, queries, keys), type));
+    return td_build_combine(b, "ADD", given, as_bias(b, visible_keys(node, queries, keys), type));
 }
 
 /* A query that may see no key gets zeros, where the softmax has NaN. */
@@ -108,7 +109,8 @@ static int zero_if_blind(td_builder *b, int x, int bias) {
     if (bias == TD_NO_VALUE)
         return x;
     int best = td_build_reduce(b, "REDUCE_MAX", bias, TD_LIST(b, -1));
-    return TD_OP(b, "SELECT_V2", td_build_with_number(b, "EQUAL", best, -INFINITY), td_build_number_like(b, x, 0), x);
+    return TD_OP(b, "SELECT_V2", td_build_with_number(b, "EQUAL", best, -INFINITY),
+                 td_build_number_like(b, x, 0), x);
 }
 
 static int scale_queries(td_onnx_node *node, int queries) {
@@ -119,10 +121,11 @@ static int scale_queries(td_onnx_node *node, int queries) {
     return TD_OP(b, "MUL", queries, TD_OP(b, "RSQRT", size));
 }
 
-static int cap_softly(td_builder *b, int x, double cap) {
+int td_onnx_cap_softly(td_builder *b, int x, double cap) {
     if (cap == 0)
         return x;
-    return td_build_with_number(b, "MUL", TD_OP(b, "TANH", td_build_with_number(b, "DIV", x, cap)), cap);
+    return td_build_with_number(b, "MUL", TD_OP(b, "TANH", td_build_with_number(b, "DIV", x, cap)),
+                                cap);
 }
 
 static int lower_attention(td_onnx_node *node) {
@@ -130,10 +133,11 @@ static int lower_attention(td_onnx_node *node) {
     int queries = split_heads(node, td_onnx_input(node, QUERIES), "q_num_heads");
     int keys = after_past(node, KEYS, PAST_KEYS), values = after_past(node, VALUES, PAST_VALUES);
     int bias = attention_bias(node, queries, keys), scaled = scale_queries(node, queries);
-    int products = TD_OP_WITH(b, "BATCH_MATMUL", TD_ATTRS(TD_INT("adj_y", 1)), scaled, head_for_each(b, keys, queries));
-    int capped = cap_softly(b, products, td_onnx_real(node, "softcap", 0));
+    int products = TD_OP_WITH(b, "BATCH_MATMUL", TD_ATTRS(TD_INT("adj_y", 1)), scaled,
+                              td_onnx_head_for_each(b, keys, queries));
+    int capped = td_onnx_cap_softly(b, products, td_onnx_real(node, "softcap", 0));
     int scores = td_build_if_given(b, "ADD", capped, bias), shares = TD_OP(b, "SOFTMAX", scores);
-    int y = TD_OP(b, "BATCH_MATMUL", shares, head_for_each(b, values, queries));
+    int y = TD_OP(b, "BATCH_MATMUL", shares, td_onnx_head_for_each(b, values, queries));
 
     td_onnx_set_output(node, 1, keys);
     td_onnx_set_output(node, 2, values);
@@ -155,24 +159,30 @@ static int angle_table(td_onnx_node *node, int input) {
 }
 
 static int slice_heads(td_builder *b, int x, int start, int end, int64_t step) {
-    return TD_OP(b, "ONNX_SLICE", x, start, end, TD_LIST(b, SIZE_AXIS), TD_LIST(b, step));
+    return TD_OP(b, "ONNX_SLICE", x, start, end, TD_LIST(b, -1), TD_LIST(b, step));
 }
 
-static int lower_rotary_embedding(td_onnx_node *node) {
-    td_builder *b = node->builder;
-    int x = split_heads(node, td_onnx_input(node, 0), "num_heads");
-    int cosines = angle_table(node, 1), sines = angle_table(node, 2);
+int td_onnx_rotate(td_builder *b, int x, int cosines, int sines, bool is_interleaved) {
     int half = td_build_sizes(b, cosines, -1, TD_MAX_RANK), end = TD_OP(b, "ADD", half, half);
-    bool is_interleaved = td_onnx_int(node, "interleaved", 0);
-    int real = is_interleaved ? slice_heads(b, x, TD_LIST(b, 0), end, 2) : slice_heads(b, x, TD_LIST(b, 0), half, 1);
-    int imaginary = is_interleaved ? slice_heads(b, x, TD_LIST(b, 1), end, 2) : slice_heads(b, x, half, end, 1);
+    int real = is_interleaved ? slice_heads(b, x, TD_LIST(b, 0), end, 2)
+                              : slice_heads(b, x, TD_LIST(b, 0), half, 1);
+    int imaginary =
+        is_interleaved ? slice_heads(b, x, TD_LIST(b, 1), end, 2) : slice_heads(b, x, half, end, 1);
 
     int first = TD_OP(b, "SUB", TD_OP(b, "MUL", real, cosines), TD_OP(b, "MUL", imaginary, sines));
     int second = TD_OP(b, "ADD", TD_OP(b, "MUL", real, sines), TD_OP(b, "MUL", imaginary, cosines));
-    int pairs = TD_OP_WITH(b, "PACK", TD_ATTRS(TD_INT("axis", SIZE_AXIS + is_interleaved)), first, second);
-    int turned = td_build_reshape(b, pairs, TD_LIST(b, 0, 0, 0, -1));
+    int pairs =
+        TD_OP_WITH(b, "PACK", TD_ATTRS(TD_INT("axis", is_interleaved ? -1 : -2)), first, second);
+    int turned = TD_OP(b, "RESHAPE", pairs, TD_JOIN(b, td_build_sizes(b, x, 0, -1), end));
     int rest = slice_heads(b, x, end, TD_LIST(b, INT32_MAX), 1);
-    return join_heads(node, TD_OP_WITH(b, "CONCATENATION", TD_ATTRS(TD_INT("axis", SIZE_AXIS)), turned, rest));
+    return td_build_concat(b, -1, turned, rest);
+}
+
+static int lower_rotary_embedding(td_onnx_node *node) {
+    int x = split_heads(node, td_onnx_input(node, 0), "num_heads");
+    int cosines = angle_table(node, 1), sines = angle_table(node, 2);
+    return join_heads(node, td_onnx_rotate(node->builder, x, cosines, sines,
+                                           td_onnx_int(node, "interleaved", 0)));
 }
 
 const td_onnx_rule td_onnx_sequence_model_rules[] = {

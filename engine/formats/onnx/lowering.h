@@ -14,7 +14,7 @@ typedef struct td_onnx_attr {
     td_attr value;
     bool is_list;
     bool is_packed; /* A tensor of fewer than 8 bits, which has been widened. */
-    td_proto graph;
+    td_proto graph, type;
 } td_onnx_attr;
 
 typedef struct td_onnx_node {
@@ -50,7 +50,10 @@ extern const td_onnx_rule td_onnx_elementwise_rules[], td_onnx_activation_rules[
     td_onnx_moving_rules[], td_onnx_convolution_rules[], td_onnx_pool_rules[],
     td_onnx_image_rules[], td_onnx_product_rules[], td_onnx_einsum_rules[], td_onnx_norm_rules[],
     td_onnx_sequence_model_rules[], td_onnx_quantisation_rules[], td_onnx_control_rules[],
-    td_onnx_microsoft_rules[];
+    td_onnx_sequence_rules[], td_onnx_string_rules[], td_onnx_signal_rules[], td_onnx_patch_rules[],
+    td_onnx_state_rules[], td_onnx_retired_rules[], td_onnx_microsoft_rules[],
+    td_onnx_microsoft_attention_rules[], td_onnx_microsoft_integer_rules[],
+    td_onnx_microsoft_block_rules[], td_onnx_microsoft_string_rules[];
 
 /* ---- Operands ---- */
 
@@ -73,6 +76,22 @@ static inline int td_onnx_either(int value, int fallback) {
 int td_onnx_emit(td_onnx_node *node, const td_call_spec *call);
 /* The same with the inputs and attributes of `node`, of which `extra` may replace some. */
 int td_onnx_forward(td_onnx_node *node, const char *op, td_attrs extra);
+
+/* Lowers the standard's operator that `call` names, at the newest opset, and gives its first
+ * output. */
+int td_onnx_apply(td_onnx_node *node, const td_call_spec *call);
+#define TD_ONNX_APPLY(node, name, attributes, ...)                                                 \
+    td_onnx_apply(node, &(td_call_spec){name, TD_INPUTS(__VA_ARGS__), .attrs = (attributes)})
+/* The same with the attributes and the outputs of `node`. */
+int td_onnx_delegate(td_onnx_node *node, const td_call_spec *call);
+#define TD_ONNX_DELEGATE(node, name, ...)                                                          \
+    td_onnx_delegate(node, &(td_call_spec){name, TD_INPUTS(__VA_ARGS__)})
+/* A lowering for another name of the standard's operator in the rule's `op`. */
+td_onnx_lowering td_onnx_lower_alias;
+
+/* Fails if the node has this input, or this attribute other than 0. */
+void td_onnx_refuse_input(const td_onnx_node *node, int index, const char *name);
+void td_onnx_refuse_flag(const td_onnx_node *node, const char *name);
 
 /* ---- Attributes (attributes.c). One of the wrong kind fails. ---- */
 
@@ -120,6 +139,10 @@ double td_onnx_number(const td_onnx_node *node, int value, double fallback);
 int td_onnx_permute(const td_onnx_node *node, int value, const int64_t *order, int rank);
 /* The same for a matrix, with one copy for all the layers that share it. */
 int td_onnx_transpose(const td_onnx_node *node, int matrix);
+/* Divides a matrix into `count` of these widths, for products that each take one. Weights that
+ * nothing else reads are not copied. */
+void td_onnx_split_columns(const td_onnx_node *node, int matrix, const int64_t *widths, int count,
+                           int *parts);
 /* Constant weights with their constant zero points attached, or else TD_NO_VALUE. */
 int td_onnx_attach_zero_points(const td_onnx_node *node, int weights, int zero_points, int axis);
 
@@ -134,6 +157,34 @@ int td_onnx_centre(td_builder *b, int stored, int zero_point, td_type type);
 
 /* Gemm with the node's attributes; `addend` may be TD_NO_VALUE. */
 int td_onnx_gemm(const td_onnx_node *node, int left, int right, int addend);
+/* MatMulInteger, scaled to real numbers. The zero points may be TD_NO_VALUE. */
+typedef struct td_onnx_quantised {
+    int stored, scale, zero_point;
+} td_onnx_quantised;
+int td_onnx_scaled_product(td_onnx_node *node, td_onnx_quantised left, td_onnx_quantised right);
+
 int td_onnx_log_softmax(td_builder *b, int x, int64_t axis);
+/* LAYER_NORM or RMS_NORM in any float type, with a gain and a shift that broadcast or are left out.
+ */
+int td_onnx_norm(td_builder *b, const char *op, int x, int gain, int shift, int64_t axis,
+                 double epsilon);
+
+/* Rotary embedding along the last axis. The tables have one number for each pair. */
+int td_onnx_rotate(td_builder *b, int x, int cosines, int sines, bool is_interleaved);
+/* Repeats each head, along axis 1, for all those of `queries` that share it. */
+int td_onnx_head_for_each(td_builder *b, int shared, int queries);
+/* cap * tanh(x / cap), unless `cap` is 0. */
+int td_onnx_cap_softly(td_builder *b, int x, double cap);
+
+/* A scan along axis 0 whose body is built here. `inputs` are the carried values, the scanned ones
+ * and then the fixed ones. The body gets those, with a slice of each that is scanned, and sets the
+ * carried values and then the slices of the other outputs. */
+typedef struct td_onnx_scan {
+    const int *inputs;
+    int input_count, carried, scanned, output_count;
+    void (*body)(td_builder *b, const struct td_onnx_scan *scan, const int *inputs, int *outputs);
+    const void *context;
+} td_onnx_scan;
+void td_onnx_build_scan(td_onnx_node *node, const td_onnx_scan *scan, int *outputs);
 
 #endif

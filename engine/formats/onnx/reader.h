@@ -13,6 +13,14 @@
 /* Of graphs and calls of functions inside each other. */
 enum { TD_ONNX_MAX_DEPTH = 32 };
 
+/* What a value stands for; see lower_sequences.c. An optional sequence counts as a sequence. */
+typedef enum td_onnx_kind { TD_ONNX_TENSOR, TD_ONNX_SEQUENCE, TD_ONNX_OPTIONAL } td_onnx_kind;
+
+typedef struct td_onnx_content {
+    td_onnx_kind kind;
+    td_type type; /* Of the tensors inside. */
+} td_onnx_content;
+
 /* What only the reader knows of a value. */
 typedef struct td_onnx_note {
     bool is_shared; /* More than one ONNX node may read it. */
@@ -20,6 +28,9 @@ typedef struct td_onnx_note {
     bool is_cast;   /* A Cast in the file made this 16-bit float. */
     int wide;       /* A 16-bit float's form in FP32, or TD_NO_VALUE. */
     int transposed; /* Of a matrix that several layers share, or TD_NO_VALUE. */
+    td_onnx_content content;
+    const int *items; /* Of a sequence, where they are values of the same subgraph; or else NULL. */
+    int item_count;
 } td_onnx_note;
 
 /* A subgraph that is being built. */
@@ -28,6 +39,7 @@ typedef struct td_onnx_body {
     td_buffer notes; /* td_onnx_note, by value, as far as any has been asked for. */
     /* Values of the enclosing subgraph that this one reads, and what stands for them here. */
     td_buffer captured, stand_ins; /* Of int. */
+    td_onnx_content *contents;     /* Of each output; in the graph's pool. */
 } td_onnx_body;
 
 /* The names of one ONNX graph, or of one call of a function. */
@@ -97,12 +109,26 @@ void td_onnx_lower(td_onnx_node *node);
 
 /* td_onnx_finish must follow each of these two, whatever happens. */
 void td_onnx_read_main(td_onnx *onnx, td_proto graph, td_onnx_body *body);
-/* Lowers the graph in an attribute. Its inputs get the types of the values in `like`. */
+/* Lowers the graph in an attribute. Its inputs get the types and contents of the values in `like`.
+ */
 void td_onnx_read_nested(td_onnx_node *node, const char *attribute, const int *like, int count,
                          td_onnx_body *body);
 /* Keeps the subgraph and frees the rest. Gives its index: the main graph, which is finished last,
  * will be moved to 0. */
 int td_onnx_finish(td_onnx *onnx, td_onnx_body *body);
+
+/* ---- lower_control.c ---- */
+
+/* The graph in the attribute "body", finished, for a node that calls it in a way of its own. */
+typedef struct td_onnx_callee {
+    td_subgraph subgraph;
+    int index;
+    int *arguments; /* Those given, then the outer values that it reads. In the node's pool. */
+    int argument_count;
+} td_onnx_callee;
+
+td_onnx_callee td_onnx_read_callee(td_onnx_node *node, const int *like, const int *arguments,
+                                   int count, int least_outputs);
 
 /* ---- attributes.c ---- */
 
@@ -115,6 +141,8 @@ td_type td_onnx_type(td_onnx *onnx, int64_t code);
 /* Reads a TensorProto, and tells whether it has fewer than 8 bits. Outside functions, its bytes
  * cannot be read again. */
 td_tensor td_onnx_read_tensor(td_onnx *onnx, td_proto message, const char *name, bool *is_packed);
+/* Reads a TypeProto. */
+td_onnx_content td_onnx_read_content(td_onnx *onnx, td_proto type);
 /* Gives a value what a ValueInfoProto declares, where that is not known yet. */
 void td_onnx_declare(td_onnx *onnx, td_proto info, int index);
 

@@ -53,7 +53,7 @@ void td_onnx_bind(td_onnx *onnx, td_string name, int value) {
 static int capture(td_onnx *onnx, td_string name) {
     td_onnx_scope *inner = td_onnx_enter(onnx, onnx->scope->outer);
     int outer = td_onnx_look_up(onnx, name);
-    bool is_packed = td_onnx_note_of(onnx, outer)->is_packed;
+    td_onnx_note outer_note = *td_onnx_note_of(onnx, outer);
     const td_subgraph *enclosing = onnx->builder.subgraph;
     td_onnx_enter(onnx, inner);
     if (outer == TD_NO_VALUE)
@@ -67,7 +67,8 @@ static int capture(td_onnx *onnx, td_string name) {
     int value = td_build_value(&onnx->builder, &copy);
     td_onnx_note *note = td_onnx_note_of(onnx, value);
     note->is_shared = true;
-    note->is_packed = is_packed;
+    note->is_packed = outer_note.is_packed;
+    note->content = outer_note.content;
     if (!copy.tensor.data) {
         td_onnx_body *body = inner->body;
         td_buffer_append(&body->captured, &outer, sizeof outer);

@@ -85,8 +85,8 @@ static void *read_external(td_onnx *onnx, td_proto tensor, size_t bytes) {
     td_hub_blob blob;
     bool is_blob = td_hub_blob_find(onnx->source->folder, location, &blob);
     td_file_read_part_inside(is_blob ? blob.folder : onnx->source->folder,
-                             is_blob ? blob.name : location, offset, bytes, &onnx->builder.graph->pool,
-                             &data, onnx->builder.error);
+                             is_blob ? blob.name : location, offset, bytes,
+                             &onnx->builder.graph->pool, &data, onnx->builder.error);
     return data;
 }
 
@@ -125,7 +125,9 @@ static void *read_stored(td_onnx *onnx, td_proto tensor, const struct element *e
         return has_count(onnx, raw.size, count * size, "bytes") ? align_raw(onnx, tensor, raw, size)
                                                                 : NULL;
     size_t stored = td_proto_numbers(tensor, element->field, element->wire, NULL, 0);
-    void *data = has_count(onnx, stored, count, "values") ? td_build_alloc(&onnx->builder, count, size) : NULL;
+    void *data = has_count(onnx, stored, count, "values")
+                     ? td_build_alloc(&onnx->builder, count, size)
+                     : NULL;
     td_proto_numbers(tensor, element->field, element->wire, data, size);
     return data;
 }
@@ -185,6 +187,14 @@ static void declare_shape(td_proto shape, td_value *value) {
         td_value_learn_shape(value, &rank_alone);
 }
 
+td_onnx_content td_onnx_read_content(td_onnx *onnx, td_proto type) {
+    td_proto sequence = td_proto_message(type, TYPE_SEQUENCE);
+    td_proto tensor = td_proto_message(
+        sequence.bytes.data ? td_proto_message(sequence, TYPE_ELEMENT) : type, TYPE_TENSOR);
+    return (td_onnx_content){sequence.bytes.data ? TD_ONNX_SEQUENCE : TD_ONNX_TENSOR,
+                             td_onnx_type(onnx, td_proto_int(tensor, TYPE_ELEMENT, 0))};
+}
+
 void td_onnx_declare(td_onnx *onnx, td_proto info, int index) {
     if (index == TD_NO_VALUE || !td_onnx_ok(onnx))
         return;
@@ -192,7 +202,11 @@ void td_onnx_declare(td_onnx *onnx, td_proto info, int index) {
     td_proto type = td_proto_message(info, INFO_TYPE);
     td_proto tensor = td_proto_message(type, TYPE_TENSOR);
     td_proto shape = td_proto_message(tensor, TYPE_SHAPE);
-    if (type.bytes.size && !tensor.bytes.data)
+    bool is_tensor = td_onnx_note_of(onnx, index)->content.kind == TD_ONNX_TENSOR;
+    /* Inside, a value is what its node makes of it. */
+    if (onnx->scope->outer && (!is_tensor || td_proto_count(type, TYPE_OPTIONAL)))
+        return;
+    if (!is_tensor || (type.bytes.size && !tensor.bytes.data))
         td_onnx_fail(onnx, TD_UNSUPPORTED, "it is a sequence, map or optional; expected a tensor");
     int64_t code = td_proto_int(tensor, TYPE_ELEMENT, 0);
     if (code && value->tensor.type == TD_UNTYPED)

@@ -1,4 +1,5 @@
 /* What lowerings do with constants: look into them, and reorder them where they lie. */
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -102,6 +103,40 @@ int td_onnx_transpose(const td_onnx_node *node, int matrix) {
         (result = td_onnx_permute(node, matrix, (int64_t[]){1, 0}, 2)) != matrix)
         td_onnx_note_of(node->reader, matrix)->transposed = result;
     return result;
+}
+
+/* A constant that nothing else reads is cut where it lies. */
+static int take_rows(td_builder *b, int matrix, bool is_own, int64_t first, int64_t count) {
+    if (!is_own || !td_build_ok(b))
+        return td_build_slice(b, matrix, 0, TD_LIST(b, first), TD_LIST(b, first + count));
+    td_value part = {b->subgraph->values[matrix].tensor, .is_private = true};
+    part.tensor.shape.dims[0] = first;
+    part.tensor.data = (char *)part.tensor.data + td_tensor_bytes(&part.tensor);
+    part.tensor.shape.dims[0] = count;
+    return td_build_value(b, &part);
+}
+
+void td_onnx_split_columns(const td_onnx_node *node, int matrix, const int64_t *widths, int count,
+                           int *parts) {
+    td_builder *b = node->builder;
+    td_shape shape = td_shape_of(b, matrix);
+    int64_t total = 0, columns = td_known_size(&shape, 1);
+    for (int i = 0; i < count; i++)
+        total += widths[i];
+    if (shape.rank != 2 || total != columns)
+        td_build_fail(b, TD_INVALID, "its weights are not a matrix of %" PRId64 " columns", total);
+    int rows = td_onnx_transpose(node, matrix);
+    bool is_own =
+        td_build_ok(b) && rows == matrix && td_known_constant(b->subgraph, rows, TD_TYPES_ANY);
+    if (is_own)
+        b->subgraph->values[rows].is_private = false;
+    total = 0;
+    for (int i = 0; i < count; total += widths[i++]) {
+        int part = take_rows(b, rows, is_own, total, widths[i]);
+        /* A layer takes the rows from the note, and leaves this unread. */
+        parts[i] = TD_OP(b, "TRANSPOSE", part, TD_LIST(b, 1, 0));
+        td_onnx_note_of(node->reader, parts[i])->transposed = part;
+    }
 }
 
 int td_onnx_attach_zero_points(const td_onnx_node *node, int weights, int zero_points, int axis) {

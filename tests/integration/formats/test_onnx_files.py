@@ -329,7 +329,7 @@ def nested_deeply() -> bytes:
 
 
 def test_refusals(serve: Callable[..., Server], tmp_path: Path) -> None:
-    unknown = one_node("Det")
+    unknown = one_node("ImageDecoder")
     unknown.op("Frobnicate", "v1", domain="acme")
     doubling = [
         function(f"F{i}", [call(f"F{i + 1}", "x", "t"), call(f"F{i + 1}", "t", "y")])
@@ -349,7 +349,7 @@ def test_refusals(serve: Callable[..., Server], tmp_path: Path) -> None:
     files = {
         "needed for output 1": two,
         "only constants may have fewer than 8 bits": narrow,
-        "operator Det, operator acme.Frobnicate": unknown,
+        "operator ImageDecoder, operator acme.Frobnicate": unknown,
         "opset 99; expected up to": one_node("Relu", opset=99),
         "Relu for 'v2': nothing before it sets 'ghost'": one_node("Relu", "ghost"),
         "does not support type FLOAT8E5M2": one_node("Cast", to=TensorProto.FLOAT8E5M2),

@@ -136,15 +136,7 @@ def gelu(rng: np.random.Generator) -> Graph:
     return g.output(g.op("Mul", g.op("Mul", x, gate), 0.5), dtype="f4")
 
 
-NOT_MATCHED = pytest.mark.xfail(
-    reason="the pattern does not take a constant that was rounded to FP16, then widened",
-    strict=True,
-)
-
-
-@pytest.mark.parametrize(
-    "network", [convolutions, transformer, pytest.param(gelu, marks=NOT_MATCHED)]
-)
+@pytest.mark.parametrize("network", [convolutions, transformer, gelu])
 def test_a_converted_model_is_fused_as_its_original(
     rng: np.random.Generator,
     serve: Callable[..., Server],
