@@ -117,7 +117,7 @@ float td_layer_fit(const td_layer *layer, const float *x, size_t count, td_stagi
     float min, max, scale;
     int32_t zero_point = 0;
     td_staging_for(layer->tier)->range(x, count, &min, &max);
-    /* ONNX's scale is then infinite, which makes every result NaN. */
+    /* ONNX's scale is then infinite, which leaves no result finite. */
     bool overflows = layer->dynamic == TD_DYNAMIC_PER_TENSOR && isinf(max - min);
     min = TD_MAX(min, -FLT_MAX / 2);
     max = TD_MIN(max, FLT_MAX / 2);

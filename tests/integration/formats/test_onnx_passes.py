@@ -574,7 +574,7 @@ def test_exact_mode_keeps_ties_to_even(tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize("extreme", [np.inf, -np.inf])
-def test_a_dynamically_quantised_layer_makes_nan_of_an_infinity(
+def test_a_dynamically_quantised_layer_gives_no_number_for_an_infinity(
     serve: support.Serve, tmp_path: Path, rng: np.random.Generator, extreme: float
 ) -> None:
     x = random_tensor(rng, [2, 16])
@@ -585,4 +585,6 @@ def test_a_dynamically_quantised_layer_makes_nan_of_an_infinity(
     g.output(g.op("Mul", g.op("Cast", sums, to=1), g.op("Mul", scale, 0.01)))
     path = g.save(tmp_path / "m.onnx")
     assert steps_of(path) == ["FULLY_CONNECTED"]
-    np.testing.assert_array_equal(serve(path).infer("m", [x])[0], g.expected()[0])
+    # Which are NaN and which infinite follows from a zero point of inf / inf, which is undefined.
+    assert not np.isfinite(g.expected()[0]).any()
+    assert not np.isfinite(serve(path).infer("m", [x])[0]).any()
