@@ -124,6 +124,9 @@ static td_status print_json(const bench *self, td_error *error) {
                      "\"mean\":%.6f},\"rows_per_second\":%.6g,\"macs\":%" PRIu64 ",\"gops\":%.6g",
                      1e3 / per_second(self, 1), per_second(self, self->rows), self->macs,
                      per_second(self, 2 * self->macs) / 1e9);
+    if (loaded->tokens)
+        td_buffer_format(out, ",\"tokens\":%zu,\"tokens_per_second\":%.6g", loaded->tokens,
+                         per_second(self, loaded->tokens));
     if (self->wants_profile) {
         TD_WRITE(out, ",\"profile\":");
         td_profile_write(&self->profile, out);
@@ -153,6 +156,11 @@ static td_status print_text(const bench *self, td_error *error) {
     td_table_cell(&table, "throughput");
     td_table_cell(&table, "%.1f rows/s, %.1f GOP/s", per_second(self, self->rows),
                   per_second(self, 2 * self->macs) / 1e9);
+    if (loaded->tokens) {
+        td_table_cell(&table, "tokens");
+        td_table_cell(&table, "%zu in each run, %.0f a second", loaded->tokens,
+                      per_second(self, loaded->tokens));
+    }
     TD_TRY(td_table_print(&table, error));
 
     printf("\nLatency of %zu runs\n", self->runs);
@@ -173,7 +181,7 @@ static td_status find_inputs(bench *self, char *const *operands, int count, td_e
         td_field *option = TD_POOL_NEW(&loaded->pool, td_field, 1);
         if (!option)
             return td_fail_memory(error);
-        *option = (td_field){"signature", loaded->signature->name};
+        *option = (td_field){"signature", loaded->signature_name};
         TD_TRY(td_input_read(&self->input, loaded, operands, count, option, 1, error));
         self->inputs = self->input.request.inputs;
         loaded->signature_index = self->input.request.schedule.signature;
@@ -206,6 +214,7 @@ static int run(int argc, char **argv) {
         {"Measuring", flags, &self},
         {"Model", td_loaded_model_flags, &self.loaded},
         {"Made-up inputs", td_sample_flags, &self.sample},
+        {"Text", td_loaded_text_flags, &self.loaded},
         {"Images and labels", td_image_flags, &self.loaded.image},
         {"Engine", td_engine_flags, &self.loaded.engine},
         {"Limits on an INPUT", td_request_flags, &self.loaded.limits},
@@ -214,7 +223,7 @@ static int run(int argc, char **argv) {
     int count = td_parse_flags(command, groups, argc, argv);
     if (count < 1)
         td_usage_error(command, "expected a model");
-    if (!td_input_check(command, argv + 1, count - 1) && count > 2)
+    if (!td_input_check(command, argv[0], argv + 1, count - 1) && count > 2)
         td_usage_error(command, "expected one model, and one input or NAME=FILE for each");
     if (count > 1 && (self.sample.rows || self.sample.shapes.count))
         td_usage_error(command, "--rows and --shape are for made-up inputs, not for '%s'", argv[1]);
@@ -236,5 +245,6 @@ const td_command td_bench_command = {
     "does.\n"
     "The inputs are made up, unless they are given as for 'tensord run'.\n\n"
     "  tensord bench mobilenet.tflite --profile\n"
-    "  tensord bench encoder.onnx --shape 1x128 --threads 2 --json\n",
+    "  tensord bench encoder.onnx --shape 1x128 --threads 2 --json\n"
+    "  tensord bench hf:sentence-transformers/all-MiniLM-L6-v2 passages.txt\n",
     run};

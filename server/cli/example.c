@@ -1,15 +1,34 @@
 /* tensord example: a request that the model accepts, and the commands that send it. */
 #include <ctype.h>
 
+#include "api/cohere/rerank.h"
 #include "api/json/writer.h"
+#include "api/openai/embeddings.h"
+#include "api/tei/protocols.h"
 #include "api/v2/protocol.h"
 #include "base/text.h"
 #include "server/cli/folder.h"
 #include "server/cli/sample.h"
 #include "server/cli/terminal.h"
-#include "server/demo/demo.h"
 
 #define LENGTH_HEADER "Inference-Header-Content-Length"
+
+/* The usual way to ask a kind of text model. */
+typedef struct text_route {
+    const char *path;
+    const td_protocol *protocol;
+    const char *list, *element; /* JSON: up to the list of texts, and one of them. */
+} text_route;
+
+#define QUERY "\"" TD_SAMPLE_QUERY "\""
+
+static const text_route text_routes[] = {
+    [TD_TEXT_EMBEDDER] = {"/v1/embeddings", &td_openai_embeddings, "\"input\"", QUERY},
+    [TD_TEXT_RERANKER] = {"/v2/rerank", &td_cohere_rerank, "\"query\":" QUERY ",\"documents\"",
+                          "\"" TD_SAMPLE_PASSAGE "\""},
+    [TD_TEXT_SEQUENCE_CLASSIFIER] = {"/predict", &td_tei_predict, "\"inputs\"", "[" QUERY "]"},
+    [TD_TEXT_TOKEN_CLASSIFIER] = {"/predict", &td_tei_predict, "\"inputs\"", "[" QUERY "]"},
+};
 
 typedef struct example {
     td_folder folder;
@@ -18,6 +37,7 @@ typedef struct example {
     td_sample_settings sample;
     td_loaded_model loaded;
 
+    const text_route *route; /* NULL for v2. */
     td_buffer body, script;
     size_t json_bytes;
     const char *body_path, *script_path;
@@ -30,7 +50,7 @@ static const td_flag flags[] = {
      .help = "Send and receive binary tensors, which are faster than JSON"},
     {"url", TD_FLAG_TEXT, offsetof(example, url), "URL", .help = "Where the server will listen"},
     {"name", TD_FLAG_TEXT, offsetof(example, loaded.name), "NAME",
-     .help = "What the model will be served as; its file's stem by default"},
+     .help = "What the model will be served as; its own name by default"},
     {0},
 };
 
@@ -88,6 +108,18 @@ static void write_body(example *self, const td_tensor *inputs) {
         append_binary(out, &inputs[i]);
 }
 
+static void write_text_body(example *self, size_t count) {
+    td_buffer *out = &self->body;
+    TD_WRITE(out, "{\"model\":");
+    td_json_text(out, self->loaded.name);
+    td_buffer_format(out, ",%s:[", self->route->list);
+    for (size_t i = 0; i < count; i++)
+        td_buffer_format(out, "\n%s,", self->route->element);
+    td_json_close(out, ']');
+    TD_WRITE(out, "}\n");
+    self->json_bytes = out->size;
+}
+
 static const char *content_type(const example *self) {
     return self->is_binary ? "application/octet-stream" : TD_JSON_TYPE;
 }
@@ -125,6 +157,10 @@ static void write_url(const example *self, td_buffer *out) {
     size_t length = strlen(self->url);
     td_buffer_text(out, strstr(self->url, "://") ? "" : "http://");
     td_buffer_append(out, self->url, length - (self->url[length - 1] == '/'));
+    if (self->route) {
+        td_buffer_text(out, self->route->path);
+        return;
+    }
     TD_WRITE(out, "/v2/models/");
     for (const unsigned char *at = (const unsigned char *)self->loaded.name; *at; at++)
         td_buffer_format(out, is_among(*at, "-_.~") ? "%c" : "%%%02X", *at);
@@ -140,8 +176,7 @@ static td_status print_commands(const example *self, td_error *error) {
     /* A line break in a name would end the comment. */
     if (loaded->path && !strchr(loaded->path, '\n'))
         add_word(out, " ", loaded->path);
-    if (!td_text_is(td_stem(loaded->path ? loaded->path : TD_DEMO_NAME), loaded->name) &&
-        !strchr(loaded->name, '\n'))
+    if (strcmp(loaded->usual_name, loaded->name) != 0 && !strchr(loaded->name, '\n'))
         add_word(out, " --name ", loaded->name);
     td_buffer_format(out, "\n# send one request of %s:\ncurl -sS -H 'Content-Type: %s'",
                      td_bytes_text(self->body.size).text, content_type(self));
@@ -169,10 +204,11 @@ static td_status verify_body(example *self, td_error *error) {
     snprintf(length, sizeof length, "%zu", self->json_bytes);
     td_http_request message = {.header_length = length, .body = {self->body.data, self->body.size}};
     td_request request;
-    td_request_init(&request, &td_v2_protocol, &loaded->presentation, &loaded->limits, &message);
+    td_request_init(&request, self->route ? self->route->protocol : &td_v2_protocol,
+                    &loaded->presentation, &loaded->limits, &message);
     td_status status = td_request_decode(&request, error);
     if (status == TD_OK)
-        status = td_loaded_model_run(loaded, request.inputs, error);
+        status = td_loaded_model_answer(loaded, &request, error);
     td_request_free(&request);
     return status;
 }
@@ -182,7 +218,12 @@ static td_status make(example *self, const char *path, td_error *error) {
     td_tensor *inputs;
     TD_TRY(td_loaded_model_open(loaded, path, error));
     TD_TRY(td_sample_make(loaded, &self->sample, &inputs, error));
-    write_body(self, inputs);
+    if (loaded->text && !self->is_binary && !loaded->signature_name) {
+        self->route = &text_routes[td_text_model_describe(loaded->text)->kind];
+        write_text_body(self, td_tensor_count(inputs));
+    } else {
+        write_body(self, inputs);
+    }
     if (verify_body(self, error) != TD_OK) {
         td_error_prefix(error, "the made-up request fails");
         return error->status;

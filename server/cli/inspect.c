@@ -1,6 +1,7 @@
 /* tensord inspect: what a model takes, gives and costs, or why it cannot run. */
 #include <inttypes.h>
 
+#include "api/core/texts.h"
 #include "api/json/writer.h"
 #include "base/text.h"
 #include "server/cli/dot.h"
@@ -86,8 +87,38 @@ static void write_operators(td_buffer *out, const char *key, const td_outline *o
     td_json_close(out, '}');
 }
 
+static void write_text_facts(td_buffer *out, const td_text_info *info) {
+    td_buffer_format(
+        out, ",\"text\":{\"kind\":\"%s\",\"architecture\":", td_text_kind_names[info->kind]);
+    td_json_text(out, info->architecture);
+    TD_WRITE(out, ",\"weights\":");
+    td_json_text(out, info->weights_file);
+    td_buffer_format(out, ",\"max_tokens\":%zu,\"vocabulary_size\":%zu", info->max_tokens,
+                     info->vocabulary_size);
+    if (info->kind == TD_TEXT_EMBEDDER)
+        td_buffer_format(out, ",\"dimensions\":%zu,\"pooling\":\"%s\",\"normalised\":%s",
+                         info->dimensions, info->pooling, info->normalises ? "true" : "false");
+    TD_WRITE(out, ",\"labels\":[");
+    for (size_t i = 0; i < info->label_count; i++) {
+        td_json_text(out, info->labels[i]);
+        TD_WRITE(out, ",");
+    }
+    td_json_close(out, ']');
+    TD_WRITE(out, ",\"prompts\":{");
+    for (size_t i = 0; i < info->prompt_count; i++) {
+        td_json_text(out, info->prompts[i].name);
+        TD_WRITE(out, ":");
+        td_json_text(out, info->prompts[i].text);
+        TD_WRITE(out, ",");
+    }
+    td_json_close(out, '}');
+    TD_WRITE(out, "}");
+}
+
 static void write_loaded(td_buffer *out, const td_presentation *model) {
     const td_model_info *info = model->info;
+    if (model->text)
+        write_text_facts(out, td_text_model_describe(model->text));
     if (model->warning) {
         TD_WRITE(out, ",\"warning\":");
         td_json_text(out, model->warning);
@@ -175,8 +206,37 @@ static td_status print_signature(const td_signature *signature, const td_labels 
     return td_table_print(&table, error);
 }
 
+static td_status print_text_facts(const td_text_info *info, td_error *error) {
+    enum { MOST_LABELS_SHOWN = 20 };
+    printf("\nText %s\n", td_text_kind_names[info->kind]);
+    td_table table = {.columns = "ll"};
+    td_table_cell(&table, "weights");
+    td_table_cell(&table, "%s, from %s", info->architecture, info->weights_file);
+    td_table_cell(&table, "tokens");
+    td_table_cell(&table, "up to %zu in a text, from a vocabulary of %zu", info->max_tokens,
+                  info->vocabulary_size);
+    if (info->kind == TD_TEXT_EMBEDDER) {
+        td_table_cell(&table, "embedding");
+        td_table_cell(&table, "%zu dimensions, %s pooling, %snormalised", info->dimensions,
+                      info->pooling, info->normalises ? "" : "not ");
+    }
+    for (size_t i = 0; i < TD_MIN(info->label_count, MOST_LABELS_SHOWN); i++) {
+        td_table_cell(&table, "label %zu", i);
+        td_table_cell(&table, "%s", info->labels[i]);
+    }
+    for (const td_prompt *prompt = info->prompts;
+         prompt && prompt < info->prompts + info->prompt_count; prompt++) {
+        td_table_cell(&table, "prompt %s", prompt->name);
+        td_table_cell(&table, "\"%s\"%s", prompt->text,
+                      prompt == info->default_prompt ? ", the default" : "");
+    }
+    return td_table_print(&table, error);
+}
+
 static td_status print_loaded(const td_presentation *model, td_error *error) {
     const td_model_info *info = model->info;
+    if (model->text)
+        TD_TRY(print_text_facts(td_text_model_describe(model->text), error));
     for (int i = 0; i < info->signature_count; i++)
         TD_TRY(print_signature(&info->signatures[i], model->labels[i], error));
     if (model->warning) {
@@ -185,8 +245,11 @@ static td_status print_loaded(const td_presentation *model, td_error *error) {
         putchar('\n');
     }
     fputs("\nCost of one run", stdout);
-    for (int i = 0; i < info->signatures->input_count; i++)
-        printf("%s%s", i ? ", " : " on ", td_shape_text(&info->signatures->inputs[i].example).text);
+    const td_signature *costed = info->signatures;
+    while (td_takes_text(model, costed))
+        costed++;
+    for (int i = 0; i < costed->input_count; i++)
+        printf("%s%s", i ? ", " : " on ", td_shape_text(&costed->inputs[i].example).text);
     printf("\n  %s MACs\n  %s for the loaded model, which workers share\n  %s for each worker\n",
            td_count_text(info->macs).text, td_bytes_text(info->weight_bytes).text,
            td_bytes_text(info->arena_bytes).text);
@@ -253,9 +316,9 @@ static td_status inspect(inspection *self, const char *path, td_error *error) {
     else
         self->refusal = *error;
     td_status status = TD_OK;
-    if (loaded->path)
-        status = td_outline_read(&self->read, loaded->path, &loaded->engine.limits, error);
-    if (status != TD_OK && self->optimised.graph)
+    if (loaded->graph_path)
+        status = td_outline_read(&self->read, loaded->graph_path, &loaded->engine.limits, error);
+    if (status != TD_OK && self->optimised.graph && !loaded->text)
         return status;
 
     td_buffer text = {0};
@@ -296,7 +359,7 @@ const td_command td_inspect_command = {
     "inspect", "MODEL", "Show a model's tensors, operators and cost",
     "Shows the inputs and outputs with their quantisation, the operators, the arithmetic and the\n"
     "memory. If the model cannot be served, it lists what is unsupported and exits with 1.\n"
-    "MODEL is a file, or 'digits' for the demo.\n\n"
+    "MODEL is a file, a Hugging Face model's folder or hf: name, or 'digits' for the demo.\n\n"
     "  tensord inspect mobilenet.tflite\n"
     "  tensord inspect mobilenet.tflite --dot | dot -Tsvg > graph.svg\n",
     run};

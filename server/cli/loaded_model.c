@@ -3,11 +3,13 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "api/core/texts.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "server/cli/pull.h"
 #include "server/demo/demo.h"
+#include "server/repository/layout.h"
 
 const td_flag td_loaded_model_flags[] = {
     {"signature", TD_FLAG_TEXT, offsetof(td_loaded_model, signature_name), "NAME",
@@ -15,8 +17,31 @@ const td_flag td_loaded_model_flags[] = {
     {0},
 };
 
+const td_flag td_loaded_text_flags[] = {
+    {"query", TD_FLAG_TEXT, offsetof(td_loaded_model, query), "TEXT",
+     .help = "Make a pair of this and each text, as a reranker needs"},
+    {"prompt-name", TD_FLAG_TEXT, offsetof(td_loaded_model, prompt_name), "NAME",
+     .help = "Put this prompt of the model's before each text"},
+    {0},
+};
+
 void td_loaded_model_init(td_loaded_model *self) {
     *self = (td_loaded_model){.engine = td_model_defaults, .limits = td_api_default_limits};
+}
+
+static td_status load_text(td_loaded_model *self, const char *folder, td_error *error) {
+    if (!td_text_folder_at(folder))
+        return td_fail(error, TD_INVALID,
+                       "%s is a folder; expected a model file, or a folder with config.json and "
+                       "weights",
+                       folder);
+    td_text_options options = {.engine = &self->engine, .onnx_file = self->engine.onnx_file};
+    TD_TRY(td_text_model_load(folder, &options, &self->text, error));
+    self->model = td_text_model_engine(self->text);
+    if (strcmp(td_model_describe(self->model)->format, "onnx") == 0)
+        self->graph_path = td_pool_format(&self->pool, "%s/%s", folder,
+                                          td_text_model_describe(self->text)->weights_file);
+    return self->graph_path ? TD_OK : td_fail_memory(error);
 }
 
 static td_status load_model(td_loaded_model *self, const char *path, td_error *error) {
@@ -25,10 +50,10 @@ static td_status load_model(td_loaded_model *self, const char *path, td_error *e
     if (!exists && strcmp(path, TD_DEMO_NAME) == 0)
         return td_model_load_bytes(td_demo_model, td_demo_model_size, &self->engine, &self->model,
                                    error);
-    self->path = path;
-    if (exists && S_ISDIR(facts.st_mode))
-        return td_fail(error, TD_INVALID, "%s is a folder; expected a model file", path);
-    td_status status = td_model_load(path, &self->engine, &self->model, error);
+    self->path = self->graph_path = path;
+    td_status status = exists && S_ISDIR(facts.st_mode)
+                           ? load_text(self, path, error)
+                           : td_model_load(path, &self->engine, &self->model, error);
     if (status == TD_NOT_FOUND && !exists)
         td_suggest_file(path, &self->pool, error);
     else if (status != TD_OK && !strstr(error->message, path))
@@ -54,6 +79,7 @@ static td_status init_presentation(td_loaded_model *self, td_error *error) {
         .mean_count = image->mean.count,
         .std = image->std.values,
         .std_count = image->std.count,
+        .text = self->text,
     };
     return td_presentation_init(&self->presentation, td_model_describe(self->model), &settings,
                                 error);
@@ -78,12 +104,16 @@ static td_status choose_signature(td_loaded_model *self, td_error *error) {
 td_status td_loaded_model_open(td_loaded_model *self, const char *path, td_error *error) {
     TD_TRY(td_pull_if_named(&path, &self->name, &self->engine, &self->pool, error));
     td_string stem = td_stem(path);
-    self->name = self->name ? self->name : td_pool_string(&self->pool, stem.data, stem.size);
-    if (!self->name || !(self->workspace = td_workspace_new()))
+    self->usual_name = td_text_folder_at(path) ? td_layout_folder_name(path, &self->pool)
+                                               : td_pool_string(&self->pool, stem.data, stem.size);
+    self->name = self->name ? self->name : self->usual_name;
+    if (!self->usual_name || !(self->workspace = td_workspace_new()))
         return td_fail_memory(error);
     uint64_t start = td_now_ns();
     TD_TRY(load_model(self, path, error));
     self->load_ns = td_now_ns() - start;
+    if (!self->text && (self->query || self->prompt_name))
+        return td_fail(error, TD_INVALID, "--query and --prompt-name need a model that takes text");
     TD_TRY(init_presentation(self, error));
     return choose_signature(self, error);
 }
@@ -91,16 +121,82 @@ td_status td_loaded_model_open(td_loaded_model *self, const char *path, td_error
 void td_loaded_model_free(td_loaded_model *self) {
     td_workspace_free(self->workspace);
     td_presentation_free(&self->presentation);
-    td_model_free(self->model);
+    td_model_free(self->text ? NULL : self->model);
+    td_text_model_free(self->text);
     td_pool_clear(&self->pool);
 }
 
+static td_status run_jobs(td_loaded_model *self, td_text_job *jobs, size_t count, td_pool *pool,
+                          td_error *error) {
+    td_error *errors = TD_POOL_NEW(pool, td_error, count);
+    if (!errors)
+        return td_fail_memory(error);
+    self->tokens = 0;
+    for (size_t i = 0; i < count; i++) {
+        jobs[i].error = &errors[i];
+        self->tokens += jobs[i].input->tokens.count;
+    }
+    td_text_model_run(self->text, jobs, count, self->workspace);
+    error->status = TD_OK;
+    for (size_t i = 0; i < count && error->status == TD_OK; i++)
+        *error = errors[i];
+    return error->status;
+}
+
+static td_status run_texts(td_loaded_model *self, const td_tensor *inputs, td_pool *pool,
+                           td_error *error) {
+    size_t count = td_tensor_count(inputs);
+    bool is_pair = self->signature->input_count > 1;
+    if (is_pair && td_tensor_count(&inputs[1]) != count)
+        return td_fail(error, TD_INVALID, "expected as many texts in each input");
+    const td_string *texts = inputs->data, *seconds = is_pair ? inputs[1].data : NULL;
+    td_text_output output = td_text_model_describe(self->text)->kind == TD_TEXT_EMBEDDER
+                                ? TD_TEXT_EMBEDDING
+                                : TD_TEXT_LOGITS;
+    td_text_input *encoded = TD_POOL_NEW(pool, td_text_input, count);
+    td_text_job *jobs = TD_POOL_NEW(pool, td_text_job, count);
+    if (!encoded || !jobs)
+        return td_fail_memory(error);
+    td_text_encode_options options = {.prompt_name = self->prompt_name};
+    for (size_t i = 0; i < count; i++) {
+        TD_TRY(td_text_encode(self->text, texts[i], seconds ? &seconds[i] : NULL, &options, pool,
+                              &encoded[i], error));
+        size_t value_count = td_text_output_count(self->text, &encoded[i], output);
+        jobs[i] = (td_text_job){&encoded[i], output, TD_POOL_NEW(pool, float, value_count), NULL};
+        if (!jobs[i].values)
+            return td_fail_memory(error);
+    }
+    return run_jobs(self, jobs, count, pool, error);
+}
+
+td_status td_loaded_model_answer(td_loaded_model *self, td_request *request, td_error *error) {
+    if (request->texts) {
+        td_pool pool = {0};
+        td_status status =
+            run_jobs(self, request->texts->jobs, request->texts->job_count, &pool, error);
+        td_pool_clear(&pool);
+        return status;
+    }
+    td_model_run(self->model, self->text ? 0 : request->schedule.signature,
+                 &(td_job){request->inputs, request->outputs, NULL, .error = error}, 1,
+                 self->workspace);
+    if (error->status != TD_OK)
+        td_request_explain_run(request, error);
+    return error->status;
+}
+
 td_status td_loaded_model_run(td_loaded_model *self, const td_tensor *inputs, td_error *error) {
+    if (td_takes_text(&self->presentation, self->signature)) {
+        td_pool pool = {0};
+        td_status status = run_texts(self, inputs, &pool, error);
+        td_pool_clear(&pool);
+        return status;
+    }
     size_t count = (size_t)self->signature->output_count;
     td_tensor *outputs = malloc((count + 1) * sizeof *outputs);
     if (!outputs)
         return td_fail_memory(error);
-    td_model_run(self->model, self->signature_index,
+    td_model_run(self->model, self->text ? 0 : self->signature_index,
                  &(td_job){inputs, outputs, NULL, .error = error}, 1, self->workspace);
     for (size_t i = 0; i < count; i++)
         free(outputs[i].data);

@@ -10,28 +10,35 @@ typedef struct td_loaded_model {
     td_model_options engine;
     td_image_settings image;
     td_api_limits limits;
-    const char *name, *signature_name; /* May be NULL. The name is then the file's stem. */
+    const char *name, *signature_name; /* May be NULL. The name is then the path's own. */
+    const char *query, *prompt_name;   /* For texts. May be NULL. */
 
-    const char *path; /* NULL for the demo. */
+    const char *path;       /* NULL for the demo. */
+    const char *usual_name; /* What a server would call it. */
+    const char *graph_path; /* What the engine read: `path`, or a file in it. */
     td_model *model;
+    td_text_model *text; /* Or NULL. It owns `model`. */
     td_presentation presentation;
     int signature_index;
     const td_signature *signature;
     td_workspace *workspace;
     uint64_t load_ns;
-    td_pool pool; /* For whatever lasts as long as the command. */
+    size_t tokens; /* Of the texts that were last run. */
+    td_pool pool;  /* For whatever lasts as long as the command. */
 } td_loaded_model;
 
 /* For the group of a command's flags whose values go in a td_loaded_model. */
-extern const td_flag td_loaded_model_flags[];
+extern const td_flag td_loaded_model_flags[], td_loaded_text_flags[];
 
 /* Sets the defaults, which the flags then change. */
 void td_loaded_model_init(td_loaded_model *loaded);
-/* `path` is a model file, an hf: name or the demo's name. */
+/* `path` is a model file, a text model's folder, an hf: name or the demo's name. */
 td_status td_loaded_model_open(td_loaded_model *loaded, const char *path, td_error *error);
 void td_loaded_model_free(td_loaded_model *loaded);
 
-/* Runs the chosen signature and throws the outputs away. */
+/* Runs a decoded request, and leaves it its outputs. */
+td_status td_loaded_model_answer(td_loaded_model *loaded, td_request *request, td_error *error);
+/* Runs the chosen signature, tokenising any text, and throws the outputs away. */
 td_status td_loaded_model_run(td_loaded_model *loaded, const td_tensor *inputs, td_error *error);
 
 #endif

@@ -42,7 +42,7 @@ static const td_flag flags[] = {
 
 static bool is_classifier(const td_loaded_model *loaded) {
     const td_labels *labels = loaded->presentation.labels[loaded->signature_index];
-    return loaded->signature->output_count == 1 && labels->count;
+    return (loaded->signature->output_count == 1 || loaded->text) && labels->count;
 }
 
 static void set_options(runner *self) {
@@ -50,7 +50,10 @@ static void set_options(runner *self) {
     if (!self->top && !self->json && !self->npy.path && is_classifier(loaded))
         self->top = DEFAULT_TOP;
     self->json |= !self->top && !self->npy.path;
-    self->options[1] = (td_field){"signature", loaded->signature->name};
+    if (loaded->text && !self->json && self->top && !self->outputs.count &&
+        td_takes_text(&loaded->presentation, loaded->signature))
+        self->outputs.items[self->outputs.count++] = loaded->signature->outputs->name;
+    self->options[1] = (td_field){"signature", loaded->signature_name};
     self->options[2] = (td_field){"dequantize", self->dequantise ? "true" : "false"};
     self->option_count = OTHER_OPTIONS;
     for (size_t i = 0; i < self->outputs.count; i++)
@@ -118,6 +121,7 @@ static td_status show(runner *self, const char *title, td_request *request, td_t
                       td_error *error) {
     if (self->json)
         return print_json(request, timing, error);
+    TD_TRY(td_request_gather(request, error));
     int count = td_request_shown_count(request);
     for (int i = 0; i < count; i++) {
         td_shown_output shown;
@@ -136,10 +140,7 @@ static td_status infer(runner *self, td_request *request, td_error *error) {
     if (self->dump.folder.path)
         td_dump_start(&self->dump, &loaded->presentation.info->signatures[signature],
                       request->inputs, loaded->workspace);
-    td_model_run(loaded->model, signature,
-                 &(td_job){request->inputs, request->outputs, NULL, .error = error}, 1,
-                 loaded->workspace);
-    td_status status = error->status;
+    td_status status = td_loaded_model_answer(loaded, request, error);
     if (self->dump.folder.path) {
         TD_TRY(td_dump_finish(&self->dump, loaded->workspace, error));
         fprintf(stderr, "Saved %zu tensors in %s; index.jsonl lists them.\n", self->dump.count,
@@ -149,7 +150,8 @@ static td_status infer(runner *self, td_request *request, td_error *error) {
 }
 
 static int answer(runner *self, char *const *operands, int count, const td_progress *progress) {
-    const char *title = td_input_path(operands[0]);
+    bool is_text = self->loaded.text && td_input_is_text(operands[0]);
+    const char *title = is_text ? operands[0] : td_input_path(operands[0]);
     self->options[0] = (td_field){"id", title};
     td_input input = {0};
     td_error error;
@@ -158,7 +160,7 @@ static int answer(runner *self, char *const *operands, int count, const td_progr
                                      self->option_count, &error);
     td_timing timing = {.decode = td_now_ns() - start, .batch_size = input.request.schedule.rows};
     if (status == TD_OK && (status = infer(self, &input.request, &error)) != TD_OK)
-        td_error_prefix(&error, "%s", title);
+        td_error_prefix(&error, "%.400s", title);
     timing.infer = td_now_ns() - start - timing.decode;
     td_progress_hide(progress);
     if (status == TD_OK)
@@ -189,6 +191,7 @@ static int run(int argc, char **argv) {
     const td_flag_group groups[] = {
         {"Results", flags, &self},
         {"Model", td_loaded_model_flags, loaded},
+        {"Text", td_loaded_text_flags, loaded},
         {"Images and labels", td_image_flags, &loaded->image},
         {"Engine", td_engine_flags, &loaded->engine},
         {"Limits on one request", td_request_flags, &loaded->limits},
@@ -197,7 +200,7 @@ static int run(int argc, char **argv) {
     int count = td_parse_flags(command, groups, argc, argv) - 1;
     if (count < 1)
         td_usage_error(command, "expected a model and at least one input");
-    int per_request = td_input_check(command, argv + 1, count) ? count : 1;
+    int per_request = td_input_check(command, argv[0], argv + 1, count) ? count : 1;
     if (self.npy.path && (self.json || self.top))
         td_usage_error(command, "--npy saves whole outputs, so it cannot go with --json or --top");
     if (self.dump.folder.path && count > per_request)
@@ -215,10 +218,12 @@ static int run(int argc, char **argv) {
 }
 
 const td_command td_run_command = {
-    "run", "MODEL INPUT...", "Run a model on files, with no server",
+    "run", "MODEL INPUT...", "Run a model on files or text, with no server",
     "Each INPUT is one request: a JPEG or PNG image, an NPY array or a v2 JSON request, and '-' "
     "is\n"
-    "standard input. For a model with several inputs, give NAME=FILE for each.\n\n"
+    "standard input. For a model with several inputs, give NAME=FILE for each. A text model also\n"
+    "takes a text, or a file with one on each line.\n\n"
     "  tensord run mobilenet.tflite photos/*.jpg --labels imagenet.txt\n"
-    "  tensord run encoder.onnx ids=ids.npy mask=mask.npy --npy results\n",
+    "  tensord run encoder.onnx ids=ids.npy mask=mask.npy --npy results\n"
+    "  tensord run hf:sentence-transformers/all-MiniLM-L6-v2 'How do I reset my password?'\n",
     run};

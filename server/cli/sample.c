@@ -137,6 +137,9 @@ td_status td_sample_make(td_loaded_model *loaded, const td_sample_settings *sett
         if (!(input->data = td_pool_alloc(&loaded->pool, td_tensor_bytes(input), 1)))
             return td_fail_memory(error);
         TD_TRY(fill(input, &loaded->pool, &state, error));
+        for (size_t k = 0; loaded->text && input->type == TD_STRING && k < td_tensor_count(input);
+             k++)
+            ((td_string *)input->data)[k] = td_text(i ? TD_SAMPLE_PASSAGE : TD_SAMPLE_QUERY);
     }
     return TD_OK;
 }

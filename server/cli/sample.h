@@ -4,6 +4,10 @@
 
 #include "server/cli/loaded_model.h"
 
+#define TD_SAMPLE_QUERY "How do I reset my password?"
+#define TD_SAMPLE_PASSAGE                                                                          \
+    "Open the settings, choose Security, and follow the link that we send you."
+
 /* Starts zeroed. */
 typedef struct td_sample_settings {
     size_t rows;
