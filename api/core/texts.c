@@ -78,19 +78,41 @@ static td_status limit_second(const td_request *request, const td_text_item *ite
     return status;
 }
 
+/* Ids from another tokeniser may well lie within the vocabulary, and would get a confident and
+ * meaningless answer. What gives them away is that they lack the model's special tokens. */
+static td_status check_own_ids(td_request *request, const td_text_item *item, td_error *error) {
+    td_encoding marks;
+    TD_TRY(td_tokeniser_encode(td_text_model_tokeniser(request->model->text), td_text(""), NULL,
+                               NULL, &request->pool, &marks, error));
+    if (!marks.count || item->ids[0] == marks.ids[0] ||
+        (marks.count == 1 && item->ids[item->id_count - 1] == marks.ids[0]))
+        return TD_OK;
+    return td_fail(error, TD_INVALID,
+                   "the token ids lack the model's special token %" PRId32
+                   ", so they seem to be another model's",
+                   marks.ids[0]);
+}
+
+static td_status encode_ids(td_request *request, td_text_item *item, td_error *error) {
+    const char *advice = request->texts->foreign_id_advice;
+    td_status status =
+        td_text_encode_ids(request->model->text, item->ids, item->id_count,
+                           &request->exchange->text_options, &request->pool, &item->input, error);
+    if (status == TD_OK && advice)
+        status = check_own_ids(request, item, error);
+    if (status == TD_INVALID && advice) {
+        td_error cause = *error;
+        td_error_set(error, status, "%s; %s", cause.message, advice);
+    }
+    return status;
+}
+
 static td_status encode_item(td_request *request, td_text_item *item, td_error *error) {
     const td_text_model *model = request->model->text;
     const td_texts *texts = request->texts;
     td_text_encode_options options = request->exchange->text_options;
-    if (item->ids) {
-        td_status status = td_text_encode_ids(model, item->ids, item->id_count, &options,
-                                              &request->pool, &item->input, error);
-        if (status == TD_INVALID && texts->id_advice) {
-            td_error cause = *error;
-            td_error_set(error, status, "%s; %s", cause.message, texts->id_advice);
-        }
-        return status;
-    }
+    if (item->ids)
+        return encode_ids(request, item, error);
     if (item->second.data)
         TD_TRY(limit_second(request, item, &options, error));
     size_t most_shown = request->limits->body_bytes / SHOWN_TOKEN_BYTES;

@@ -20,9 +20,10 @@ typedef struct td_texts {
     /* The protocol's to set. */
     td_text_output output;
     bool is_only_tokenised;
-    size_t second_tokens;  /* If not 0, the most that the second text of a pair keeps. */
-    const char *id_advice; /* Follows the refusal of a token id. May be NULL. */
-    void *form;            /* Whatever its writer needs to know. */
+    size_t second_tokens; /* If not 0, the most that the second text of a pair keeps. */
+    /* If clients may send another model's token ids: what to tell them. Otherwise NULL. */
+    const char *foreign_id_advice;
+    void *form; /* Whatever its writer needs to know. */
 
     td_buffer items; /* Of td_text_item. */
     size_t count, bytes;

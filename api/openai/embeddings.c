@@ -43,7 +43,8 @@ static td_status read_body(td_text_body *body) {
     td_texts *texts = body->request->texts;
     reply_form *form = texts->form;
     body->request->exchange->write = write_reply;
-    texts->id_advice = "send text, for which LangChain needs check_embedding_ctx_length=False";
+    texts->foreign_id_advice =
+        "send text, for which LangChain needs check_embedding_ctx_length=False";
     form->dimensions = body->model->dimensions;
     TD_TRY(td_body_count(body, "dimensions", form->dimensions, &form->dimensions));
     const cJSON *format = td_body_option(body, "encoding_format");

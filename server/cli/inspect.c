@@ -244,6 +244,11 @@ static td_status print_loaded(const td_presentation *model, td_error *error) {
         td_put_plain(td_text(model->warning), stdout);
         putchar('\n');
     }
+    if (model->text && !info->macs) { /* Its cost follows the tokens, and is known only in a run. */
+        printf("\nThe loaded model holds %s, which workers share\n",
+               td_bytes_text(info->weight_bytes).text);
+        return TD_OK;
+    }
     fputs("\nCost of one run", stdout);
     const td_signature *costed = info->signatures;
     while (td_takes_text(model, costed))

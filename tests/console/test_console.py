@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.special import expit, softmax
 
 from tests.console.browser import Page, open_page
 from tests.support import BINARY, Model, Serve, Server
 from tests.support.server import ROOT
+from tests.support.text_models import TextModels
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">&amp;"
 SEVEN = (ROOT / "server/demo/request.json").read_text().split(',\n  "outputs"')[0] + "\n}"
@@ -116,3 +118,21 @@ def test_a_photo_is_recognised(page: Page, serve: Serve, real_models: Path) -> N
     page.wait_for("small + .score", "hotdog")
     for scheme in ("light", "dark"):
         page.screenshot(SCREENSHOTS / f"console-{scheme}.png", 1280, 800, scheme)
+
+
+@pytest.mark.parametrize("name", ["embeds", "ranks", "labels"])
+def test_a_text_model_takes_lines(
+    page: Page, serve: Serve, rng: np.random.Generator, tmp_path: Path, name: str
+) -> None:
+    models = TextModels(rng, tmp_path)
+    visit(page, serve(tmp_path / name))
+    page.wait_for("#name", name)
+    page.type("#request", "a b\n\nc d e")
+    page.click("#send")
+    page.wait_for(".score")
+    expected = {
+        "embeds": models.embedding("a b") @ models.embedding("c d e"),
+        "ranks": expit(models.relevance("a b", "c d e")),
+        "labels": softmax(models.logits("a b")).max(),
+    }
+    assert float(page.texts(".score b")[0]) == pytest.approx(expected[name], rel=0.01)

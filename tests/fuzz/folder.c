@@ -1,8 +1,8 @@
 /* The files of a Hugging Face folder, written to a temporary one.
  *
  * For "safetensors" the input is that file. For "folder" it is text in which a line ">NAME" starts
- * each file. A safetensors file is there a line of "NAME DTYPE SIZE..." for each tensor, and is made
- * sound, so that mutations reach what lies behind its reader. */
+ * each file. A safetensors file is there a line of "NAME DTYPE SIZE..." for each tensor, and is
+ * made sound, so that mutations reach what lies behind its reader. */
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -198,10 +198,15 @@ static void run_texts(const td_text_model *model, td_workspace *workspace, td_po
         note_answer(model, &jobs[i], pool, outcome);
 }
 
+const char *fuzz_write_folder(td_string files) {
+    empty_folder();
+    write_folder(files);
+    return folder;
+}
+
 void fuzz_folder(td_string input, unsigned variant, fuzz_outcome *outcome) {
     (void)variant;
-    empty_folder();
-    write_folder(input);
+    fuzz_write_folder(input);
     td_model_options engine = td_model_defaults;
     engine.limits.model_bytes = 4 << 20;
     engine.limits.run_bytes = 1 << 20;

@@ -44,6 +44,12 @@ static inline size_t fuzz_below(uint64_t *state, size_t bound) {
 int64_t fuzz_integer(uint64_t *state);
 double fuzz_real(uint64_t *state);
 
+/* Writes files, given as the input of fuzz_folder is, in place of the last. Gives their folder. */
+const char *fuzz_write_folder(td_string files);
+/* A tiny text model that lasts as long as the process, or NULL if `name` is none of "embedder",
+ * "reranker", "classifier" and "tagger". Its loading is not subject to failing allocations. */
+const struct td_text_model *fuzz_text_model(const char *name);
+
 enum { FUZZ_MODEL_VARIANTS = 48 };
 void fuzz_model(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_request(td_string input, unsigned variant, fuzz_outcome *outcome);

@@ -3,7 +3,7 @@ allocator_sources = tests/fuzz/allocator.c tests/fuzz/allocator.h
 allocator_flags = $(AM_LDFLAGS) \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free,--wrap=getentropy
 fuzz_sources = $(allocator_sources) tests/fuzz/config.c tests/fuzz/fuzz.c tests/fuzz/fuzz.h \
-	tests/fuzz/folder.c tests/fuzz/model.c tests/fuzz/request.c tests/fuzz/tokeniser.c
+	tests/fuzz/folder.c tests/fuzz/model.c tests/fuzz/request.c tests/fuzz/text_models.c tests/fuzz/tokeniser.c
 
 check_PROGRAMS += tests/fuzz/replay tests/fuzz/faulty_tensord
 tests_fuzz_replay_SOURCES = $(fuzz_sources) tests/fuzz/replay.c

@@ -1,10 +1,15 @@
-/* A request, from its bytes to those of its reply, for models that return their inputs.
+/* A request, from its bytes to those of its reply, for models that return their inputs, and for
+ * tiny text models.
  *
  * An input is lines of "NAME VALUE", an empty line and the body. The names are `model`, `route`
- * (infer, predict or stream) and those in `read_head`; any other is a field of the query. */
+ * (stream, or one of `protocols`) and those in `read_head`; any other is a field of the query. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/cohere/rerank.h"
+#include "api/openai/embeddings.h"
+#include "api/tei/protocols.h"
+#include "api/text/body.h"
 #include "api/tf_serving/predict.h"
 #include "api/v2/protocol.h"
 #include "api/v2/stream.h"
@@ -52,6 +57,29 @@ static const struct {
     {"any_size", .type = TD_UINT8, {4, {ANY, ANY, ANY, 3}}},
 };
 
+static const struct {
+    const char *route;
+    const td_protocol *protocol;
+} protocols[] = {
+    {"predict", &td_tf_protocol},     {"embeddings", &td_openai_embeddings},
+    {"cohere", &td_cohere_rerank},    {"embed", &td_tei_embed},
+    {"embed_all", &td_tei_embed_all}, {"rerank", &td_tei_rerank},
+    {"classify", &td_tei_predict},    {"tokenize", &td_tei_tokenize},
+    {"pipeline", &td_tei_pipeline},
+};
+
+/* As in the server, a text protocol reaches only the models that suit it. */
+static const td_protocol *protocol_for(const char *route, const td_presentation *model) {
+    unsigned kind = model->text ? 1u << td_text_model_describe(model->text)->kind : 0;
+    for (size_t i = 0; i < TD_COUNT_OF(protocols); i++) {
+        const td_protocol *next = protocols[i].protocol;
+        if (strcmp(protocols[i].route, route) == 0 &&
+            (!next->text_kinds || (next->text_kinds | next->other_text_kinds) & kind))
+            return next;
+    }
+    return &td_v2_protocol;
+}
+
 typedef struct echo {
     td_port ports[MOST_PORTS];
     td_signature signatures[2];
@@ -63,6 +91,11 @@ static td_status present(const char *name, echo *self, td_error *error) {
     static const float scale = 0.5f, mean[] = {1, 2, 3};
     static const int32_t zero_point = 3;
     static const td_label_file labels = {NULL, {"cat\n\"dog\"\n", 10}};
+    const td_text_model *text = fuzz_text_model(name);
+    if (text)
+        return td_presentation_init(&self->presentation,
+                                    td_model_describe(td_text_model_engine(text)),
+                                    &(td_presentation_settings){.name = "m", .text = text}, error);
     size_t index = TD_COUNT_OF(models) - 1;
     while (index && strcmp(models[index].name, name) != 0)
         index--;
@@ -126,10 +159,29 @@ static void read_head(char *head, parsed *self) {
     message->query = self->query;
 }
 
+/* A text's answer is made of its ids. */
+static void answer_texts(const td_request *request, fuzz_outcome *outcome) {
+    const td_text_model *model = request->model->text;
+    const td_texts *texts = request->texts;
+    FUZZ_REQUIRE(texts->count && texts->count <= limits.rows);
+    for (size_t i = 0; i < texts->job_count; i++) {
+        const td_text_job *job = &texts->jobs[i];
+        const td_encoding *tokens = &job->input->tokens;
+        FUZZ_REQUIRE(tokens->count && tokens->count <= td_text_model_describe(model)->max_tokens);
+        fuzz_note(outcome, tokens->ids, tokens->count * sizeof *tokens->ids);
+        for (size_t k = td_text_output_count(model, job->input, job->output); k--;)
+            job->values[k] = (float)tokens->ids[k % tokens->count];
+    }
+}
+
 /* The engine relies on decoded inputs suiting their ports. */
 static td_status decode_and_run(td_request *request, fuzz_outcome *outcome, td_error *error) {
     TD_TRY(td_request_decode_quickly(request, error));
     TD_TRY(td_request_decode(request, error));
+    if (request->texts) {
+        answer_texts(request, outcome);
+        return TD_OK;
+    }
     const td_signature *signature = &request->model->info->signatures[request->schedule.signature];
     FUZZ_REQUIRE(request->schedule.rows <= limits.rows);
     for (int i = 0; i < signature->input_count; i++) {
@@ -137,6 +189,8 @@ static td_status decode_and_run(td_request *request, fuzz_outcome *outcome, td_e
         FUZZ_REQUIRE(td_port_check(&signature->inputs[i], input->type, &input->shape, error) ==
                      TD_OK);
         fuzz_note_tensor(outcome, input);
+        if (i >= signature->output_count)
+            continue;
         TD_TRY(td_tensor_clone(input, &request->outputs[i], error));
         request->outputs[i].quant = signature->outputs[i].quant;
     }
@@ -149,6 +203,10 @@ static void answer(const td_protocol *protocol, const td_presentation *model,
     td_reply reply = {0};
     td_error error;
     td_request_init(&request, protocol, model, &limits, message);
+    const char *name;
+    if (protocol->text_kinds)
+        fuzz_note_status(
+            outcome, td_text_body_model(message, &limits, &request.pool, &name, &error), &error);
     if (!fuzz_note_status(outcome, decode_and_run(&request, outcome, &error), &error) ||
         td_request_encode(&request, &(td_timing){0}, &reply, &error) != TD_OK)
         protocol->write_failure(&reply, &error);
@@ -208,8 +266,8 @@ void fuzz_request(td_string input, unsigned variant, fuzz_outcome *outcome) {
         if (strcmp(request.route, "stream") == 0)
             answer_stream(&model.presentation, &request.message, outcome);
         else
-            answer(strcmp(request.route, "predict") == 0 ? &td_tf_protocol : &td_v2_protocol,
-                   &model.presentation, &request.message, outcome);
+            answer(protocol_for(request.route, &model.presentation), &model.presentation,
+                   &request.message, outcome);
         td_presentation_free(&model.presentation);
     }
     td_pool_clear(&pool);

@@ -67,7 +67,34 @@ def binary(model: str, datatype: str, shape: list[int], data: bytes, *lines: str
     return message(model, head.encode() + data, f"header-length {len(head)}", *lines)
 
 
+def text_requests() -> Seeds:
+    texts = ["a b", "É\0 \ud83d", "b " * 20]
+    options = {"model": "m", "prompt_name": "q", "truncation_direction": "Left", "truncate": True}
+    ranking = {"query": "a", "top_n": 2, "return_documents": True, "max_tokens_per_doc": 3}
+    similarity = {"source_sentence": "a", "sentences": texts}
+    pairs = [
+        {"name": name, "datatype": "BYTES", "shape": [2, 1], "data": ["a", "b b"]}
+        for name in ("text", "text_pair")
+    ]
+    bodies: list[tuple[str, str, dict[str, Any]]] = [
+        ("embeddings", "embedder", {"input": texts, "encoding_format": "base64", **options}),
+        ("embed", "embedder", {"inputs": [[2, 5, 3], "a"], "dimensions": 2, "normalize": False}),
+        ("embed_all", "embedder", {"inputs": "a b"}),
+        ("tokenize", "tagger", {"inputs": texts, "add_special_tokens": False}),
+        ("cohere", "reranker", {"documents": [{"id": [1], "text": "a"}, *texts], **ranking}),
+        ("rerank", "reranker", {"query": "a", "texts": texts, "return_text": True}),
+        ("classify", "classifier", {"inputs": [["a"], ["a", "b"]], "parameters": {"top_k": 1}}),
+        ("classify", "tagger", {"inputs": texts[1]}),
+        ("pipeline", "embedder", {"inputs": similarity}),
+        ("stream", "classifier", {"inputs": pairs, "parameters": {"truncate": False}}),
+        ("infer", "tagger", {"inputs": pairs[:1]}),
+    ]
+    for route, model, body in bodies:
+        yield f"{route}-{model}", message(model, body, f"route {route}")
+
+
 def requests() -> Seeds:
+    yield from text_requests()
     for name, row in ROWS.items():
         yield name, message(name, v2(name, [2, 3], [row, row]))
     floats = v2("FP32", [1, 3], [1, 2, 3])

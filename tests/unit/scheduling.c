@@ -13,7 +13,7 @@
 
 #define MS UINT64_C(1000000)
 
-enum { MAX_COST = 4, BUDGET_BYTES = 1000 };
+enum { MAX_COST = 4, TOKEN_BUDGET = 256, BUDGET_BYTES = 1000 };
 
 typedef struct fake_task {
     td_task task;
@@ -288,6 +288,92 @@ TEST(a_long_task_runs_in_slices_and_gives_way) {
     assert_int_equal(fake('a')->encodings, 1);
 }
 
+/* The first model's costs are then tokens. */
+static void start_text(void) {
+    start((td_queue_settings){0});
+    world.models->runner.max_cost = TOKEN_BUDGET;
+    world.models->runner.favours_short = true;
+}
+
+TEST(texts_are_packed_up_to_the_budget_with_the_shortest_first) {
+    start_text();
+    make('a', 120), make('b', 70), make('c', 100), make('d', 80), make('e', 120);
+    submit("abcde");
+    serve("bdc");
+    serve("ae");
+}
+
+TEST(a_query_shares_no_batch_with_a_long_text) {
+    start_text();
+    make('a', 8), make('b', 200), make('c', 12);
+    submit("abc");
+    serve("ac");
+    expect_finished("ac");
+    serve("b");
+}
+
+TEST(a_query_waits_for_no_later_text_to_be_tokenised) {
+    start_text();
+    make('a', 8), make('b', 5000)->stage = TD_TASK_UNREAD, make('c', 8);
+    submit("ab");
+    serve("a");
+    submit("c");
+    serve("b"); /* It came before this one. */
+    serve("c");
+    assert_int_equal(fake('b')->task.cost_done, 0);
+}
+
+TEST(long_requests_take_turns_and_a_query_goes_next) {
+    start_text();
+    const char *bulk = "abcdefghijklmnop";
+    for (const char *name = bulk; *name; name++)
+        make(*name, (size_t)2000 * 100);
+    submit(bulk);
+    for (int turn = 0; turn < 100; turn++) {
+        serve((char[]){bulk[turn % 16], '\0'});
+        make('q', 8);
+        submit("q");
+        serve("q");
+        expect_finished("q");
+    }
+    assert_int_equal(fake('p')->task.cost_done, 6 * TOKEN_BUDGET);
+}
+
+TEST(endless_queries_do_not_starve_a_long_text) {
+    start_text();
+    make('a', TOKEN_BUDGET);
+    submit("a");
+    size_t passed = 0;
+    for (; !fake('a')->encodings; passed += 32) {
+        assert_true(passed <= (size_t)64 * TOKEN_BUDGET);
+        make('q', 32);
+        submit("q");
+        td_batch batch;
+        td_dispatcher_take(&world.dispatcher, &world.models->queue, 0, world.now_ns, &batch);
+        work(&batch, MS);
+        TAILQ_INIT(&world.dispatcher.finished);
+    }
+    assert_true(passed > TOKEN_BUDGET);
+}
+
+TEST(priority_comes_before_length) {
+    start_text();
+    make('a', 8), make('b', TOKEN_BUDGET)->priority = 1;
+    submit("ab");
+    serve("b");
+    serve("a");
+}
+
+TEST(tensors_run_between_the_slices_of_texts) {
+    start_text();
+    make('a', (size_t)10 * TOKEN_BUDGET), make('b', 1)->runner = &world.models[1].runner;
+    submit("a");
+    serve("a");
+    submit("b");
+    serve("b");
+    serve("a");
+}
+
 TEST(slow_work_that_does_not_merge_runs_in_thin_slices) {
     start((td_queue_settings){0});
     make('a', 10)->signature = 1;
@@ -497,6 +583,13 @@ int main(void) {
         cmocka_unit_test_teardown(the_longest_times_do_not_wrap_round, stop),
         cmocka_unit_test_teardown(a_task_times_out_by_its_own_time_or_else_the_models, stop),
         cmocka_unit_test_teardown(a_long_task_runs_in_slices_and_gives_way, stop),
+        cmocka_unit_test_teardown(texts_are_packed_up_to_the_budget_with_the_shortest_first, stop),
+        cmocka_unit_test_teardown(a_query_shares_no_batch_with_a_long_text, stop),
+        cmocka_unit_test_teardown(a_query_waits_for_no_later_text_to_be_tokenised, stop),
+        cmocka_unit_test_teardown(long_requests_take_turns_and_a_query_goes_next, stop),
+        cmocka_unit_test_teardown(endless_queries_do_not_starve_a_long_text, stop),
+        cmocka_unit_test_teardown(priority_comes_before_length, stop),
+        cmocka_unit_test_teardown(tensors_run_between_the_slices_of_texts, stop),
         cmocka_unit_test_teardown(slow_work_that_does_not_merge_runs_in_thin_slices, stop),
         cmocka_unit_test_teardown(an_unread_task_is_decoded_alone_and_then_takes_its_place, stop),
         cmocka_unit_test_teardown(each_task_of_a_batch_fails_alone_and_is_counted_by_its_reason,

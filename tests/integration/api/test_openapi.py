@@ -2,10 +2,14 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any
 
-from tests.support import Server
+import numpy as np
+
+from tests.support import Serve, Server
 from tests.support.server import ROOT
+from tests.support.text_models import TextModels
 
 KINDS = {
     "object": (dict,),
@@ -14,9 +18,15 @@ KINDS = {
     "boolean": (bool,),
     "integer": (int,),
     "number": (int, float),
+    "null": (type(None),),
 }
 INFER = {"inputs": [{"name": "x", "datatype": "UINT16", "shape": [1, 3], "data": [1, 2, 3]}]}
 BODIES = {"infer": INFER, "infer_stream": INFER, "predict": {"instances": [[1, 2, 3]]}}
+JSON = "application/json"
+RANKING = {"query": "a", "texts": ["b"], "documents": ["b"]}
+TEXT_BODIES = {"/v1/embeddings": {"input": "a"}, "/v1/rerank": RANKING, "/v2/rerank": RANKING}
+TEXT_BODIES["/rerank"] = RANKING
+TEXT_APIS = {"OpenAI", "Cohere", "text-embeddings-inference"}
 
 
 def resolved(document: Any, node: Any) -> Any:
@@ -28,6 +38,8 @@ def resolved(document: Any, node: Any) -> Any:
 
 def validate(document: Any, schema: Any, value: Any) -> None:
     schema = resolved(document, schema)
+    for part in schema.get("allOf", []):
+        validate(document, part, value)
     if "type" in schema:
         kinds = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
         assert any(type(value) in KINDS[kind] for kind in kinds), (schema, value)
@@ -38,6 +50,10 @@ def validate(document: Any, schema: Any, value: Any) -> None:
             validate(document, member, value[name])
     for item in value if "items" in schema else []:
         validate(document, schema["items"], item)
+
+
+def is_for_text(operation: Any) -> bool:
+    return not TEXT_APIS.isdisjoint(operation["tags"])
 
 
 def test_it_lists_the_routes_of_the_server(server: Server) -> None:
@@ -61,7 +77,10 @@ def test_each_route_answers_as_described(server: Server) -> None:
     document = server.get("/openapi.json").json()
     assert document["info"]["version"] == server.get("/v2").json()["version"]
     for template, item in sorted(document["paths"].items(), key=lambda p: p[0].endswith("/unload")):
-        (method,) = item.keys() - {"parameters"}
+        methods = [m for m in item.keys() - {"parameters"} if not is_for_text(item[m])]
+        if not methods:
+            continue
+        (method,) = methods
         operation, body = item[method], BODIES.get(re.split("[/:]", template)[-1])
         for parameter in item.get("parameters", []) + operation.get("parameters", []):
             assert resolved(document, parameter)["in"] in ("path", "query", "header")
@@ -81,3 +100,27 @@ def test_each_route_answers_as_described(server: Server) -> None:
                         document, schema, json.loads(line) if "json" in kind else line.decode()
                     )
     server.post("/v2/repository/models/UINT16/load").checked()
+
+
+def test_each_text_route_answers_as_described(
+    serve: Serve, rng: np.random.Generator, tmp_path: Path
+) -> None:
+    server = serve(TextModels(rng, tmp_path).folder)
+    document = server.get("/openapi.json").json()
+    described = [
+        (method.upper(), path, operation)
+        for path, item in document["paths"].items()
+        for method, operation in item.items()
+        if method != "parameters" and is_for_text(operation)
+    ]
+    assert len(described) == 11
+    for method, path, operation in described:
+        model = "labels" if path == "/predict" else "ranks" if "rerank" in path else "embeds"
+        body = TEXT_BODIES.get(path, {"inputs": "a"}) if method == "POST" else None
+        if body:
+            validate(document, operation["requestBody"]["content"][JSON]["schema"], body)
+        for verb, response in [(method, "200"), ("PUT", "default")][: 1 + (path != "/")]:
+            reply = server.request(verb, f"{path}?model={model}", body)
+            assert (reply.status == 200) == (response == "200"), (path, reply.body)
+            content = resolved(document, operation["responses"][response])["content"]
+            validate(document, content[JSON]["schema"], reply.json())
