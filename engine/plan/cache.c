@@ -6,9 +6,9 @@
 #define CACHED_BYTES ((size_t)64 << 20)
 
 /* Making a plan takes about as long as this many multiply-adds for each byte that it holds. One
- * whose run takes fifty times that is as well made again, so few are kept: packed texts would
+ * whose run takes a hundred times that is as well made again, so few are kept: packed texts would
  * otherwise fill the cache with lengths that seldom come back. */
-enum { PLANNING_MACS_PER_BYTE = 30, CHEAP_RATIO = 50, CHEAP_PLANS = 4 };
+enum { PLANNING_MACS_PER_BYTE = 10, CHEAP_RATIO = 100, CHEAP_PLANS = 2 };
 
 static bool suits(const td_plan *plan, int subgraph, const td_tensor *inputs, int64_t merged_rows) {
     if (plan->subgraph_index != subgraph || plan->scope.merged_rows != merged_rows ||
