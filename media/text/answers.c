@@ -59,7 +59,8 @@ static size_t keep_named(const td_text_input *input, td_entity *entities, size_t
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
         td_entity entity = entities[i];
-        if (strcmp(entity.label, "O") == 0 || (input->prompt_bytes && entity.end <= input->prompt_bytes))
+        if (td_text_is(td_text(entity.label), "O") ||
+            (input->prompt_bytes && entity.end <= input->prompt_bytes))
             continue;
         entity.start -= TD_MIN(entity.start, input->prompt_bytes);
         entity.end -= input->prompt_bytes;
@@ -85,11 +86,11 @@ td_status td_text_entities(const td_text_info *info, const td_text_input *input,
         if (token->sequence != 0)
             continue;
         size_t best = index_of_largest(logits, info->label_count);
-        const char *label = info->labels[best];
-        bool begins = td_text_starts(td_text(label), "B-");
-        label += begins || td_text_starts(td_text(label), "I-") ? 2 : 0;
-        if (begins || !groups || strcmp(found[groups - 1].label, label) != 0) {
-            found[groups++] = (td_entity){.label = label, .start = token->start};
+        td_string label = td_text(info->labels[best]);
+        bool begins = td_text_starts(label, "B-");
+        label = td_text_after(label, begins || td_text_starts(label, "I-") ? 2 : 0);
+        if (begins || !groups || !td_text_is(label, found[groups - 1].label)) {
+            found[groups++] = (td_entity){.label = label.data, .start = token->start};
             members = 0;
         }
         td_entity *entity = &found[groups - 1];

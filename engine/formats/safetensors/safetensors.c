@@ -78,7 +78,7 @@ static int by_place(const void *left, const void *right) {
 static td_status read_entries(const td_file *file, const cJSON *header, size_t data_start,
                               td_pool *pool, td_stored_tensor **tensors, size_t *count,
                               td_error *error) {
-    if (!cJSON_IsObject(header))
+    if (!header || !cJSON_IsObject(header))
         return td_fail(error, TD_INVALID, "its header is not a JSON object");
     td_stored_tensor *list = *tensors =
         TD_POOL_NEW(pool, td_stored_tensor, (size_t)cJSON_GetArraySize(header));
