@@ -12,7 +12,7 @@
  *
  * Prepare may run on several threads at once for one node, and must treat everything about its
  * operands as untrusted. Every tensor's data is aligned for its type and has TD_SLACK readable
- * bytes after it. A step whose outputs are all empty is not run. */
+ * bytes after it. A step whose outputs are all empty is not run, unless its action asks. */
 #ifndef TD_ENGINE_GRAPH_OP_H
 #define TD_ENGINE_GRAPH_OP_H
 
@@ -184,6 +184,8 @@ typedef struct td_action {
     /* For TD_OP_SHAPES_AT_RUN: prepare has set the outputs after all, so the steps that read them
      * need not be deferred. td_run_output then fails for any other shape. */
     bool outputs_are_set;
+    /* `run` is called even if all outputs are empty, because it checks its inputs' contents. */
+    bool runs_if_empty;
 
     const char *kernel; /* For profiles; static. */
     uint64_t macs;

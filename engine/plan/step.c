@@ -131,7 +131,8 @@ bool td_step_is_empty(const td_step *step) {
     for (int i = 0; i < step->node->output_count; i++)
         if (td_tensor_count(step->outputs[i]))
             return false;
-    return step->node->output_count > 0 && !(step->node->op->flags & TD_OP_SHAPES_AT_RUN);
+    return step->node->output_count > 0 && !(step->node->op->flags & TD_OP_SHAPES_AT_RUN) &&
+           !step->action.runs_if_empty;
 }
 
 td_part td_step_whole_part(const td_step *step, void *scratch) {

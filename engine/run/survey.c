@@ -148,6 +148,13 @@ static td_status adopt_fixed_batch(survey *self) {
     return TD_OK;
 }
 
+static bool are_declared_one_row(const survey *self) {
+    for (int i = 0; i < self->signature->output_count; i++)
+        if (self->outputs[i].shape.rank < 1 || self->outputs[i].shape.dims[0] != 1)
+            return false;
+    return is_fixed_at_one(self);
+}
+
 /* For a model whose inputs and outputs all lead with 1 in the example. */
 static td_status explore_rows(survey *self) {
     td_signature *signature = self->signature;
@@ -225,7 +232,7 @@ static td_status explore(survey *self) {
         self->free_inputs +=
             self->inputs[i].shape.rank && self->inputs[i].shape.dims[0] == TD_ANY_SIZE;
     bool may_take_rows = all_lead_with_one(self->inputs, signature->input_count);
-    bool has_example = false;
+    bool has_example = false, is_declared_one_row = are_declared_one_row(self);
     if (may_take_rows) {
         td_status status = explore_shapes(self, 1, &has_example);
         if (status != TD_OK && (status != TD_INVALID || !set_trial(self, 0, 0)))
@@ -233,6 +240,8 @@ static td_status explore(survey *self) {
     }
     if (has_example && all_lead_with_one(self->outputs, signature->output_count))
         TD_TRY(explore_rows(self));
+    else if (!has_example && is_declared_one_row) /* No trial size suits its other free axes. */
+        signature->takes_rows = signature->has_fixed_batch = true;
     if (!signature->takes_rows)
         TD_TRY(explore_shapes(self, 0, &has_example));
     for (int i = 0; signature->takes_rows && i < signature->input_count; i++)

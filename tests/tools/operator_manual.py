@@ -77,6 +77,8 @@ model that needs anything else is refused at load, with a list of all that is mi
 
 - **Operands** are in order. `x?` may be left out, and `x...` is one or more.
 - **Attributes** have the names and meanings of the TFLite schema's options, where it has them.
+  `strict` refuses what would otherwise give an empty result, as ONNX Runtime does: a window that
+  does not fit, an index or a length that is out of range, or a size that cannot be inferred.
 - **Types** are those of the main input. "Any" is every [datatype](graph-files.md#tensors) but
   RESOURCE. An operator that lists FP32 and not FP16 also takes FP16, and computes it in FP32.
   HYBRID means float activations with 8-bit weights, and INT4 means 4-bit weights.

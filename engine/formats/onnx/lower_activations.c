@@ -5,7 +5,8 @@
 #include "engine/formats/onnx/lowering.h"
 
 static int lower_leaky_relu(td_onnx_node *node) {
-    return td_onnx_forward(node, "LEAKY_RELU", TD_ATTRS(TD_REAL_ATTR("alpha", td_onnx_real(node, "alpha", 0.01))));
+    return td_onnx_forward(node, "LEAKY_RELU",
+                           TD_ATTRS(TD_REAL_ATTR("alpha", td_onnx_real(node, "alpha", 0.01))));
 }
 
 /* The engine's GELU has no FP64 form. */
@@ -37,7 +38,8 @@ static int lower_geglu(td_onnx_node *node) {
 
 static int lower_swiglu(td_onnx_node *node) {
     td_builder *b = node->builder;
-    int gate = TD_OP_WITH(b, "SWISH", TD_ATTRS(td_onnx_pass(node, "alpha")), td_onnx_input(node, 0));
+    int gate =
+        TD_OP_WITH(b, "SWISH", TD_ATTRS(td_onnx_pass(node, "alpha")), td_onnx_input(node, 0));
     return TD_OP(b, "MUL", gate, td_onnx_input(node, 1));
 }
 
@@ -57,7 +59,8 @@ static int clip_floats(td_onnx_node *node, int x, int low, int high, double larg
     if (min == 0 && (max == 6 || max == INFINITY))
         return TD_OP(b, max == 6 ? "RELU6" : "RELU", x);
     if (min <= max)
-        return TD_OP_WITH(b, "CLIP", TD_ATTRS(TD_REAL_ATTR("min", min), TD_REAL_ATTR("max", max)), x);
+        return TD_OP_WITH(b, "CLIP", TD_ATTRS(TD_REAL_ATTR("min", min), TD_REAL_ATTR("max", max)),
+                          x);
     x = TD_OP(b, "MAXIMUM", x, low == TD_NO_VALUE ? td_build_number_like(b, x, min) : low);
     return TD_OP(b, "MINIMUM", x, high == TD_NO_VALUE ? td_build_number_like(b, x, max) : high);
 }
@@ -75,7 +78,8 @@ static int lower_clip(td_onnx_node *node) {
 
 static int lower_dropout(td_onnx_node *node) {
     td_builder *b = node->builder;
-    int x = td_onnx_input(node, 0), ratio = td_onnx_input(node, 1), is_training = td_onnx_input(node, 2);
+    int x = td_onnx_input(node, 0), ratio = td_onnx_input(node, 1),
+        is_training = td_onnx_input(node, 2);
     if (td_onnx_number(node, is_training, 0) != 0 && td_onnx_number(node, ratio, 0.5) != 0)
         td_build_fail(b, TD_UNSUPPORTED, "it may be in training mode; export for inference");
     if (node->output_count > 1)
@@ -101,14 +105,21 @@ int td_onnx_log_softmax(td_builder *b, int x, int64_t axis) {
     int axes = TD_LIST(b, axis), gaps = below_max(b, x, axis);
     int is_top = td_build_with_number(b, "EQUAL", gaps, 0);
     int tops = td_build_reduce(b, "SUM", td_build_cast(b, is_top, td_type_of(b, x)), axes);
-    int lesser = TD_OP(b, "SELECT_V2", is_top, td_build_number_like(b, x, 0), TD_OP(b, "EXP", gaps));
+    int lesser =
+        TD_OP(b, "SELECT_V2", is_top, td_build_number_like(b, x, 0), TD_OP(b, "EXP", gaps));
     int ties = td_build_with_number(b, "SUB", tops, 1);
     int others = TD_OP(b, "ADD", td_build_reduce(b, "SUM", lesser, axes), ties);
     return TD_OP(b, "SUB", gaps, TD_OP(b, "LOG1P", others));
 }
 
 static int hardmax(td_builder *b, int x, int64_t axis) {
-    int best = TD_OP(b, "ARG_MAX", x, td_build_int(b, axis));
+    /* An axis that may be empty gets one more element, which cannot win against any other. */
+    td_shape shape = td_shape_of(b, x);
+    int rivals = x;
+    if (td_known_size(&shape, axis) < 1)
+        rivals = TD_OP_WITH(b, "CONCATENATION", TD_ATTRS(TD_INT("axis", axis)), x,
+                            td_build_reduce(b, "REDUCE_MIN", x, TD_LIST(b, axis)));
+    int best = TD_OP(b, "ARG_MAX", rivals, td_build_int(b, axis));
     return TD_OP_WITH(b, "ONE_HOT", TD_ATTRS(TD_INT("axis", axis)), best, td_build_size(b, x, axis),
                       td_build_number_like(b, x, 1), td_build_number_like(b, x, 0));
 }

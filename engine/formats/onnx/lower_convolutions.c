@@ -1,55 +1,13 @@
 /* Convolutions: plain, on integers, and transposed. */
-#include <inttypes.h>
-
 #include "engine/formats/onnx/window.h"
 
 typedef struct convolution {
     td_onnx_window window;
     int64_t groups;
     const char *op;
-    int64_t channels; /* Of the input, or TD_ANY_SIZE. */
     int x, weights;   /* With channels last, as `op` takes them. */
     int channel_axis; /* Of those weights. */
 } convolution;
-
-/* Looks past a pad, which could not be absorbed with a check of the channels after it. */
-static int64_t known_channels(const td_builder *b, int x) {
-    const td_node *pad = td_producer_of(b, x);
-    if (pad && pad->op->axes == TD_AXES_PADDED) {
-        const td_tensor *pairs =
-            td_known_constant(b->subgraph, pad->inputs[pad->op->axes_input], TD_TYPES_INDEX);
-        if (pairs && td_tensor_count(pairs) >= 4 && !td_tensor_int(pairs, 2) &&
-            !td_tensor_int(pairs, 3))
-            x = pad->inputs[0];
-    }
-    td_shape shape = td_shape_of(b, x);
-    return td_known_size(&shape, 1);
-}
-
-/* The engine's 2-D layers take their groups from the shapes, so they would read a multiple of the
- * right channels as more groups. Where the number is not known yet, a reshape to it, which moves
- * nothing, fails for any other. That number is `groups` times the size of an axis of the weights.
- */
-static int expect_channels(td_builder *b, const convolution *self, int weights, int axis,
-                           int64_t groups) {
-    td_shape filter = td_shape_of(b, weights);
-    int64_t given = self->channels, each = td_known_size(&filter, axis);
-    int x = self->x;
-    if (given != TD_ANY_SIZE && each != TD_ANY_SIZE) {
-        if (given != each * groups)
-            td_build_fail(b, TD_INVALID, "its input has %" PRId64 " channels; expected %" PRId64,
-                          given, each * groups);
-        return x;
-    }
-    if (self->window.axes == 3)
-        return x;
-    int64_t sizes[] = {0, 0, 0, each * groups};
-    size_t others = (size_t)self->window.axes + 1;
-    if (each != TD_ANY_SIZE)
-        return td_build_reshape(b, x, td_build_list(b, sizes + 3 - others, others + 1));
-    int channels = TD_OP(b, "MUL", td_build_size(b, weights, axis), td_build_int(b, groups));
-    return td_build_reshape(b, x, TD_JOIN(b, td_build_list(b, sizes, others), channels));
-}
 
 /* Sets all but what depends on the engine's operator. */
 static bool read_convolution(const td_onnx_node *node, int x, int weights, convolution *self) {
@@ -57,7 +15,6 @@ static bool read_convolution(const td_onnx_node *node, int x, int weights, convo
         return false;
     td_onnx_ints(node, "group", &self->groups, 1, 1);
     self->op = self->window.axes == 3 ? "CONV_3D" : "CONV_2D";
-    self->channels = known_channels(node->builder, x);
     self->x = td_build_channels_last(node->builder, x, self->window.axes + 2);
     return td_build_ok(node->builder);
 }
@@ -67,7 +24,6 @@ static bool prepare_convolution(const td_onnx_node *node, int x, int weights, co
     td_builder *b = node->builder;
     if (!read_convolution(node, x, weights, self))
         return false;
-    self->x = expect_channels(b, self, weights, 1, self->groups);
     int axes = self->window.axes;
     td_shape filter = td_shape_of(b, weights);
     bool is_depthwise = axes < 3 && self->groups > 1 && td_known_size(&filter, 1) == 1 &&
@@ -88,9 +44,7 @@ static int convolve(td_builder *b, const convolution *self, int weights, int bia
     int x = td_onnx_add_height(b, window, self->x);
     td_call_spec call = {self->op, TD_INPUTS(x, td_onnx_add_height(b, window, weights), bias),
                          .type = type};
-    td_attr groups = TD_INTS("groups", &self->groups, 1);
-    if (window->axes == 3)
-        call.attrs = (td_attrs){&groups, 1};
+    call.attrs = TD_ATTRS(TD_INT("groups", self->groups), TD_INT("strict", 1));
     return td_onnx_drop_height(b, window, td_onnx_slide(b, window, call));
 }
 
@@ -195,14 +149,14 @@ static int lower_conv_integer(td_onnx_node *node) {
 static int spread(td_builder *b, int x, int rank, int axis, int64_t stride) {
     if (stride == 1)
         return x;
-    int64_t pairs[TD_MAX_RANK][2] = {0}, kept[TD_MAX_RANK] = {0};
+    int64_t pairs[TD_MAX_RANK][2] = {0};
     pairs[axis + 1][1] = stride - 1;
     int amounts = td_build_constant(b, TD_INT64, TD_SHAPE(rank + 1, 2), pairs);
     int padded = TD_OP(b, "PAD", td_build_unsqueeze(b, x, axis + 1), amounts);
-    kept[axis] = -1;
-    int shape =
-        TD_JOIN(b, td_build_list(b, kept, (size_t)axis + 1), td_build_sizes(b, x, axis + 1, rank));
-    return td_build_reshape(b, padded, shape);
+    int length = TD_OP(b, "MUL", td_build_size(b, x, axis), td_build_int(b, stride));
+    return TD_OP(
+        b, "RESHAPE", padded,
+        TD_JOIN(b, td_build_sizes(b, x, 0, axis), length, td_build_sizes(b, x, axis + 1, rank)));
 }
 
 /* For each spatial axis, how much is cut from either end of the whole result. */
@@ -269,7 +223,7 @@ static int transpose_by_spreading(td_onnx_node *node, convolution *self) {
     td_builder *b = node->builder;
     td_onnx_window *window = &self->window;
     int weights = td_onnx_input(node, 1), padding = spread_padding(node, window);
-    int x = expect_channels(b, self, weights, 0, 1);
+    int x = self->x;
     for (int axis = 0; axis < window->axes; axis++) {
         x = spread(b, x, window->axes + 2, axis + 1, window->strides[axis]);
         window->strides[axis] = 1;
@@ -291,7 +245,8 @@ static int transpose_directly(td_onnx_node *node, const convolution *self) {
     weights = td_onnx_add_height(b, window, weights);
     int no_shape = td_build_list(b, NULL, 0), x = td_onnx_add_height(b, window, self->x);
     td_call_spec call = {"TRANSPOSE_CONV", TD_INPUTS(no_shape, weights, x, td_onnx_input(node, 2)),
-                         .attrs = TD_ATTRS(TD_INTS("output_padding", extra, 2))};
+                         .attrs =
+                             TD_ATTRS(TD_INTS("output_padding", extra, 2), TD_INT("strict", 1))};
     return td_onnx_drop_height(b, window, td_onnx_slide(b, window, call));
 }
 

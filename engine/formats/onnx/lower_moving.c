@@ -26,8 +26,9 @@ static int lower_slice(td_onnx_node *node) {
 }
 
 static int lower_reverse_sequence(td_onnx_node *node) {
-    td_attrs attrs = TD_ATTRS(TD_INT("batch_dim", td_onnx_int(node, "batch_axis", 1)),
-                              TD_INT("seq_dim", td_onnx_int(node, "time_axis", 0)));
+    td_attrs attrs =
+        TD_ATTRS(TD_INT("batch_dim", td_onnx_int(node, "batch_axis", 1)),
+                 TD_INT("seq_dim", td_onnx_int(node, "time_axis", 0)), TD_INT("strict", 1));
     return TD_OP_WITH(node->builder, "REVERSE_SEQUENCE", attrs, td_onnx_input(node, 0),
                       td_onnx_input(node, 1));
 }
@@ -101,7 +102,9 @@ static int lower_gather(td_onnx_node *node) {
     td_type type = td_type_of(b, table);
     if (!td_known_constant(b->subgraph, table, TD_TYPES_ANY))
         table = td_onnx_widen(node, table);
-    int rows = td_build_gather(b, table, td_onnx_input(node, 1), td_onnx_int(node, "axis", 0));
+    td_attrs attrs = TD_ATTRS(TD_INT("axis", td_onnx_int(node, "axis", 0)),
+                              TD_INT("negative_indices", 1), TD_INT("strict", 1));
+    int rows = TD_OP_WITH(b, "GATHER", attrs, table, td_onnx_input(node, 1));
     return td_onnx_narrow(node, rows, type);
 }
 
@@ -114,13 +117,16 @@ static int lower_non_zero(td_onnx_node *node) {
     return TD_OP(b, "TRANSPOSE", TD_OP(b, "WHERE", td_onnx_input(node, 0)));
 }
 
+/* A condition that is longer than the axis is cut to it. */
 static int lower_compress(td_onnx_node *node) {
     td_builder *b = node->builder;
-    int x = td_onnx_input(node, 0),
-        kept = td_build_as_vector(b, TD_OP(b, "WHERE", td_onnx_input(node, 1)));
+    int x = td_onnx_input(node, 0);
+    int64_t axis = td_onnx_int(node, "axis", 0);
     if (!td_onnx_find_attr(node, "axis"))
         x = td_build_as_vector(b, x);
-    return td_build_gather(b, x, kept, td_onnx_int(node, "axis", 0));
+    int condition = TD_OP(b, "ONNX_SLICE", td_onnx_input(node, 1), TD_LIST(b, 0),
+                          TD_JOIN(b, td_build_size(b, x, axis)));
+    return td_build_gather(b, x, td_build_as_vector(b, TD_OP(b, "WHERE", condition)), axis);
 }
 
 /* ---- Scatters ---- */

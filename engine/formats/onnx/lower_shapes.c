@@ -12,7 +12,8 @@ static int lower_constant(td_onnx_node *node) {
 static int lower_constant_of_shape(td_onnx_node *node) {
     td_builder *b = node->builder;
     int given = td_onnx_attr_value(node, "value");
-    int filler = given == TD_NO_VALUE ? td_build_number(b, TD_FP32, 0) : td_build_as_scalar(b, given);
+    int filler =
+        given == TD_NO_VALUE ? td_build_number(b, TD_FP32, 0) : td_build_as_scalar(b, given);
     int y = TD_OP(b, "FILL", td_onnx_input(node, 0), td_onnx_widen(node, filler));
     return td_onnx_narrow(node, y, td_type_of(b, filler));
 }
@@ -27,12 +28,15 @@ static int lower_size(td_onnx_node *node) {
 }
 
 static int lower_reshape(td_onnx_node *node) {
-    td_attrs attrs = TD_ATTRS(TD_INT("zero_copies_dimension", !td_onnx_int(node, "allowzero", 0)));
-    return TD_OP_TRIMMED(node->builder, "RESHAPE", attrs, td_onnx_input(node, 0), td_onnx_input_or_attr(node, 1, "shape"));
+    td_attrs attrs = TD_ATTRS(TD_INT("zero_copies_dimension", !td_onnx_int(node, "allowzero", 0)),
+                              TD_INT("strict", 1));
+    return TD_OP_TRIMMED(node->builder, "RESHAPE", attrs, td_onnx_input(node, 0),
+                         td_onnx_input_or_attr(node, 1, "shape"));
 }
 
 static int lower_flatten(td_onnx_node *node) {
-    return td_onnx_forward(node, "ONNX_FLATTEN", TD_ATTRS(TD_INT("axis", td_onnx_int(node, "axis", 1))));
+    return td_onnx_forward(node, "ONNX_FLATTEN",
+                           TD_ATTRS(TD_INT("axis", td_onnx_int(node, "axis", 1))));
 }
 
 static int lower_with_axes(td_onnx_node *node) {

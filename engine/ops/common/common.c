@@ -152,9 +152,12 @@ td_status td_lay_window(td_prep *prep, td_padding padding, td_window_axis *axis)
     TD_TRY(check_axis(prep, axis));
     int64_t reach = (axis->size - 1) * axis->dilation + 1;
     int64_t extent = axis->input + axis->pad + axis->pad_after;
-    if (padding == TD_PADDING_VALID) {
-        TD_REQUIRE(prep, extent + axis->stride > reach - axis->stride,
-                   "a window of %" PRId64 " does not fit an input of %" PRId64, reach, extent);
+    bool is_valid = padding == TD_PADDING_VALID;
+    bool fits = td_attr_strict(prep) ? extent >= (is_valid ? reach : 1)
+                                     : !is_valid || extent + axis->stride > reach - axis->stride;
+    TD_REQUIRE(prep, fits, "a window of %" PRId64 " does not fit an input of %" PRId64, reach,
+               extent);
+    if (is_valid) {
         axis->output = (extent + axis->stride - reach) / axis->stride;
         return TD_OK;
     }
@@ -200,4 +203,11 @@ td_status td_prepare_window(td_prep *prep, const td_shape *input, int64_t height
     td_padding padding = td_attr_padding(prep);
     TD_TRY(td_lay_window(prep, padding, &window->y));
     return td_lay_window(prep, padding, &window->x);
+}
+
+td_status td_expect_groups(td_prep *prep, const td_tensor *input, int64_t each) {
+    int64_t groups = td_attr_int(prep, "groups", 0, 1, INT32_MAX), given = input->shape.dims[3];
+    TD_REQUIRE(prep, !groups || given == groups * each,
+               "its input has %" PRId64 " channels; expected %" PRId64, given, groups * each);
+    return TD_OK;
 }

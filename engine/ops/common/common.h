@@ -88,10 +88,18 @@ typedef enum td_padding { TD_PADDING_SAME, TD_PADDING_VALID, TD_PADDING_SAME_LOW
 /* The attribute "padding". */
 td_padding td_attr_padding(td_prep *prep);
 
+/* The attribute "strict": an empty tensor excuses nothing, as in ONNX Runtime. TFLite gives an
+ * empty result for a window that does not fit, an index into nothing or a size that cannot be
+ * inferred. */
+static inline bool td_attr_strict(td_prep *prep) {
+    return td_attr_flag(prep, "strict", false);
+}
+
 /* Given the rest of one axis, sets its output size and adds to its pads what `padding` needs. */
 td_status td_lay_window(td_prep *prep, td_padding padding, td_window_axis *axis);
 
-#define TD_WINDOW_ATTRIBUTES "padding pads stride_h stride_w dilation_h_factor dilation_w_factor"
+#define TD_WINDOW_ATTRIBUTES                                                                       \
+    "padding pads stride_h stride_w dilation_h_factor dilation_w_factor strict"
 
 /* Lays a window of `height` by `width` over an NHWC shape, following TD_WINDOW_ATTRIBUTES.
  * `padding` is SAME, VALID or SAME_LOWER (the odd cell first); `pads` is top, left, bottom and
@@ -102,6 +110,9 @@ td_status td_prepare_window(td_prep *prep, const td_shape *input, int64_t height
 /* The same without laying it: no output size, and only the explicit pads. */
 td_status td_read_window(td_prep *prep, const td_shape *input, int64_t height, int64_t width,
                          td_window *window);
+
+/* Checks the optional attribute "groups" against an NHWC input, with `each` channels to a group. */
+td_status td_expect_groups(td_prep *prep, const td_tensor *input, int64_t each);
 
 static inline td_band td_window_band(const td_window *window) {
     const td_window_axis *y = &window->y;

@@ -83,6 +83,7 @@ static td_status prepare(td_prep *prep) {
     TD_TRY(td_expect_rank(prep, input, 4, 4));
     TD_TRY(td_expect_rank(prep, weights, 4, 4));
     const int64_t *filter = weights->shape.dims, channels = input->shape.dims[3];
+    TD_TRY(td_expect_groups(prep, input, filter[3]));
     TD_REQUIRE(prep,
                filter[3] > 0 && channels > 0 && channels % filter[3] == 0 &&
                    filter[0] % (channels / filter[3]) == 0,
@@ -138,9 +139,10 @@ const td_op td_conv_ops[] = {
         .infer = td_infer_convolution,
         .types = TD_LAYER_TYPES,
         .value_inputs = TD_INPUT(TD_LAYER_WEIGHTS) | TD_INPUT(TD_LAYER_BIAS),
-        .attributes = TD_WINDOW_ATTRIBUTES " fused_activation_function",
+        .attributes = TD_WINDOW_ATTRIBUTES " groups fused_activation_function",
         .operands = "x (NHWC), weights (OHWI), bias?, residual? -> y",
-        .note = "Weights with fewer input channels than x make groups. FP32 input with 8-bit "
+        .note = "Weights with fewer input channels than x make groups, of which there must be "
+                "`groups` if that is given. FP32 input with 8-bit "
                 "weights is quantised image by image. An INT32 output takes the plain "
                 "sums. " TD_EPILOGUE_NOTE,
     },

@@ -294,7 +294,7 @@ static td_status prepare_transposed(td_prep *prep) {
 
 #define ATTRIBUTES                                                                                 \
     "padding pads stride_d stride_h stride_w dilation_d_factor dilation_h_factor "                 \
-    "dilation_w_factor fused_activation_function"
+    "dilation_w_factor strict fused_activation_function"
 
 const td_op td_conv3d_ops[] = {
     {"CONV_3D", prepare_conv, .min_inputs = 2, .max_inputs = 3, .infer = td_infer_same_rank,

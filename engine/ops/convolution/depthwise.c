@@ -148,6 +148,7 @@ static td_status prepare(td_prep *prep) {
     TD_TRY(td_expect_rank(prep, input, 4, 4));
     TD_TRY(td_expect_rank(prep, weights, 4, 4));
     const int64_t *filter = weights->shape.dims, channels = input->shape.dims[3];
+    TD_TRY(td_expect_groups(prep, input, 1));
     TD_REQUIRE(prep, filter[0] == 1 && channels > 0 && filter[3] % channels == 0,
                "tensor '%s' has shape %s, which does not suit an input of %s", weights->name,
                td_shape_text(&weights->shape).text, td_shape_text(&input->shape).text);
@@ -186,9 +187,10 @@ const td_op td_depthwise_ops[] = {
         .channel_axis = 3,
         .types = TD_LAYER_TYPES,
         .value_inputs = TD_INPUT(TD_LAYER_WEIGHTS) | TD_INPUT(TD_LAYER_BIAS),
-        .attributes = TD_WINDOW_ATTRIBUTES " fused_activation_function",
+        .attributes = TD_WINDOW_ATTRIBUTES " groups fused_activation_function",
         .operands = "x (NHWC), weights (1HWO), bias? -> y",
-        .note = "The depth multiplier follows from the shapes.",
+        .note = "The depth multiplier follows from the shapes. If `groups` is given, x must have "
+                "that many channels.",
     },
     {0},
 };

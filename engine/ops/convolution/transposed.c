@@ -116,6 +116,8 @@ static td_status lay_window(td_prep *prep, const td_shape *input, const td_shape
             cut = reach + extra[i] - axis->stride;
         axis->input =
             (axis->input - 1) * axis->stride + reach + extra[i] - cut - axis->pad - axis->pad_after;
+        TD_REQUIRE(prep, axis->input > 0 || !td_attr_strict(prep),
+                   "an input of %s leaves no output", td_shape_text(input).text);
         axis->pad += TD_MAX(cut + (td_attr_padding(prep) == TD_PADDING_SAME_LOWER), 0) / 2;
     }
     return TD_OK;
@@ -158,9 +160,12 @@ static td_status prepare(td_prep *prep) {
     const td_tensor *input = prep->inputs[at], *weights = prep->inputs[TD_LAYER_WEIGHTS];
     TD_TRY(td_expect_rank(prep, input, 4, 4));
     TD_TRY(td_expect_rank(prep, weights, 4, 4));
+    /* In ONNX, an image with no pixels leaves a border of the bias. */
+    bool may_be_empty = td_attr_strict(prep) && weights->type == TD_FP32;
     TD_REQUIRE(prep,
                weights->shape.dims[3] == input->shape.dims[3] &&
-                   td_shape_span(&input->shape, 1, 4) > 0 && td_tensor_count(weights) > 0,
+                   (may_be_empty || td_shape_span(&input->shape, 1, 4) > 0) &&
+                   td_tensor_count(weights) > 0,
                "tensor '%s' has shape %s, which does not suit an input of %s", weights->name,
                td_shape_text(&weights->shape).text, td_shape_text(&input->shape).text);
     td_window *window = &self->window;

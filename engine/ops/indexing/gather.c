@@ -19,6 +19,8 @@ typedef struct gather_params {
 static td_status gather(td_run *run) {
     const gather_params *params = run->params;
     TD_TRY(td_locate_indices(run, &params->space, run->inputs[!params->table_input]));
+    if (!td_tensor_count(run->outputs[0]))
+        return TD_OK;
     const uint32_t *positions = run->scratch;
     const char *from = run->inputs[params->table_input]->data;
     char *to = run->outputs[0]->data;
@@ -94,6 +96,7 @@ static td_status prepare_gather(td_prep *prep) {
                form.batch_rank, form.axis);
     td_shape shape;
     TD_TRY(plan_gather(prep, form, &shape));
+    prep->action.runs_if_empty = td_attr_strict(prep);
     return td_output_from(prep, 0, table, &shape);
 }
 
@@ -214,7 +217,7 @@ static void infer_embedding_lookup(td_inference *inference) {
 const td_op td_gather_ops[] = {
     {"GATHER", prepare_gather, TD_OPERANDS(2, 2), .infer = infer_gather,
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
-     .attributes = "axis batch_dims negative_indices", .operands = "x, indices -> y",
+     .attributes = "axis batch_dims negative_indices strict", .operands = "x, indices -> y",
      .note = "With negative_indices, those count from the end; otherwise they are out of range."},
     {"GATHER_ND", prepare_gather_nd, TD_OPERANDS(2, 2), .infer = td_infer_same_type,
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,

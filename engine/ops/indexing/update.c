@@ -63,6 +63,7 @@ static td_status plan_scatter(td_prep *prep, update *self, const td_shape *updat
     if (self->reduction != REPLACE)
         TD_TRY(td_expect_type(prep, data, TD_TYPES_ANY & ~TD_TYPE(STRING) & ~TD_TYPE(COMPLEX64)));
     prep->action.run = scatter;
+    prep->action.runs_if_empty = true;
     return td_output_from(prep, 0, data, &data->shape);
 }
 

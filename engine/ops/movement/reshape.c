@@ -40,6 +40,9 @@ static td_status infer_dimension(td_prep *prep, const td_shape *input, td_shape 
             continue;
         shape->dims[axis] = 1;
         TD_TRY(td_shape_check(shape, prep->error));
+        TD_REQUIRE(prep, td_shape_count(shape) || !td_attr_strict(prep),
+                   "the size of axis %d cannot be inferred from shape %s, since another is 0", axis,
+                   td_shape_text(input).text);
         int64_t count =
             td_shape_count(shape) ? (int64_t)td_shape_count(input) : nonzero_product(input);
         shape->dims[axis] = count / nonzero_product(shape);
@@ -77,6 +80,9 @@ static td_status prepare_reshape(td_prep *prep) {
     for (int axis = 0; axis < shape.rank; axis++) {
         int64_t *size = &shape.dims[axis];
         unknowns += *size == -1;
+        TD_REQUIRE(prep, *size || !zero_copies || axis < input->rank || !td_attr_strict(prep),
+                   "shape %s copies axis %d, which shape %s lacks", td_shape_text(&asked).text,
+                   axis, td_shape_text(input).text);
         if (*size == 0 && zero_copies && axis < input->rank)
             *size = input->dims[axis];
         else if (axis == 0 && *size > 0 && *size <= TD_MAX_ELEMENTS)
@@ -216,8 +222,8 @@ static void infer_flatten(td_inference *inference) {
 const td_op td_reshape_ops[] = {
     {"RESHAPE", prepare_reshape, TD_OPERANDS(1, 2), .infer = infer_reshape,
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
-     .value_inputs = TD_INPUT(TD_RESHAPE_SHAPE), .attributes = "new_shape zero_copies_dimension",
-     .operands = "x, shape? -> y",
+     .value_inputs = TD_INPUT(TD_RESHAPE_SHAPE),
+     .attributes = "new_shape zero_copies_dimension strict", .operands = "x, shape? -> y",
      .note = "With zero_copies_dimension, a 0 in the shape stands for the input's size there."},
     {"SQUEEZE", prepare_squeeze, TD_OPERANDS(1, 2), .infer = infer_squeeze,
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(AXES),

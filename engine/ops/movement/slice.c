@@ -220,6 +220,8 @@ static td_status reverse_sequences(td_run *run) {
         if (length < 0 || length > size)
             return td_run_fail(run, "'%s' holds length %" PRId64 "; expected 0 to %" PRId64,
                                lengths->name, length, size);
+        if (!td_tensor_count(input))
+            continue;
         char *to = (char *)run->outputs[0]->data + batch * batch_stride;
         const char *from = (const char *)input->data + batch * batch_stride;
         for (int64_t at = 0; at < size; at++)
@@ -246,6 +248,7 @@ static td_status prepare_reverse_sequence(td_prep *prep) {
                         td_byte_stride(input, axis));
     td_walk_finish(&params->step);
     prep->action.run = reverse_sequences;
+    prep->action.runs_if_empty = td_attr_strict(prep);
     if (td_rows_axis(prep, INPUT) == params->batch_axis && td_rows_line_up(prep, LENGTHS, 0, INPUT))
         td_rows_keep(prep, INPUT, 0);
     return td_output_from(prep, 0, input, shape);
@@ -358,7 +361,8 @@ const td_op td_slice_ops[] = {
      .types = TD_TYPES_ANY, .value_inputs = TD_INPUT(AXES), .attributes = "",
      .operands = "x, axes -> y"},
     {"REVERSE_SEQUENCE", prepare_reverse_sequence, TD_OPERANDS(2, 2), .infer = td_infer_same_shape,
-     .types = TD_TYPES_ANY, .attributes = "seq_dim batch_dim", .operands = "x, lengths -> y"},
+     .types = TD_TYPES_ANY, .attributes = "seq_dim batch_dim strict",
+     .operands = "x, lengths -> y"},
     {"DYNAMIC_UPDATE_SLICE", prepare_update_slice, TD_OPERANDS(3, 3), .infer = td_infer_same_shape,
      .types = TD_TYPES_ANY, .attributes = "", .operands = "x, update, start -> y",
      .note = "The start is moved as far as it takes for the update to fit."},

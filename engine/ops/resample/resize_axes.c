@@ -79,8 +79,9 @@ static td_status expect_numbers(td_prep *prep, const td_tensor *tensor, int coun
 }
 
 static td_status set_size(td_prep *prep, td_resize_axis *axis, double output, double scale) {
+    bool shrinks_away = output == 0 && scale > 0;
     TD_REQUIRE(prep,
-               output == (double)axis->input ||
+               output == (double)axis->input || shrinks_away ||
                    (axis->input >= 1 && axis->input <= LONGEST_AXIS && output >= 1 &&
                     output <= LONGEST_AXIS && scale * (double)axis->input >= 0.5),
                "an axis goes from %zu to %g elements; expected sizes from 1 to %d", axis->input,
