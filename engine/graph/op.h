@@ -143,7 +143,7 @@ struct td_run {
     struct td_frame *frame; /* The executor's; see engine/graph/runtime.h. */
 };
 
-enum { TD_PART_INPUTS = 4 };
+enum { TD_PART_INPUTS = 6 };
 
 /* The divisible form, for heavy operators with one output: computes units `begin` up to `end`, on
  * any thread, and cannot fail. Results must not depend on how the units are divided. The pointers

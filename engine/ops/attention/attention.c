@@ -11,6 +11,7 @@
 #include "kernels/binary.h"
 
 enum { MAX_MASKS = 3, MAX_INPUTS = TD_ATTENTION_MASK + MAX_MASKS };
+_Static_assert((int)MAX_INPUTS <= TD_PART_INPUTS, "a part must hold every mask");
 
 /* The axes of the scores. */
 enum { BATCH, HEAD, QUERY, KEY, SCORE_AXES };
@@ -119,27 +120,11 @@ static void attend(const attention *self, head *at, float *output, float *scratc
     }
 }
 
-static void attend_units(const attention *self, const void *const *inputs, const td_part *part) {
-    for (size_t unit = part->begin; unit < part->end; unit++)
-        attend(self, &(head){inputs, unit / self->y.heads, .index = unit % self->y.heads},
-               part->output, part->scratch);
-}
-
 static void compute(const void *params, const td_part *part) {
-    attend_units(params, part->inputs, part);
-}
-
-/* For more inputs than a td_part holds. */
-static td_status compute_whole(td_run *run) {
-    const attention *self = run->params;
-    const void *inputs[MAX_INPUTS] = {0};
-    for (int i = 0; i < run->input_count; i++)
-        inputs[i] = run->inputs[i] ? run->inputs[i]->data : NULL;
-    attend_units(self, inputs,
-                 &(td_part){.output = run->outputs[0]->data,
-                            .end = self->y.batch * self->y.heads,
-                            .scratch = run->scratch});
-    return TD_OK;
+    const attention *self = params;
+    for (size_t unit = part->begin; unit < part->end; unit++)
+        attend(self, &(head){part->inputs, unit / self->y.heads, .index = unit % self->y.heads},
+               part->output, part->scratch);
 }
 
 static td_status sum_no_values(td_run *run) {
@@ -267,10 +252,7 @@ static td_status prepare(td_prep *prep) {
         action->run = sum_no_values;
         return TD_OK;
     }
-    if (prep->input_count > TD_PART_INPUTS)
-        action->run = compute_whole;
-    else
-        action->part = compute;
+    action->part = compute;
     action->units = y->batch * y->heads;
     if (!td_size_add(td_head_scratch_bytes(&self->head), 3 * self->v.length * sizeof(float),
                      &action->scratch_bytes))
