@@ -18,6 +18,23 @@ int td_build_if_given(td_builder *builder, const char *op, int x, int optional) 
     return optional == TD_NO_VALUE ? x : TD_OP(builder, op, x, optional);
 }
 
+static bool surely_broadcasts(td_shape from, td_shape to) {
+    bool does = from.rank != TD_ANY_RANK && from.rank <= TD_MAX(to.rank, 0);
+    for (int back = 1; does && back <= from.rank; back++) {
+        int64_t size = td_known_size(&from, -back);
+        does = size == 1 || (size != TD_ANY_SIZE && size == td_known_size(&to, -back));
+    }
+    return does;
+}
+
+int td_build_one_way(td_builder *builder, const char *op, int x, int optional) {
+    int y = td_build_if_given(builder, op, x, optional);
+    if (y == x || surely_broadcasts(td_shape_of(builder, optional), td_shape_of(builder, x)))
+        return y;
+    /* It moves nothing if the shapes are equal, and otherwise fails. */
+    return TD_OP(builder, "BROADCAST_TO", y, TD_OP(builder, "SHAPE", x));
+}
+
 int td_build_combine(td_builder *builder, const char *op, int first, int second) {
     return first == TD_NO_VALUE ? second : td_build_if_given(builder, op, first, second);
 }

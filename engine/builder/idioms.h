@@ -20,6 +20,8 @@ int td_build_number_like(td_builder *builder, int like, double number);
 int td_build_with_number(td_builder *builder, const char *op, int x, double number);
 /* `x` with a binary operator applied, unless `optional` is TD_NO_VALUE. */
 int td_build_if_given(td_builder *builder, const char *op, int x, int optional);
+/* The same where `optional` must broadcast to the shape of `x`, and may not enlarge it. */
+int td_build_one_way(td_builder *builder, const char *op, int x, int optional);
 /* An operator on both, or the one that is not TD_NO_VALUE, if any. */
 int td_build_combine(td_builder *builder, const char *op, int first, int second);
 /* `x` itself for a factor of 1. */

@@ -117,16 +117,22 @@ static td_status explore_shapes(survey *self, int first_axis, bool *has_example)
     return TD_OK;
 }
 
-/* Whether the graph, as it is written, can take two along its free first axes. */
+/* Whether the graph, as it is written, can take two along its free first axes. One of those may
+ * have to match another free axis, so the others are tried at two as well. */
 static td_status takes_two(survey *self, bool *does) {
-    set_trial(self, 0, 0);
-    for (int i = 0; i < self->signature->input_count; i++)
-        if (self->inputs[i].shape.dims[0] == TD_ANY_SIZE)
-            self->trial[i].shape.dims[0] = 2;
-    td_plan *plan;
-    td_status status = plan_trial(self, 0, &plan);
-    *does = status == TD_OK;
-    return status == TD_NO_MEMORY ? status : TD_OK;
+    *does = false;
+    for (int64_t others = 0; others <= 2 && !*does; others += 2) {
+        set_trial(self, 1, others);
+        for (int i = 0; i < self->signature->input_count; i++)
+            if (self->inputs[i].shape.dims[0] == TD_ANY_SIZE)
+                self->trial[i].shape.dims[0] = 2;
+        td_plan *plan;
+        td_status status = plan_trial(self, 0, &plan);
+        if (status == TD_NO_MEMORY)
+            return status;
+        *does = status == TD_OK;
+    }
+    return TD_OK;
 }
 
 static bool merging_pays(const td_plan *single) {

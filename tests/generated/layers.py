@@ -45,12 +45,13 @@ def window(g: Draft, x: Value, dilates: bool) -> tuple[dict[str, Any], list[Dim]
     spare = [
         pads[i] + pads[i + len(sides)] - (k - 1) * dilations[i] - 1 for i, k in enumerate(kernel)
     ]
+    reason = "ONNX Runtime rounds the size of a result towards zero where a window does not fit"
     g.avoid(
-        "ONNX Runtime rounds the size of a result towards zero where a window does not fit",
-        [x],
-        lambda a: any(n + more < 0 for n, more in zip(a.shape[2:], spare, strict=True)),
+        reason, [x], lambda a: any(n + more < 0 for n, more in zip(a.shape[2:], spare, strict=True))
     )
-    parts = zip(sides, spare, strides, strict=True)
+    parts = list(zip(sides, spare, strides, strict=True))
+    # A side that it makes 1 in place of 0 may also have a later operator refuse a valid request.
+    g.leave_out(reason, [each(lambda n, more, s: int(not -s < n + more < 0), *p) for p in parts])
     return options, [each(lambda n, more, s: max((n + more) // s + 1, 0), *part) for part in parts]
 
 

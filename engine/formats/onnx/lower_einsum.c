@@ -40,7 +40,8 @@ static int reorder(td_builder *b, int x, const char *from, const char *to) {
     int64_t order[TD_MAX_RANK];
     for (size_t i = 0; to[i]; i++)
         order[i] = strchr(from, to[i]) - from;
-    return strcmp(from, to) == 0 ? x : TD_OP(b, "TRANSPOSE", x, td_build_list(b, order, strlen(to)));
+    return strcmp(from, to) == 0 ? x
+                                 : TD_OP(b, "TRANSPOSE", x, td_build_list(b, order, strlen(to)));
 }
 
 /* Keeps the first `batch` axes, and makes one of the next `kept` and one of the rest. */
@@ -48,6 +49,21 @@ static int as_matrices(td_builder *b, int x, int64_t batch, int64_t kept) {
     int rows = TD_OP(b, "REDUCE_PROD", td_build_sizes(b, x, batch, batch + kept));
     int depth = TD_OP(b, "REDUCE_PROD", td_build_sizes(b, x, batch + kept, TD_MAX_RANK));
     return TD_OP(b, "RESHAPE", x, TD_JOIN(b, td_build_sizes(b, x, 0, batch), rows, depth));
+}
+
+/* Broadcasts the last `summed` axes of `x` with those of `other`, unless it is known to need none.
+ */
+static int match_summed_axes(td_builder *b, int x, int other, int64_t summed) {
+    td_shape own = td_shape_of(b, x), others = td_shape_of(b, other);
+    bool is_settled = true;
+    for (int64_t back = 1; back <= summed; back++) {
+        int64_t size = td_known_size(&own, -back), rival = td_known_size(&others, -back);
+        is_settled &= size != TD_ANY_SIZE && (size == rival || (size != 1 && rival <= 1));
+    }
+    if (is_settled)
+        return x;
+    return TD_OP_WITH(b, "BROADCAST_TO", TD_ATTRS(TD_INT("both_ways", 1)), x,
+                      td_build_sizes(b, other, -summed, TD_MAX_RANK));
 }
 
 /* TD_NO_VALUE if the equation is not such a product. */
@@ -61,19 +77,23 @@ static int lower_as_product(td_onnx_node *node, const product *terms) {
     int64_t columns = (int64_t)pick(terms, RIGHT | RESULT, right_order);
     pick(terms, LEFT | RESULT, result_order);
     pick(terms, RIGHT | RESULT, result_order);
-    pick(terms, LEFT | RIGHT, left_order);
+    int64_t summed = (int64_t)pick(terms, LEFT | RIGHT, left_order);
     pick(terms, LEFT | RIGHT, right_order);
-    if (strlen(left_order) != strlen(terms->labels[0]) || strlen(right_order) != strlen(terms->labels[1]) ||
+    if (strlen(left_order) != strlen(terms->labels[0]) ||
+        strlen(right_order) != strlen(terms->labels[1]) ||
         strlen(result_order) != strlen(terms->labels[2]) || batch + 2 > TD_MAX_RANK)
         return TD_NO_VALUE;
 
     td_builder *b = node->builder;
     int left = reorder(b, td_onnx_input(node, 0), terms->labels[0], left_order);
     int right = reorder(b, td_onnx_input(node, 1), terms->labels[1], right_order);
-    int y = TD_OP_WITH(b, "BATCH_MATMUL", TD_ATTRS(TD_INT("adj_y", 1)), as_matrices(b, left, batch, rows),
-                       as_matrices(b, right, batch, columns));
-    int shape = TD_JOIN(b, td_build_sizes(b, y, 0, batch), td_build_sizes(b, left, batch, batch + rows),
-                        td_build_sizes(b, right, batch, batch + columns));
+    left = match_summed_axes(b, left, right, summed);
+    right = match_summed_axes(b, right, left, summed);
+    int y = TD_OP_WITH(b, "BATCH_MATMUL", TD_ATTRS(TD_INT("adj_y", 1)),
+                       as_matrices(b, left, batch, rows), as_matrices(b, right, batch, columns));
+    int shape =
+        TD_JOIN(b, td_build_sizes(b, y, 0, batch), td_build_sizes(b, left, batch, batch + rows),
+                td_build_sizes(b, right, batch, batch + columns));
     return reorder(b, TD_OP(b, "RESHAPE", y, shape), result_order, terms->labels[2]);
 }
 

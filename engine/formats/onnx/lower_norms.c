@@ -114,7 +114,7 @@ int td_onnx_norm(td_builder *b, const char *op, int x, int gain, int shift, int6
     }
     if (type != TD_UNTYPED)
         y = td_build_cast(b, y, type);
-    return td_build_if_given(b, "ADD", td_build_if_given(b, "MUL", y, gain), shift);
+    return td_build_one_way(b, "ADD", td_build_one_way(b, "MUL", y, gain), shift);
 }
 
 /* The result has the type of the gain, and the statistics have one of their own. */

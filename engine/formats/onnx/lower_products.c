@@ -110,7 +110,7 @@ int td_onnx_gemm(const td_onnx_node *node, int left, int right, int addend) {
     y = td_build_scaled(b, y, alpha);
     return addend == TD_NO_VALUE || beta == 0
                ? y
-               : TD_OP(b, "ADD", y, td_build_scaled(b, addend, beta));
+               : td_build_one_way(b, "ADD", y, td_build_scaled(b, addend, beta));
 }
 
 static int lower_gemm(td_onnx_node *node) {

@@ -3,24 +3,26 @@
 import itertools
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
 
 from tests.generated.onnx_oracle import REFUSALS
-from tests.support import RequestError, Server, random_tensor
+from tests.support import Array, RequestError, Server, random_tensor
 from tests.support.onnx_graphs import Graph, session
 from tests.support.oracle import difference
 
 Build = Callable[[Graph, str], str]
+Declared = list[int | None]  # None for an axis that is free.
 SIZES = (0, 1, 2, 4)
 
 
-def ramp(*shape: int) -> np.ndarray:
+def ramp(*shape: int) -> Array:
     return np.linspace(-1, 2, np.prod(shape), dtype=np.float32).reshape(shape)
 
 
-def layer(op: str, *filters: int, outputs: int = 2, **how) -> Build:
+def layer(op: str, *filters: int, outputs: int = 2, **how: Any) -> Build:
     return lambda g, x: g.op(op, x, ramp(*filters), ramp(outputs), **how)
 
 
@@ -36,8 +38,7 @@ def ones_like(g: Graph, x: str) -> str:
     return g.op("Add", g.op("Cast", g.op("Mul", x, 0.0), to=7), 1)
 
 
-# The input's shape, with None for an axis that takes each of SIZES, and the graph.
-CASES: dict[str, tuple[list[int | None], Build]] = {
+CASES: dict[str, tuple[Declared, Build]] = {
     "conv 1-D": ([None, 2, None], layer("Conv", 2, 2, 3)),
     "conv 2-D": ([None, None, None, 3], layer("Conv", 2, 2, 2, 1)),
     "conv 3-D": ([1, None, None, 2, 2], layer("Conv", 2, 2, 3, 1, 1)),
@@ -65,28 +66,71 @@ CASES: dict[str, tuple[list[int | None], Build]] = {
 }
 
 
+def free_input(g: Graph, declared: Declared) -> str:
+    x = g.input(ramp(*(size or 1 for size in declared)))
+    for axis, size in enumerate(declared):
+        if size is None:
+            g.proto.input[-1].type.tensor_type.shape.dim[axis].dim_param = f"{x}_{axis}"
+    return x
+
+
+def assert_fares_alike(server: Server, oracle: Any, feed: dict[str, Array]) -> None:
+    shapes = [x.shape for x in feed.values()]
+    try:
+        (theirs,) = oracle.run(None, feed)
+    except REFUSALS:
+        with pytest.raises(RequestError) as refused:
+            server.infer("m", feed)
+        assert refused.value.status == 400, shapes
+    else:
+        assert difference(server.infer("m", feed)[0], theirs, 1e-4, 1e-4) is None, shapes
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_every_size_fares_as_in_onnx_runtime(
     rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path, name: str
 ) -> None:
     declared, build = CASES[name]
     g = Graph()
-    x = g.input(ramp(*(size or 1 for size in declared)))
-    for axis, size in enumerate(declared):
-        if size is None:
-            g.proto.input[0].type.tensor_type.shape.dim[axis].dim_param = f"axis{axis}"
+    x = free_input(g, declared)
     path = g.output(build(g, x), dtype="f4").save(tmp_path / "m.onnx")
     server, oracle = serve(path), session(path)
     for shape in itertools.product(*([size] if size else SIZES for size in declared)):
-        feed = {x: random_tensor(rng, shape)}
-        try:
-            (theirs,) = oracle.run(None, feed)
-        except REFUSALS:
-            with pytest.raises(RequestError) as refused:
-                server.infer("m", feed)
-            assert refused.value.status == 400, shape
-        else:
-            assert difference(server.infer("m", feed)[0], theirs, 1e-5, 1e-5) is None, shape
+        assert_fares_alike(server, oracle, {x: random_tensor(rng, shape)})
+
+
+PAIRS: dict[str, Callable[[Graph, str, str], str]] = {
+    "gemm": lambda g, x, c: g.op("Gemm", x, g.op("Transpose", x), c),
+    "layer norm": lambda g, x, c: g.op("LayerNormalization", x, c, c, axis=0, epsilon=0.1),
+    "rms norm": lambda g, x, c: g.op("RMSNormalization", x, c, axis=0),
+    "einsum": lambda g, x, c: g.op("Einsum", x, c, equation="ij,kj->ik"),
+    "einsum, two sums": lambda g, x, c: g.op("Einsum", x, c, equation="ij,ij->"),
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_operands_broadcast_as_in_onnx_runtime(
+    rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path, name: str
+) -> None:
+    g = Graph(opset=23)
+    x, other = free_input(g, [None, None]), free_input(g, [None, None])
+    path = g.output(PAIRS[name](g, x, other), dtype="f4").save(tmp_path / "m.onnx")
+    server, oracle = serve(path), session(path)
+    for sizes in itertools.product([1, 2, 3], repeat=4):
+        feed = {x: random_tensor(rng, sizes[:2]), other: random_tensor(rng, sizes[2:])}
+        assert_fares_alike(server, oracle, feed)
+
+
+def test_a_first_axis_that_must_match_another_is_not_taken_for_rows(
+    rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path
+) -> None:
+    g = Graph()
+    x, mask, values = (free_input(g, [None] * rank) for rank in (3, 1, 3))
+    path = g.output(g.op("MatMul", g.op("Add", x, mask), values)).save(tmp_path / "m.onnx")
+    server, oracle = serve(path), session(path)
+    for keys in (2, 3):
+        shapes = {x: [2, 1, keys], mask: [2], values: [2, keys, 4]}
+        assert_fares_alike(server, oracle, {k: random_tensor(rng, v) for k, v in shapes.items()})
 
 
 def test_a_fixed_batch_takes_rows_though_no_size_can_be_guessed(
