@@ -10,6 +10,7 @@
 #include "server/cli/pull.h"
 #include "server/demo/demo.h"
 #include "server/observe/log.h"
+#include "server/observe/log_writer.h"
 #include "server/routes/routes.h"
 #include "server/settings/heap.h"
 #include "server/settings/resources.h"
@@ -17,6 +18,7 @@
 enum {
     USUAL_IN_FLIGHT_BYTES = 1 << 30,
     STOP_CHECK_MS = 2,
+    START_EXTENSION_MS = 5000,
     /* After the grace period, for the refusals of what was still waiting to be sent. */
     LAST_REPLIES_NS = 500000000,
 };
@@ -28,7 +30,7 @@ typedef struct daemon_state {
     td_pool hub_paths;
     uv_loop_t loop;
     uv_signal_t signals[TD_COUNT_OF(handled_signals)];
-    uv_timer_t watch_timer, stop_timer;
+    uv_timer_t start_timer, watch_timer, stop_timer;
     td_refresh_request first_load, reload, watch;
     bool watch_is_failing, has_refused;
     uint64_t grace_ends_ns;
@@ -52,10 +54,22 @@ static void notify_supervisor(const char *message) {
     close(sender);
 }
 
+/* Large models may take longer to load than a supervisor waits by itself. */
+static void ask_for_more_time(uv_timer_t *timer) {
+    (void)timer;
+    notify_supervisor("EXTEND_TIMEOUT_USEC=60000000");
+}
+
+static _Noreturn void exit_at_once(int code) {
+    td_log_writer_flush();
+    _exit(code);
+}
+
 static void close_all(daemon_state *self) {
     td_http_close(self->server.http);
     td_repository_close(&self->server.repository);
     td_scheduler_stop(self->server.scheduler);
+    uv_close((uv_handle_t *)&self->start_timer, NULL);
     uv_close((uv_handle_t *)&self->watch_timer, NULL);
     uv_close((uv_handle_t *)&self->stop_timer, NULL);
     /* A second signal must still be heard while a model that was loading holds the loop open. */
@@ -70,7 +84,7 @@ static void await_quiet(uv_timer_t *timer) {
         close_all(self);
     } else if (now_ns >= self->grace_ends_ns + LAST_REPLIES_NS) {
         td_log(TD_LOG_WARNING, "stopping with requests unfinished");
-        _exit(self->exit_code);
+        exit_at_once(self->exit_code);
     } else if (now_ns >= self->grace_ends_ns && !self->has_refused) {
         td_log(TD_LOG_WARNING, "the grace period is over: refusing the requests that still wait");
         self->has_refused = true;
@@ -89,8 +103,26 @@ static void begin_stopping(daemon_state *self, double delay) {
     self->server.is_draining = true;
     notify_supervisor("STOPPING=1");
     td_http_end_keep_alive(self->server.http);
+    uv_timer_stop(&self->start_timer);
     uv_timer_stop(&self->watch_timer);
     uv_timer_start(&self->stop_timer, stop_accepting, (uint64_t)(delay * 1e3), 0);
+}
+
+static void reload_credentials(td_server *server) {
+    const td_settings *settings = &server->settings;
+    td_error error;
+    if (settings->api_key_file) {
+        if (td_access_reload(&server->access, settings, &error) == TD_OK)
+            td_log(TD_LOG_INFO, "reloaded the API keys");
+        else
+            td_log(TD_LOG_ERROR, "keeping the old API keys: %s", error.message);
+    }
+    if (settings->tls_cert) {
+        if (td_http_reload_certificate(server->http, &error) == TD_OK)
+            td_log(TD_LOG_INFO, "reloaded the TLS certificate");
+        else
+            td_log(TD_LOG_ERROR, "keeping the old TLS certificate: %s", error.message);
+    }
 }
 
 static void on_signal(uv_signal_t *handle, int number) {
@@ -98,12 +130,13 @@ static void on_signal(uv_signal_t *handle, int number) {
     double delay = number == SIGTERM ? self->server.settings.drain_delay : 0;
     if (number == SIGHUP) {
         if (!self->server.is_draining) {
+            reload_credentials(&self->server);
             td_log(TD_LOG_INFO, "SIGHUP: looking for changed models");
             td_repository_refresh(&self->server.repository, &self->reload);
         }
     } else if (self->server.is_draining) {
         td_log(TD_LOG_WARNING, "second signal: stopping at once");
-        _exit(TD_EXIT_FAILURE);
+        exit_at_once(TD_EXIT_FAILURE);
     } else {
         if (delay > 0)
             td_log(TD_LOG_INFO, "no longer ready; stopping in %g s", delay);
@@ -143,6 +176,7 @@ static void print_demo_command(const td_server *server) {
     const td_settings *settings = &server->settings;
     if (settings->log_format == TD_LOG_JSON)
         return;
+    td_log_writer_flush();
     printf("\nThis is the built-in demo, which reads handwritten digits. Ask it about a seven:\n\n"
            "curl %s%s%s/v2/models/%s/infer -d '%s'\n\n"
            "To serve a model of your own, give its path: tensord serve MODEL\n",
@@ -173,6 +207,7 @@ static td_status check_first_load(const td_server *server, td_error *error) {
 static void finish_first_load(td_refresh_request *request) {
     daemon_state *self = TD_CONTAINER(request, daemon_state, first_load);
     td_server *server = &self->server;
+    uv_timer_stop(&self->start_timer);
     if (request->error.status != TD_OK || check_first_load(server, &request->error) != TD_OK) {
         if (!server->is_draining) {
             td_log(TD_LOG_ERROR, "%s", request->error.message);
@@ -227,6 +262,7 @@ static td_status start(daemon_state *self, td_error *error) {
     td_server *server = &self->server;
     const td_settings *settings = &server->settings;
     TD_TRY(td_pull_for_server(&server->settings, &self->hub_paths, error));
+    td_log_writer_start(); /* After the download, which forks. */
     server->budget.limit = settings->max_in_flight;
     TD_TRY(td_access_init(&server->access, settings, error));
     td_http_handlers handlers = {server, td_routes_admit, td_routes_handle};
@@ -237,6 +273,8 @@ static td_status start(daemon_state *self, td_error *error) {
         td_http_close(server->http);
         return status;
     }
+    uv_timer_init(&self->loop, &self->start_timer);
+    uv_timer_start(&self->start_timer, ask_for_more_time, START_EXTENSION_MS, START_EXTENSION_MS);
     uv_timer_init(&self->loop, &self->watch_timer);
     uv_timer_init(&self->loop, &self->stop_timer);
     self->watch_timer.data = self->stop_timer.data = self;
@@ -275,6 +313,7 @@ static int serve(int argc, char **argv) {
     uv_run(&self.loop, UV_RUN_DEFAULT);
     td_access_free(&self.server.access);
     td_pool_clear(&self.hub_paths);
+    td_log_writer_flush();
     return self.exit_code;
 }
 
@@ -284,6 +323,6 @@ const td_command td_serve_command = {
     "Triton\n"
     "or TF Serving repository.\n"
     "hf:OWNER/NAME[@REVISION] is a model on Hugging Face, which is fetched unless it is cached.\n"
-    "With no PATH it serves a built-in demo. SIGHUP reloads the models that have changed;\n"
-    "SIGINT and SIGTERM finish the accepted requests and stop.\n",
+    "With no PATH it serves a built-in demo. SIGHUP reloads the models that have changed, the API\n"
+    "keys and the TLS certificate; SIGINT and SIGTERM finish the accepted requests and stop.\n",
     serve};

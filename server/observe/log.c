@@ -1,15 +1,19 @@
 #include "server/observe/log.h"
 
+#include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <time.h>
 
 #include "api/json/writer.h"
 #include "base/text.h"
+#include "server/observe/log_writer.h"
 
 enum { LONGEST_FIELD = 256 };
 
 static td_log_format log_format;
 static td_log_level least_level;
+static _Atomic uint64_t dropped_lines, unreported_lines;
 
 void td_log_configure(td_log_format format, td_log_level least) {
     log_format = format;
@@ -28,15 +32,83 @@ static void begin_line(td_buffer *line, const char *level) {
                      stamp, now.tv_nsec / 1000000, level);
 }
 
-static void end_line(td_buffer *line) {
-    td_buffer_text(line, log_format == TD_LOG_JSON ? "}\n" : "\n");
-    if (!line->failed)
-        fwrite(line->data, 1, line->size, stderr);
-    td_buffer_free(line);
-}
-
 static void put_key(td_buffer *line, const char *key) {
     td_buffer_format(line, log_format == TD_LOG_JSON ? ",\"%s\":" : " %s=", key);
+}
+
+/* The control or line separator of several bytes that `text` starts with, or 0. */
+static unsigned wide_control(const unsigned char *text) {
+    if (text[0] == 0xc2 && text[1] >= 0x80 && text[1] < 0xa0)
+        return text[1];
+    bool is_separator = text[0] == 0xe2 && text[1] == 0x80 && (text[2] | 1) == 0xa9;
+    return is_separator ? 0x2000u | (text[2] & 0x3fu) : 0;
+}
+
+/* JSON lets these stand in a string, but terminals obey them and readers split lines at them. */
+static void escape_wide_controls(td_buffer *line) {
+    td_buffer safe = {0};
+    size_t copied = 0;
+    for (size_t at = 0; at < line->size; at++) {
+        const unsigned char *text = (const unsigned char *)line->data + at;
+        unsigned code = *text < 0x7f ? 0 : *text == 0x7f ? *text : wide_control(text);
+        if (!code)
+            continue;
+        td_buffer_append(&safe, line->data + copied, at - copied);
+        td_buffer_format(&safe, "\\u%04x", code);
+        copied = at + 1 + (code > 0x7f) + (code > 0xff);
+    }
+    if (!copied)
+        return;
+    td_buffer_append(&safe, line->data + copied, line->size - copied);
+    safe.failed |= line->failed;
+    td_buffer_free(line);
+    *line = safe;
+}
+
+static bool write_line(td_buffer *line) {
+    td_buffer_text(line, log_format == TD_LOG_JSON ? "}\n" : "\n");
+    escape_wide_controls(line);
+    bool is_written = !line->failed && td_log_writer_put((td_string){line->data, line->size});
+    td_buffer_free(line);
+    return is_written;
+}
+
+static void put_message(td_buffer *line, const char *message) {
+    if (log_format == TD_LOG_JSON) {
+        put_key(line, "message");
+        td_json_text(line, message);
+        return;
+    }
+    bool is_utf8 = td_is_utf8(td_text(message));
+    TD_WRITE(line, " ");
+    for (const unsigned char *at = (const unsigned char *)message; *at; at++) {
+        if (*at < ' ' || *at == 0x7f || (*at > 0x7f && !is_utf8))
+            td_buffer_format(line, "\\x%02x", *at);
+        else
+            td_buffer_append(line, at, 1);
+    }
+}
+
+static void end_line(td_buffer *line) {
+    if (!write_line(line)) {
+        dropped_lines++;
+        unreported_lines++;
+        return;
+    }
+    uint64_t count = unreported_lines ? atomic_exchange(&unreported_lines, 0) : 0;
+    if (!count)
+        return;
+    char message[96];
+    snprintf(message, sizeof message, "%" PRIu64 " lines were dropped while the log was not read",
+             count);
+    begin_line(line, "warning");
+    put_message(line, message);
+    if (!write_line(line))
+        unreported_lines += count;
+}
+
+uint64_t td_log_dropped_lines(void) {
+    return dropped_lines;
 }
 
 void td_log(td_log_level level, const char *format, ...) {
@@ -51,18 +123,7 @@ void td_log(td_log_level level, const char *format, ...) {
 
     td_buffer line = {0};
     begin_line(&line, level_names[level]);
-    if (log_format == TD_LOG_JSON) {
-        put_key(&line, "message");
-        td_json_text(&line, message);
-    } else {
-        TD_WRITE(&line, " ");
-        for (const unsigned char *at = (const unsigned char *)message; *at; at++) {
-            if (*at < ' ' || *at == 0x7f)
-                td_buffer_format(&line, "\\x%02x", *at);
-            else
-                td_buffer_append(&line, at, 1);
-        }
-    }
+    put_message(&line, message);
     end_line(&line);
 }
 

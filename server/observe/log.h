@@ -14,6 +14,9 @@ void td_log_configure(td_log_format format, td_log_level least);
 
 void td_log(td_log_level level, const char *format, ...) TD_PRINTF(2, 3);
 
+/* How many lines have found no room; see log_writer.h. */
+uint64_t td_log_dropped_lines(void);
+
 typedef struct td_access_record {
     const char *client, *method, *path;
     td_string id;

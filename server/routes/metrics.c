@@ -4,6 +4,7 @@
 
 #include "api/json/writer.h"
 #include "base/text.h"
+#include "server/observe/log.h"
 #include "server/routes/report.h"
 #include "server/routes/routes.h"
 
@@ -140,6 +141,9 @@ static void write_process(const td_server *server, td_buffer *out) {
                  (double)td_http_connection_count(server->http));
     write_single(out, "tensord_in_flight_bytes", "gauge", "Memory that requests hold.",
                  (double)server->budget.used);
+    write_single(out, "tensord_log_dropped_lines_total", "counter",
+                 "Lines that were dropped while the log was not read.",
+                 (double)td_log_dropped_lines());
     write_single(out, "process_resident_memory_bytes", "gauge", "Resident memory.",
                  (double)resident);
     write_single(out, "process_cpu_seconds_total", "counter", "User and system CPU time.",

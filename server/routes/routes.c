@@ -145,6 +145,7 @@ void td_routes_admit(void *context, td_call *call) {
     const route *found = find_route(call, &target);
     if (found && found->protocol)
         call->reply.write_error = found->protocol->write_error;
+    call->is_vital = found && found->answer == td_route_live;
     if (!td_access_check_origin(&server->access, call) ||
         (!(found && found->needs == OPEN) && !td_access_check_key(&server->access, call)))
         return;

@@ -19,16 +19,30 @@ ROUTE(td_route_live) {
     td_describe_live(&call->reply);
 }
 
-/* One bad model does not take the others out of a balancer; nothing but bad models does. */
-ROUTE(td_route_ready) {
-    const td_catalogue *catalogue = &server->repository.catalogue;
+/* A version that goes on being served after a bad reload does not count. */
+static bool has_failed_version(const td_catalogue_model *model) {
+    for (size_t i = 0; i < model->version_count; i++)
+        if (model->versions[i].has_failed && !model->versions[i].servable)
+            return true;
+    return false;
+}
+
+/* Unless that is asked for, one bad model does not take the others out of a balancer; nothing but
+ * bad models does. */
+static bool models_are_ready(const td_catalogue *catalogue, bool is_strict) {
     bool any_served = false, any_failed = false;
-    for (size_t i = 0; i < catalogue->count && !any_served; i++) {
-        any_served = td_catalogue_find_version(&catalogue->models[i], -1) != NULL;
-        any_failed |= td_catalogue_failure(&catalogue->models[i]) != NULL;
+    for (size_t i = 0; i < catalogue->count && (is_strict || !any_served); i++) {
+        any_served |= td_catalogue_find_version(&catalogue->models[i], -1) != NULL;
+        any_failed |= has_failed_version(&catalogue->models[i]);
     }
-    td_describe_ready(server->has_started && !server->is_draining && (any_served || !any_failed),
-                      &call->reply);
+    return !any_failed || (any_served && !is_strict);
+}
+
+ROUTE(td_route_ready) {
+    td_describe_ready(
+        server->has_started && !server->is_draining &&
+            models_are_ready(&server->repository.catalogue, server->settings.strict_readiness),
+        &call->reply);
 }
 
 ROUTE(td_route_model_ready) {

@@ -71,6 +71,8 @@ static const td_flag repository_flags[] = {
     SERVE("watch", SWITCH, watch, .help = "Reload models as their files change, as SIGHUP does"),
     SERVE("watch-interval", SECONDS, watch_interval, "SECONDS", .help = "How often --watch looks"),
     SERVE("model-control", SWITCH, model_control, .help = "Enable the load and unload routes"),
+    SERVE("strict-readiness", SWITCH, strict_readiness,
+          .help = "Fail readiness while any model has failed to load"),
     {0},
 };
 

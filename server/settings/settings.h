@@ -32,7 +32,7 @@ typedef struct td_settings {
     size_t path_count;
     const char *const *path_names; /* For the one model at each path; NULL leaves it its own. */
     const char *name, *default_path;
-    bool watch, model_control;
+    bool watch, model_control, strict_readiness;
     double watch_interval;
 
     const char *host;

@@ -50,6 +50,15 @@ td_status td_access_init(td_access *self, const td_settings *settings, td_error 
                     settings->api_key_file, error);
 }
 
+td_status td_access_reload(td_access *self, const td_settings *settings, td_error *error) {
+    td_access fresh;
+    td_status status = td_access_init(&fresh, settings, error);
+    td_access_free(status == TD_OK ? self : &fresh);
+    if (status == TD_OK)
+        *self = fresh;
+    return status;
+}
+
 void td_access_free(td_access *self) {
     td_buffer_free(&self->keys);
     td_pool_clear(&self->pool);

@@ -1,4 +1,4 @@
-/* Who may call: bearer keys, and the origins of web pages. Constant once made. */
+/* Who may call: bearer keys, and the origins of web pages. The loop's thread only. */
 #ifndef TD_SERVER_TRANSPORT_ACCESS_H
 #define TD_SERVER_TRANSPORT_ACCESS_H
 
@@ -13,6 +13,8 @@ typedef struct td_access {
 
 /* Free it on failure too. */
 td_status td_access_init(td_access *access, const td_settings *settings, td_error *error);
+/* Reads the keys again. A failure changes nothing. */
+td_status td_access_reload(td_access *access, const td_settings *settings, td_error *error);
 void td_access_free(td_access *access);
 
 /* Each is true if the call may go on, and otherwise fills its reply. The first also answers a

@@ -16,6 +16,10 @@ enum {
     BODY_GROWTH = 8,
     STREAM_BLOCK_BYTES = 16 << 10,
     LONGEST_REQUEST_ID = 128,
+    /* The head shares libmicrohttpd's 32 KiB with a record for each of its fields, and must leave
+     * room to read a body and to write a reply's head. */
+    HEAD_BYTES = 31 << 10,
+    FIELD_RECORD_BYTES = 64,
 };
 
 #define HEADER(name, member)                                                                       \
@@ -205,6 +209,22 @@ static td_string take_authority(const char **target) {
     return authority;
 }
 
+static bool head_fits(td_connection *connection, size_t field_count) {
+    struct MHD_Connection *handle = connection->handle;
+    field_count += (size_t)MHD_get_connection_values(handle, MHD_GET_ARGUMENT_KIND, NULL, NULL);
+    size_t bytes =
+        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size;
+    return bytes + field_count * FIELD_RECORD_BYTES <= HEAD_BYTES;
+}
+
+static enum MHD_Result refuse_head(td_call *call) {
+    call->reply.status = MHD_HTTP_REQUEST_HEADER_FIELDS_TOO_LARGE;
+    td_connection_refuse(call->connection, (unsigned)call->reply.status,
+                         "the request's line and headers pass the limit of 31 KiB");
+    call->connection->should_linger = true;
+    return MHD_NO;
+}
+
 static enum MHD_Result begin_call(td_connection *connection, const char *path, const char *method) {
     td_http *http = connection->http;
     td_string authority = take_authority(&path);
@@ -213,7 +233,10 @@ static enum MHD_Result begin_call(td_connection *connection, const char *path, c
         return MHD_NO;
     *call = (td_call){
         .method = method, .path = path, .arrival_ns = td_now_ns(), .connection = connection};
-    MHD_get_connection_values_n(connection->handle, MHD_HEADER_KIND, note_header, &call->headers);
+    int field_count = MHD_get_connection_values_n(connection->handle, MHD_HEADER_KIND, note_header,
+                                                  &call->headers);
+    if (!head_fits(connection, (size_t)field_count))
+        return refuse_head(call);
     if (authority.data) { /* RFC 9112 has it stand in for the Host header. */
         call->headers.host = (char *)(call + 1);
         *(char *)mempcpy(call + 1, authority.data, authority.size) = '\0';
@@ -223,13 +246,13 @@ static enum MHD_Result begin_call(td_connection *connection, const char *path, c
         td_text_to_unsigned(td_text_trim(td_text(call->headers.content_length)), &declared);
     call->declared_bytes = declared;
 
-    if (connection->is_excess)
-        td_reply_error(&call->reply, 503, "%zu connections are open, all that %s allows; try again",
-                       http->max_connections, "--max-connections");
-    else if (authority.data && (!authority.size || strchr(call->headers.host, '@')))
+    if (authority.data && (!authority.size || strchr(call->headers.host, '@')))
         td_reply_error(&call->reply, 400, "the URL in the request line needs a host, and no user");
     else
         http->handlers.admit(http->handlers.context, call);
+    if (connection->is_excess && !call->is_vital)
+        td_reply_error(&call->reply, 503, "%zu connections are open, all that %s allows; try again",
+                       http->max_connections, "--max-connections");
     if (!call->reply.status)
         check_size(call, declared);
     bool is_drained = declared <= DRAINED_BYTES && call->reply.status != 413 &&

@@ -2,9 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -28,9 +31,10 @@ static uint64_t after(uint64_t start_ns, double seconds) {
 void td_connection_enter(td_connection *self, td_connection_state state) {
     const td_settings *settings = self->http->settings;
     self->state = state;
-    self->deadline_ns = TD_NEVER;
-    if (state == TD_CONNECTION_ANSWERING)
+    if (state == TD_CONNECTION_ANSWERING) { /* Only a time to look at it; see is_stalled. */
+        self->deadline_ns = after(self->since_ns, settings->idle_timeout);
         return;
+    }
     self->since_ns = td_now_ns();
     self->deadline_ns =
         after(self->since_ns, state == TD_CONNECTION_RECEIVING ? settings->request_timeout
@@ -49,26 +53,49 @@ static void forget(td_connection *self) {
     self->http->connection_count--;
     /* Having run out of descriptors, libmicrohttpd listens again only in the run after a close. */
     td_http_run_soon(self->http);
+    td_certificate_release(self->certificate);
     free(self);
 }
 
-/* libmicrohttpd cannot reply in the middle of a request, so the 408 is written by hand. */
-static void time_out(td_connection *self) {
-    const td_settings *settings = self->http->settings;
-    if (self->state == TD_CONNECTION_RECEIVING && !settings->tls_cert && !self->has_hung_up) {
-        char body[128], reply[256];
-        int size = snprintf(body, sizeof body,
-                            "{\"error\":\"the request took more than the %g s of "
-                            "--request-timeout to arrive\"}",
-                            settings->request_timeout);
-        size = snprintf(reply, sizeof reply,
-                        "HTTP/1.1 408 Request Timeout\r\nConnection: close\r\n"
-                        "Content-Type: " TD_JSON_TYPE "\r\nContent-Length: %d\r\n\r\n%s",
-                        size, body);
+static gnutls_session_t session_of(const td_connection *self) {
+    return MHD_get_connection_info(self->handle, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session;
+}
+
+void td_connection_refuse(td_connection *self, unsigned status, const char *message) {
+    char reply[512];
+    int size = snprintf(reply, sizeof reply,
+                        "HTTP/1.1 %u %s\r\nConnection: close\r\nContent-Type: " TD_JSON_TYPE
+                        "\r\nContent-Length: %zu\r\n\r\n{\"error\":\"%s\"}",
+                        status, MHD_get_reason_phrase_for(status),
+                        strlen("{\"error\":\"\"}") + strlen(message), message);
+    if (self->certificate)
+        gnutls_record_send(session_of(self), reply, (size_t)size);
+    else
         send(self->socket, reply, (size_t)size, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static void time_out(td_connection *self) {
+    if (self->state == TD_CONNECTION_RECEIVING && !self->has_hung_up) {
+        char message[128];
+        snprintf(message, sizeof message,
+                 "the request took more than the %g s of --request-timeout to arrive",
+                 self->http->settings->request_timeout);
+        td_connection_refuse(self, MHD_HTTP_REQUEST_TIMEOUT, message);
     }
     self->deadline_ns = TD_NEVER;
     shutdown(self->socket, SHUT_RDWR);
+}
+
+/* Whether a reply has waited too long for its client to read on. If not, sets when to ask again. */
+static bool is_stalled(td_connection *self, uint64_t now_ns) {
+    struct tcp_info tcp = {0};
+    int unsent = 0;
+    if (self->call && !self->call->is_suspended && ioctl(self->socket, TIOCOUTQ, &unsent) == 0 &&
+        unsent)
+        getsockopt(self->socket, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof tcp});
+    double left = self->http->settings->idle_timeout - tcp.tcpi_last_data_sent / 1e3;
+    self->deadline_ns = after(now_ns, left);
+    return left <= 0;
 }
 
 static void check_deadlines(uv_timer_t *timer) {
@@ -80,7 +107,7 @@ static void check_deadlines(uv_timer_t *timer) {
             continue;
         if (self->state == TD_CONNECTION_LINGERING)
             forget(self);
-        else
+        else if (self->state != TD_CONNECTION_ANSWERING || is_stalled(self, now_ns))
             time_out(self);
     }
     if (!http->connection_count)
@@ -102,6 +129,8 @@ static td_connection *open_connection(td_http *http, struct MHD_Connection *hand
         shutdown(socket, SHUT_RDWR);
         return NULL;
     }
+    if (http->certificate)
+        self->certificate = td_certificate_present(http->certificate, session_of(self));
     self->is_excess = http->connection_count++ >= http->max_connections;
     LIST_INSERT_HEAD(&http->connections, self, link);
     td_connection_enter(self, TD_CONNECTION_NEW);
@@ -138,6 +167,10 @@ void *td_connection_on_request_line(void *http, const char *uri, struct MHD_Conn
         MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     if (self)
         td_connection_enter(self, TD_CONNECTION_RECEIVING);
+    /* libmicrohttpd copies the first Cookie header, and garbles its reply if that does not fit. No
+     * route reads cookies, so it is given one to find first. */
+    MHD_set_connection_value_n(handle, MHD_HEADER_KIND, MHD_HTTP_HEADER_COOKIE,
+                               strlen(MHD_HTTP_HEADER_COOKIE), "", 0);
     return self;
 }
 

@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 
 #include "server/transport/http.h"
+#include "server/transport/tls.h"
 
 typedef enum td_connection_state {
     TD_CONNECTION_NEW,
@@ -21,6 +22,7 @@ typedef struct td_connection {
     td_http *http;
     struct MHD_Connection *handle;
     int socket;
+    td_certificate *certificate;
     td_connection_state state;
     uint64_t since_ns, deadline_ns;
     bool is_excess, has_hung_up, should_linger;
@@ -34,7 +36,7 @@ struct td_http {
     td_http_handlers handlers;
     struct MHD_Daemon *daemon;
     char url[128];
-    td_pool credentials;
+    td_certificate *certificate; /* NULL without TLS. */
     bool ends_keep_alive;
     uint64_t call_count;
 
@@ -44,7 +46,7 @@ struct td_http {
     int hangups;
 
     uv_poll_t daemon_poll, hangup_poll;
-    uv_timer_t daemon_timer, deadline_timer;
+    uv_timer_t deadline_timer;
     uv_idle_t daemon_idle;
     int open_handles;
 };
@@ -54,6 +56,8 @@ void td_http_run_soon(td_http *http);
 
 /* Starts the clock that goes with the state. */
 void td_connection_enter(td_connection *connection, td_connection_state state);
+/* Writes an error by hand, where libmicrohttpd cannot. The connection must close afterwards. */
+void td_connection_refuse(td_connection *connection, unsigned status, const char *message);
 void td_connections_close_lingering(td_http *http);
 void td_connections_on_hangup(uv_poll_t *poll, int status, int events);
 

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +9,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/numeric.h"
 #include "server/observe/log.h"
 #include "server/transport/address.h"
@@ -21,7 +19,6 @@ enum {
     EXCESS_CONNECTIONS = 32,
     /* Kept for the loop's own use and for loading models. */
     SPARE_DESCRIPTORS = 32,
-    MAX_PEM_BYTES = 1 << 20,
 };
 
 static void run_daemon(td_http *self);
@@ -29,10 +26,6 @@ static void run_daemon(td_http *self);
 static void on_daemon_poll(uv_poll_t *poll, int status, int events) {
     (void)status, (void)events;
     run_daemon(poll->data);
-}
-
-static void on_daemon_timer(uv_timer_t *timer) {
-    run_daemon(timer->data);
 }
 
 static void on_daemon_idle(uv_idle_t *idle) {
@@ -47,12 +40,10 @@ void td_http_run_soon(td_http *self) {
 static void run_daemon(td_http *self) {
     uv_idle_stop(&self->daemon_idle);
     MHD_run(self->daemon);
+    /* It has no timeouts of its own, so it gives one only when it has more to do at once. A timer
+     * of 0 that restarts itself would keep the loop from ever polling. */
     MHD_UNSIGNED_LONG_LONG timeout_ms;
-    if (MHD_get_timeout(self->daemon, &timeout_ms) != MHD_YES)
-        uv_timer_stop(&self->daemon_timer);
-    else if (timeout_ms)
-        uv_timer_start(&self->daemon_timer, on_daemon_timer, timeout_ms, 0);
-    else /* A timer of 0 that restarts itself would keep the loop from ever polling. */
+    if (MHD_get_timeout(self->daemon, &timeout_ms) == MHD_YES)
         td_http_run_soon(self);
 }
 
@@ -92,15 +83,21 @@ static size_t affordable_connections(size_t wanted) {
     return TD_MIN(affordable, wanted);
 }
 
+td_status td_http_reload_certificate(td_http *self, td_error *error) {
+    td_certificate *before = self->certificate;
+    TD_TRY(td_certificate_load(self->settings->tls_cert, self->settings->tls_key,
+                               &self->certificate, error));
+    td_certificate_release(before);
+    return TD_OK;
+}
+
 static td_status start_daemon(td_http *self, td_error *error) {
     const td_settings *settings = self->settings;
     char *certificate = NULL, *key = NULL;
     if (settings->tls_cert) {
-        size_t size;
-        TD_TRY(td_file_read(settings->tls_cert, MAX_PEM_BYTES, &self->credentials, &certificate,
-                            &size, error));
-        TD_TRY(
-            td_file_read(settings->tls_key, MAX_PEM_BYTES, &self->credentials, &key, &size, error));
+        TD_TRY(td_http_reload_certificate(self, error));
+        certificate = self->certificate->chain;
+        key = self->certificate->key;
     }
     struct MHD_OptionItem tls[] = {
         {key ? MHD_OPTION_HTTPS_MEM_KEY : MHD_OPTION_END, 0, key},
@@ -117,7 +114,6 @@ static td_status start_daemon(td_http *self, td_error *error) {
         td_call_on_progress, self,
         MHD_OPTION_LISTEN_SOCKET, listener,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)(self->max_connections + EXCESS_CONNECTIONS),
-        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)ceil(settings->idle_timeout),
         MHD_OPTION_NOTIFY_CONNECTION, td_connection_on_change, self,
         MHD_OPTION_URI_LOG_CALLBACK, td_connection_on_request_line, self,
         MHD_OPTION_NOTIFY_COMPLETED, td_call_on_end, self,
@@ -125,11 +121,6 @@ static td_status start_daemon(td_http *self, td_error *error) {
         MHD_OPTION_ARRAY, tls,
         MHD_OPTION_END);
     /* clang-format on */
-    if (!self->daemon && key)
-        return td_fail(error, TD_INVALID,
-                       "cannot serve TLS: %s and %s must be a PEM certificate and its unencrypted "
-                       "private key",
-                       settings->tls_cert, settings->tls_key);
     return self->daemon ? TD_OK : td_fail(error, TD_SYSTEM, "cannot start the HTTP server");
 }
 
@@ -138,7 +129,7 @@ static void free_http(td_http *self) {
         MHD_stop_daemon(self->daemon);
     td_connections_close_lingering(self);
     close(self->hangups);
-    td_pool_clear(&self->credentials);
+    td_certificate_release(self->certificate);
     free(self);
 }
 
@@ -159,11 +150,10 @@ td_status td_http_start(uv_loop_t *loop, const td_settings *settings, td_budget 
     uv_poll_init(loop, &self->daemon_poll,
                  MHD_get_daemon_info(self->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
     uv_poll_init(loop, &self->hangup_poll, self->hangups);
-    uv_timer_init(loop, &self->daemon_timer);
     uv_timer_init(loop, &self->deadline_timer);
     uv_idle_init(loop, &self->daemon_idle);
-    self->daemon_poll.data = self->hangup_poll.data = self->daemon_timer.data =
-        self->deadline_timer.data = self->daemon_idle.data = self;
+    self->daemon_poll.data = self->hangup_poll.data = self->deadline_timer.data =
+        self->daemon_idle.data = self;
     uv_poll_start(&self->daemon_poll, UV_READABLE, on_daemon_poll);
     uv_poll_start(&self->hangup_poll, UV_READABLE, td_connections_on_hangup);
     *http = self;
@@ -201,8 +191,8 @@ static void free_when_closed(uv_handle_t *handle) {
 }
 
 void td_http_close(td_http *self) {
-    void *handles[] = {&self->daemon_poll, &self->hangup_poll, &self->daemon_timer,
-                       &self->deadline_timer, &self->daemon_idle};
+    void *handles[] = {&self->daemon_poll, &self->hangup_poll, &self->deadline_timer,
+                       &self->daemon_idle};
     self->open_handles = TD_COUNT_OF(handles);
     for (size_t i = 0; i < TD_COUNT_OF(handles); i++)
         uv_close(handles[i], free_when_closed);

@@ -44,6 +44,7 @@ struct td_call {
 
     td_reply reply;
     const char *allowed_origin; /* Adds the headers that let a page from there read the reply. */
+    bool is_vital;              /* Set on admission: it is answered even past --max-connections. */
     const td_responder *responder;
     void *work; /* The responder's. */
     /* For the access log, if known. They last until the call is released. */
@@ -69,6 +70,8 @@ td_status td_http_start(uv_loop_t *loop, const td_settings *settings, td_budget 
 /* "http://127.0.0.1:8000", with the port that was really bound. */
 const char *td_http_url(const td_http *http);
 size_t td_http_connection_count(const td_http *http);
+/* Reads the certificate and its key again, for new connections. A failure changes nothing. */
+td_status td_http_reload_certificate(td_http *http, td_error *error);
 
 /* Shutting down, in order. Each reply closes its connection, so that clients move elsewhere; then
  * no connection is accepted; then, once it is quiet, the rest are closed. The loop must run on to

@@ -3,4 +3,5 @@ server_sources += \
 	server/transport/address.c server/transport/address.h \
 	server/transport/call.c \
 	server/transport/connection.c server/transport/connection.h \
-	server/transport/http.c server/transport/http.h
+	server/transport/http.c server/transport/http.h \
+	server/transport/tls.c server/transport/tls.h

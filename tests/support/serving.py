@@ -33,6 +33,15 @@ def times(factor: float, width: int = 1) -> bytes:
 
 
 @functools.cache
+def widener(width: int) -> bytes:
+    """Gives its input "x", FP32 [rows, 1], `width` times over."""
+    m = Model()
+    x = m.input(np.zeros([1, 1], "f4"), name="x")
+    m.output(m.op("TILE", x, np.array([1, width], "i4"), output_shape=[1, width]))
+    return m.tflite()
+
+
+@functools.cache
 def running_total(initial: float = 0) -> bytes:
     """Stateful: doubles its total and adds "x", so that the order of the steps shows."""
     m = Model()

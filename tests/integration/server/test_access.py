@@ -1,6 +1,7 @@
 """Keys, origins and TLS."""
 
 import http.client
+import signal
 import ssl
 import subprocess
 from pathlib import Path
@@ -52,11 +53,60 @@ def test_pages_from_other_origins_need_permission(serve: Serve) -> None:
         assert reply.headers["Access-Control-Allow-Origin"] == "https://a.example"
 
 
-def test_tls(tmp_path: Path) -> None:
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+def test_sighup_reloads_the_keys_unless_they_are_bad(serve: Serve, tmp_path: Path) -> None:
+    server = serve("--api-key-file", s.put(tmp_path, {"keys": "old"}) / "keys", "--api-keys", "k")
+    for text, logged in ("new", "reloaded the API keys"), ("\n", "keeping the old API keys"):
+        s.put(tmp_path, {"keys": text})
+        server.process.send_signal(signal.SIGHUP)
+        s.until(lambda: logged in server.log)  # noqa: B023
+        replies = [server.get("/v2", {"Authorization": f"Bearer {k}"}) for k in ("old", "new", "k")]
+        assert [reply.status for reply in replies] == [401, 200, 200]
+
+
+def make_certificate(folder: Path) -> tuple[Path, Path]:
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
     making = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
     subprocess.run([*making.split(), *names], check=True, capture_output=True)
+    return key, certificate
+
+
+def test_sighup_reloads_the_certificate_unless_it_is_bad(tmp_path: Path) -> None:
+    key, certificate = make_certificate(tmp_path)
+    old_key, old = key.read_bytes(), ssl.create_default_context(cafile=certificate)
+    with reserved_port() as port:
+        flags = ["--port", str(port), "--tls-cert", certificate, "--tls-key", key]
+        command = [BINARY, "serve", *flags, "--request-timeout", "0.5"]
+
+        def connect(trust: ssl.SSLContext) -> http.client.HTTPSConnection:
+            client = http.client.HTTPSConnection("127.0.0.1", port, timeout=60, context=trust)
+            client.connect()
+            return client
+
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                assert any("ready at" in line for line in process.stderr)
+                clients = [connect(old)]
+                make_certificate(tmp_path)
+                for logged in "reloaded the TLS certificate", "keeping the old TLS certificate":
+                    process.send_signal(signal.SIGHUP)
+                    assert logged in next(line for line in process.stderr if "TLS" in line)
+                    clients.append(connect(ssl.create_default_context(cafile=certificate)))
+                    key.write_bytes(old_key)
+                for client in clients:
+                    client.request("GET", "/v2")
+                    assert b"tensord" in client.getresponse().read()
+                clients[0].request("POST", "/v2/models/digits/infer", b"{", {"Content-Length": "9"})
+                assert clients[0].getresponse().status == 408
+                for client in clients:
+                    client.close()
+            finally:
+                process.terminate()
+            assert process.wait(60) == 0, process.stderr.read()
+
+
+def test_tls(tmp_path: Path) -> None:
+    key, certificate = make_certificate(tmp_path)
     s.put(tmp_path, {"double.tflite": s.times(2)})
     swapped = ["--tls-cert", str(key), "--tls-key", str(certificate)]
     assert "cannot serve TLS" in refusal(tmp_path, *swapped)

@@ -98,3 +98,46 @@ def test_wrong_routes_and_methods_keep_the_connection(serve: Serve, model: Path)
     assert server.request("HEAD", "/v2/health/ready").status == 200
     for path in "/v2/models/" + "x" * 5000, "/v2/models/double/versions/" + "9" * 30, "/%ff%00":
         assert "error" in server.get(path).json()
+
+
+def test_liveness_is_answered_past_the_limit_on_connections(serve: Serve, model: Path) -> None:
+    server = serve(model, "--max-connections", 3)
+    with contextlib.ExitStack() as stack:
+        for _ in range(3):
+            stack.enter_context(s.raw(server))
+        assert [server.get(path).status for path in ("/v2/health/live", "/", "/v2")] == [
+            200,
+            200,
+            503,
+        ]
+
+
+def test_the_idle_timeout_spares_a_request_in_progress(serve: Serve, model: Path) -> None:
+    server = serve(model, "--idle-timeout", 0.1, "--max-delay-us", 500_000)
+    content = s.body(3)
+    with s.raw(server, s.head("double/infer", len(content))) as client:
+        assert not select.select([client], [], [], 1.3)[0]
+        client.sendall(content)
+        assert s.values(s.read_reply(client)) == [6]
+
+
+def test_a_client_that_reads_no_reply_is_cut_off(serve: Serve, tmp_path: Path) -> None:
+    server = serve(s.put(tmp_path, {"wide.tflite": s.widener(4_000_000)}), "--idle-timeout", 0.3)
+    content = s.body(1, binary_data_output=True)
+    with s.raw(server, s.head("wide/infer", len(content)) + content) as client:
+        assert client.recv(12) == b"HTTP/1.1 200"
+        s.until(lambda: s.metric(server, "tensord_in_flight_bytes") == 0)
+
+
+@pytest.mark.parametrize("name", ["Cookie", "X-Long"])
+@pytest.mark.parametrize("padding", [0, 5000])
+def test_a_head_of_any_size_gets_one_reply(
+    serve: Serve, model: Path, name: str, padding: int
+) -> None:
+    server, content = serve(model), s.body(1, padding=padding)
+    for size in 16_000, 17_000, 30_000, *range(31_000, 32_100, 23), 33_000, 100_000:
+        head = s.head("double/infer", len(content), f"{name}: a={'b' * size}", "Connection: close")
+        with s.raw(server, head + content) as client, client.makefile("rb") as replies:
+            text = replies.read()
+        assert text.count(b"HTTP/1.1 ") == 1, size
+        assert text[9:12] in [b"200"] * (size < 31_744) + [b"431"] * (size > 31_000), size
