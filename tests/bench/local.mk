@@ -21,6 +21,15 @@ MODELS = $(TENSORD_TEST_MODELS) $(wildcard $(ONNX_MODELS))
 .PHONY: bench
 bench: tensord$(EXEEXT) $(peak_programs)
 	$(run_python) -m tests.bench.engines $(BENCH_FLAGS) $(abspath $(MODELS))
+	$(MAKE) $(AM_MAKEFLAGS) bench-text
+
+# Downloads 180 MB on the first run. PYTHON_WITH_PEERS has onnxruntime, and openvino and
+# sentence-transformers if they are to be measured. For a quick trial: TEXT_FLAGS='--scale 0.02'
+PYTHON_WITH_PEERS = $(PYTHON)
+.PHONY: bench-text
+bench-text: tensord$(EXEEXT) tests/tools/tokenise$(EXEEXT)
+	$(run_python) -m tests.bench.text_speed --peer-python $(PYTHON_WITH_PEERS) $(TEXT_FLAGS)
 
 EXTRA_DIST += tests/bench/chart.py tests/bench/engines.py tests/bench/entrants.py \
-	tests/bench/report.py tests/bench/requirements.txt tests/bench/results.py
+	tests/bench/report.py tests/bench/requirements.txt tests/bench/results.py \
+	tests/bench/text_peers.py tests/bench/text_speed.py

@@ -1,26 +1,39 @@
 """The README's commands work, and the manual's links lead somewhere."""
 
+import json
 import re
 import shlex
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support import ROOT, Serve, Server
 from tests.support.manual import without_times
+from tests.support.text_models import MINILM, save_embedder
 
 README = (ROOT / "README.md").read_text()
 COMMANDS = "".join(re.findall(r"```sh\n(.*?)```", README, re.DOTALL)).splitlines()
 # `bootstrap.sh run` ends in `tensord serve`. `make check-bare-root` tests the steps before that.
-RUNS = [shlex.split(line)[2:] for line in COMMANDS if line.startswith("./bootstrap.sh run")]
-CURLS = [line for line in COMMANDS if line.startswith("curl ")]
+HUB_RUN, *RUNS = (
+    shlex.split(line)[2:] for line in COMMANDS if line.startswith("./bootstrap.sh run")
+)
+HUB_CURL, *CURLS = (line for line in COMMANDS if line.startswith("curl "))
 
 
 def ask(server: Server, command: str, folder: Path) -> str:
     command = command.replace("localhost:8000", server.url)
     command = command.replace("curl ", "curl --noproxy '*' --fail-with-body ", 1)
     return subprocess.check_output(["sh", "-c", command], cwd=folder, text=True)
+
+
+def test_a_text_is_embedded(serve: Serve, rng: np.random.Generator, tmp_path: Path) -> None:
+    """`make check-minilm` asks the model that is named."""
+    assert [f"hf:{MINILM}"] == HUB_RUN
+    save_embedder(rng, tmp_path)
+    (item,) = json.loads(ask(serve(tmp_path), HUB_CURL, ROOT))["data"]
+    assert np.linalg.norm(item["embedding"]) == pytest.approx(1)
 
 
 def test_the_demo_answers_as_shown(serve: Serve) -> None:

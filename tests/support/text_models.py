@@ -1,5 +1,6 @@
-"""A folder with a tiny text model of each kind, and what each should answer."""
+"""A folder with a tiny text model of each kind, and what each should answer; and real ones."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +8,18 @@ import numpy as np
 from tests.support.dtypes import Array
 from tests.support.encoders import Encoder, ids_of, write_json, write_modules
 
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MINILM_EXPORT = "Xenova/all-MiniLM-L6-v2"
 EMBEDDER_LIMIT = 32
 TAGS = ["O", "B-X", "B-Y"]
+
+
+def snapshot(hub_id: str, *weights: str) -> Path:
+    """A published model's folder in the hub's cache, with its settings and these files."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    from huggingface_hub import snapshot_download  # It reads that variable as it is imported.
+
+    return Path(snapshot_download(hub_id, allow_patterns=["*.json", *weights]))
 
 
 def unit(x: Array) -> Array:

@@ -37,12 +37,15 @@ check-onnx-models: all check-tools onnx-models
 	export TENSORD_TEST_ONNX_MODELS=$(ONNX_MODELS); \
 		$(run_pytest) -s tests/integration/formats/test_onnx_real_models.py
 
-# The part of that which CI runs. Downloads 113 MB.
+# The part of that which CI runs, and the same model through the text routes. Downloads 205 MB.
 check-minilm: all check-tools
 	$(run_python) scripts/onnx_models.py $(ONNX_MODELS) minilm
 	export TENSORD_TEST_ONNX_MODELS=$(ONNX_MODELS); \
 		$(run_pytest) -s tests/integration/formats/test_onnx_real_models.py \
 		-k 'minilm_fp32 or quantised_minilm'
+	$(run_pytest) tests/hub/test_minilm.py
+
+EXTRA_DIST += tests/hub/test_minilm.py
 
 check_PROGRAMS += tests/tools/tokenise
 tests_tools_tokenise_LDADD = $(media_libraries) $(engine_libraries)
