@@ -13,7 +13,8 @@ typedef struct td_catalogue_version {
     td_servable *servable; /* NULL if it is not being served. */
     const char *reason;    /* Why not, or why what is served is out of date. May be NULL. */
     bool has_failed;
-    uint64_t stamp; /* Of its files when they were last tried. */
+    bool awaits_use; /* It is a part's, and is loaded when a request first names it. */
+    uint64_t stamp;  /* Of its files when they were last tried. */
 } td_catalogue_version;
 
 typedef struct td_catalogue_model {
@@ -22,7 +23,6 @@ typedef struct td_catalogue_model {
     size_t version_count;
     bool is_unloaded; /* By request, which holds until a request loads it. */
     bool is_part;     /* Of another model's folder, and reached only by its own name. */
-    bool awaits_use;  /* Such a part, which no request has yet named. */
 } td_catalogue_model;
 
 /* A zeroed struct is empty. */
@@ -68,6 +68,10 @@ void td_catalogue_free(td_catalogue *catalogue);
 const td_catalogue_model *td_catalogue_find(const td_catalogue *catalogue, const char *name);
 const td_catalogue_version *td_catalogue_find_version(const td_catalogue_model *model,
                                                       int64_t number);
+
+static inline bool td_catalogue_awaits_use(const td_catalogue_model *model) {
+    return model && model->versions->awaits_use;
+}
 
 /* The first version whose last load failed, or NULL. */
 const td_catalogue_version *td_catalogue_failure(const td_catalogue_model *model);

@@ -58,7 +58,6 @@ static void copy_model(builder *self, const td_catalogue_model *old, bool unload
         return;
     model->is_unloaded = old->is_unloaded || unloads;
     model->is_part = old->is_part;
-    model->awaits_use = old->awaits_use && !unloads;
     for (const td_catalogue_version *v = old->versions; v < old->versions + old->version_count; v++)
         add_version(self, model,
                     unloads ? (td_catalogue_version){.number = v->number, .reason = "unloaded"}
@@ -141,8 +140,7 @@ static td_status find_files(builder *self, const candidate *model, const td_foun
     if (source->path && !is_onnx(source->path))
         return TD_OK;
     source->text_folder = folder;
-    source->needs_path =
-        source->path && (found->is_part || preferred || (plain == version && !is_chosen));
+    source->needs_path = source->path && (found->is_part || preferred || !is_chosen);
     return TD_OK;
 }
 
@@ -271,7 +269,7 @@ static int by_name_then_path(const void *a, const void *b) {
 }
 
 /* For the models from `first` on, which one path gave. A text model takes the place of the part
- * that has its name, or that would have been given it. */
+ * that has its name. */
 static void name_models(const td_settings *settings, size_t path, td_buffer *list, size_t first) {
     td_found_model *found = (td_found_model *)list->data + first;
     size_t count = list->size / sizeof *found - first;
@@ -282,9 +280,9 @@ static void name_models(const td_settings *settings, size_t path, td_buffer *lis
         list->size = (first + 1) * sizeof *found;
     if (name || !found->text_folder)
         return;
-    bool names_lone_part = settings->name && settings->path_count == 1 && count == 2;
+    name = settings->name && settings->path_count == 1 ? settings->name : found->name;
     for (size_t i = 1; i < count; i++) {
-        if (!names_lone_part && strcmp(found[i].name, found->name) != 0)
+        if (strcmp(found[i].name, name) != 0)
             continue;
         found->namesake = found[i].version_count ? found[i].versions : NULL;
         found[i] = found[count - 1];
@@ -352,9 +350,10 @@ static void defer_part(builder *self, const td_found_model *found) {
     td_catalogue_model *entry = add_model(self, found->name, 1);
     if (!entry)
         return;
-    entry->is_part = entry->awaits_use = true;
+    entry->is_part = true;
     add_version(self, entry,
-                (td_catalogue_version){.number = 1, .reason = "loaded when a request names it"});
+                (td_catalogue_version){
+                    .number = 1, .reason = "loaded when a request names it", .awaits_use = true});
 }
 
 /* Where the text model has failed, its parts are all that there is. */
@@ -367,7 +366,7 @@ static void load_parts_of_failed(builder *self, const td_found_model *found, siz
             continue;
         for (const td_found_model *part = found; part < found + count; part++) {
             entry = td_catalogue_find(self->next, part->name);
-            if (part->text_folder == whole->text_folder && entry && entry->awaits_use)
+            if (part->text_folder == whole->text_folder && td_catalogue_awaits_use(entry))
                 refresh_model(self, part, NULL);
         }
     }
@@ -379,7 +378,8 @@ static void carry_over(builder *self, const td_found_model *found, const td_cata
     bool is_named = refresh->name && strcmp(refresh->name, found ? found->name : old->name) == 0;
     bool looks_at_disk =
         refresh->name ? is_named && refresh->kind == TD_REFRESH_LOAD : !(old && old->is_unloaded);
-    if (looks_at_disk && found && found->is_part && !is_named && (!old || old->awaits_use))
+    if (looks_at_disk && found && found->is_part && !is_named &&
+        (!old || td_catalogue_awaits_use(old)))
         defer_part(self, found);
     else if (looks_at_disk && found)
         refresh_model(self, found, old);

@@ -204,7 +204,7 @@ void td_routes_handle(void *context, td_call *call) {
     target.protocol = found->protocol;
     const td_catalogue_model *named =
         found->needs < MODEL ? NULL : td_catalogue_find(&server->repository.catalogue, target.name);
-    if (named && named->awaits_use)
+    if (td_catalogue_awaits_use(named))
         td_route_load_on_demand(server, call, &target);
     else if (found->needs < STARTED || resolve(server, found->needs, &target, &call->reply))
         found->answer(server, call, &target);

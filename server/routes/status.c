@@ -129,7 +129,8 @@ static void list_entry(const char *name, const td_catalogue_version *version, td
                        td_pool *pool) {
     (void)pool;
     td_index_entry entry = {name, version->number,
-                            version->servable ? TD_VERSION_READY : TD_VERSION_UNAVAILABLE,
+                            version->servable || version->awaits_use ? TD_VERSION_READY
+                                                                     : TD_VERSION_UNAVAILABLE,
                             version->reason, version->has_failed};
     td_buffer_append(list, &entry, sizeof entry);
 }

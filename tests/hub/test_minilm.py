@@ -98,12 +98,12 @@ def test_its_onnx_file_keeps_its_names(
     else:
         folder = export
     ids = oracle.ids(TEXTS[0])
-    for flags, own, name in [([], "all-MiniLM-L6-v2", "onnx"), (["--name", "m"], "m", "m")]:
+    for flags, own in [([], "all-MiniLM-L6-v2"), (["--name", "m"], "m")]:
         server = serve(folder, *flags)
-        assert served(server) == {f"{own}/1"}
-        assert [port["name"] for port in server.metadata(name)["inputs"]] == list(tensors(ids))
-        assert_allclose(server.infer(name, tensors(ids))[0], oracle.states(ids), atol=1e-4)
+        assert served(server) == {f"{own}/1", "onnx/1"}
+        assert [port["name"] for port in server.metadata("onnx")["inputs"]] == list(tensors(ids))
+        assert_allclose(server.infer("onnx", tensors(ids))[0], oracle.states(ids), atol=1e-4)
         (embedding,) = server.post("/embed", {"inputs": TEXTS[0]}).checked().json()
         assert_allclose(embedding, oracle.embedding(TEXTS[0]), atol=1e-5)
         with pytest.raises(RequestError, match=f"limit of {POSITIONS} tokens"):
-            server.infer(name, tensors([2000] * (POSITIONS + 1)))
+            server.infer("onnx", tensors([2000] * (POSITIONS + 1)))

@@ -100,7 +100,7 @@ def test_onnx_files_keep_their_own_names_and_tensors(
     expected = embedding(encoder) if has_safetensors else unit(whole[0].mean(0))
 
     server = serve(folder)
-    assert served(server) == {"tiny/1"}
+    assert served(server) == {"tiny/1", "onnx/1"} and "loaded onnx" not in server.log
     assert server.get("/v2/models/onnx/ready").status == 200
     assert_close(server.infer("onnx", [IDS])[0], whole)
     assert_close(embed(server), expected)
@@ -108,10 +108,10 @@ def test_onnx_files_keep_their_own_names_and_tensors(
         server.infer("onnx", [np.ones((1, MOST_TOKENS + 1), "i8")])
 
     named = serve(folder, "--name", "m")
-    assert named.metadata("m")["inputs"][0]["name"] == "input_ids"
+    assert named.metadata("m")["inputs"][0]["name"] == "text"
     assert_close(embed(named), expected)
-    if not has_safetensors:
-        assert_close(named.infer("m", [IDS])[0], whole)
+    assert_close(named.infer("onnx", [IDS])[0], whole)
+    assert_close(serve(folder, "--name", "onnx").infer("onnx", [IDS])[0], whole)
     assert_close(embed(serve(folder, "--onnx-file", "small")), unit(small[0].mean(0)))
 
 
@@ -140,7 +140,7 @@ def test_files_are_served_where_their_folder_cannot_take_text(
     for arguments, name in [
         ([tmp_path], "tiny"),
         ([folder], "model"),
-        ([folder, "--name", "m"], "m"),
+        ([folder, "--name", "m"], "model"),
     ]:
         server = serve(*arguments)
         assert served(server) == {f"{name}/1"} and "tensors only" in server.log
