@@ -12,5 +12,6 @@ base_libbase_a_SOURCES = \
 	base/numeric.h \
 	base/permission.c base/permission.h \
 	base/protobuf.c base/protobuf.h \
+	base/protobuf_writer.c base/protobuf_writer.h \
 	base/text.h \
 	base/timing.h

@@ -2,12 +2,6 @@
 
 #include <string.h>
 
-typedef struct field {
-    uint64_t number, value;
-    td_wire wire;
-    td_proto contents;
-} field;
-
 static bool mark_broken(td_proto *rest) {
     *rest->is_broken = true;
     rest->bytes.size = 0;
@@ -22,7 +16,7 @@ static bool take_bytes(td_proto *rest, uint64_t size, td_string *bytes) {
     return true;
 }
 
-static bool take_number(td_proto *rest, td_wire wire, uint64_t *value) {
+bool td_proto_take_number(td_proto *rest, td_wire wire, uint64_t *value) {
     td_string bytes;
     *value = 0;
     if (wire == TD_WIRE_FIXED32 || wire == TD_WIRE_FIXED64) {
@@ -40,22 +34,28 @@ static bool take_number(td_proto *rest, td_wire wire, uint64_t *value) {
     return mark_broken(rest);
 }
 
-static bool next_field(td_proto *rest, uint32_t number, field *found) {
-    for (uint64_t key; rest->bytes.size && take_number(rest, TD_WIRE_VARINT, &key);) {
-        *found = (field){key >> 3, 0, (td_wire)(key & 7), {.is_broken = rest->is_broken}};
-        bool has_bytes = found->wire == TD_WIRE_BYTES;
-        if (!found->number ||
-            !take_number(rest, has_bytes ? TD_WIRE_VARINT : found->wire, &found->value) ||
-            (has_bytes && !take_bytes(rest, found->value, &found->contents.bytes)))
-            return mark_broken(rest);
+bool td_proto_take_field(td_proto *rest, td_proto_field *found) {
+    uint64_t key;
+    if (!rest->bytes.size || !td_proto_take_number(rest, TD_WIRE_VARINT, &key))
+        return false;
+    *found = (td_proto_field){key >> 3, 0, (td_wire)(key & 7), {.is_broken = rest->is_broken}};
+    bool has_bytes = found->wire == TD_WIRE_BYTES;
+    if (!found->number ||
+        !td_proto_take_number(rest, has_bytes ? TD_WIRE_VARINT : found->wire, &found->value) ||
+        (has_bytes && !take_bytes(rest, found->value, &found->contents.bytes)))
+        return mark_broken(rest);
+    return true;
+}
+
+static bool next_field(td_proto *rest, uint32_t number, td_proto_field *found) {
+    while (td_proto_take_field(rest, found))
         if (found->number == number)
             return true;
-    }
     return false;
 }
 
 bool td_proto_next(td_proto *rest, uint32_t number, td_proto *contents) {
-    field found;
+    td_proto_field found;
     if (!next_field(rest, number, &found))
         return false;
     if (found.wire != TD_WIRE_BYTES)
@@ -84,7 +84,7 @@ td_string td_proto_string(td_proto message, uint32_t number) {
 }
 
 int64_t td_proto_int(td_proto message, uint32_t number, int64_t fallback) {
-    for (field found; next_field(&message, number, &found);) {
+    for (td_proto_field found; next_field(&message, number, &found);) {
         if (found.wire == TD_WIRE_VARINT)
             fallback = (int64_t)found.value;
         else
@@ -95,12 +95,12 @@ int64_t td_proto_int(td_proto message, uint32_t number, int64_t fallback) {
 
 size_t td_proto_numbers(td_proto message, uint32_t number, td_wire wire, void *out, size_t width) {
     size_t count = 0;
-    for (field found; next_field(&message, number, &found);) {
+    for (td_proto_field found; next_field(&message, number, &found);) {
         if (found.wire != wire && found.wire != TD_WIRE_BYTES)
             mark_broken(&message);
         bool is_single = found.wire == wire;
         while (is_single ||
-               (found.contents.bytes.size && take_number(&found.contents, wire, &found.value))) {
+               (found.contents.bytes.size && td_proto_take_number(&found.contents, wire, &found.value))) {
             if (out)
                 memcpy((char *)out + count * width, &found.value, width);
             count++;

@@ -19,6 +19,16 @@ typedef struct td_proto {
     bool *is_broken;
 } td_proto;
 
+typedef struct td_proto_field {
+    uint64_t number, value;
+    td_wire wire;
+    td_proto contents; /* For TD_WIRE_BYTES. */
+} td_proto_field;
+
+/* These take the next field, or the next element of a packed one, off the front of `rest`. */
+bool td_proto_take_field(td_proto *rest, td_proto_field *field);
+bool td_proto_take_number(td_proto *rest, td_wire wire, uint64_t *value);
+
 /* Takes the next string or message with this field number off the front of `rest`. */
 bool td_proto_next(td_proto *rest, uint32_t number, td_proto *field);
 size_t td_proto_count(td_proto message, uint32_t number);
