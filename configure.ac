@@ -23,7 +23,13 @@ PKG_CHECK_MODULES([ENGINE], [libcjson >= 1.7.15 libzip >= 1.7.3])
 PKG_CHECK_MODULES([TEXT], [libutf8proc >= 2.4.1 libpcre2-8 >= 10.39])
 PKG_CHECK_MODULES([MEDIA], [libjpeg >= 2.1.0 libpng >= 1.6.37])
 PKG_CHECK_MODULES([API], [zlib >= 1.2.11])
-PKG_CHECK_MODULES([SERVER], [libuv >= 1.43.0 libmicrohttpd >= 0.9.75 gnutls >= 3.7.3])
+PKG_CHECK_MODULES([SERVER],
+  [libuv >= 1.43.0 libmicrohttpd >= 0.9.75 gnutls >= 3.7.3 libnghttp2 >= 1.43.0])
+# Distributions add the limits on floods to their old versions, so only the symbol tells.
+saved_LIBS=$LIBS LIBS=$SERVER_LIBS
+AC_CHECK_FUNC([nghttp2_option_set_max_continuations], [],
+  [AC_MSG_ERROR([nghttp2 must be 1.61 or later, or have the fix for CVE-2024-28182])])
+LIBS=$saved_LIBS
 # Not linked: the process that downloads loads it.
 PKG_CHECK_MODULES([CURL], [libcurl >= 7.81.0])
 SERVER_CFLAGS="$SERVER_CFLAGS $CURL_CFLAGS"

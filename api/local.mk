@@ -4,6 +4,7 @@ api_sources =
 
 include api/cohere/local.mk
 include api/core/local.mk
+include api/grpc/local.mk
 include api/http/local.mk
 include api/json/local.mk
 include api/openai/local.mk

@@ -16,7 +16,19 @@ from pathlib import Path
 ORDER = {
     "": ["base", "kernels", "engine", "media", "api", "server"],
     "engine": ["graph", "ops", "builder", "formats", "plan", "passes", "run"],
-    "api": ["json", "http", "core", "v2", "tf_serving", "text", "openai", "cohere", "tei", "pages"],
+    "api": [
+        "json",
+        "http",
+        "core",
+        "v2",
+        "tf_serving",
+        "grpc",
+        "text",
+        "openai",
+        "cohere",
+        "tei",
+        "pages",
+    ],
     "server": [
         "demo",
         "hub",
@@ -26,12 +38,13 @@ ORDER = {
         "repository",
         "transport",
         "routes",
+        "grpc",
         "cli",
     ],
 }
 LAYERS = ORDER[""]
 
-NETWORK = r"uv\.h|microhttpd\.h|netdb\.h|sys/(socket|epoll|un)\.h|(netinet|arpa)/.*"
+NETWORK = r"uv\.h|microhttpd\.h|nghttp2/.*|netdb\.h|sys/(socket|epoll|un)\.h|(netinet|arpa)/.*"
 THREADS = r"pthread\.h|threads\.h|semaphore\.h"
 FILES = r"stdio\.h|fcntl\.h|unistd\.h|base/file\.h"
 ENGINE_INSIDES = r"kernels/.*|engine/(ops|builder|plan|passes)/.*"

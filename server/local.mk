@@ -4,6 +4,7 @@ server_libserver_a_SOURCES = $(server_sources)
 server_sources =
 
 include server/cli/local.mk
+include server/grpc/local.mk
 include server/hub/local.mk
 include server/observe/local.mk
 include server/repository/local.mk

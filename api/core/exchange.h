@@ -9,8 +9,6 @@
 #include "api/core/request.h"
 #include "base/text.h"
 
-#define TD_NO_SHARED_MEMORY "shared memory is not supported; use binary tensors"
-
 /* How an output is to be sent. */
 typedef struct td_output_form {
     bool is_binary, is_dequantised;
@@ -22,13 +20,16 @@ typedef struct td_wanted_output {
     int index;
     const char *name; /* As the client spelled it. */
     td_output_form form;
+    td_span span; /* Where it goes in place of the reply. */
 } td_wanted_output;
 
 /* How an input was sent, and the memory behind its tensor. */
 typedef struct td_given_input {
     bool is_present;
-    bool may_cast;     /* Its type is a file's, not the client's choice. */
-    td_string framed;  /* Binary BYTES elements that are yet to be split. */
+    bool may_cast;    /* Its type is a file's, not the client's choice. */
+    td_string framed; /* Binary BYTES elements that are yet to be split. */
+    td_span span;     /* Where its bytes are yet to be copied from, into `copy`. */
+    td_buffer copy;
     td_buffer storage; /* Elements that were parsed. */
     void *converted;   /* Elements that were quantised, cast or made from images. */
 } td_given_input;
@@ -48,6 +49,7 @@ typedef struct td_exchange {
     td_given_input *given;
     td_wanted_output *wanted;
     int wanted_count;
+    bool has_output_spans;
     size_t converted_bytes;
 } td_exchange;
 
@@ -67,6 +69,9 @@ td_status td_output_option_set(td_output_form *form, td_string name, td_string v
 /* Adds an output to the reply, in the default form. */
 td_status td_output_want(td_request *request, td_string name, td_wanted_output **wanted,
                          td_error *error);
+/* Has it go to shared memory. */
+td_status td_output_share(td_request *request, td_wanted_output *wanted,
+                          const td_span_request *span, td_error *error);
 /* Settles the outputs once the body has had its say. */
 td_status td_outputs_settle(td_request *request, td_error *error);
 
@@ -82,6 +87,9 @@ void td_name_list_add(td_name_list *list, const char *name);
 td_name_list td_port_names(const td_port *ports, int count);
 /* Marks an input as given. A NULL `name.data` means the model's only one. */
 td_status td_input_claim(td_request *request, td_string name, int *index, td_error *error);
+/* Has an input that has its type and shape come from shared memory. */
+td_status td_input_share(td_request *request, int index, const td_span_request *span,
+                         td_error *error);
 /* Refuses a tensor that is larger than a body may be. */
 td_status td_input_check_size(const td_request *request, const td_tensor *tensor, td_error *error);
 /* Passes `status` on, with the input's name put before the message of a failure. */
@@ -98,5 +106,9 @@ td_status td_request_inflate(td_request *request, td_error *error);
 /* outputs.c */
 td_status td_output_show(td_request *request, const td_wanted_output *wanted,
                          td_shown_output *shown, td_error *error);
+/* A shown tensor's bytes on the wire: for BYTES, each element behind its 32-bit length. If it is
+ * wanted in shared memory, this also puts them there. */
+td_status td_output_block(td_request *request, const td_wanted_output *wanted,
+                          const td_tensor *tensor, td_segment *block, td_error *error);
 
 #endif

@@ -89,6 +89,28 @@ td_status td_input_check_size(const td_request *request, const td_tensor *tensor
                    request->limits->body_bytes);
 }
 
+td_status td_input_share(td_request *request, int index, const td_span_request *span,
+                         td_error *error) {
+    const td_tensor *tensor = &request->inputs[index];
+    TD_TRY(
+        td_span_open(request->limits->regions, span, &request->exchange->given[index].span, error));
+    if (tensor->type != TD_STRING && span->size != td_tensor_bytes(tensor))
+        return td_fail(error, TD_INVALID,
+                       "'shared_memory_byte_size' is %" PRIu64 "; expected %zu for %s %s",
+                       span->size, td_tensor_bytes(tensor), td_types[tensor->type].name,
+                       td_shape_text(&tensor->shape).text);
+    size_t bytes = 0;
+    for (int i = 0; i < request->exchange->signature->input_count; i++) {
+        size_t size = request->exchange->given[i].span.size;
+        if (size > request->limits->body_bytes - bytes)
+            return td_fail(error, TD_OVER_LIMIT,
+                           "the shared inputs pass the limit of %zu bytes (--max-body)",
+                           request->limits->body_bytes);
+        bytes += size;
+    }
+    return TD_OK;
+}
+
 static bool holds_images(const td_port *port, const td_tensor *sent) {
     return sent->type == TD_STRING && port->type != TD_STRING;
 }
@@ -168,7 +190,16 @@ static size_t tokenising_work(const td_request *request) {
     return rows * PER_TEXT + bytes * PER_BYTE;
 }
 
+static bool has_shared_inputs(const td_exchange *exchange) {
+    for (int i = 0; exchange->signature && i < exchange->signature->input_count; i++)
+        if (exchange->given[i].span.region)
+            return true;
+    return false;
+}
+
 size_t td_inputs_work(const td_request *request) {
+    if (has_shared_inputs(request->exchange))
+        return SIZE_MAX;
     if (request->texts)
         return tokenising_work(request);
     const td_signature *signature = request->exchange->signature;
@@ -216,10 +247,25 @@ static td_status check_booleans(const td_tensor *tensor, td_error *error) {
     return TD_OK;
 }
 
+static td_status copy_shared(td_tensor *tensor, td_given_input *given, td_error *error) {
+    char *bytes = td_buffer_reserve(&given->copy, given->span.size);
+    if (!bytes)
+        return td_fail_memory(error);
+    TD_TRY(td_span_read(&given->span, bytes, error));
+    td_buffer_commit(&given->copy, given->span.size);
+    if (tensor->type == TD_STRING)
+        given->framed = (td_string){bytes, given->span.size};
+    else
+        tensor->data = bytes;
+    return TD_OK;
+}
+
 static td_status adapt(td_request *request, int index, td_error *error) {
     const td_port *port = &request->exchange->signature->inputs[index];
     td_given_input *given = &request->exchange->given[index];
     td_tensor *input = &request->inputs[index];
+    if (given->span.region)
+        TD_TRY(copy_shared(input, given, error));
     if (given->framed.data)
         TD_TRY(split_strings(input, given, error));
     if (input->type == port->type)

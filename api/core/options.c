@@ -35,8 +35,6 @@ td_status td_output_option_set(td_output_form *form, td_string name, td_string v
         form->ranks_as_text = !td_text_is(name, "top");
         return read_count(name, value, &form->classes, error);
     }
-    if (td_text_is(name, "shared_memory_region"))
-        return td_fail(error, TD_UNSUPPORTED, TD_NO_SHARED_MEMORY);
     return TD_OK;
 }
 
@@ -106,6 +104,8 @@ td_status td_option_set(td_request *request, td_string name, td_string value, td
     td_schedule *schedule = &request->schedule;
     if (td_text_is(name, "signature") || td_text_is(name, "signature_name"))
         return choose_signature(request, value, error);
+    if (td_text_is(name, "shared_memory_region"))
+        return td_fail(error, TD_UNSUPPORTED, "shared memory is a parameter of an input or output");
     if (td_text_is(name, "priority"))
         return read_count(name, value, &schedule->priority, error);
     if (td_text_is(name, "timeout"))
@@ -149,9 +149,19 @@ td_status td_output_want(td_request *request, td_string name, td_wanted_output *
             return td_fail(error, TD_INVALID, "output '%.*s' is asked for twice", TD_QUOTE(name));
     const td_port *port = &ports[index];
     *wanted = &exchange->wanted[exchange->wanted_count++];
-    **wanted = (td_wanted_output){index, td_text_is(name, port->name) ? port->name : port->alias,
-                                  exchange->default_form};
+    **wanted = (td_wanted_output){.index = index,
+                                  .name = td_text_is(name, port->name) ? port->name : port->alias,
+                                  .form = exchange->default_form};
     return TD_OK;
+}
+
+td_status td_output_share(td_request *request, td_wanted_output *wanted,
+                          const td_span_request *span, td_error *error) {
+    if (request->is_split || !request->exchange->can_rank)
+        return td_fail(error, TD_UNSUPPORTED,
+                       "outputs cannot go to shared memory from a stream of rows or an NPY reply");
+    request->exchange->has_output_spans = true;
+    return td_span_open(request->limits->regions, span, &wanted->span, error);
 }
 
 static td_status check_form(const td_exchange *exchange, const td_wanted_output *wanted,
@@ -183,8 +193,8 @@ td_status td_outputs_settle(td_request *request, td_error *error) {
         TD_TRY(want_from_query(request, error));
     if (exchange->wanted_count == 0)
         for (int i = 0; i < signature->output_count; i++)
-            exchange->wanted[exchange->wanted_count++] =
-                (td_wanted_output){i, signature->outputs[i].name, exchange->default_form};
+            exchange->wanted[exchange->wanted_count++] = (td_wanted_output){
+                .index = i, .name = signature->outputs[i].name, .form = exchange->default_form};
     for (int i = 0; i < exchange->wanted_count; i++)
         TD_TRY(check_form(exchange, &exchange->wanted[i], error));
     return TD_OK;

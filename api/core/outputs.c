@@ -144,3 +144,34 @@ td_status td_request_show(td_request *request, int position, td_shown_output *sh
     shown->tensor.name = wanted->name;
     return TD_OK;
 }
+
+static td_status make_block(const td_tensor *tensor, td_pool *pool, td_segment *block,
+                            td_error *error) {
+    *block = (td_segment){tensor->data, td_tensor_bytes(tensor)};
+    if (tensor->type != TD_STRING)
+        return TD_OK;
+    const td_string *strings = tensor->data;
+    size_t count = td_tensor_count(tensor), size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += sizeof(uint32_t) + strings[i].size;
+    char *at = size <= UINT32_MAX ? td_pool_alloc(pool, size, 1) : NULL;
+    if (!at)
+        return td_fail_memory(error);
+    *block = (td_segment){at, size};
+    for (size_t i = 0; i < count; i++) {
+        at = mempcpy(at, &(uint32_t){(uint32_t)strings[i].size}, sizeof(uint32_t));
+        if (strings[i].size)
+            at = mempcpy(at, strings[i].data, strings[i].size);
+    }
+    return TD_OK;
+}
+
+td_status td_output_block(td_request *request, const td_wanted_output *wanted,
+                          const td_tensor *tensor, td_segment *block, td_error *error) {
+    TD_TRY(make_block(tensor, &request->pool, block, error));
+    td_status status =
+        wanted->span.region ? td_span_write(&wanted->span, block->data, block->size, error) : TD_OK;
+    if (status != TD_OK)
+        td_error_prefix(error, "output '%s'", wanted->name);
+    return status;
+}

@@ -110,7 +110,7 @@ size_t td_request_bytes(const td_request *request) {
     if (!exchange || !exchange->signature)
         return bytes;
     for (int i = 0; i < exchange->signature->input_count; i++)
-        bytes += exchange->given[i].storage.capacity;
+        bytes += exchange->given[i].storage.capacity + exchange->given[i].copy.capacity;
     for (int i = 0; i < exchange->signature->output_count; i++)
         bytes += request->outputs[i].data ? td_tensor_bytes(&request->outputs[i]) : 0;
     return bytes + exchange->converted_bytes;
@@ -121,8 +121,13 @@ void td_request_free(td_request *request) {
     if (exchange && exchange->signature) {
         for (int i = 0; i < exchange->signature->input_count; i++) {
             td_buffer_free(&exchange->given[i].storage);
+            td_buffer_free(&exchange->given[i].copy);
+            td_region_release(exchange->given[i].span.region);
             free(exchange->given[i].converted);
         }
+        /* The rows of a stream borrow the list of their whole, which has no spans. */
+        for (int i = 0; exchange->has_output_spans && i < exchange->wanted_count; i++)
+            td_region_release(exchange->wanted[i].span.region);
         for (int i = 0; i < exchange->signature->output_count; i++)
             free(request->outputs[i].data);
     }

@@ -8,6 +8,7 @@
 #define TD_API_CORE_REQUEST_H
 
 #include "api/core/presentation.h"
+#include "api/core/shared_memory.h"
 #include "api/http/reply.h"
 #include "api/json/limits.h"
 #include "base/timing.h"
@@ -15,8 +16,9 @@
 typedef struct td_api_limits {
     size_t body_bytes; /* After inflating. Also bounds the tensors that one body may become. */
     td_json_limits json;
-    size_t image_pixels; /* Of one image, as it is stored. */
-    size_t rows;         /* As the user set it, or 0. Ask td_row_limit. */
+    size_t image_pixels;       /* Of one image, as it is stored. */
+    size_t rows;               /* As the user set it, or 0. Ask td_row_limit. */
+    td_region_source *regions; /* NULL: requests may not name shared memory. */
 } td_api_limits;
 
 extern const td_api_limits td_api_default_limits;

@@ -25,11 +25,14 @@ static void finish(td_reply *reply, char bracket) {
     td_reply_finish(reply, 200, TD_JSON_TYPE);
 }
 
-void td_describe_server(td_reply *reply) {
-    reply_with(reply, "{\"name\":\"tensord\",\"version\":\"" PACKAGE_VERSION "\",\"extensions\":["
-                      "\"binary_tensor_data\",\"classification\",\"model_configuration\","
-                      "\"model_repository\",\"parameters\",\"schedule_policy\",\"sequence\","
-                      "\"sequence(string_id)\",\"statistics\",\"infer_stream\"]}");
+void td_describe_server(bool has_shared_memory, td_reply *reply) {
+    td_buffer_text(&reply->text,
+                   "{\"name\":\"tensord\",\"version\":\"" PACKAGE_VERSION "\",\"extensions\":["
+                   "\"binary_tensor_data\",\"classification\",\"model_configuration\","
+                   "\"model_repository\",\"parameters\",\"schedule_policy\",\"sequence\","
+                   "\"sequence(string_id)\",\"statistics\",\"infer_stream\"");
+    td_buffer_text(&reply->text, has_shared_memory ? ",\"system_shared_memory\"]}" : "]}");
+    td_reply_finish(reply, 200, TD_JSON_TYPE);
 }
 
 void td_describe_live(td_reply *reply) {

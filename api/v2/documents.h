@@ -7,7 +7,7 @@
 #include "api/core/versions.h"
 
 /* GET /v2, /v2/health/live (and /), /v2/health/ready and MODEL/ready. Not ready is a 503. */
-void td_describe_server(td_reply *reply);
+void td_describe_server(bool has_shared_memory, td_reply *reply);
 void td_describe_live(td_reply *reply);
 void td_describe_ready(bool ready, td_reply *reply);
 void td_describe_model_ready(const char *name, bool ready, td_reply *reply);

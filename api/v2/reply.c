@@ -6,28 +6,6 @@
 /* Copying less than this costs less than sending it as a run of its own. */
 enum { COPIED_BYTES = 16384 };
 
-/* The tensor's bytes on the wire: for BYTES, each element behind its 32-bit length. */
-static td_status make_block(const td_tensor *tensor, td_pool *pool, td_segment *block,
-                            td_error *error) {
-    *block = (td_segment){tensor->data, td_tensor_bytes(tensor)};
-    if (tensor->type != TD_STRING)
-        return TD_OK;
-    const td_string *strings = tensor->data;
-    size_t count = td_tensor_count(tensor), size = 0;
-    for (size_t i = 0; i < count; i++)
-        size += sizeof(uint32_t) + strings[i].size;
-    char *at = size <= UINT32_MAX ? td_pool_alloc(pool, size, 1) : NULL;
-    if (!at)
-        return td_fail_memory(error);
-    *block = (td_segment){at, size};
-    for (size_t i = 0; i < count; i++) {
-        at = mempcpy(at, &(uint32_t){(uint32_t)strings[i].size}, sizeof(uint32_t));
-        if (strings[i].size)
-            at = mempcpy(at, strings[i].data, strings[i].size);
-    }
-    return TD_OK;
-}
-
 /* The members that say which class each of the top scores belongs to. */
 static void write_classes(const td_shown_output *shown, td_buffer *out) {
     size_t count = td_tensor_count(&shown->tensor);
@@ -48,6 +26,13 @@ static void write_classes(const td_shown_output *shown, td_buffer *out) {
     TD_WRITE(out, "]");
 }
 
+static void write_span(const td_span *span, size_t bytes, td_buffer *out) {
+    TD_WRITE(out, ",\"parameters\":{\"shared_memory_region\":");
+    td_json_text(out, span->region->name);
+    td_buffer_format(out, ",\"shared_memory_offset\":%zu,\"shared_memory_byte_size\":%zu}},",
+                     (size_t)span->offset, bytes);
+}
+
 td_status td_v2_write_outputs(td_request *request, td_buffer *out, td_segment *blocks,
                               size_t *block_count, td_error *error) {
     TD_WRITE(out, "\"outputs\":[");
@@ -59,9 +44,13 @@ td_status td_v2_write_outputs(td_request *request, td_buffer *out, td_segment *b
         td_json_tensor_members(out, wanted->name, shown.tensor.type, &shown.tensor.shape);
         if (shown.indices)
             write_classes(&shown, out);
-        if (wanted->form.is_binary && blocks) {
+        if (wanted->span.region) {
+            td_segment block;
+            TD_TRY(td_output_block(request, wanted, &shown.tensor, &block, error));
+            write_span(&wanted->span, block.size, out);
+        } else if (wanted->form.is_binary && blocks) {
             td_segment *block = &blocks[(*block_count)++];
-            TD_TRY(make_block(&shown.tensor, &request->pool, block, error));
+            TD_TRY(td_output_block(request, wanted, &shown.tensor, block, error));
             TD_WRITE(out, ",\"parameters\":{\"binary_data_size\":");
             td_json_integer(out, (int64_t)block->size);
             TD_WRITE(out, "}},");

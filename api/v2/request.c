@@ -139,6 +139,24 @@ static td_status read_parameters(reader *in, const cJSON *object, td_output_form
     return TD_OK;
 }
 
+static td_status read_span(reader *in, const cJSON *tensor, td_span_request *span) {
+    const cJSON *parameters = td_json_member(tensor, "parameters"), *parameter;
+    *span = (td_span_request){0};
+    if (!td_json_member(parameters, "shared_memory_region"))
+        return TD_OK;
+    cJSON_ArrayForEach(parameter, parameters) {
+        number_text room;
+        td_string name = td_text(parameter->string), value;
+        bool is_string;
+        TD_TRY(read_parameter(in, parameter, &room, &value, &is_string));
+        if (value.data && !is_string && td_text_is(name, "shared_memory_region"))
+            return td_fail(in->error, TD_INVALID, "\"shared_memory_region\" must be a string");
+        if (value.data)
+            TD_TRY(td_span_option_set(span, name, value, in->error));
+    }
+    return TD_OK;
+}
+
 /* False unless it is a whole number that a double holds exactly, and not negative. */
 static bool read_size(const cJSON *number, int64_t *size) {
     double value = cJSON_GetNumberValue(number);
@@ -222,8 +240,12 @@ static td_status read_tensor(reader *in, const cJSON *input, int index) {
     const cJSON *parameters = td_json_member(input, "parameters");
     const cJSON *binary_size = td_json_member(parameters, "binary_data_size");
     td_string data = td_envelope_lifted(&in->envelope, input, "data");
-    if (td_json_member(parameters, "shared_memory_region"))
-        return td_fail(in->error, TD_UNSUPPORTED, TD_NO_SHARED_MEMORY);
+    td_span_request span;
+    TD_TRY(read_span(in, input, &span));
+    if (span.is_given && in->request->limits->regions && (data.data || binary_size))
+        return td_fail(in->error, TD_INVALID, "an input in shared memory can have no other data");
+    if (span.is_given)
+        return td_input_share(in->request, index, &span, in->error);
     if (!data.data == !binary_size)
         return td_fail(in->error, TD_INVALID,
                        "expected either \"data\" or a \"binary_data_size\" parameter, but found %s",
@@ -263,6 +285,10 @@ static td_status read_outputs(reader *in) {
         TD_TRY(read_name(in, output, "output", &name));
         TD_TRY(td_output_want(in->request, name, &wanted, in->error));
         TD_TRY(read_parameters(in, output, &wanted->form));
+        td_span_request span;
+        TD_TRY(read_span(in, output, &span));
+        if (span.is_given)
+            TD_TRY(td_output_share(in->request, wanted, &span, in->error));
     }
     return TD_OK;
 }

@@ -6,6 +6,7 @@
 #include "api/openai/embeddings.h"
 #include "api/tei/protocols.h"
 #include "api/v2/protocol.h"
+#include "base/base64.h"
 #include "base/text.h"
 #include "server/cli/folder.h"
 #include "server/cli/sample.h"
@@ -32,15 +33,15 @@ static const text_route text_routes[] = {
 
 typedef struct example {
     td_folder folder;
-    const char *url;
+    const char *url, *grpc_address;
     bool is_binary;
     td_sample_settings sample;
     td_loaded_model loaded;
 
     const text_route *route; /* NULL for v2. */
-    td_buffer body, script;
+    td_buffer body, script, grpc_message;
     size_t json_bytes;
-    const char *body_path, *script_path;
+    const char *body_path, *script_path, *grpc_path;
 } example;
 
 static const td_flag flags[] = {
@@ -49,6 +50,8 @@ static const td_flag flags[] = {
     {"binary", TD_FLAG_SWITCH, offsetof(example, is_binary),
      .help = "Send and receive binary tensors, which are faster than JSON"},
     {"url", TD_FLAG_TEXT, offsetof(example, url), "URL", .help = "Where the server will listen"},
+    {"grpc", TD_FLAG_TEXT, offsetof(example, grpc_address), "HOST:PORT",
+     .help = "Where it will listen for gRPC"},
     {"name", TD_FLAG_TEXT, offsetof(example, loaded.name), "NAME",
      .help = "What the model will be served as; its own name by default"},
     {0},
@@ -106,6 +109,38 @@ static void write_body(example *self, const td_tensor *inputs) {
     self->json_bytes = out->size;
     for (int i = 0; self->is_binary && i < signature->input_count; i++)
         append_binary(out, &inputs[i]);
+}
+
+/* A ModelInferRequest, in the JSON that grpcurl reads. */
+static void write_grpc_message(example *self, const td_tensor *inputs) {
+    const td_signature *signature = self->loaded.signature;
+    td_buffer *out = &self->grpc_message;
+    TD_WRITE(out, "{\"model_name\":");
+    td_json_text(out, self->loaded.name);
+    if (self->loaded.signature_index) {
+        TD_WRITE(out, ",\"parameters\":{\"signature\":{\"string_param\":");
+        td_json_text(out, signature->name);
+        TD_WRITE(out, "}}");
+    }
+    TD_WRITE(out, ",\"inputs\":[");
+    for (int i = 0; i < signature->input_count; i++) {
+        TD_WRITE(out, "\n{");
+        td_json_tensor_members(out, inputs[i].name, inputs[i].type, &inputs[i].shape);
+        TD_WRITE(out, "},");
+    }
+    td_json_close(out, ']');
+    TD_WRITE(out, ",\"raw_input_contents\":[");
+    for (int i = 0; i < signature->input_count; i++) {
+        td_buffer raw = {0};
+        append_binary(&raw, &inputs[i]);
+        TD_WRITE(out, "\n\"");
+        td_base64_encode((td_string){raw.data, raw.size}, out);
+        TD_WRITE(out, "\",");
+        out->failed |= raw.failed;
+        td_buffer_free(&raw);
+    }
+    td_json_close(out, ']');
+    TD_WRITE(out, "}\n");
 }
 
 static void write_text_body(example *self, size_t count) {
@@ -184,6 +219,10 @@ static td_status print_commands(const example *self, td_error *error) {
         td_buffer_format(out, " -H '" LENGTH_HEADER ": %zu' -o reply.bin", self->json_bytes);
     add_word(out, " --data-binary @", self->body_path);
     add_word(out, " ", target);
+    td_buffer_format(out, "\n# or the same to a server that has --grpc-port:\ngrpcurl %s-d @",
+                     td_text_starts(td_text(self->url), "https:") ? "" : "-plaintext ");
+    add_word(out, " -max-msg-sz 2147483647 ", self->grpc_address);
+    add_word(out, " inference.GRPCInferenceService/ModelInfer < ", self->grpc_path);
     add_word(out, "\n# or many:\nwrk -t 1 -c 16 -d 10s --latency -s ", self->script_path);
     add_word(out, " ", target);
     TD_WRITE(out, "\n");
@@ -235,6 +274,9 @@ static td_status make(example *self, const char *path, td_error *error) {
                            &self->body_path, error));
     write_script(self);
     TD_TRY(td_folder_write(&self->folder, "post", "lua", &self->script, &self->script_path, error));
+    write_grpc_message(self, inputs);
+    TD_TRY(td_folder_write(&self->folder, "grpc", "json", &self->grpc_message, &self->grpc_path,
+                           error));
     return print_commands(self, error);
 }
 
@@ -242,7 +284,7 @@ static int run(int argc, char **argv) {
     const td_command *command = &td_example_command;
     char url[48];
     snprintf(url, sizeof url, "http://%s:%d", TD_DEFAULT_HOST, TD_DEFAULT_PORT);
-    example self = {.url = url};
+    example self = {.url = url, .grpc_address = TD_DEFAULT_HOST ":8001"};
     td_loaded_model_init(&self.loaded);
     const td_flag_group groups[] = {
         {"Files and commands", flags, &self},
@@ -262,6 +304,7 @@ static int run(int argc, char **argv) {
     td_status status = make(&self, argv[0], &error);
     td_buffer_free(&self.body);
     td_buffer_free(&self.script);
+    td_buffer_free(&self.grpc_message);
     td_folder_free(&self.folder);
     td_loaded_model_free(&self.loaded);
     return td_exit_code(command, status, &error);
@@ -269,8 +312,8 @@ static int run(int argc, char **argv) {
 
 const td_command td_example_command = {
     "example", "MODEL", "Write a valid request and a load test for a model",
-    "Writes a request with made-up inputs and a script for wrk, and prints the curl and wrk\n"
-    "commands that send it. It runs the request first, and contacts no server.\n\n"
+    "Writes a request with made-up inputs and a script for wrk, and prints the curl, grpcurl\n"
+    "and wrk commands that send it. It runs the request first, and contacts no server.\n\n"
     "  tensord example mobilenet.tflite --binary\n"
     "  tensord example encoder.onnx --shape 1x128 --rows 4\n",
     run};

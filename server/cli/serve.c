@@ -9,6 +9,7 @@
 #include "base/numeric.h"
 #include "server/cli/pull.h"
 #include "server/demo/demo.h"
+#include "server/grpc/grpc.h"
 #include "server/observe/log.h"
 #include "server/observe/log_writer.h"
 #include "server/routes/routes.h"
@@ -27,6 +28,7 @@ static const int handled_signals[] = {SIGINT, SIGTERM, SIGHUP};
 
 typedef struct daemon_state {
     td_server server;
+    td_grpc *grpc; /* Or NULL. */
     td_pool hub_paths;
     uv_loop_t loop;
     uv_signal_t signals[TD_COUNT_OF(handled_signals)];
@@ -67,6 +69,7 @@ static _Noreturn void exit_at_once(int code) {
 
 static void close_all(daemon_state *self) {
     td_http_close(self->server.http);
+    td_grpc_close(self->grpc);
     td_repository_close(&self->server.repository);
     td_scheduler_stop(self->server.scheduler);
     uv_close((uv_handle_t *)&self->start_timer, NULL);
@@ -80,7 +83,8 @@ static void close_all(daemon_state *self) {
 static void await_quiet(uv_timer_t *timer) {
     daemon_state *self = timer->data;
     uint64_t now_ns = td_now_ns();
-    if (td_http_is_quiet(self->server.http) && td_scheduler_is_idle(self->server.scheduler)) {
+    if (td_http_is_quiet(self->server.http) && td_grpc_is_quiet(self->grpc) &&
+        td_scheduler_is_idle(self->server.scheduler)) {
         close_all(self);
     } else if (now_ns >= self->grace_ends_ns + LAST_REPLIES_NS) {
         td_log(TD_LOG_WARNING, "stopping with requests unfinished");
@@ -89,6 +93,7 @@ static void await_quiet(uv_timer_t *timer) {
         td_log(TD_LOG_WARNING, "the grace period is over: refusing the requests that still wait");
         self->has_refused = true;
         td_scheduler_refuse_all(self->server.scheduler);
+        td_grpc_refuse_all(self->grpc);
     }
 }
 
@@ -96,6 +101,7 @@ static void stop_accepting(uv_timer_t *timer) {
     daemon_state *self = timer->data;
     self->grace_ends_ns = td_now_ns() + (uint64_t)(self->server.settings.grace_period * 1e9);
     td_http_stop_accepting(self->server.http);
+    td_grpc_stop_accepting(self->grpc);
     uv_timer_start(timer, await_quiet, 0, STOP_CHECK_MS);
 }
 
@@ -104,6 +110,7 @@ static void begin_stopping(daemon_state *self, double delay) {
     notify_supervisor("STOPPING=1");
     td_http_end_keep_alive(self->server.http);
     uv_timer_stop(&self->start_timer);
+    td_grpc_go_away(self->grpc);
     uv_timer_stop(&self->watch_timer);
     uv_timer_start(&self->stop_timer, stop_accepting, (uint64_t)(delay * 1e3), 0);
 }
@@ -220,6 +227,8 @@ static void finish_first_load(td_refresh_request *request) {
     if (server->is_draining)
         return;
     const char *url = td_http_url(server->http);
+    if (self->grpc)
+        td_log(TD_LOG_INFO, "gRPC is on %s", td_grpc_address(self->grpc));
     td_log(TD_LOG_INFO, "ready at %s (console: %s/ui)", url, url);
     if (!server->settings.path_count)
         print_demo_command(server);
@@ -239,6 +248,12 @@ static void settle_defaults(td_settings *settings) {
         (td_is_hub_name(settings->default_path) || !access(settings->default_path, F_OK))) {
         settings->paths = (char *const *)&settings->default_path;
         settings->path_count = 1;
+    }
+    /* The image sets the gRPC port, which must not stop a command that puts HTTP there. */
+    if (settings->port && settings->grpc_port == settings->port) {
+        td_log(TD_LOG_WARNING, "gRPC is off, since --port and --grpc-port are both %zu",
+               settings->port);
+        settings->grpc_port = TD_NO_PORT;
     }
     td_cpus cpus = {settings->workers, "--workers says so"};
     if (!cpus.count)
@@ -263,14 +278,22 @@ static td_status start(daemon_state *self, td_error *error) {
     const td_settings *settings = &server->settings;
     TD_TRY(td_pull_for_server(&server->settings, &self->hub_paths, error));
     td_log_writer_start(); /* After the download, which forks. */
+    td_regions_init(&server->regions);
+    if (settings->shared_memory)
+        server->settings.request.regions = &server->regions.source;
     server->budget.limit = settings->max_in_flight;
     TD_TRY(td_access_init(&server->access, settings, error));
     td_http_handlers handlers = {server, td_routes_admit, td_routes_handle};
     TD_TRY(td_http_start(&self->loop, settings, &server->budget, &handlers, &server->http, error));
-    td_status status = td_scheduler_start(&self->loop, settings->workers, settings->threads,
-                                          &server->budget, &server->scheduler, error);
+    td_status status = settings->grpc_port == TD_NO_PORT
+                           ? TD_OK
+                           : td_grpc_start(&self->loop, server, &self->grpc, error);
+    if (status == TD_OK)
+        status = td_scheduler_start(&self->loop, settings->workers, settings->threads,
+                                    &server->budget, &server->scheduler, error);
     if (status != TD_OK) {
         td_http_close(server->http);
+        td_grpc_close(self->grpc);
         return status;
     }
     uv_timer_init(&self->loop, &self->start_timer);
@@ -312,13 +335,14 @@ static int serve(int argc, char **argv) {
     }
     uv_run(&self.loop, UV_RUN_DEFAULT);
     td_access_free(&self.server.access);
+    td_regions_remove(&self.server.regions, "");
     td_pool_clear(&self.hub_paths);
     td_log_writer_flush();
     return self.exit_code;
 }
 
 const td_command td_serve_command = {
-    "serve", "[PATH...]", "Serve models over HTTP",
+    "serve", "[PATH...]", "Serve models over HTTP and gRPC",
     "Serves each PATH: a model file, a Hugging Face model's folder, a folder of those, or a "
     "Triton\n"
     "or TF Serving repository.\n"

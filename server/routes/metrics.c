@@ -151,6 +151,16 @@ static void write_process(const td_server *server, td_buffer *out) {
                      (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6);
 }
 
+static void write_grpc(const td_grpc_totals *totals, td_buffer *out) {
+    write_single(out, "tensord_grpc_connections", "gauge", "Open gRPC connections.",
+                 (double)totals->connections);
+    begin_family(out, "tensord_grpc_calls_total", "counter", "gRPC calls, by how they ended.");
+    for (int code = 0; code < TD_GRPC_CODE_COUNT; code++)
+        if (td_grpc_code_names[code])
+            td_buffer_format(out, "tensord_grpc_calls_total{code=\"%s\"} %" PRIu64 "\n",
+                             td_grpc_code_names[code], totals->calls[code]);
+}
+
 /* A label must be UTF-8, and escapes just three characters. */
 static const char *make_labels(const td_presentation *model, td_pool *pool) {
     bool is_utf8 = td_is_utf8(td_text(model->name));
@@ -200,6 +210,8 @@ void td_route_metrics(td_server *server, td_call *call, const td_target *target)
         write_batch_sizes(&self);
     }
     write_process(server, out);
+    if (server->settings.grpc_port != TD_NO_PORT)
+        write_grpc(&server->grpc_totals, out);
     out->failed |= samples.failed;
     td_reply_finish(&call->reply, 200, "text/plain; version=0.0.4; charset=utf-8");
     td_buffer_free(&samples);

@@ -11,56 +11,59 @@
 
 enum { SHED_BODY_BYTES = 16 << 10 };
 
-typedef enum need {
-    OPEN,     /* Not even a key. */
-    KEY,      /* As do all below. */
-    STARTED,  /* The first load is over. */
-    MODEL,    /* The model and version in the path are known. */
-    SERVABLE, /* And they are being served. */
-} need;
-
 typedef struct route {
     const char *method;
-    /* '*' is a model's name, and '#' is "/versions/N" or nothing. */
+    /* '*' is a model's name, '@' a region's, and '#' is "/versions/N" or nothing. */
     const char *pattern;
-    need needs;
+    td_route_need needs;
     td_route_fn *answer;
     const td_protocol *protocol; /* For a route that runs a model, or has errors of its own. */
 } route;
 
 static const route routes[] = {
-    {"POST", "/v2/models/*#/infer", SERVABLE, td_route_infer, &td_v2_protocol},
-    {"POST", "/v2/models/*#/infer_stream", SERVABLE, td_route_infer_stream, &td_v2_protocol},
-    {"POST", "/v1/models/*#:predict", SERVABLE, td_route_infer, &td_tf_protocol},
-    {"POST", "/v1/embeddings", STARTED, td_route_text, &td_openai_embeddings},
-    {"POST", "/v1/rerank", STARTED, td_route_text, &td_cohere_rerank},
-    {"POST", "/v2/rerank", STARTED, td_route_text, &td_cohere_rerank},
-    {"POST", "/embed", STARTED, td_route_text, &td_tei_embed},
-    {"POST", "/embed_all", STARTED, td_route_text, &td_tei_embed_all},
-    {"POST", "/rerank", STARTED, td_route_text, &td_tei_rerank},
-    {"POST", "/predict", STARTED, td_route_text, &td_tei_predict},
-    {"POST", "/tokenize", STARTED, td_route_text, &td_tei_tokenize},
-    {"GET", "/info", STARTED, td_route_text_info, &td_tei_info},
-    {"GET", "/v1/models", STARTED, td_route_text_models, &td_openai_models},
-    {"GET", "/health", OPEN, td_route_ready, NULL},
-    {"GET", "/v2/health/live", OPEN, td_route_live, NULL},
-    {"GET", "/v2/health/ready", OPEN, td_route_ready, NULL},
-    {"GET", "/v2", KEY, td_route_server, NULL},
-    {"GET", "/v2/models/stats", KEY, td_route_statistics, NULL},
-    {"GET", "/v2/models/*#", SERVABLE, td_route_model, NULL},
-    {"GET", "/v2/models/*#/ready", MODEL, td_route_model_ready, NULL},
-    {"GET", "/v2/models/*#/config", SERVABLE, td_route_config, NULL},
-    {"GET", "/v2/models/*#/stats", SERVABLE, td_route_statistics, NULL},
-    {"POST", "/v2/repository/index", KEY, td_route_index, NULL},
-    {"POST", "/v2/repository/models/*/load", KEY, td_route_load, NULL},
-    {"POST", "/v2/repository/models/*/unload", KEY, td_route_unload, NULL},
-    {"GET", "/v1/models/*#", MODEL, td_route_tf_status, NULL},
-    {"GET", "/v1/models/*#/metadata", SERVABLE, td_route_tf_metadata, NULL},
-    {"GET", "/metrics", KEY, td_route_metrics, NULL},
-    {"GET", "/openapi.json", OPEN, td_route_openapi, NULL},
-    {"GET", "/ui", OPEN, td_route_console, NULL},
-    {"GET", "/", OPEN, td_route_live, NULL},
-    {"POST", "/", STARTED, td_route_text, &td_tei_pipeline},
+    {"POST", "/v2/models/*#/infer", TD_NEEDS_SERVABLE, td_route_infer, &td_v2_protocol},
+    {"POST", "/v2/models/*#/infer_stream", TD_NEEDS_SERVABLE, td_route_infer_stream,
+     &td_v2_protocol},
+    {"POST", "/v1/models/*#:predict", TD_NEEDS_SERVABLE, td_route_infer, &td_tf_protocol},
+    {"POST", "/v1/embeddings", TD_NEEDS_STARTED, td_route_text, &td_openai_embeddings},
+    {"POST", "/v1/rerank", TD_NEEDS_STARTED, td_route_text, &td_cohere_rerank},
+    {"POST", "/v2/rerank", TD_NEEDS_STARTED, td_route_text, &td_cohere_rerank},
+    {"POST", "/embed", TD_NEEDS_STARTED, td_route_text, &td_tei_embed},
+    {"POST", "/embed_all", TD_NEEDS_STARTED, td_route_text, &td_tei_embed_all},
+    {"POST", "/rerank", TD_NEEDS_STARTED, td_route_text, &td_tei_rerank},
+    {"POST", "/predict", TD_NEEDS_STARTED, td_route_text, &td_tei_predict},
+    {"POST", "/tokenize", TD_NEEDS_STARTED, td_route_text, &td_tei_tokenize},
+    {"GET", "/info", TD_NEEDS_STARTED, td_route_text_info, &td_tei_info},
+    {"GET", "/v1/models", TD_NEEDS_STARTED, td_route_text_models, &td_openai_models},
+    {"GET", "/health", TD_NEEDS_NOTHING, td_route_ready, NULL},
+    {"GET", "/v2/health/live", TD_NEEDS_NOTHING, td_route_live, NULL},
+    {"GET", "/v2/health/ready", TD_NEEDS_NOTHING, td_route_ready, NULL},
+    {"GET", "/v2", TD_NEEDS_KEY, td_route_server, NULL},
+    {"GET", "/v2/models/stats", TD_NEEDS_KEY, td_route_statistics, NULL},
+    {"GET", "/v2/models/*#", TD_NEEDS_SERVABLE, td_route_model, NULL},
+    {"GET", "/v2/models/*#/ready", TD_NEEDS_MODEL, td_route_model_ready, NULL},
+    {"GET", "/v2/models/*#/config", TD_NEEDS_SERVABLE, td_route_config, NULL},
+    {"GET", "/v2/models/*#/stats", TD_NEEDS_SERVABLE, td_route_statistics, NULL},
+    {"POST", "/v2/repository/index", TD_NEEDS_KEY, td_route_index, NULL},
+    {"POST", "/v2/repository/models/*/load", TD_NEEDS_KEY, td_route_load, NULL},
+    {"POST", "/v2/repository/models/*/unload", TD_NEEDS_KEY, td_route_unload, NULL},
+    {"GET", "/v2/systemsharedmemory/status", TD_NEEDS_KEY, td_route_regions, NULL},
+    {"GET", "/v2/systemsharedmemory/region/@/status", TD_NEEDS_KEY, td_route_regions, NULL},
+    {"POST", "/v2/systemsharedmemory/region/@/register", TD_NEEDS_KEY, td_route_register_region,
+     NULL},
+    {"POST", "/v2/systemsharedmemory/region/@/unregister", TD_NEEDS_KEY, td_route_unregister_region,
+     NULL},
+    {"POST", "/v2/systemsharedmemory/unregister", TD_NEEDS_KEY, td_route_unregister_region, NULL},
+    {"GET", "/v2/cudasharedmemory/status", TD_NEEDS_KEY, td_route_cuda_regions, NULL},
+    {"POST", "/v2/cudasharedmemory/unregister", TD_NEEDS_KEY, td_route_unregister_cuda_region,
+     NULL},
+    {"GET", "/v1/models/*#", TD_NEEDS_MODEL, td_route_tf_status, NULL},
+    {"GET", "/v1/models/*#/metadata", TD_NEEDS_SERVABLE, td_route_tf_metadata, NULL},
+    {"GET", "/metrics", TD_NEEDS_KEY, td_route_metrics, NULL},
+    {"GET", "/openapi.json", TD_NEEDS_NOTHING, td_route_openapi, NULL},
+    {"GET", "/ui", TD_NEEDS_NOTHING, td_route_console, NULL},
+    {"GET", "/", TD_NEEDS_NOTHING, td_route_live, NULL},
+    {"POST", "/", TD_NEEDS_STARTED, td_route_text, &td_tei_pipeline},
 };
 
 /* Each returns the rest of the path, or NULL. */
@@ -93,7 +96,7 @@ static bool matches(const char *pattern, const char *path, td_target *target) {
     target->name[0] = '\0';
     target->version = -1;
     for (; *pattern && path; pattern++) {
-        if (*pattern == '*')
+        if (*pattern == '*' || *pattern == '@')
             path = match_name(path, pattern, target);
         else if (*pattern == '#')
             path = match_version(path, target);
@@ -147,7 +150,8 @@ void td_routes_admit(void *context, td_call *call) {
         call->reply.write_error = found->protocol->write_error;
     call->is_vital = found && found->answer == td_route_live;
     if (!td_access_check_origin(&server->access, call) ||
-        (!(found && found->needs == OPEN) && !td_access_check_key(&server->access, call)))
+        (!(found && found->needs == TD_NEEDS_NOTHING) &&
+         !td_access_check_key(&server->access, call)))
         return;
     const char *method = strcmp(call->method, "HEAD") == 0 ? "GET" : call->method;
     if (!found || (strcmp(method, found->method) != 0 && names_other_verb(call->path))) {
@@ -165,13 +169,14 @@ void td_routes_admit(void *context, td_call *call) {
     }
 }
 
-static bool resolve(const td_server *server, need needs, td_target *target, td_reply *reply) {
+static bool resolve(const td_server *server, td_route_need needs, td_target *target,
+                    td_reply *reply) {
     const td_catalogue *catalogue = &server->repository.catalogue;
     if (!server->has_started) {
         td_reply_error(reply, 503, "the models are still loading; try again");
         return false;
     }
-    if (needs == STARTED)
+    if (needs == TD_NEEDS_STARTED)
         return true;
     if (!(target->model = td_catalogue_find(catalogue, target->name))) {
         td_error error;
@@ -187,7 +192,7 @@ static bool resolve(const td_server *server, need needs, td_target *target, td_r
         return false;
     }
     target->servable = version ? version->servable : NULL;
-    if (target->servable || needs != SERVABLE)
+    if (target->servable || needs != TD_NEEDS_SERVABLE)
         return true;
     version = version ? version : td_catalogue_failure(target->model);
     td_reply_error(reply, 404, "Request for unknown model: '%s' is not being served: %s",
@@ -195,19 +200,24 @@ static bool resolve(const td_server *server, need needs, td_target *target, td_r
     return false;
 }
 
-void td_routes_handle(void *context, td_call *call) {
-    td_server *server = context;
+void td_routes_answer(td_server *server, td_call *call, td_route_need needs, td_route_fn *answer,
+                      td_target *target) {
+    target->model = NULL;
+    target->servable = NULL;
+    const td_catalogue_model *named =
+        needs < TD_NEEDS_MODEL ? NULL
+                               : td_catalogue_find(&server->repository.catalogue, target->name);
+    if (td_catalogue_awaits_use(named))
+        td_route_load_on_demand(server, call, target);
+    else if (needs < TD_NEEDS_STARTED || resolve(server, needs, target, &call->reply))
+        answer(server, call, target);
+}
+
+void td_routes_handle(void *server, td_call *call) {
     td_target target;
-    target.model = NULL;
-    target.servable = NULL;
     const route *found = find_route(call, &target);
     target.protocol = found->protocol;
-    const td_catalogue_model *named =
-        found->needs < MODEL ? NULL : td_catalogue_find(&server->repository.catalogue, target.name);
-    if (td_catalogue_awaits_use(named))
-        td_route_load_on_demand(server, call, &target);
-    else if (found->needs < STARTED || resolve(server, found->needs, &target, &call->reply))
-        found->answer(server, call, &target);
+    td_routes_answer(server, call, found->needs, found->answer, &target);
 }
 
 td_http_request td_routes_http_request(const td_call *call, td_field *query) {

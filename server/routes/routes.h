@@ -20,6 +20,19 @@ typedef struct td_target {
 /* Fills the call's reply, or suspends the call. */
 typedef void td_route_fn(td_server *server, td_call *call, const td_target *target);
 
+typedef enum td_route_need {
+    TD_NEEDS_NOTHING,  /* Not even a key. */
+    TD_NEEDS_KEY,      /* As do all below. */
+    TD_NEEDS_STARTED,  /* The first load is over. */
+    TD_NEEDS_MODEL,    /* The model and version that are named are known. */
+    TD_NEEDS_SERVABLE, /* And they are being served. */
+} td_route_need;
+
+/* For any transport, once it has checked the key and filled in the target's name, version and
+ * protocol: finds the rest that `answer` needs, and calls it or refuses the call. */
+void td_routes_answer(td_server *server, td_call *call, td_route_need needs, td_route_fn *answer,
+                      td_target *target);
+
 /* The handlers of td_http, whose context is a td_server. */
 void td_routes_admit(void *server, td_call *call);
 void td_routes_handle(void *server, td_call *call);
@@ -40,6 +53,9 @@ td_route_fn td_route_server, td_route_live, td_route_ready, td_route_model_ready
     td_route_openapi, td_route_console;
 /* text.c and on_demand.c */
 td_route_fn td_route_text, td_route_text_info, td_route_text_models, td_route_load_on_demand;
+/* regions.c */
+td_route_fn td_route_regions, td_route_register_region, td_route_unregister_region,
+    td_route_cuda_regions, td_route_unregister_cuda_region;
 /* control.c and metrics.c */
 td_route_fn td_route_load, td_route_unload, td_route_metrics;
 

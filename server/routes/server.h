@@ -2,8 +2,15 @@
 #ifndef TD_SERVER_ROUTES_SERVER_H
 #define TD_SERVER_ROUTES_SERVER_H
 
+#include "api/grpc/message.h"
 #include "server/repository/repository.h"
+#include "server/routes/regions.h"
 #include "server/transport/access.h"
+
+typedef struct td_grpc_totals {
+    size_t connections;
+    uint64_t calls[TD_GRPC_CODE_COUNT]; /* That have ended. */
+} td_grpc_totals;
 
 typedef struct td_server {
     td_settings settings;
@@ -12,6 +19,8 @@ typedef struct td_server {
     td_http *http;
     td_scheduler *scheduler;
     td_repository repository;
+    td_regions regions;
+    td_grpc_totals grpc_totals;
     bool has_started; /* The first load is over. */
     bool is_draining;
 } td_server;

@@ -12,7 +12,7 @@
               const td_target *target __attribute__((unused)))
 
 ROUTE(td_route_server) {
-    td_describe_server(&call->reply);
+    td_describe_server(server->settings.shared_memory, &call->reply);
 }
 
 ROUTE(td_route_live) {

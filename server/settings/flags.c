@@ -136,7 +136,7 @@ static void *value_of(const td_flag_group *group, const td_flag *flag) {
     return (char *)group->values + flag->offset;
 }
 
-/* Leaves `text` alone if the value is zero. */
+/* Leaves `text` alone if the value is zero, or the SIZE_MAX that stands for none. */
 static void format_value(const td_flag *flag, const void *value, char *text, size_t room) {
     if (flag->kind == TD_FLAG_TEXT && *(const char *const *)value) {
         snprintf(text, room, "%s", *(const char *const *)value);
@@ -149,7 +149,7 @@ static void format_value(const td_flag *flag, const void *value, char *text, siz
             snprintf(text, room, "%.*s", TD_QUOTE(choice));
         }
     } else if ((flag->kind == TD_FLAG_COUNT || flag->kind == TD_FLAG_BYTES) &&
-               *(const size_t *)value) {
+               *(const size_t *)value && *(const size_t *)value != SIZE_MAX) {
         size_t size = *(const size_t *)value;
         const unit *scale = byte_units;
         while (flag->kind == TD_FLAG_BYTES ? size % (size_t)scale->factor : *scale->suffix != 0)

@@ -20,6 +20,7 @@ extern const td_flag td_image_flags[];
 extern const td_flag td_request_flags[];
 
 #define TD_DEFAULT_HOST "127.0.0.1"
+#define TD_NO_PORT SIZE_MAX
 enum {
     TD_DEFAULT_PORT = 8000,
     TD_MAX_WORKERS = 1024,
@@ -36,7 +37,7 @@ typedef struct td_settings {
     double watch_interval;
 
     const char *host;
-    size_t port;
+    size_t port, grpc_port;
     double drain_delay, grace_period;
 
     size_t workers, threads, max_batch, max_batch_tokens, max_delay_us;
@@ -46,6 +47,7 @@ typedef struct td_settings {
     double queue_timeout, request_timeout, idle_timeout, sequence_timeout;
 
     const char *api_keys, *api_key_file, *tls_cert, *tls_key, *allow_origin;
+    bool shared_memory;
 
     int log_format, log_level; /* A td_log_format and a td_log_level. */
     bool access_log;

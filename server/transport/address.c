@@ -1,8 +1,11 @@
 #include "server/transport/address.h"
 
+#include <errno.h>
 #include <netdb.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 td_status td_address_resolve(const char *host, size_t port, struct sockaddr_storage *address,
                              td_error *error) {
@@ -28,4 +31,26 @@ void td_address_text(const struct sockaddr_storage *address, char *text, size_t 
     getnameinfo((const struct sockaddr *)address, sizeof *address, host, sizeof host, service,
                 sizeof service, NI_NUMERICHOST | NI_NUMERICSERV);
     snprintf(text, room, address->ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, service);
+}
+
+td_status td_address_listen(const char *host, size_t port, const char *flag, int *listener,
+                            char *text, size_t room, td_error *error) {
+    struct sockaddr_storage address;
+    TD_TRY(td_address_resolve(host, port, &address, error));
+    td_address_text(&address, text, room);
+    socklen_t size = sizeof address;
+    int opened = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (opened < 0 || setsockopt(opened, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) ||
+        bind(opened, (struct sockaddr *)&address, size) || listen(opened, SOMAXCONN) ||
+        getsockname(opened, (struct sockaddr *)&address, &size)) {
+        bool is_taken = errno == EADDRINUSE;
+        td_error_set(error, TD_SYSTEM, "cannot listen on %s: %s%s%s", text, strerror(errno),
+                     is_taken ? "; choose another port with " : "", is_taken ? flag : "");
+        if (opened >= 0)
+            close(opened);
+        return TD_SYSTEM;
+    }
+    td_address_text(&address, text, room);
+    *listener = opened;
+    return TD_OK;
 }

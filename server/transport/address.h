@@ -13,4 +13,9 @@ td_status td_address_resolve(const char *host, size_t port, struct sockaddr_stor
 /* Writes "127.0.0.1:8000" or "[::1]:8000". */
 void td_address_text(const struct sockaddr_storage *address, char *text, size_t room);
 
+/* Opens a listening socket that does not block, and writes the address that it really has. `flag`
+ * is the one that chose the port. */
+td_status td_address_listen(const char *host, size_t port, const char *flag, int *listener,
+                            char *text, size_t room, td_error *error);
+
 #endif

@@ -70,20 +70,26 @@ static enum MHD_Result note_parameter(void *context, enum MHD_ValueKind kind, co
 
 size_t td_call_query(const td_call *call, td_field *fields, size_t room) {
     query found = {fields, 0, room};
-    MHD_get_connection_values(call->connection->handle, MHD_GET_ARGUMENT_KIND, note_parameter,
-                              &found);
+    if (call->connection)
+        MHD_get_connection_values(call->connection->handle, MHD_GET_ARGUMENT_KIND, note_parameter,
+                                  &found);
     return found.count;
 }
 
 void td_call_suspend(td_call *call) {
     call->is_suspended = true;
-    MHD_suspend_connection(call->connection->handle);
+    if (call->connection)
+        MHD_suspend_connection(call->connection->handle);
 }
 
 void td_call_resume(td_call *call) {
     if (!call->is_suspended)
         return;
     call->is_suspended = false;
+    if (!call->connection) {
+        call->on_resume(call);
+        return;
+    }
     MHD_resume_connection(call->connection->handle);
     td_http_run_soon(call->connection->http);
 }
@@ -94,7 +100,7 @@ void td_call_retry(td_call *call) {
 }
 
 bool td_call_has_hung_up(const td_call *call) {
-    return call->connection->has_hung_up;
+    return call->connection && call->connection->has_hung_up;
 }
 
 static ssize_t read_stream(void *context, uint64_t position, char *into, size_t room) {

@@ -49,22 +49,9 @@ static void run_daemon(td_http *self) {
 
 static td_status open_listener(td_http *self, int *listener, td_error *error) {
     const td_settings *settings = self->settings;
-    struct sockaddr_storage address;
-    TD_TRY(td_address_resolve(settings->host, settings->port, &address, error));
     char text[96];
-    td_address_text(&address, text, sizeof text);
-    socklen_t size = sizeof address;
-    *listener = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (*listener < 0 || setsockopt(*listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) ||
-        bind(*listener, (struct sockaddr *)&address, size) || listen(*listener, SOMAXCONN) ||
-        getsockname(*listener, (struct sockaddr *)&address, &size)) {
-        td_error_set(error, TD_SYSTEM, "cannot listen on %s: %s%s", text, strerror(errno),
-                     errno == EADDRINUSE ? "; choose another port with --port" : "");
-        if (*listener >= 0)
-            close(*listener);
-        return TD_SYSTEM;
-    }
-    td_address_text(&address, text, sizeof text);
+    TD_TRY(td_address_listen(settings->host, settings->port, "--port", listener, text, sizeof text,
+                             error));
     snprintf(self->url, sizeof self->url, "%s://%s", settings->tls_cert ? "https" : "http", text);
     return TD_OK;
 }
@@ -102,7 +89,7 @@ static td_status start_daemon(td_http *self, td_error *error) {
     struct MHD_OptionItem tls[] = {
         {key ? MHD_OPTION_HTTPS_MEM_KEY : MHD_OPTION_END, 0, key},
         {MHD_OPTION_HTTPS_MEM_CERT, 0, certificate},
-        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, TD_TLS_PRIORITIES},
         {MHD_OPTION_END, 0, NULL},
     };
     int listener;
@@ -162,6 +149,10 @@ td_status td_http_start(uv_loop_t *loop, const td_settings *settings, td_budget 
 
 const char *td_http_url(const td_http *self) {
     return self->url;
+}
+
+td_certificate *td_http_certificate(const td_http *self) {
+    return self->certificate;
 }
 
 size_t td_http_connection_count(const td_http *self) {

@@ -51,7 +51,9 @@ struct td_call {
     td_string id;
     const td_timing *timing;
 
-    /* Private. */
+    /* The transport's. One that is not HTTP/1 has no connection here, and is told of resumptions,
+     * which it must not act on until the caller has returned. */
+    void (*on_resume)(td_call *call);
     struct td_connection *connection;
     size_t received_bytes, streamed_bytes;
     bool is_handled, is_suspended;
@@ -72,6 +74,8 @@ const char *td_http_url(const td_http *http);
 size_t td_http_connection_count(const td_http *http);
 /* Reads the certificate and its key again, for new connections. A failure changes nothing. */
 td_status td_http_reload_certificate(td_http *http, td_error *error);
+/* The one that new connections get, or NULL. */
+struct td_certificate *td_http_certificate(const td_http *http);
 
 /* Shutting down, in order. Each reply closes its connection, so that clients move elsewhere; then
  * no connection is accepted; then, once it is quiet, the rest are closed. The loop must run on to

@@ -40,7 +40,7 @@ td_status td_certificate_load(const char *chain_path, const char *key_path,
 }
 
 td_certificate *td_certificate_present(td_certificate *self, gnutls_session_t session) {
-    /* The session has credentials of this kind already, so this only replaces a pointer. */
+    /* If this fails for want of memory, so does the handshake. */
     gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, self->credentials);
     self->references++;
     return self;

@@ -8,6 +8,8 @@
 #include "base/error.h"
 #include "base/memory.h"
 
+#define TD_TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"
+
 typedef struct td_certificate {
     char *chain, *key; /* As PEM. */
     gnutls_certificate_credentials_t credentials;

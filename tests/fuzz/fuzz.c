@@ -13,6 +13,7 @@ static const fuzz_target targets[] = {
     {"onnx", fuzz_model, FUZZ_MODEL_VARIANTS},
     {"graph", fuzz_model, FUZZ_MODEL_VARIANTS},
     {"request", fuzz_request, 1},
+    {"grpc", fuzz_grpc, 1},
     {"upload", fuzz_upload, 1},
     {"config", fuzz_config, 1},
     {"tokeniser", fuzz_tokeniser, 1},

@@ -53,6 +53,7 @@ const struct td_text_model *fuzz_text_model(const char *name);
 enum { FUZZ_MODEL_VARIANTS = 48 };
 void fuzz_model(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_request(td_string input, unsigned variant, fuzz_outcome *outcome);
+void fuzz_grpc(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_upload(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_tokeniser(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_safetensors(td_string input, unsigned variant, fuzz_outcome *outcome);

@@ -7,6 +7,10 @@
 #include <string.h>
 
 #include "api/cohere/rerank.h"
+#include "api/grpc/documents.h"
+#include "api/grpc/message.h"
+#include "api/grpc/protocols.h"
+#include "api/grpc/reflection.h"
 #include "api/openai/embeddings.h"
 #include "api/tei/protocols.h"
 #include "api/text/body.h"
@@ -61,11 +65,18 @@ static const struct {
     const char *route;
     const td_protocol *protocol;
 } protocols[] = {
-    {"predict", &td_tf_protocol},     {"embeddings", &td_openai_embeddings},
-    {"cohere", &td_cohere_rerank},    {"embed", &td_tei_embed},
-    {"embed_all", &td_tei_embed_all}, {"rerank", &td_tei_rerank},
-    {"classify", &td_tei_predict},    {"tokenize", &td_tei_tokenize},
+    {"predict", &td_tf_protocol},
+    {"embeddings", &td_openai_embeddings},
+    {"cohere", &td_cohere_rerank},
+    {"embed", &td_tei_embed},
+    {"embed_all", &td_tei_embed_all},
+    {"rerank", &td_tei_rerank},
+    {"classify", &td_tei_predict},
+    {"tokenize", &td_tei_tokenize},
     {"pipeline", &td_tei_pipeline},
+    {"ModelInfer", &td_grpc_infer_protocol},
+    {"ModelStreamInfer", &td_grpc_stream_protocol},
+    {"Predict", &td_grpc_predict_protocol},
 };
 
 /* As in the server, a text protocol reaches only the models that suit it. */
@@ -210,7 +221,8 @@ static void answer(const td_protocol *protocol, const td_presentation *model,
     if (!fuzz_note_status(outcome, decode_and_run(&request, outcome, &error), &error) ||
         td_request_encode(&request, &(td_timing){0}, &reply, &error) != TD_OK)
         protocol->write_failure(&reply, &error);
-    FUZZ_REQUIRE(reply.status != 500);
+    /* gRPC calls a malformed message an internal error. */
+    FUZZ_REQUIRE(reply.status != 500 || strstr(error.message, "is not the protobuf"));
     outcome->answers += reply.status == 200;
     outcome->ran_out_of_memory |= reply.status == 503;
     fuzz_note(outcome, &reply.status, sizeof reply.status);
@@ -271,6 +283,50 @@ void fuzz_request(td_string input, unsigned variant, fuzz_outcome *outcome) {
         td_presentation_free(&model.presentation);
     }
     td_pool_clear(&pool);
+}
+
+static void inflate_in_slices(td_string packed, fuzz_outcome *outcome) {
+    td_buffer copy = {0}, plain = {0};
+    td_error error;
+    td_buffer_append(&copy, packed.data, packed.size);
+    td_grpc_inflater *inflater = td_grpc_inflater_new(&copy);
+    for (bool has_ended = false; inflater && !has_ended && plain.size < limits.body_bytes;)
+        if (!fuzz_note_status(outcome, td_grpc_inflate(inflater, 97, &plain, &has_ended, &error),
+                              &error))
+            break;
+    outcome->ran_out_of_memory |= !inflater;
+    td_grpc_inflater_free(inflater);
+    td_buffer_free(&copy);
+    td_buffer_free(&plain);
+}
+
+/* The body also goes to every reader of gRPC's other messages and headers. */
+void fuzz_grpc(td_string input, unsigned variant, fuzz_outcome *outcome) {
+    static td_schema *schema;
+    fuzz_request(input, variant, outcome);
+    bool is_broken = false;
+    td_proto message = {body_of(input), &is_broken};
+    td_buffer out = {0};
+    td_error error;
+    td_string name;
+    int64_t version;
+    inflate_in_slices(message.bytes, outcome);
+    td_grpc_read_timeout(message.bytes, &(uint64_t){0});
+    td_grpc_escape(message.bytes, &out);
+    td_grpc_write_stream_error(message.bytes, message.bytes, &out);
+    if (fuzz_note_status(outcome, td_grpc_check(message.bytes, &error), &error)) {
+        fuzz_note_status(outcome, td_grpc_read_model_name(message, &name, &version, &error),
+                         &error);
+        fuzz_note_status(outcome, td_grpc_read_model_spec(message, &name, &version, &error),
+                         &error);
+        td_grpc_index_body(message, &out);
+        td_grpc_control_body(message, &out);
+        td_grpc_region_body(message, &out);
+        if (schema || (schema = td_schema_new()))
+            td_grpc_reflect(schema, message, &out);
+    }
+    outcome->ran_out_of_memory |= out.failed;
+    td_buffer_free(&out);
 }
 
 /* An array that is read must be the same when written and read again. */

@@ -20,7 +20,8 @@ import numpy as np
 import onnx
 from PIL import Image
 
-from tests.support import Model, graph_file
+from tests.support import Model, graph_file, rpc
+from tests.support.dtypes import numpy_type, strings
 from tests.support.onnx_graphs import Graph
 
 Seeds = Iterator[tuple[str, bytes]]
@@ -216,6 +217,30 @@ def onnx_nodes() -> Seeds:
             yield f"{schema.name}-{trial}", onnx_node(schema, rng).serialised()
 
 
+def grpc_messages() -> Seeds:
+    for name, row in ROWS.items():
+        if name == "BF16":
+            continue
+        x = (
+            strings([[text.encode() for text in row]])
+            if name == "BYTES"
+            else np.array([row], numpy_type(name))
+        )
+        for route, typed in ("ModelInfer", False), ("ModelStreamInfer", name != "FP16"):
+            request = rpc.infer_request(name, typed=typed, x=x)
+            request.id = "7"
+            request.parameters["priority"].uint64_param = 1
+            if name not in ("BOOL", "BYTES"):
+                request.outputs.add(name="x").parameters["classification"].int64_param = 2
+            yield f"{route}-{name}", message(name, request.SerializeToString(), f"route {route}")
+        prediction = rpc.predict_request(name, x=x).SerializeToString()
+        yield f"Predict-{name}", message(name, prediction, "route Predict")
+    texts = rpc.infer_request("embedder", text=strings([b"a b", b"c"])).SerializeToString()
+    yield "texts", message("embedder", texts, "route ModelInfer")
+    yield "packed", message("FP32", gzip.compress(bytes(500), mtime=0))
+    yield "symbol", message("FP32", b"\x22\x15grpc.health.v1.Health")
+
+
 def graphs() -> Seeds:
     """Layers too wide for the tests' weights to fit in a seed, so their weights are computed."""
     for op, sizes in {"CONV_2D": [32, 3, 3, 32], "DEPTHWISE_CONV_2D": [1, 3, 3, 32]}.items():
@@ -229,6 +254,7 @@ def graphs() -> Seeds:
 def write(folder: Path) -> None:
     makers = {
         "request": requests,
+        "grpc": grpc_messages,
         "upload": uploads,
         "config": configs,
         "onnx": onnx_nodes,

@@ -58,10 +58,14 @@ def is_for_text(operation: Any) -> bool:
 
 def test_it_lists_the_routes_of_the_server(server: Server) -> None:
     table = re.findall(
-        r'\{"(GET|POST)", "(.*?)", (\w+),', (ROOT / "server/routes/routes.c").read_text()
+        r'\{"(GET|POST)", "(.*?)",\s+TD_NEEDS_(\w+),', (ROOT / "server/routes/routes.c").read_text()
     )
     routes = {
-        (method.lower(), path.replace("*", "{model}").replace("#", version), needs == "OPEN")
+        (
+            method.lower(),
+            path.replace("*", "{model}").replace("@", "{region}").replace("#", version),
+            needs == "NOTHING",
+        )
         for method, path, needs in table
         for version in ("", "/versions/{version}")
     }
@@ -78,7 +82,7 @@ def test_each_route_answers_as_described(server: Server) -> None:
     assert document["info"]["version"] == server.get("/v2").json()["version"]
     for template, item in sorted(document["paths"].items(), key=lambda p: p[0].endswith("/unload")):
         methods = [m for m in item.keys() - {"parameters"} if not is_for_text(item[m])]
-        if not methods:
+        if not methods or "{region}" in template:  # test_shared_memory.py has the regions.
             continue
         (method,) = methods
         operation, body = item[method], BODIES.get(re.split("[/:]", template)[-1])
