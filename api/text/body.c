@@ -121,9 +121,9 @@ static td_status take_value(const td_text_body *body, const char **at, const cha
     const char *start = td_json_skip_space(*at);
     const char *stop =
         *start == ']' || *start == '}' ? NULL : td_json_skip_value(start, end, SIZE_MAX, NULL);
+    *json = td_text_between(start, stop ? stop : start);
     if (!stop)
         return td_json_unexpected("a value", start, end, body->error);
-    *json = td_text_between(start, stop);
     *at = td_json_skip_space(stop);
     return TD_OK;
 }

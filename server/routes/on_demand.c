@@ -9,18 +9,24 @@ typedef struct demand {
     td_refresh_request request;
 } demand;
 
+static void release(td_call *call) {
+    free(call->work);
+    call->responder = call->work = NULL;
+}
+
 static void finish(td_refresh_request *request) {
-    demand *self = TD_CONTAINER(request, demand, request);
+    td_call *call = TD_CONTAINER(request, demand, request)->call;
     if (request->error.status == TD_OK) {
-        td_call_retry(self->call);
+        release(call);
+        td_call_retry(call);
     } else {
-        td_reply_failure(&self->call->reply, &request->error);
-        td_call_resume(self->call);
+        td_reply_failure(&call->reply, &request->error);
+        td_call_resume(call);
     }
-    free(self);
 }
 
 void td_route_load_on_demand(td_server *server, td_call *call, const td_target *target) {
+    static const td_responder responder = {.release = release};
     demand *self = malloc(sizeof *self);
     if (!self) {
         td_reply_error(&call->reply, 503, "out of memory");
@@ -28,6 +34,8 @@ void td_route_load_on_demand(td_server *server, td_call *call, const td_target *
     }
     *self = (demand){
         call, *target, {.kind = TD_REFRESH_LOAD, .name = self->target.name, .done = finish}};
+    call->responder = &responder;
+    call->work = self;
     td_call_suspend(call);
     td_repository_refresh(&server->repository, &self->request);
 }

@@ -130,15 +130,19 @@ static bool has_long_query(const td_call *call) {
 /* Under overload, a large body that would only be refused is not worth storing. */
 static void shed_load(const td_server *server, td_call *call, const td_protocol *protocol,
                       const td_target *target) {
-    const td_catalogue_version *version = td_catalogue_find_version(
-        td_catalogue_find(&server->repository.catalogue, target->name), target->version);
-    if (!version || !version->servable)
+    const td_catalogue *catalogue = &server->repository.catalogue;
+    const td_catalogue_version *version =
+        td_catalogue_find_version(td_catalogue_find(catalogue, target->name), target->version);
+    td_servable *servable = protocol->text_kinds ? td_sole_text_model(catalogue, protocol)
+                            : version            ? version->servable
+                                                 : NULL;
+    if (!servable)
         return;
     td_error error;
-    if (td_scheduler_check_room(server->scheduler, &version->servable->queue, &error) == TD_OK)
+    if (td_scheduler_check_room(server->scheduler, &servable->queue, &error) == TD_OK)
         return;
-    td_statistics_count_request(&version->servable->statistics, TD_OUTCOME_REJECTED,
-                                call->arrival_ns, 0, NULL);
+    td_statistics_count_request(&servable->statistics, TD_OUTCOME_REJECTED, call->arrival_ns, 0,
+                                NULL);
     protocol->write_failure(&call->reply, &error);
 }
 

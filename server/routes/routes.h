@@ -51,6 +51,9 @@ td_route_fn td_route_infer, td_route_infer_stream;
 td_route_fn td_route_server, td_route_live, td_route_ready, td_route_model_ready, td_route_model,
     td_route_config, td_route_statistics, td_route_index, td_route_tf_status, td_route_tf_metadata,
     td_route_openapi, td_route_console;
+/* The model that a text protocol's request goes to whatever it names, or NULL. */
+td_servable *td_sole_text_model(const td_catalogue *catalogue, const td_protocol *protocol);
+
 /* text.c and on_demand.c */
 td_route_fn td_route_text, td_route_text_info, td_route_text_models, td_route_load_on_demand;
 /* regions.c */

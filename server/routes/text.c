@@ -51,6 +51,16 @@ static void survey(const td_catalogue *catalogue, const td_protocol *protocol, c
         found->only = found->any;
 }
 
+static td_servable *sole_of(const choice *found) {
+    return found->count == 1 && !found->any_is_absent ? found->only : NULL;
+}
+
+td_servable *td_sole_text_model(const td_catalogue *catalogue, const td_protocol *protocol) {
+    choice found;
+    survey(catalogue, protocol, &found);
+    return sole_of(&found);
+}
+
 static td_status fail_for_none(const td_protocol *protocol, td_error *error) {
     unsigned kinds = protocol->text_kinds;
     return td_fail(error, TD_NOT_FOUND, "no %s is being served",
@@ -154,12 +164,10 @@ static td_status find_servable(td_server *server, td_call *call, const td_protoc
     if (call->responder != &searching) {
         choice found;
         survey(catalogue, protocol, &found);
-        if (!found.count)
+        if (!found.any)
             return fail_for_none(protocol, error);
-        if (found.count == 1 && !found.any_is_absent) {
-            *servable = found.only;
+        if ((*servable = sole_of(&found)))
             return TD_OK;
-        }
         TD_TRY(begin_search(server, call, found.any, error));
         if (call->is_suspended)
             return TD_OK;

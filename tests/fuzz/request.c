@@ -270,7 +270,7 @@ void fuzz_request(td_string input, unsigned variant, fuzz_outcome *outcome) {
     body.data = td_pool_string(&pool, body.data, body.size);
     parsed request = {"", "", .message.body = body};
     read_head(head, &request);
-    echo model;
+    echo model = {0};
     td_error error;
     td_status status =
         head && body.data ? present(request.model, &model, &error) : td_fail_memory(&error);

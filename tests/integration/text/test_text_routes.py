@@ -388,9 +388,11 @@ def test_waiting_requests_share_a_run_and_a_full_queue_refuses(
 
     with ThreadPoolExecutor() as clients:
         late = {"inputs": "", "model": "m"}
-        waiting = [clients.submit(server.post, "/embed?timeout=500000", late) for _ in range(3)]
+        waiting = [clients.submit(server.post, "/embed?timeout=1000000", late) for _ in range(3)]
         until_waiting(server, 3)
         refused = server.post("/embed", late)
+        unread = server.post("/embed", b"?" * 20000)
+    assert unread.status == 429
     assert (refused.status, refused.json()["error_type"]) == (429, "Overloaded")
     assert "Exceeds" in refused.json()["error"] and refused.headers["Retry-After"] == "1"
 

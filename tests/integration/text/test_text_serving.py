@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from tests.support import Array, Serve, Server
 from tests.support.commands import tensord
 from tests.support.encoders import MOST_TOKENS, WIDTH, WORDS, Encoder, ids_of, write_json
 from tests.support.server import RequestError
-from tests.support.serving import put, served, times, until
+from tests.support.serving import put, raw, read_reply, served, times, until
 from tests.support.text_models import EMBEDDER_LIMIT, TextModels, save_embedder, unit
 
 IDS = np.array([ids_of("a b")])
@@ -101,7 +102,11 @@ def test_onnx_files_keep_their_own_names_and_tensors(
 
     server = serve(folder)
     assert served(server) == {"tiny/1", "onnx/1"} and "loaded onnx" not in server.log
-    assert server.get("/v2/models/onnx/ready").status == 200
+    with raw(server) as client:  # One that has shut its side looks as if it had gone.
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+        client.sendall(b"GET /v2/models/onnx/ready HTTP/1.1\r\nHost: x\r\n\r\n")
+        client.shutdown(socket.SHUT_WR)
+        assert read_reply(client).status == 200
     assert_close(server.infer("onnx", [IDS])[0], whole)
     assert_close(embed(server), expected)
     with pytest.raises(RequestError, match=f"413.*limit of {MOST_TOKENS} tokens"):
