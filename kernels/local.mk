@@ -35,6 +35,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/portable/resize.c \
 	kernels/portable/softmax.c \
 	kernels/portable/staging.c \
+	kernels/portable/trees.c \
 	kernels/portable/unary.c \
 	kernels/portable/winograd.c \
 	kernels/resize.h \
@@ -42,6 +43,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/staging.h \
 	kernels/tier.c \
 	kernels/tier.h \
+	kernels/trees.h \
 	kernels/unary.h \
 	kernels/vector/dot.h \
 	kernels/vector/elements.h \
@@ -69,6 +71,7 @@ vector_sources = \
 	kernels/vector/resize.c \
 	kernels/vector/softmax.c \
 	kernels/vector/staging.c \
+	kernels/vector/trees.c \
 	kernels/vector/unary.c \
 	kernels/vector/winograd.c
 
@@ -113,6 +116,7 @@ tests_kernels_check_kernels_SOURCES = \
 	tests/kernels/check_resize.c \
 	tests/kernels/check_softmax.c \
 	tests/kernels/check_staging.c \
+	tests/kernels/check_trees.c \
 	tests/kernels/check_unary.c \
 	tests/kernels/check_winograd.c \
 	tests/kernels/elements.h \

@@ -95,6 +95,10 @@ TD_INLINE vs vs_max(vs a, vs b) {
     return (vs)vmaxq_s16((int16x8_t)a, (int16x8_t)b);
 }
 
+TD_INLINE vb vb_select(vb mask, vb yes, vb no) {
+    return (vb)vbslq_u8((uint8x16_t)mask, (uint8x16_t)yes, (uint8x16_t)no);
+}
+
 TD_INLINE vb vb_min(vb a, vb b) {
     return (vb)vminq_u8((uint8x16_t)a, (uint8x16_t)b);
 }

@@ -26,6 +26,7 @@
  *   vs_pack_u8, vs_pack_i8      saturated to 8 bits, in order
  *   vs_load_u8, vs_load_i8      2 * TD_LANES bytes, widened
  *   vs_min, vs_max, vs_add_saturated, vb_min, vb_max
+ *   vb_select(mask, yes, no)    for a mask of whole bytes
  *   vb_store_part(p, v, bytes) */
 #ifndef TD_KERNELS_VECTOR_SIMD_H
 #define TD_KERNELS_VECTOR_SIMD_H

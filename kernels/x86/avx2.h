@@ -71,6 +71,10 @@ TD_INLINE vs vs_max(vs a, vs b) {
     return (vs)_mm256_max_epi16((__m256i)a, (__m256i)b);
 }
 
+TD_INLINE vb vb_select(vb mask, vb yes, vb no) {
+    return (vb)_mm256_blendv_epi8((__m256i)no, (__m256i)yes, (__m256i)mask);
+}
+
 TD_INLINE vb vb_min(vb a, vb b) {
     return (vb)_mm256_min_epu8((__m256i)a, (__m256i)b);
 }

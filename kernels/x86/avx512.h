@@ -71,6 +71,10 @@ TD_INLINE vs vs_max(vs a, vs b) {
     return (vs)_mm512_max_epi16((__m512i)a, (__m512i)b);
 }
 
+TD_INLINE vb vb_select(vb mask, vb yes, vb no) {
+    return (mask & yes) | (~mask & no);
+}
+
 TD_INLINE vb vb_min(vb a, vb b) {
     return (vb)_mm512_min_epu8((__m512i)a, (__m512i)b);
 }
