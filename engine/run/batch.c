@@ -13,6 +13,9 @@ enum { MAX_MERGED_ROWS = 32 };
 /* A job of more rows than this has tiny ones, such as the samples of a sound. Its runs and slices
  * grow in proportion, so that there are no more of them. */
 enum { MANY_ROWS = 65536 };
+/* So do those of a job of at least this many cheap rows, or starting a run would cost more than
+ * its work, and kernels that take a row in each lane would go short. */
+enum { SEVERAL_RUNS_ROWS = 2 * MAX_MERGED_ROWS };
 
 typedef struct batch {
     td_model *model;
@@ -217,12 +220,14 @@ static bool have_rows_alike(const batch *self, const td_job *a, const td_job *b)
     return true;
 }
 
-static int64_t run_growth(const td_job *job) {
-    return (row_count(job) + MANY_ROWS - 1) / MANY_ROWS;
+static int64_t run_growth(const batch *self, const td_job *job) {
+    int64_t for_cost =
+        row_count(job) >= SEVERAL_RUNS_ROWS ? self->signature->cheap_rows / MAX_MERGED_ROWS : 1;
+    return TD_MAX((row_count(job) + MANY_ROWS - 1) / MANY_ROWS, for_cost);
 }
 
 static void merge(batch *self, merger *waiting, span rows) {
-    int64_t most = MAX_MERGED_ROWS * run_growth(rows.job);
+    int64_t most = MAX_MERGED_ROWS * run_growth(self, rows.job);
     if (waiting->count && (waiting->rows >= MAX_MERGED_ROWS ||
                            !have_rows_alike(self, waiting->spans[0].job, rows.job)))
         flush(self, waiting);
@@ -302,7 +307,7 @@ static void run_job(batch *self, merger *waiting, td_job *job) {
     }
     span rows = {job, (int64_t)job->rows_done, row_count(job) - (int64_t)job->rows_done};
     if (job->slice_rows && job->slice_rows < (size_t)rows.count && can_pause(self->signature))
-        rows.count = TD_MIN(rows.count, (int64_t)job->slice_rows * run_growth(job));
+        rows.count = TD_MIN(rows.count, (int64_t)job->slice_rows * run_growth(self, job));
     job->rows_done += (size_t)rows.count;
     job->has_finished = (int64_t)job->rows_done == row_count(job);
     if (self->signature->merges_rows && !job->state)

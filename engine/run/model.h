@@ -59,6 +59,9 @@ typedef struct td_signature {
     bool has_fixed_batch;
     /* Rows of different jobs can share kernel calls, and that pays. Otherwise they run in turn. */
     bool merges_rows;
+    /* How many rows make a run that is still brief: a power of two, or 0 if that is not known. A
+     * large job runs, and is sliced, in steps that grow with this. */
+    int cheap_rows;
 } td_signature;
 
 typedef struct td_op_count {

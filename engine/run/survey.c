@@ -11,6 +11,9 @@
 /* Merging rows saves reading the weights again, which matters only if a row uses each few times. */
 enum { MERGE_BELOW_USES_PER_WEIGHT = 24 };
 
+/* A run of this many multiply-adds, or bytes of tensors, takes about a millisecond at worst. */
+enum { BRIEF_RUN_COST = 4 << 20, MOST_CHEAP_ROWS = 1024 };
+
 /* Tried for free axes after the declared size, which is often a 1 that no window fits into. */
 static const int64_t trial_sizes[] = {0, 64, 224, 7};
 
@@ -139,6 +142,21 @@ static bool merging_pays(const td_plan *single) {
     return single->macs <= (uint64_t)single->weight_count * MERGE_BELOW_USES_PER_WEIGHT;
 }
 
+/* The example's cost is every row's only if no other axis is free. */
+static int count_cheap_rows(survey *self, const td_plan *single) {
+    if (!self->signature->merges_rows || !td_plan_gives_rows(single) || set_trial(self, 1, 0))
+        return 0;
+    uint64_t cost = single->macs + single->arena_bytes;
+    for (int i = 0; i < self->signature->input_count; i++)
+        cost += td_tensor_bytes(&self->trial[i]);
+    for (int i = 0; i < self->signature->output_count; i++)
+        cost += td_tensor_bytes(&td_plan_output(single, i)->tensor);
+    int rows = MOST_CHEAP_ROWS;
+    while (rows && cost > BRIEF_RUN_COST / (uint64_t)rows)
+        rows /= 2;
+    return rows;
+}
+
 /* Each row is then a request that the model takes, so running them in turn needs no proof. */
 static td_status adopt_fixed_batch(survey *self) {
     td_signature *signature = self->signature;
@@ -151,6 +169,7 @@ static td_status adopt_fixed_batch(survey *self) {
             return TD_OK;
     signature->takes_rows = signature->has_fixed_batch = true;
     signature->merges_rows = td_plan_gives_rows(single) && merging_pays(single);
+    signature->cheap_rows = count_cheap_rows(self, single);
     return TD_OK;
 }
 
@@ -179,6 +198,7 @@ static td_status explore_rows(survey *self) {
     signature->takes_rows =
         !is_partly_fixed && !self->model->no_batch_axis && (is_proved || self->model->rows_vouched);
     signature->merges_rows = signature->takes_rows && pays;
+    signature->cheap_rows = is_proved ? count_cheap_rows(self, single) : 0;
     return TD_OK;
 }
 
