@@ -7,12 +7,15 @@ engine_libraries = engine/libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(TEXT_
 
 include engine/builder/local.mk
 include engine/formats/local.mk
+include engine/formats/booster/local.mk
 include engine/formats/json/local.mk
+include engine/formats/lightgbm/local.mk
 include engine/formats/npy/local.mk
 include engine/formats/onnx/local.mk
 include engine/formats/safetensors/local.mk
 include engine/formats/tflite/local.mk
 include engine/formats/transformers/local.mk
+include engine/formats/xgboost/local.mk
 include engine/graph/local.mk
 include engine/ops/local.mk
 include engine/ops/attention/local.mk
@@ -33,6 +36,8 @@ include engine/ops/reduce/local.mk
 include engine/ops/resample/local.mk
 include engine/ops/signal/local.mk
 include engine/ops/text/local.mk
+include engine/ops/svm/local.mk
+include engine/ops/trees/local.mk
 include engine/ops/vision/local.mk
 include engine/passes/local.mk
 include engine/plan/local.mk

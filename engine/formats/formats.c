@@ -6,10 +6,19 @@
 #include "base/file.h"
 #include "base/numeric.h"
 #include "engine/formats/json/graph_file.h"
+#include "engine/formats/lightgbm/lightgbm.h"
 #include "engine/formats/onnx/onnx.h"
 #include "engine/formats/safetensors/safetensors.h"
 #include "engine/formats/tflite/tflite.h"
 #include "engine/formats/transformers/transformers.h"
+#include "engine/formats/xgboost/xgboost.h"
+
+#define PICKLE_ADVICE                                                                              \
+    "tensord runs no Python, so export the model: with save_model(\"model.json\") from XGBoost, "  \
+    "booster_.save_model(\"model.txt\") from LightGBM, skl2onnx.to_onnx from scikit-learn or "     \
+    "torch.onnx.export from PyTorch"
+#define PICKLE "a pickle or joblib file; " PICKLE_ADVICE
+#define PACKED_PICKLE "compressed, as joblib files can be; " PICKLE_ADVICE
 
 /* Files that people take for models, by how they begin. */
 static const struct {
@@ -18,7 +27,24 @@ static const struct {
     {"version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"},
     {"\x89HDF", "an HDF5 file; convert the Keras model to TFLite or ONNX"},
     {"PK\x03\x04", "a zip archive; unpack it, or convert a Keras or PyTorch model"},
-    {"\x1f\x8b", "compressed with gzip; unpack it"},
+    {"\x1f\x8b",
+     "compressed with gzip; unpack it. If it is a pickle or joblib file: " PICKLE_ADVICE},
+    {"\x80\x02", PICKLE},
+    {"\x80\x03", PICKLE},
+    {"\x80\x04", PICKLE},
+    {"\x80\x05", PICKLE},
+    {"ccopy_reg\n", PICKLE},
+    {"\x78\x01", PACKED_PICKLE},
+    {"\x78\x5e", PACKED_PICKLE},
+    {"\x78\x9c", PACKED_PICKLE},
+    {"\x78\xda", PACKED_PICKLE},
+    {"BZh", PACKED_PICKLE},
+    {"\xfd\x37zXZ", PACKED_PICKLE},
+    {"\x04\x22\x4d\x18", PACKED_PICKLE},
+    {"binf", "in XGBoost's old binary format; load it there, and save_model(\"model.json\")"},
+    {"booster[0]:", "from XGBoost's dump_model(), which leaves things out; use save_model()"},
+    {"[\n  { \"nodeid\"", "from XGBoost's dump_model(), which leaves things out; use save_model()"},
+    {"CBM1", "a CatBoost model; save it with format=\"onnx\""},
     {"\xff\xfe", "text in UTF-16; save a graph file as UTF-8"},
     {"\xfe\xff", "text in UTF-16; save a graph file as UTF-8"},
     {"```", "in a Markdown fence; remove the lines of backticks"},
@@ -89,9 +115,15 @@ static const struct {
     {is_tflite, read_tflite},
     {is_circle, read_circle},
     {is_safetensors, refuse_safetensors},
+    {td_is_xgboost, td_read_xgboost},
+    {td_is_lightgbm, td_read_lightgbm},
     {td_graph_file_matches, td_graph_file_read},
     {td_is_onnx, td_read_onnx},
 };
+
+bool td_is_booster(const td_model_file *head) {
+    return td_is_xgboost(head) || td_is_lightgbm(head);
+}
 
 td_status td_graph_read(td_graph *graph, const td_model_file *source, td_error *error) {
     if (source->size == 0 && (source->data || !source->folder))
@@ -101,9 +133,11 @@ td_status td_graph_read(td_graph *graph, const td_model_file *source, td_error *
             return formats[i].read(graph, source, error);
     for (size_t i = 0; i < TD_COUNT_OF(lookalikes); i++)
         if (has_at(source, 0, lookalikes[i].magic))
-            return td_fail(error, TD_INVALID, "not a TFLite, Circle, ONNX or graph file: it is %s",
+            return td_fail(error, TD_INVALID,
+                           "not a TFLite, Circle, ONNX, XGBoost, LightGBM or graph file: it is %s",
                            lookalikes[i].what);
-    return td_fail(error, TD_INVALID, "not a TFLite, Circle, ONNX or graph file");
+    return td_fail(error, TD_INVALID,
+                   "not a TFLite, Circle, ONNX, XGBoost, LightGBM or graph file");
 }
 
 td_status td_graph_read_path(td_graph *graph, const char *path, td_model_file *source,
@@ -115,7 +149,8 @@ td_status td_graph_read_path(td_graph *graph, const char *path, td_model_file *s
     source->size = 0;
     source->folder = copy;
     if (!td_file_exists(path, "config.json")) {
-        TD_TRY(td_file_read(path, source->limit, &graph->pool, &source->data, &source->size, error));
+        TD_TRY(
+            td_file_read(path, source->limit, &graph->pool, &source->data, &source->size, error));
         source->folder = dirname(copy);
     }
     return td_graph_read(graph, source, error);

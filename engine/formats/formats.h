@@ -14,6 +14,7 @@ typedef struct td_model_file {
     const char *folder; /* Where files that it names are; NULL if it may name none. */
     size_t limit;       /* The most that the graph's pool may grow to. */
     bool omits_head;    /* See td_model_options. */
+    td_class_output classes;
 } td_model_file;
 
 /* Tells the format from the contents and fills `graph`. The caller frees it, on failure too. */
@@ -21,6 +22,10 @@ td_status td_graph_read(td_graph *graph, const td_model_file *source, td_error *
 /* The same for a file or a model's folder. Sets the source's data, size and folder. */
 td_status td_graph_read_path(td_graph *graph, const char *path, td_model_file *source,
                              td_error *error);
+
+/* Whether a file that begins so is XGBoost's or LightGBM's, which go by many names. */
+enum { TD_BOOSTER_HEAD_BYTES = 256 };
+bool td_is_booster(const td_model_file *head);
 
 /* For readers: td_pool_alloc from the graph's pool, within the source's limit. NULL with the error
  * set. */

@@ -19,4 +19,13 @@ typedef struct td_metadata {
     td_port_metadata *inputs, *outputs;
 } td_metadata;
 
+/* What a user asks of boosted trees in place of their library's prediction, as the parameters of
+ * Triton's FIL back end do. A zeroed struct asks nothing. */
+typedef struct td_class_output {
+    bool is_classifier; /* The output is the index of the class, unless the next is set. */
+    bool gives_probabilities;
+    double threshold; /* That the one score of a binary model must exceed for class 1. */
+    size_t columns;   /* If 2, a binary model gives the probabilities of both classes. */
+} td_class_output;
+
 #endif

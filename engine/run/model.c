@@ -152,7 +152,8 @@ static td_status end_load(td_status status, td_model **model) {
 static td_status build_from_path(td_model *model, const char *path, const td_model_options *options,
                                  td_error *error) {
     td_model_file source = {.limit = options->limits.model_bytes,
-                            .omits_head = options->omits_head};
+                            .omits_head = options->omits_head,
+                            .classes = options->classes};
     TD_TRY(td_graph_read_path(&model->program.graph, path, &source, error));
     return build(model, error);
 }
@@ -172,7 +173,8 @@ static td_status build_from_bytes(td_model *model, const void *bytes, size_t siz
 td_status td_model_load(const char *path, const td_model_options *options, td_model **model,
                         td_error *error) {
     td_status status = begin_load(options, model, error);
-    return end_load(status == TD_OK ? build_from_path(*model, path, options, error) : status, model);
+    return end_load(status == TD_OK ? build_from_path(*model, path, options, error) : status,
+                    model);
 }
 
 td_status td_model_load_bytes(const void *bytes, size_t size, const td_model_options *options,

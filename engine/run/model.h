@@ -30,6 +30,7 @@ typedef struct td_model_options {
     const char *onnx_file;
     /* For a folder: leaves out any classifier, and gives the embeddings of the tokens. */
     bool omits_head;
+    td_class_output classes;
     td_limits limits;
 } td_model_options;
 
@@ -70,7 +71,7 @@ typedef struct td_op_count {
 } td_op_count;
 
 typedef struct td_model_info {
-    const char *format;             /* "tflite", "circle", "onnx", "safetensors" or "graph". */
+    const char *format;             /* Its reader's name, such as "onnx" or "xgboost". */
     const td_signature *signatures; /* The first is the default. */
     int signature_count;
     bool is_stateful; /* A run changes variables, which a td_state can carry to the next. */

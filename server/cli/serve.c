@@ -206,7 +206,8 @@ static td_status check_first_load(const td_server *server, td_error *error) {
     if (catalogue->count)
         return td_fail(error, TD_INVALID, "no model could be loaded");
     return td_fail(error, TD_NOT_FOUND,
-                   "found no model in %s: expected .tflite, .circle, .onnx or .json files, or "
+                   "found no model in %s: expected .tflite, .circle, .onnx, .json, .ubj or "
+                   "LightGBM .txt files, or "
                    "folders such as NAME/1/model.onnx, or a Hugging Face model's folder",
                    server->settings.paths[0]);
 }

@@ -9,11 +9,12 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "engine/formats/formats.h"
 #include "engine/formats/json/graph_file.h"
 #include "media/text/text_model.h"
 #include "server/settings/suggest.h"
 
-#define MODEL_SUFFIXES ".tflite, .lite, .circle, .onnx or .json"
+#define MODEL_SUFFIXES ".tflite, .lite, .circle, .onnx, .json, .ubj or LightGBM .txt"
 
 typedef struct entry {
     const char *name, *path;
@@ -82,13 +83,34 @@ static bool is_graph_file(const entry *item) {
     return is_graph;
 }
 
+/* Their libraries prescribe no names, and labels and settings have the same suffixes. */
+static bool is_booster_file(const entry *item) {
+    static const char *const suffixes[] = {".json", ".ubj", ".txt", ".model",
+                                           ".bst",  ".xgb", ".lgb"};
+    bool may_be = false;
+    for (size_t i = 0; i < TD_COUNT_OF(suffixes); i++)
+        may_be |= has_suffix(item, suffixes[i]);
+    FILE *file = may_be && item->is_regular ? fopen(item->path, "re") : NULL;
+    if (!file)
+        return false;
+    char head[TD_BOOSTER_HEAD_BYTES];
+    size_t size = fread(head, 1, sizeof head, file);
+    fclose(file);
+    return td_is_booster(&(td_model_file){head, .size = size});
+}
+
+/* Loading one says how to export the model. */
+static bool is_pickle(const entry *item) {
+    return has_suffix(item, ".pkl") || has_suffix(item, ".pickle") || has_suffix(item, ".joblib");
+}
+
 static bool is_model_file(const entry *item) {
-    return is_binary_model(item) || is_graph_file(item);
+    return is_binary_model(item) || is_booster_file(item) || is_graph_file(item);
 }
 
 static bool is_named_model(const entry *item) {
     return strncasecmp(item->name, "model.", 6) == 0 && !strchr(item->name + 6, '.') &&
-           is_model_file(item);
+           (is_binary_model(item) || is_graph_file(item));
 }
 
 /* Triton's place for an ONNX model of several files. */
@@ -130,7 +152,8 @@ static size_t count_where(const listing *folder, bool (*test)(const entry *), co
 
 static bool has_model(const listing *folder) {
     return count_where(folder, is_binary_model, NULL) ||
-           count_where(folder, is_onnx_folder, NULL) || count_where(folder, is_graph_file, NULL);
+           count_where(folder, is_onnx_folder, NULL) || count_where(folder, is_graph_file, NULL) ||
+           count_where(folder, is_booster_file, NULL);
 }
 
 static td_status add(td_buffer *models, td_found_model model, td_error *error) {
@@ -185,6 +208,7 @@ static td_status add_subfolder(const entry *item, bool takes_text, td_pool *pool
     if (is_one_model(&folder) || count_where(&folder, is_named_model, NULL) ||
         count_where(&folder, is_onnx_folder, NULL) ||
         count_where(&folder, is_binary_model, NULL) == 1 ||
+        count_where(&folder, is_booster_file, NULL) == 1 ||
         (takes_text && td_text_folder_at(item->path)))
         return add_folder(item->name, item->path, &folder, pool, models, error);
     return TD_OK;
@@ -269,6 +293,8 @@ static td_status choose_model(const char *path, const char *preferred, td_pool *
     count = count ? count : count_where(&folder, is_binary_model, &chosen);
     count = count ? count : count_where(&folder, is_onnx_folder, &chosen);
     count = count ? count : count_where(&folder, is_graph_file, &chosen);
+    count = count ? count : count_where(&folder, is_booster_file, &chosen);
+    count = count ? count : count_where(&folder, is_pickle, &chosen) > 0;
     if (count > 1)
         return td_fail(error, TD_INVALID,
                        "%s has several model files; choose one with default_model_filename", path);

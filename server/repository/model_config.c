@@ -1,7 +1,9 @@
 #include "server/repository/model_config.h"
 
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/text.h"
@@ -22,6 +24,8 @@ typedef struct reader {
     td_error *error;
     const td_config_warning **last_warning;
     size_t warning_count;
+    bool is_fil;
+    const char *fil_filename; /* That its model_type stands for. */
 } reader;
 
 typedef struct rule rule;
@@ -129,6 +133,11 @@ static td_status add_labels(reader *self, const char *output, const char *file) 
 static td_status read_output(reader *self, const rule *how, const td_pbtxt *field,
                              const char *path) {
     const char *file = member_value(field, "label_filename");
+    const td_pbtxt *dims = member(field, "dims");
+    uint64_t size;
+    if (td_text_is(td_text(member_value(field, "name")), "output__0"))
+        for (; dims; dims = find(dims->next, "dims"))
+            self->config->classes.columns = td_pbtxt_unsigned(dims, &size) ? size : 0;
     if (file && *file)
         TD_TRY(add_labels(self, member_value(field, "name"), file));
     return read_message(self, how, field, path);
@@ -167,6 +176,53 @@ static td_status read_batch_tokens(reader *self, const td_pbtxt *field, const ch
     return TD_OK;
 }
 
+/* ---- The parameters of Triton's FIL back end that bear on answers ---- */
+
+static td_status read_fil_flag(reader *self, const td_pbtxt *field, td_string name, td_string value,
+                               bool *flag) {
+    *flag = td_text_is_like(value, "true") || td_text_is(value, "1");
+    if (*flag || td_text_is_like(value, "false") || td_text_is(value, "0"))
+        return TD_OK;
+    return td_fail(self->error, TD_INVALID, "line %zu: %.*s should be true or false", field->line,
+                   TD_QUOTE(name));
+}
+
+static td_status read_fil_type(reader *self, const td_pbtxt *field, td_string value) {
+    static const char *const files[][2] = {{"xgboost_json", "xgboost.json"},
+                                           {"xgboost_ubj", "xgboost.ubj"},
+                                           {"xgboost", "xgboost.model"},
+                                           {"lightgbm", "model.txt"}};
+    for (size_t i = 0; i < TD_COUNT_OF(files); i++) {
+        if (td_text_is_like(value, files[i][0])) {
+            self->fil_filename = files[i][1];
+            return TD_OK;
+        }
+    }
+    return td_fail(self->error, TD_UNSUPPORTED,
+                   "line %zu: model_type '%.*s' is not supported; save the model from XGBoost or "
+                   "LightGBM, or export it to ONNX",
+                   field->line, TD_QUOTE(value));
+}
+
+/* TD_NOT_FOUND, with no message, for any other parameter. `value` is terminated. */
+static td_status read_fil_parameter(reader *self, const td_pbtxt *field, td_string name,
+                                    td_string value) {
+    td_class_output *classes = &self->config->classes;
+    if (td_text_is_like(name, "model_type"))
+        return read_fil_type(self, field, value);
+    if (td_text_is_like(name, "is_classifier") || td_text_is_like(name, "output_class"))
+        return read_fil_flag(self, field, name, value, &classes->is_classifier);
+    if (td_text_is_like(name, "predict_proba"))
+        return read_fil_flag(self, field, name, value, &classes->gives_probabilities);
+    if (!td_text_is_like(name, "threshold"))
+        return TD_NOT_FOUND;
+    char *end;
+    classes->threshold = strtod(value.data, &end);
+    if (value.size && end == value.data + value.size && isfinite(classes->threshold))
+        return TD_OK;
+    return td_fail(self->error, TD_INVALID, "line %zu: threshold should be a number", field->line);
+}
+
 static td_status read_parameter(reader *self, const rule *how, const td_pbtxt *field,
                                 const char *path) {
     (void)how;
@@ -176,6 +232,11 @@ static td_status read_parameter(reader *self, const rule *how, const td_pbtxt *f
     const char *key = member_value(field, "key");
     const char *value = member_value(member(field, "value"), "string_value");
     td_string name = td_text_trim(td_text(key));
+    td_status for_fil = self->is_fil
+                            ? read_fil_parameter(self, field, name, td_text_trim(td_text(value)))
+                            : TD_NOT_FOUND;
+    if (for_fil != TD_NOT_FOUND)
+        return for_fil;
     if (td_text_is_like(name, "max_batch_tokens") || td_text_is_like(name, "max-batch-tokens"))
         return read_batch_tokens(self, field, value);
     if (value && (td_text_is_like(name, "onnx_file") || td_text_is_like(name, "onnx-file"))) {
@@ -268,9 +329,19 @@ td_status td_model_config_parse(td_string text, const char *folder, td_pool *poo
     const td_pbtxt *fields;
     *config = (td_model_config){0};
     TD_TRY(td_pbtxt_parse(text, pool, &fields, error));
-    bool names_backend = find(fields, "backend") || find(fields, "platform");
-    reader self = {config, folder, names_backend, pool, error, &config->warnings, 0};
+    const td_pbtxt *backend = find(fields, "backend");
+    bool names_backend = backend || find(fields, "platform");
+    reader self = {config,
+                   folder,
+                   names_backend,
+                   pool,
+                   error,
+                   &config->warnings,
+                   .is_fil = backend && td_text_is_like(td_text(backend->value), "fil")};
+    config->classes.threshold = 0.5;
     TD_TRY(read_members(&self, fields, ""));
+    if (!config->model_filename)
+        config->model_filename = self.fil_filename;
     config->no_batch_axis = config->max_batch.is_given && config->max_batch.value == 0;
     return TD_OK;
 }

@@ -3,7 +3,7 @@
 #define TD_SERVER_REPOSITORY_MODEL_CONFIG_H
 
 #include "base/memory.h"
-#include "engine/graph/tensor.h"
+#include "engine/graph/metadata.h"
 #include "server/settings/flags.h"
 
 enum { TD_MAX_CONFIG_BYTES = 1 << 20 };
@@ -39,6 +39,7 @@ typedef struct td_model_config {
     bool no_batch_axis; /* The file states max_batch_size: 0. */
     const td_config_labels *labels;
     td_channel_values mean, std;
+    td_class_output classes;
 
     /* The version policy: these, or else all, or else the latest few; by default the latest. */
     const td_config_version *specific_versions;

@@ -150,6 +150,7 @@ static td_status prepare(td_servable *self, const td_servable_source *source,
     /* To Triton, a max_batch_size is the author's word that rows are independent. */
     options.independent_rows |= config->max_batch.value > 0;
     options.no_batch_axis = config->no_batch_axis;
+    options.classes = config->classes;
     TD_TRY(source->text_folder ? load_text(self, source, settings, &options, error)
            : source->path      ? td_model_load(source->path, &options, &self->model, error)
                                : td_model_load_bytes(td_demo_model, td_demo_model_size, &options,

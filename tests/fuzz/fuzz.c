@@ -7,11 +7,13 @@
 
 #include "tests/fuzz/allocator.h"
 
-/* The three model targets differ in their corpus and in how it is mutated. */
+/* The model targets differ in their corpus and in how it is mutated. */
 static const fuzz_target targets[] = {
     {"tflite", fuzz_model, FUZZ_MODEL_VARIANTS},
     {"onnx", fuzz_model, FUZZ_MODEL_VARIANTS},
     {"graph", fuzz_model, FUZZ_MODEL_VARIANTS},
+    {"xgboost", fuzz_model, FUZZ_MODEL_VARIANTS},
+    {"lightgbm", fuzz_model, FUZZ_MODEL_VARIANTS},
     {"request", fuzz_request, 1},
     {"grpc", fuzz_grpc, 1},
     {"upload", fuzz_upload, 1},

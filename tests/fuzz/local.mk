@@ -21,7 +21,7 @@ tests_fuzz_fuzzer_LDADD = $(server_libraries)
 
 # `make fuzz` needs `scripts/install-packages fuzz`. It works in the build folder's fuzz/, keeps its
 # corpus there for the next run, and stops at the first finding.
-FUZZ_TARGETS = tflite onnx graph request grpc upload config tokeniser safetensors folder
+FUZZ_TARGETS = tflite onnx graph xgboost lightgbm request grpc upload config tokeniser safetensors folder
 FUZZ_SECONDS = 600
 fuzz_folder = $(abs_builddir)/fuzz
 fuzz_flags = -O1 -gline-tables-only -fsanitize=fuzzer-no-link

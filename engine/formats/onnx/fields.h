@@ -57,6 +57,7 @@ enum { ENTRY_KEY = 1, ENTRY_VALUE = 2 };
 
 enum { INFO_NAME = 1, INFO_TYPE = 2 };
 enum { TYPE_TENSOR = 1, TYPE_SEQUENCE = 4, TYPE_OPTIONAL = 9, TYPE_ELEMENT = 1, TYPE_SHAPE = 2 };
+enum { TYPE_MAP = 5, MAP_VALUE = 2 };
 enum { SHAPE_DIM = 1, DIM_VALUE = 1 };
 
 #endif

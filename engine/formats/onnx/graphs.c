@@ -1,5 +1,6 @@
 /* GraphProto, NodeProto and FunctionProto: the walk that lowers the nodes. */
 #include "engine/formats/onnx/fields.h"
+#include "engine/formats/onnx/lower_ml.h"
 #include "engine/formats/onnx/order.h"
 #include "engine/formats/onnx/reader.h"
 
@@ -177,7 +178,8 @@ static void read_inputs(td_onnx *onnx, td_proto graph, const argument *given, in
         td_value input = {.tensor = {td_onnx_keep(onnx, name), .type = passed.type}};
         int value = subgraph->inputs[subgraph->input_count++] = td_build_value(builder, &input);
         td_onnx_note_of(onnx, value)->content = passed.content;
-        td_onnx_declare(onnx, info, value);
+        if (!td_ml_declare_map_input(onnx, info, value))
+            td_onnx_declare(onnx, info, value);
         td_onnx_bind(onnx, name, value);
         if (td_onnx_ok(onnx) && !onnx->scope->outer)
             hold_to_declaration(onnx, value);
@@ -188,14 +190,15 @@ static void read_inputs(td_onnx *onnx, td_proto graph, const argument *given, in
 static void read_outputs(td_onnx *onnx, td_proto graph) {
     td_builder *builder = &onnx->builder;
     td_subgraph *subgraph = builder->subgraph;
-    subgraph->outputs =
-        new_operands(onnx, &builder->graph->pool, td_proto_count(graph, GRAPH_OUTPUT));
+    size_t count = td_proto_count(graph, GRAPH_OUTPUT);
+    subgraph->outputs = new_operands(onnx, &builder->graph->pool, count);
     td_onnx_content *contents = onnx->scope->body->contents =
-        td_build_alloc(builder, td_proto_count(graph, GRAPH_OUTPUT), sizeof *contents);
+        td_build_alloc(builder, count, sizeof *contents);
     for (td_proto info; td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_OUTPUT, &info);) {
         td_string name = td_proto_string(info, INFO_NAME);
         int value = td_onnx_look_up(onnx, name);
         td_onnx_content content = td_onnx_note_of(onnx, value)->content;
+        td_string labels = td_onnx_note_of(onnx, value)->labels;
         if (value != TD_NO_VALUE &&
             (td_onnx_note_of(onnx, value)->is_shared || !td_producer_of(builder, value)))
             value = TD_OP(builder, "IDENTITY", value);
@@ -206,7 +209,8 @@ static void read_outputs(td_onnx *onnx, td_proto graph) {
         }
         value_at(onnx, value)->tensor.name = td_onnx_keep(onnx, name);
         td_onnx_note_of(onnx, value)->content = contents[subgraph->output_count] = content;
-        td_onnx_declare(onnx, info, value);
+        if (!td_ml_declare_zipped_output(onnx, count, labels))
+            td_onnx_declare(onnx, info, value);
         subgraph->outputs[subgraph->output_count++] = value;
     }
 }

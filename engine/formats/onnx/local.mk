@@ -15,6 +15,11 @@ engine_sources += \
 	engine/formats/onnx/lower_microsoft_attention.c \
 	engine/formats/onnx/lower_microsoft_blocks.c \
 	engine/formats/onnx/lower_microsoft_integers.c \
+	engine/formats/onnx/lower_ml.c engine/formats/onnx/lower_ml.h \
+	engine/formats/onnx/lower_ml_features.c \
+	engine/formats/onnx/lower_ml_linear.c \
+	engine/formats/onnx/lower_ml_maps.c \
+	engine/formats/onnx/lower_ml_trees.c \
 	engine/formats/onnx/lower_moving.c \
 	engine/formats/onnx/lower_norms.c \
 	engine/formats/onnx/lower_patches.c \

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "engine/formats/onnx/fields.h"
+#include "engine/formats/onnx/lower_ml.h"
 #include "engine/formats/onnx/reader.h"
 #include "engine/ops/registry.h"
 
@@ -25,12 +26,21 @@ static const td_onnx_rule *const microsoft_families[] = {
     td_onnx_microsoft_string_rules,  NULL,
 };
 
+static const td_onnx_rule *const ml_families[] = {
+    td_onnx_ml_feature_rules,
+    td_onnx_ml_linear_rules,
+    td_onnx_ml_tree_rules,
+    td_onnx_ml_map_rules,
+    NULL,
+};
+
 static const struct domain {
     const char *name;
     int newest_opset; /* A later one may change the meaning of an operator. */
     const td_onnx_rule *const *families;
 } domains[] = {
     {"", 29, standard_families},
+    {"ai.onnx.ml", 5, ml_families},
     /* ONNX Runtime has never changed a meaning, whatever version files give. */
     {"com.microsoft", INT32_MAX, microsoft_families},
 };

@@ -31,6 +31,8 @@ typedef struct td_onnx_note {
     td_onnx_content content;
     const int *items; /* Of a sequence, where they are values of the same subgraph; or else NULL. */
     int item_count;
+    bool is_map;      /* An input of the model; see lower_ml_maps.c. */
+    td_string labels; /* The keys that a ZipMap gave it. */
 } td_onnx_note;
 
 /* A subgraph that is being built. */

@@ -1,4 +1,5 @@
 engine_sources += \
+	engine/ops/lookup/dictionary.c \
 	engine/ops/lookup/distinct.c \
 	engine/ops/lookup/features.c \
 	engine/ops/lookup/fingerprint.c engine/ops/lookup/fingerprint.h \

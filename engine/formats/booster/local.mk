@@ -1,0 +1,1 @@
+engine_sources += engine/formats/booster/booster.c engine/formats/booster/booster.h

@@ -1,0 +1,1 @@
+engine_sources += engine/formats/lightgbm/lightgbm.c engine/formats/lightgbm/lightgbm.h

@@ -1,0 +1,1 @@
+engine_sources += engine/ops/svm/svm.c
