@@ -22,6 +22,7 @@ MODELS = $(TENSORD_TEST_MODELS) $(wildcard $(ONNX_MODELS))
 bench: tensord$(EXEEXT) $(peak_programs)
 	$(run_python) -m tests.bench.engines $(BENCH_FLAGS) $(abspath $(MODELS))
 	$(MAKE) $(AM_MAKEFLAGS) bench-text
+	$(MAKE) $(AM_MAKEFLAGS) bench-trees
 
 # Downloads 180 MB on the first run. PYTHON_WITH_PEERS has onnxruntime, and openvino and
 # sentence-transformers if they are to be measured. For a quick trial: TEXT_FLAGS='--scale 0.02'
@@ -30,6 +31,15 @@ PYTHON_WITH_PEERS = $(PYTHON)
 bench-text: tensord$(EXEEXT) tests/tools/tokenise$(EXEEXT)
 	$(run_python) -m tests.bench.text_speed --peer-python $(PYTHON_WITH_PEERS) $(TEXT_FLAGS)
 
+# The first run trains the models and compiles one with lleaves, and keeps them in TREES_CACHE.
+TREES_CACHE = $(abs_builddir)/bench-trees
+check_PROGRAMS += tests/bench/trees_driver
+tests_bench_trees_driver_LDADD = $(engine_libraries)
+.PHONY: bench-trees
+bench-trees: tests/bench/trees_driver$(EXEEXT)
+	$(run_python) -m tests.bench.trees $(TREES_CACHE)
+
+EXTRA_DIST += tests/bench/trees.py
 EXTRA_DIST += tests/bench/chart.py tests/bench/engines.py tests/bench/entrants.py \
 	tests/bench/report.py tests/bench/requirements.txt tests/bench/results.py \
 	tests/bench/text_peers.py tests/bench/text_speed.py
