@@ -1,5 +1,5 @@
 # docker compose -f docker/compose.yaml up --build
-# Two replicas behind HAProxy on localhost:8000, and Prometheus on localhost:9090.
+# Two replicas behind HAProxy on localhost:8000, with gRPC on 8001, and Prometheus on 9090.
 name: tensord
 
 x-replica: &replica
@@ -23,7 +23,8 @@ services:
 
   haproxy:
     image: docker.io/library/haproxy:2.8
-    ports: ["127.0.0.1:8000:8000"]
+    ports: ["127.0.0.1:8000:8000", "127.0.0.1:8001:8001"]
+    environment: {LISTEN_GRPC: ":8001"}
     volumes: ["./haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
     restart: unless-stopped
     depends_on:

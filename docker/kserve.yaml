@@ -13,11 +13,14 @@ spec:
     - {name: circle, autoSelect: true}
     # KServe's stock Triton runtime already claims ONNX.
     - {name: onnx, autoSelect: false}
-  protocolVersions: [v2, v1]
+  protocolVersions: [v2, v1, grpc-v2]
   containers:
     - name: kserve-container
       image: tensord:0.1.0
       args: [serve, /mnt/models, "--name={{.Name}}", --port=8080, --drain-delay=5, --log-format=json]
+      # An InferenceService chooses gRPC by naming this port; docs/deployment.md shows how.
+      env:
+        - {name: TENSORD_GRPC_PORT, value: "8001"}
       resources:
         requests: {cpu: "1", memory: 1Gi}
         limits: {cpu: "1", memory: 1Gi}

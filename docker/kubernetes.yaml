@@ -33,8 +33,11 @@ spec:
         - name: tensord
           image: tensord:0.1.0
           args: [serve, --drain-delay=5, --grace-period=30, --log-format=json]
+          env:
+            - {name: TENSORD_GRPC_PORT, value: "8001"}
           ports:
             - {name: http, containerPort: 8000}
+            - {name: grpc, containerPort: 8001}
           # The worker pool follows the CPU limit.
           resources:
             requests: {cpu: "2", memory: 1Gi}
@@ -74,6 +77,7 @@ spec:
   selector: {app.kubernetes.io/name: tensord}
   ports:
     - {name: http, port: 8000, targetPort: http}
+    - {name: grpc, port: 8001, targetPort: grpc, appProtocol: kubernetes.io/h2c}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -228,8 +228,10 @@ static void finish_first_load(td_refresh_request *request) {
     if (server->is_draining)
         return;
     const char *url = td_http_url(server->http);
-    if (self->grpc)
+    if (self->grpc) {
+        td_grpc_accept(self->grpc);
         td_log(TD_LOG_INFO, "gRPC is on %s", td_grpc_address(self->grpc));
+    }
     td_log(TD_LOG_INFO, "ready at %s (console: %s/ui)", url, url);
     if (!server->settings.path_count)
         print_demo_command(server);

@@ -1,7 +1,8 @@
 /* What the files of this folder share. Private to them.
  *
  * nghttp2's callbacks only take note of what has happened. The work follows in
- * td_grpc_connection_serve, which is also the only place where a stream or a connection is freed. */
+ * td_grpc_connection_serve, which is also the only place where a stream or a connection is freed.
+ */
 #ifndef TD_SERVER_GRPC_CONNECTION_H
 #define TD_SERVER_GRPC_CONNECTION_H
 
@@ -14,12 +15,12 @@
 #include "server/transport/tls.h"
 
 enum {
-    TD_GRPC_MAX_STREAMS = 256,         /* Of a connection. */
-    TD_GRPC_MAX_HEADER_BYTES = 16384,  /* As HTTP/2 counts them. */
-    TD_GRPC_WINDOW_BYTES = 1 << 20,    /* Of a stream. */
-    TD_GRPC_OUTPUT_BYTES = 128 << 10,  /* Gathered for one write. */
-    TD_GRPC_MAX_UNANSWERED = 256,      /* Messages of a stream. */
-    TD_GRPC_INPUT_BYTES = 128 << 10,   /* Taken by one read. */
+    TD_GRPC_MAX_STREAMS = 256,        /* Of a connection. */
+    TD_GRPC_MAX_HEADER_BYTES = 16384, /* As HTTP/2 counts them. */
+    TD_GRPC_WINDOW_BYTES = 1 << 20,   /* Of a stream. */
+    TD_GRPC_OUTPUT_BYTES = 128 << 10, /* Gathered for one write. */
+    TD_GRPC_MAX_UNANSWERED = 256,     /* Messages of a stream. */
+    TD_GRPC_INPUT_BYTES = 128 << 10,  /* Taken by one read. */
 };
 
 typedef struct td_grpc_connection td_grpc_connection;
@@ -39,7 +40,8 @@ typedef struct td_grpc_message {
     td_grpc_message_state state;
     bool is_compressed;
     td_grpc_inflater *inflater;
-    int status; /* The reply's, from before any failure was made a message. */
+    size_t reply_held; /* Of the budget, for a reply that no task has counted. */
+    int status;        /* The reply's, from before any failure was made a message. */
     /* Of the reply, with its prefix; and where that is in its segments. */
     size_t sent_bytes, segment, segment_offset;
 } td_grpc_message;

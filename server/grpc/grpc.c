@@ -101,9 +101,12 @@ td_status td_grpc_start(uv_loop_t *loop, td_server *server, td_grpc **grpc, td_e
     uv_idle_init(loop, &self->idle);
     self->listener_poll.data = self->listener_timer.data = self->idle.data = self;
     self->open_handles = 3;
-    listen_again(&self->listener_timer);
     *grpc = self;
     return TD_OK;
+}
+
+void td_grpc_accept(td_grpc *self) {
+    listen_again(&self->listener_timer);
 }
 
 const char *td_grpc_address(const td_grpc *self) {
@@ -133,7 +136,7 @@ void td_grpc_stop_accepting(td_grpc *self) {
     if (!self)
         return;
     /* Closing the listener resets the connections that the kernel has accepted for us. */
-    accept_some(self, SOMAXCONN);
+    accept_some(self, self->server->has_started ? SOMAXCONN : 0);
     uv_close((uv_handle_t *)&self->listener_poll, free_when_closed);
     uv_timer_stop(&self->listener_timer);
     close(self->listener);

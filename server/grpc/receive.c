@@ -130,13 +130,14 @@ static bool has_room(const td_grpc_stream *stream, size_t size) {
     size_t large_bytes = stream->connection->grpc->large_bytes;
     if (size > TD_GRPC_WINDOW_BYTES && large_bytes && large_bytes + size > budget->limit / 2)
         return false;
-    return size <= budget->limit - budget->used;
+    return size <= budget->limit - TD_MIN((size_t)budget->used, budget->limit);
 }
 
 static bool check_prefix(td_grpc_stream *stream) {
     td_reply refusal = {.write_error = td_grpc_write_error};
     if (stream->prefix[0] > (stream->encoding != NULL))
-        td_grpc_stream_fail(stream, 500, "a message is marked as compressed, with no grpc-encoding");
+        td_grpc_stream_fail(stream, 500,
+                            "a message is marked as compressed, with no grpc-encoding");
     else if (stream->has_had_message && stream->method->kind != TD_METHOD_STREAM)
         td_grpc_stream_fail(stream, 501, "this method takes one message, but there are more");
     else if (!check_size(stream, declared_size(stream), &refusal))
@@ -160,7 +161,7 @@ static bool begin_message(td_grpc_stream *stream) {
         return false;
     /* Half of a model's queue, so that one eager stream is slowed rather than refused. */
     size_t most = TD_MIN((size_t)TD_GRPC_MAX_UNANSWERED, server_of(stream)->settings.max_queue / 2);
-    if (stream->message_count && stream->message_count >= most) {
+    if (stream->message_count && (stream->message_count >= most || !stream->method->protocol)) {
         stream->receive_by_ns = TD_NEVER;
         return false;
     }
@@ -290,7 +291,8 @@ bool td_grpc_unpack(td_grpc_message *message) {
         return true;
     if (!message->inflater)
         message->inflater = td_grpc_inflater_new(&call->body);
-    size_t room = TD_MIN(TD_MAX(8 * call->received_bytes, call->body.size), (size_t)INFLATED_PER_TURN);
+    size_t room =
+        TD_MIN(TD_MAX(8 * call->received_bytes, call->body.size), (size_t)INFLATED_PER_TURN);
     bool has_ended = false;
     td_error error;
     if (!message->inflater)

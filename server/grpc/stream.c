@@ -6,7 +6,7 @@
 #include "server/grpc/connection.h"
 #include "server/observe/log.h"
 
-enum { WATCH_INTERVAL_NS = 250000000, CLIENT_CLOSED = 499 };
+enum { WATCH_INTERVAL_NS = 250000000, CLIENT_CLOSED = 499, UNCOUNTED_BYTES = 2 };
 
 static td_server *server_of(const td_grpc_stream *self) {
     return self->connection->grpc->server;
@@ -69,6 +69,7 @@ void td_grpc_message_free(td_grpc_message *message) {
         call->responder->release(call);
     td_buffer_free(&call->body);
     td_budget_hold(&server_of(self)->budget, &call->body_held, 0);
+    td_budget_hold(&server_of(self)->budget, &message->reply_held, 0);
     if (call->declared_bytes > TD_GRPC_WINDOW_BYTES)
         self->connection->grpc->large_bytes -= call->declared_bytes;
     td_grpc_inflater_free(message->inflater);
@@ -182,6 +183,12 @@ static void conclude(td_grpc_stream *self, td_grpc_message *message) {
     if (message->status != 200 && method->kind == TD_METHOD_STREAM && method->protocol &&
         !self->wants_error_status)
         td_method_report_in_stream(call);
+    /* A client may leave many replies unread. One as short as a health check's always passes. */
+    td_budget *budget = &server_of(self)->budget;
+    bool is_counted = method->protocol && message->status == 200;
+    if (!is_counted && call->reply.status == 200 && call->reply.size > UNCOUNTED_BYTES &&
+        !td_budget_hold(budget, &message->reply_held, sizeof *message + call->reply.text.capacity))
+        td_reply_error(&call->reply, message->status = 503, TD_BUDGET_MESSAGE, budget->limit);
 }
 
 /* Hands the messages to their route in order, and concludes those that it has answered. */

@@ -4,6 +4,7 @@ import json
 import socket
 import statistics
 import subprocess
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +12,8 @@ import numpy as np
 
 from tests.bench import traffic
 from tests.bench.traffic import judge, one_row, post, race, real_model
-from tests.support import BINARY, serving
+from tests.support import BINARY, rpc, serving
+from tests.support.dtypes import numpy_type
 from tests.support.server import reserved_port, serve
 
 TINY, MOBILENET = "tiny_anomaly_int8", "mobilenet_v2_224_uint8"
@@ -40,6 +42,32 @@ def overhead(folder: Path) -> None:
             share = load.rate / ceiling.rate
             judge(f"{name} {load}: {share:.2f} of nginx, for {need}", holds=share >= need)
         print(f"        one connection, binary {post(binary, 1, 1)}")
+
+
+def grpc(_: Path) -> None:
+    """a tiny model under h2load at 4 connections of 8 streams, beside binary HTTP at 32"""
+    with rpc.serve(real_model(TINY), *ONE_WORKER) as served:
+        server, url = served.http, f"http://{served.address}{rpc.TRITON}ModelInfer"
+        request, (port,) = one_row(server, TINY), server.metadata(TINY)["inputs"]
+        row = request.body[int(request.headers["Inference-Header-Content-Length"]) :]
+        x = np.frombuffer(row, numpy_type(port["datatype"])).reshape(port["shape"])
+        message = rpc.framed(rpc.infer_request(TINY, **{port["name"]: x}))
+
+        def measure(load: Callable[[], float]) -> tuple[float, float]:
+            names = "process_cpu_seconds_total", "nv_inference_request_success"
+            before = np.array([serving.metric(server, name) for name in names])
+            rate = load()
+            seconds, calls = np.array([serving.metric(server, name) for name in names]) - before
+            return rate, seconds / calls * 1e6
+
+        loads = (
+            lambda: traffic.h2load(server, url, message, 4, 8),
+            lambda: post(request, 32, 1).rate,
+        )
+        ours, http = np.median([[measure(load) for load in loads] for _ in range(5)], axis=0)
+    print(f"        HTTP {http[0]:.0f}/s, {http[1]:.1f} us of the server's CPU for each")
+    claim = f"gRPC {ours[0]:.0f}/s, {ours[1]:.1f} us: {ours[0] / http[0]:.2f} of HTTP, for 1"
+    judge(claim, holds=bool(ours[0] >= http[0]))
 
 
 def mobilenet(_: Path) -> None:
@@ -101,4 +129,4 @@ def fairness(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    traffic.run(overhead, mobilenet, batching, health, fairness)
+    traffic.run(overhead, grpc, mobilenet, batching, health, fairness)

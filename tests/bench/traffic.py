@@ -87,6 +87,20 @@ def post(request: Request, connections: int, seconds: int, pause_ms: int | None 
     return load
 
 
+def h2load(server: Server, url: str, message: bytes, connections: int, streams: int) -> float:
+    """Calls a second, over one second. h2load sees no gRPC status, so the server's count is used."""
+    before = serving.metric(server, "nv_inference_request_success")
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(message)
+        command = ["h2load", "-D1", f"-c{connections}", f"-m{streams}", "-d", file.name, url]
+        command += ["-Hcontent-type: application/grpc", "-Hte: trailers"]
+        report = subprocess.check_output(command, text=True, timeout=60)
+    answered = serving.metric(server, "nv_inference_request_success") - before
+    if answered < int(re.findall(r"(\d+) succeeded", report)[0]):
+        judge("some calls failed", holds=False)
+    return float(re.findall(r"([\d.]+) req/s", report)[0])
+
+
 def race(
     requests: Sequence[Request], connections: int, seconds: int = 1, rounds: int = 3
 ) -> list[Load]:

@@ -105,6 +105,16 @@ def test_selectors_and_ports_find_the_pod() -> None:
     assert target["name"] == RESOURCES["Deployment"]["metadata"]["name"]
 
 
+def test_all_agree_on_the_grpc_port() -> None:
+    (port,) = re.findall(r"TENSORD_GRPC_PORT=(\d+)", (ROOT / "docker/Dockerfile").read_text())
+    for container in CONTAINERS:
+        assert {"name": "TENSORD_GRPC_PORT", "value": port} in container["env"]
+    assert {"name": "grpc", "containerPort": int(port)} in CONTAINERS[0]["ports"]
+    assert RESOURCES["Service"]["spec"]["ports"][1]["targetPort"] == "grpc"
+    assert set(re.findall(r"_GRPC-.*:(\d+)", (ROOT / "docker/haproxy.cfg").read_text())) == {port}
+    assert COMPOSE["services"]["haproxy"]["environment"] == {"LISTEN_GRPC": f":{port}"}
+
+
 def test_the_pod_has_time_to_drain() -> None:
     flags = dict(flag.split("=") for flag in CONTAINERS[0]["args"][1:])
     needed = int(flags["--drain-delay"]) + int(flags["--grace-period"])

@@ -245,7 +245,8 @@ class Wire:
     def wait(self, stream: int) -> Outcome:
         self.flush()
         while not self.outcomes[stream].is_over:
-            assert self.pump(), "the server closed the connection"
+            if not self.pump():
+                raise ConnectionError("the server closed the connection")
         return self.outcomes[stream]
 
     def call(

@@ -8,10 +8,12 @@ import struct
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import grpc
+import h2.exceptions
 import h2.settings
 import numpy as np
 import pytest
@@ -20,6 +22,7 @@ from hyperframe import frame
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from tests import support
+from tests.integration.fuzz.test_short_of_memory import PROGRAM, shortages
 from tests.support import rpc
 from tests.support import serving as s
 
@@ -39,6 +42,11 @@ def doubled(outcome: rpc.Outcome) -> list[float]:
     assert outcome.code == "OK"
     data = gzip.decompress(outcome.data[5:]) if outcome.data[0] else outcome.data[5:]
     return rpc.floats(service_pb2.ModelInferResponse.FromString(data))
+
+
+def call_once(port: int, data: bytes, method: str) -> Any:
+    with contextlib.closing(rpc.Wire(port)) as wire:
+        return wire.call(data, method, GZIP)
 
 
 def cancellations(served: rpc.Served, model: str) -> float:
@@ -108,6 +116,34 @@ def test_floods_lose_only_their_own_connection(served: rpc.Served, wire: rpc.Wir
     assert wire.h2.remote_settings.max_concurrent_streams == 256
 
 
+@pytest.mark.concurrency
+def test_calls_that_are_cut_at_random_leave_nothing(
+    served: rpc.Served, rng: np.random.Generator
+) -> None:
+    large = rpc.infer_request("free", x=np.ones([2, 20_000], "f4")).SerializeToString()
+    messages = [GOOD, rpc.framed(large), rpc.framed(gzip.compress(large), 1), rpc.framed(b"")]
+    paths = [rpc.TRITON + name for name in ("ModelInfer", "ModelStreamInfer", "ModelConfig")]
+    paths.append("/grpc.health.v1.Health/Watch")
+    for _ in range(12):
+        with contextlib.closing(rpc.Wire(served.port)) as wire:
+            assert doubled(wire.call(GOOD)) == [2]
+            window = int(rng.choice([0, 3, 1000, 1 << 20]))
+            wire.h2.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: window})
+            for _ in range(20):
+                timeout = ("grpc-timeout", str(rng.choice(["300u", "2m", "1H"])))
+                stream = wire.open(extra=[(":path", str(rng.choice(paths))), timeout, *GZIP])
+                picks = rng.integers(0, len(messages), rng.choice([1, 1, 4]))
+                data = b"".join(messages[pick] for pick in picks)
+                data = data[: rng.integers(len(data))] if rng.random() < 0.2 else data
+                with contextlib.suppress(h2.exceptions.StreamClosedError):
+                    wire.send(stream, data, end=rng.random() < 0.8)
+                    if rng.random() < 0.3:
+                        wire.wait(wire.open("NoSuchMethod"))
+                    if rng.random() < 0.4:
+                        wire.h2.reset_stream(stream)
+    until_nothing_is_held(served)
+
+
 def test_a_stream_that_is_not_read_is_not_fed(served: rpc.Served, wire: rpc.Wire) -> None:
     message = rpc.framed(rpc.infer_request("free", x=np.ones([2, 1000], "f4")))
     assert doubled(wire.call(GOOD)) == [2]
@@ -164,6 +200,37 @@ def test_waiting_calls_are_dropped_when_their_time_is_up(small_models: Path) -> 
         waiting.cancel()
         s.until(lambda: cancellations(served, "double") == 2)
         assert not running.done()
+
+
+def test_any_allocation_may_fail(small_models: Path, tmp_path: Path) -> None:
+    faults = np.memmap(tmp_path / "faults", np.int64, "w+", shape=3)
+    env = {"TENSORD_FAULTS": str(faults.filename)}
+    config = rpc.framed(service_pb2.ModelConfigRequest(name="double"))
+    packed = rpc.framed(gzip.compress(GOOD[5:]), 1)
+    calls = [(GOOD, "ModelInfer"), (packed * 2, "ModelStreamInfer"), (config, "ModelConfig")]
+    with rpc.serve(small_models, env=env, program=[PROGRAM]) as served:
+        for data, method in calls:
+            codes = []
+            for outcome in shortages(faults, partial(call_once, served.port, data, method)):
+                codes.append(outcome and outcome.headers and outcome.code)
+                if codes[-1] == "OK" and method == "ModelInfer":
+                    assert doubled(outcome) == [2]
+            assert {code for code in codes if code} == {"OK", "UNAVAILABLE"}
+        until_nothing_is_held(served)
+
+
+def test_unread_replies_count_against_the_budget(small_models: Path) -> None:
+    path = [(":path", "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")]
+    with (
+        rpc.serve(small_models, "--max-in-flight", "100K") as served,
+        contextlib.closing(rpc.Wire(served.port)) as wire,
+    ):
+        wire.h2.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: 0})
+        for _ in range(20):
+            wire.send(last := wire.open(extra=path), rpc.framed(b"\x1a\x0finference.proto") * 50)
+        assert wire.wait(last).code == "UNAVAILABLE"
+        wire.close()
+        until_nothing_is_held(served)
 
 
 def test_keys_metrics_and_the_access_log(small_models: Path) -> None:
@@ -235,6 +302,16 @@ def test_it_is_off_unless_asked_for(serve: support.Serve, small_models: Path) ->
     server = serve(small_models)
     assert "gRPC" not in server.log and b"grpc" not in server.get("/metrics").body
     assert "with --grpc-port" in support.refusal(small_models, "--grpc-port", server.port)
+
+
+def test_calls_wait_for_the_first_load(tmp_path: Path) -> None:
+    weights = [np.ones([1024, 1024], "f4")] * 2
+    s.put(
+        tmp_path,
+        {f"{name}.tflite": s.dense(weights) for name in "abc"} | {"double.tflite": s.times(2)},
+    )
+    with rpc.serve(tmp_path, wait_for="/v2/health/live") as served:
+        assert rpc.floats(served.triton.ModelInfer(rpc.row("double", 1), timeout=30)) == [2]
 
 
 def test_stopping_finishes_calls_and_then_ends_streams(small_models: Path) -> None:
