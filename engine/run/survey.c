@@ -14,6 +14,9 @@ enum { MERGE_BELOW_USES_PER_WEIGHT = 24 };
 /* A run of this many multiply-adds, or bytes of tensors, takes about a millisecond at worst. */
 enum { BRIEF_RUN_COST = 4 << 20, MOST_CHEAP_ROWS = 1024 };
 
+/* Bounds the plans that are tried before a free first axis is taken to be fixed at 1. */
+enum { MAX_ATTEMPTS = 8 };
+
 /* Tried for free axes after the declared size, which is often a 1 that no window fits into. */
 static const int64_t trial_sizes[] = {0, 64, 224, 7};
 
@@ -120,15 +123,43 @@ static td_status explore_shapes(survey *self, int first_axis, bool *has_example)
     return TD_OK;
 }
 
-/* Whether the graph, as it is written, can take two along its free first axes. One of those may
- * have to match another free axis, so the others are tried at two as well. */
-static td_status takes_two(survey *self, bool *does) {
+/* Sizes for the free first axes, and for the other free axes unless that is 0. */
+typedef struct attempt {
+    int64_t first, others;
+} attempt;
+
+/* Adds each size to which a step of the plan for one row broadcasts a computed axis of 1. */
+static size_t add_broadcast_sizes(const td_plan *single, attempt *attempts, size_t count) {
+    for (const td_step *step = single->steps; step < single->steps + single->step_count; step++) {
+        const td_node *node = step->node;
+        for (int i = 0; !step->is_deferred && node->output_count && i < node->input_count; i++) {
+            const td_slot *input = td_slot_of(step->inputs[i]);
+            if (!input || input->storage == TD_CONSTANT)
+                continue;
+            for (int back = 1; back <= input->tensor.shape.rank && count < MAX_ATTEMPTS; back++) {
+                int64_t size = td_known_size(&step->outputs[0]->shape, -back);
+                bool is_new = size > 2 && td_known_size(&input->tensor.shape, -back) == 1;
+                for (size_t a = 0; a < count; a++)
+                    is_new &= attempts[a].first != size;
+                if (is_new)
+                    attempts[count++] = (attempt){size, 0};
+            }
+        }
+    }
+    return count;
+}
+
+/* Whether the graph, as it is written, can take more than one along its free first axes. Such an
+ * axis may have to match another free one, or a size that it is broadcast to. */
+static td_status takes_several(survey *self, const td_plan *single, bool *does) {
+    attempt attempts[MAX_ATTEMPTS] = {{2, 0}, {2, 2}};
+    size_t count = add_broadcast_sizes(single, attempts, 2);
     *does = false;
-    for (int64_t others = 0; others <= 2 && !*does; others += 2) {
-        set_trial(self, 1, others);
+    for (size_t a = 0; a < count && !*does; a++) {
+        set_trial(self, 1, attempts[a].others);
         for (int i = 0; i < self->signature->input_count; i++)
             if (self->inputs[i].shape.dims[0] == TD_ANY_SIZE)
-                self->trial[i].shape.dims[0] = 2;
+                self->trial[i].shape.dims[0] = attempts[a].first;
         td_plan *plan;
         td_status status = plan_trial(self, 0, &plan);
         if (status == TD_NO_MEMORY)
@@ -191,7 +222,7 @@ static td_status explore_rows(survey *self) {
     bool is_proved = td_plan_gives_rows(single), pays = merging_pays(single), is_free = true;
     /* Converters declare a batch free, and leave it fixed at 1 in their constants. */
     if (!is_proved)
-        TD_TRY(takes_two(self, &is_free));
+        TD_TRY(takes_several(self, single, &is_free));
     bool is_partly_fixed = self->free_inputs < signature->input_count;
     if (!is_free || (is_partly_fixed && is_proved))
         return adopt_fixed_batch(self);

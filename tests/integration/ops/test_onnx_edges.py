@@ -61,6 +61,7 @@ CASES: dict[str, tuple[Declared, Build]] = {
         [None],
         lambda g, x: g.op("Reshape", x, g.op("Concat", [1], g.op("Shape", x), axis=0)),
     ),
+    "a first axis of 1 or 4": ([None], lambda g, x: g.op("Mul", x, ramp(1, 4))),
     "hardmax": ([None, None], lambda g, x: g.op("Hardmax", x)),
     "resize": ([None, 1, None, 2], lambda g, x: g.op("Resize", x, "", [1.0, 1.0, 0.5, 2.0])),
 }
