@@ -343,6 +343,12 @@ def concatenation(g: Draft, x: Value) -> Value | None:
     for _ in range(g.pick(0, 1, 1, 1, 2)):
         new = replaced(x.shape, axis, g.dim())
         parts.append(g.pick(x, *alike) if g.chance(0.5) else g.operand(new, x.dtype))
+    if len(set(parts)) > 1 and not g.is_tflite:
+        g.avoid(
+            "ONNX Runtime joins an empty tensor whose other axes do not match",
+            parts,
+            lambda *arrays: len({tuple(replaced(a.shape, axis)) for a in arrays}) > 1,
+        )
     return joined(g, g.shuffled(parts), axis)
 
 
