@@ -1,5 +1,6 @@
 #include "api/grpc/documents.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "api/grpc/message.h"
@@ -70,6 +71,7 @@ static uint64_t integer_of(const node *field, const cJSON *value) {
 
 static void put_value(const translator *self, const node *field, const cJSON *value) {
     td_buffer *out = self->out;
+    assert(field->type || field->type_kind != TD_SCHEMA_MESSAGE);
     if (field->type_kind == TD_SCHEMA_MESSAGE) {
         size_t message = td_proto_open(out, field->number);
         put_members(self, field->type, value);

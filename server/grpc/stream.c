@@ -248,7 +248,7 @@ static void keep_watching(td_grpc_stream *self) {
 
 void td_grpc_stream_serve(td_grpc_stream *self) {
     td_grpc_catch_up(self);
-    td_grpc_message *first = STAILQ_FIRST(&self->messages);
+    td_grpc_message *first;
     if (!self->is_abandoned && self->method) {
         td_method_kind kind = self->method->kind;
         if (kind == TD_METHOD_WATCH)

@@ -41,8 +41,6 @@ void td_regions_remove(td_regions *self, const char *name) {
 }
 
 static td_status add(td_regions *self, const char *name, const td_call *call, td_error *error) {
-    if (!*name)
-        return td_fail(error, TD_INVALID, "a region needs a name");
     if (self->count == TD_MAX_REGIONS)
         return td_fail(error, TD_OVER_LIMIT, "%d regions are registered, which is the limit",
                        TD_MAX_REGIONS);
@@ -60,6 +58,8 @@ void td_route_register_region(td_server *server, td_call *call, const td_target 
     td_error error;
     if (!server->settings.shared_memory)
         td_reply_error(&call->reply, 501, TD_NO_SHARED_MEMORY);
+    else if (!*target->name)
+        td_reply_error(&call->reply, 400, "a region needs a name");
     else if (position_of(regions, td_text(target->name)) < regions->count)
         td_reply_error(&call->reply, 409, "shared memory region '%s' is registered already",
                        target->name);

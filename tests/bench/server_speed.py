@@ -51,7 +51,7 @@ def grpc(_: Path) -> None:
         request, (port,) = one_row(server, TINY), server.metadata(TINY)["inputs"]
         row = request.body[int(request.headers["Inference-Header-Content-Length"]) :]
         x = np.frombuffer(row, numpy_type(port["datatype"])).reshape(port["shape"])
-        message = rpc.framed(rpc.infer_request(TINY, **{port["name"]: x}))
+        message = rpc.framed(rpc.infer_request(TINY, typed=False, **{port["name"]: x}))
 
         def measure(load: Callable[[], float]) -> tuple[float, float]:
             names = "process_cpu_seconds_total", "nv_inference_request_success"

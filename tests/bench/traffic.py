@@ -88,7 +88,7 @@ def post(request: Request, connections: int, seconds: int, pause_ms: int | None 
 
 
 def h2load(server: Server, url: str, message: bytes, connections: int, streams: int) -> float:
-    """Calls a second, over one second. h2load sees no gRPC status, so the server's count is used."""
+    """Calls a second, over one second. h2load sees no gRPC status, so the server checks."""
     before = serving.metric(server, "nv_inference_request_success")
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(message)

@@ -32,7 +32,7 @@ class Replica:
         self.life = contextlib.ExitStack()
 
     def start(self) -> None:
-        arguments = COMPOSE["x-replica"]["command"][1:] + ["--grpc-port", self.grpc_port]
+        arguments = [*COMPOSE["x-replica"]["command"][1:], "--grpc-port", self.grpc_port]
         self.server = self.life.enter_context(support.serve(*arguments, port=self.port))
 
     def answered(self) -> int:
