@@ -29,7 +29,7 @@ EXTRA_DIST += tests/tools/compare_models.py tests/tools/convert_keras.py \
 
 # Downloads 200 MB on the first run.
 ONNX_MODELS = $(abs_builddir)/onnx-models
-.PHONY: onnx-models check-onnx-models check-minilm
+.PHONY: onnx-models check-onnx-models check-onnx-tools check-kokoro check-minilm
 onnx-models:
 	$(run_python) scripts/onnx_models.py $(ONNX_MODELS)
 
@@ -37,7 +37,16 @@ check-onnx-models: all check-tools onnx-models
 	export TENSORD_TEST_ONNX_MODELS=$(ONNX_MODELS); \
 		$(run_pytest) -s tests/integration/formats/test_onnx_real_models.py
 
-# The part of that which CI runs, and the same model through the text routes. Downloads 205 MB.
+check-onnx-tools: all onnx-models
+	export TENSORD_TEST_ONNX_MODELS=$(ONNX_MODELS); \
+		$(run_pytest) -s tests/integration/formats/test_onnx_tools.py -k published
+
+# Downloads 330 MB on the first run.
+check-kokoro: all
+	export TENSORD_TEST_KOKORO=$(abs_builddir)/kokoro.onnx; \
+		$(run_pytest) -s tests/integration/formats/test_onnx_kokoro.py
+
+# The part of check-onnx-models which CI runs, and the same model through the text routes. Downloads 205 MB.
 check-minilm: all check-tools
 	$(run_python) scripts/onnx_models.py $(ONNX_MODELS) minilm
 	export TENSORD_TEST_ONNX_MODELS=$(ONNX_MODELS); \
