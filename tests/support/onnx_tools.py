@@ -30,6 +30,11 @@ def optimise(level: str, source: Path, target: Path, _: Feeds) -> None:
     onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
+def convert(source: Path, target: Path, _: Feeds) -> None:
+    """Some quantisers write what only later opsets have, and convert nothing themselves."""
+    onnx.save(onnx.version_converter.convert_version(onnx.load(source), 21), target)
+
+
 def fuse_transformer(projects_apart: bool, source: Path, target: Path, _: Feeds) -> None:
     options = FusionOptions("bert")
     options.use_multi_head_attention = projects_apart
@@ -58,11 +63,19 @@ class Calibration:
         return next(self.feeds, None)
 
 
+def widest_sums(nodes: Sequence[onnx.NodeProto]) -> list[str]:
+    """A transformer's scores and residuals, back to their products, which 8 bits would ruin."""
+    wanted, found = set(), []
+    for node in reversed(nodes):
+        if node.op_type in ("Softmax", "ReduceMean", "Sqrt"):
+            wanted.add(node.input[0])
+        elif node.output[0] in wanted and node.op_type in ("Flatten", "Div", "Add", "MatMul"):
+            found.append(node.name)
+            wanted.update([] if node.op_type == "MatMul" else node.input)
+    return found
+
+
 def quantise_statically(form: Any, source: Path, target: Path, feeds: Feeds) -> None:
-    """A mask of -1e38 leaves no steps for the scores that it is added to, so those stay floats."""
-    nodes = onnx.load(source).graph.node
-    scores = {node.input[0] for node in nodes if node.op_type == "Softmax"}
-    terms = {name for node in nodes if node.output[0] in scores for name in node.input}
     quantization.quantize_static(
         source,
         target,
@@ -71,19 +84,25 @@ def quantise_statically(form: Any, source: Path, target: Path, feeds: Feeds) -> 
         per_channel=True,
         reduce_range=True,
         activation_type=QuantType.QUInt8,
-        nodes_to_exclude=[
-            node.name
-            for node in nodes
-            if node.op_type == "Softmax" or node.output[0] in scores | terms
+        op_types_to_quantize=[
+            "Conv",
+            "Gemm",
+            "MatMul",
+            "Add",
+            "Relu",
+            "MaxPool",
+            "GlobalAveragePool",
         ],
+        nodes_to_exclude=widest_sums(onnx.load(source).graph.node),
     )
 
 
 def quantise_in_blocks(form: Any, source: Path, target: Path, _: Feeds) -> None:
-    """It relabels a model as of opset 21 without converting it."""
-    model = onnx.version_converter.convert_version(onnx.load(source), 21)
+    model = onnx.load(source)
     ops = ("MatMul",) if form == QuantFormat.QDQ else ("MatMul", "Gather")
-    quantiser = MatMulNBitsQuantizer(model, block_size=32, quant_format=form, op_types_to_quantize=ops)
+    quantiser = MatMulNBitsQuantizer(
+        model, block_size=32, quant_format=form, op_types_to_quantize=ops
+    )
     quantiser.process()
     quantiser.model.save_model_to_file(str(target))
 
@@ -128,11 +147,12 @@ VARIANTS = {
     "dynamic_extended": Variant(EXTENDED, "dynamic", "activations", True, True),
     "fused_dynamic": Variant(DYNAMIC, "fused", "activations", is_for_transformers=True),
     "dynamic_unsigned": Variant(UNSIGNED, rounds="activations"),
-    "qdq": Variant(QDQ, rounds="activations"),
+    "converted": Variant(convert),
+    "qdq": Variant(QDQ, "converted", "activations"),
     "qdq_extended": Variant(EXTENDED, "qdq", "activations"),
-    "qlinear": Variant(QLINEAR, rounds="activations"),
-    "blocks": Variant(BLOCKS, "original", "weights", True, True),
-    "blocks_qdq": Variant(BLOCKS_QDQ, "original", "weights", True, True),
+    "qlinear": Variant(QLINEAR, "converted", "activations"),
+    "blocks": Variant(BLOCKS, "converted", "weights", True, True),
+    "blocks_qdq": Variant(BLOCKS_QDQ, "converted", "weights", True, True),
     "bitsandbytes": Variant(quantise_as_bitsandbytes, "original", "weights", True, True),
 }
 

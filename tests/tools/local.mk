@@ -46,7 +46,8 @@ check-kokoro: all
 	export TENSORD_TEST_KOKORO=$(abs_builddir)/kokoro.onnx; \
 		$(run_pytest) -s tests/integration/formats/test_onnx_kokoro.py
 
-# The part of check-onnx-models which CI runs, and the same model through the text routes. Downloads 205 MB.
+# The part of check-onnx-models which CI runs, and the same model through the text routes.
+# Downloads 205 MB.
 check-minilm: all check-tools
 	$(run_python) scripts/onnx_models.py $(ONNX_MODELS) minilm
 	export TENSORD_TEST_ONNX_MODELS=$(ONNX_MODELS); \

@@ -14,6 +14,7 @@ enum {
     KIND_FLOATS,
     KIND_INTS,
     KIND_STRINGS,
+    KIND_SPARSE = 11,
 };
 
 /* No operator has a tenth as many, and the bound keeps lookups by name cheap. */
@@ -57,8 +58,13 @@ static bool read_texts(td_pool *pool, td_proto message, td_onnx_attr *attr) {
 }
 
 static bool read_tensor(td_onnx_node *node, td_proto message, td_onnx_attr *attr) {
-    td_tensor tensor = td_onnx_read_tensor(node->reader, td_proto_message(message, ATTR_TENSOR),
-                                           node->builder->name, &attr->is_packed);
+    td_proto sparse = td_proto_message(message, ATTR_SPARSE);
+    const char *name = node->builder->name;
+    td_tensor tensor =
+        sparse.bytes.data
+            ? td_onnx_read_sparse(node->reader, sparse, name)
+            : td_onnx_read_tensor(node->reader, td_proto_message(message, ATTR_TENSOR), name,
+                                  &attr->is_packed);
     attr->value = (td_attr){
         NULL, TD_ATTR_TENSOR, 1, {.tensor = td_pool_copy(&node->pool, &tensor, 1, sizeof tensor)}};
     return attr->value.tensor;
@@ -82,6 +88,7 @@ static bool read_value(td_onnx_node *node, td_proto message, td_onnx_attr *attr)
     case KIND_STRINGS:
         return read_texts(&node->pool, message, attr);
     case KIND_TENSOR:
+    case KIND_SPARSE:
         return read_tensor(node, message, attr);
     default:
         return read_numbers(&node->pool, message, ATTR_INTS, TD_WIRE_VARINT, attr);

@@ -37,6 +37,7 @@ enum {
     ATTR_TYPE = 14,
     ATTR_KIND = 20,
     ATTR_REFERENCE = 21,
+    ATTR_SPARSE = 22,
 };
 
 enum {
@@ -53,6 +54,7 @@ enum {
     TENSOR_EXTERNAL = 13,
     TENSOR_LOCATION = 14,
 };
+enum { SPARSE_VALUES = 1, SPARSE_INDICES = 2, SPARSE_DIMS = 3 };
 enum { ENTRY_KEY = 1, ENTRY_VALUE = 2 };
 
 enum { INFO_NAME = 1, INFO_TYPE = 2 };

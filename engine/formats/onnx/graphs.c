@@ -137,8 +137,13 @@ typedef struct argument {
 } argument;
 
 static void read_initializers(td_onnx *onnx, td_proto graph) {
-    if (td_proto_count(graph, GRAPH_SPARSE))
-        td_onnx_fail(onnx, TD_UNSUPPORTED, "tensord does not support sparse initializers");
+    for (td_proto rest = graph, message;
+         td_onnx_ok(onnx) && td_proto_next(&rest, GRAPH_SPARSE, &message);) {
+        const char *name = td_onnx_keep(
+            onnx, td_proto_string(td_proto_message(message, SPARSE_VALUES), TENSOR_NAME));
+        td_value value = {td_onnx_read_sparse(onnx, message, name), .is_private = true};
+        td_onnx_bind(onnx, td_text(name), td_build_value(&onnx->builder, &value));
+    }
     for (td_proto message;
          td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_INITIALIZER, &message);) {
         const char *name = td_onnx_keep(onnx, td_proto_string(message, TENSOR_NAME));

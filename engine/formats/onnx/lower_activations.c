@@ -6,30 +6,21 @@
 
 static int lower_leaky_relu(td_onnx_node *node) {
     return td_onnx_forward(node, "LEAKY_RELU",
-                           TD_ATTRS(TD_REAL_ATTR("alpha", td_onnx_real(node, "alpha", 0.01))));
-}
-
-/* The engine's GELU has no FP64 form. */
-static int spell_out_gelu(td_builder *b, int x, bool is_approximate) {
-    int gate;
-    if (is_approximate) {
-        int cube = TD_OP(b, "MUL", TD_OP(b, "MUL", x, x), x);
-        int cubic = TD_OP(b, "ADD", x, td_build_with_number(b, "MUL", cube, 0.044715));
-        gate = TD_OP(b, "TANH", td_build_with_number(b, "MUL", cubic, M_2_SQRTPI * M_SQRT1_2));
-    } else {
-        gate = TD_OP(b, "ERF", td_build_with_number(b, "MUL", x, M_SQRT1_2));
-    }
-    int half = td_build_with_number(b, "MUL", x, 0.5);
-    return TD_OP(b, "MUL", half, td_build_with_number(b, "ADD", gate, 1));
+                           TD_ATTRS(TD_REAL_ATTR("alpha", td_onnx_real(node, "alpha", 0.01f))));
 }
 
 static int lower_gelu(td_onnx_node *node) {
+    td_attrs attrs = TD_ATTRS(TD_INT("approximate", td_onnx_text_is(node, "approximate", "tanh")));
+    return TD_OP_WITH(node->builder, "GELU", attrs, td_onnx_input(node, 0));
+}
+
+static int lower_shrink(td_onnx_node *node) {
     td_builder *b = node->builder;
-    int x = td_onnx_input(node, 0);
-    bool is_approximate = td_onnx_text_is(node, "approximate", "tanh");
-    if (td_type_of(b, x) == TD_FP64)
-        return spell_out_gelu(b, x, is_approximate);
-    return TD_OP_WITH(b, "GELU", TD_ATTRS(TD_INT("approximate", is_approximate)), x);
+    td_type type = td_type_of(b, td_onnx_input(node, 0));
+    if (!td_types[type].is_integer)
+        return td_onnx_forward(node, "SHRINK", TD_NO_ATTRS);
+    node->inputs[0] = td_build_cast(b, node->inputs[0], TD_FP64);
+    return td_build_cast(b, td_onnx_forward(node, "SHRINK", TD_NO_ATTRS), type);
 }
 
 static int lower_geglu(td_onnx_node *node) {
@@ -162,7 +153,7 @@ const td_onnx_rule td_onnx_activation_rules[] = {
     {"Swish", .op = "SWISH"},
     {"Softplus", .op = "SOFTPLUS"},
     {"Softsign", .op = "SOFTSIGN"},
-    {"Shrink", .op = "SHRINK"},
+    {"Shrink", .lower = lower_shrink},
     {"ThresholdedRelu", .op = "THRESHOLDED_RELU"},
     {"LeakyRelu", .lower = lower_leaky_relu},
     {"Gelu", .lower = lower_gelu},

@@ -30,7 +30,7 @@ static int scale_channels(td_builder *b, int x, int gains, int shifts) {
 
 static int running_average(td_onnx_node *node, int old, int current) {
     td_builder *b = node->builder;
-    double momentum = td_onnx_real(node, "momentum", 0.9);
+    double momentum = td_onnx_real(node, "momentum", 0.9f);
     int kept = td_build_with_number(b, "MUL", old, momentum);
     current = td_build_cast(b, current, td_type_of(b, old));
     return TD_OP(b, "ADD", kept, td_build_with_number(b, "MUL", current, 1 - momentum));

@@ -167,7 +167,7 @@ static int sample(td_builder *b, int images, int rows, int columns) {
     return blend(b, lines, down.share);
 }
 
-/* Each tap is sampled into a channel of its own, and a pointwise convolution weighs them. */
+/* Each tap of each channel is sampled into a row of its own, and a product weighs them. */
 static int lower_deform_conv(td_onnx_node *node) {
     td_builder *b = node->builder;
     int x = td_onnx_input(node, DEFORM_X), weights = td_onnx_input(node, DEFORM_WEIGHTS),
@@ -188,10 +188,15 @@ static int lower_deform_conv(td_onnx_node *node) {
     if (mask != TD_NO_VALUE)
         taps =
             TD_OP(b, "MUL", taps, TD_OP(b, "RESHAPE", mask, TD_JOIN(b, images, TD_LIST(b, 1, -1))));
-    return TD_ONNX_APPLY(node, "Conv", TD_ATTRS(td_onnx_pass(node, "group")),
-                         TD_OP(b, "RESHAPE", taps, TD_JOIN(b, batch, any, sizes)),
-                         td_build_reshape(b, weights, TD_LIST(b, 0, -1, 1, 1)),
-                         td_onnx_input(node, DEFORM_BIAS));
+    td_onnx_ints(node, "group", &groups, 1, 1);
+    int rows = td_build_reshape(b, weights, TD_LIST(b, 0, -1)), depth = td_build_size(b, rows, 1);
+    int y =
+        TD_ONNX_APPLY(node, "MatMul", TD_NO_ATTRS,
+                      TD_OP(b, "RESHAPE", rows, TD_JOIN(b, TD_LIST(b, groups, -1), depth)),
+                      TD_OP(b, "RESHAPE", taps, TD_JOIN(b, batch, TD_LIST(b, groups), depth, any)));
+    y = TD_OP(b, "RESHAPE", y, TD_JOIN(b, batch, td_build_size(b, rows, 0), sizes));
+    int bias = td_onnx_input(node, DEFORM_BIAS);
+    return bias == TD_NO_VALUE ? y : TD_OP(b, "ADD", y, stand_before(b, bias, 2));
 }
 
 const td_onnx_rule td_onnx_patch_rules[] = {

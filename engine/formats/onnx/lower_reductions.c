@@ -54,6 +54,16 @@ static int lower_top_k(td_onnx_node *node) {
     return td_onnx_emit(node, &(td_call_spec){"TOPK_V2", TD_INPUTS(x, count), .attrs = attrs});
 }
 
+/* Signed sums and products wrap to the same bits. */
+static int lower_running(td_onnx_node *node) {
+    td_builder *b = node->builder;
+    bool is_unsigned = td_type_of(b, td_onnx_input(node, 0)) == TD_UINT64;
+    if (is_unsigned)
+        node->inputs[0] = td_build_cast(b, node->inputs[0], TD_INT64);
+    int y = td_onnx_forward(node, node->rule->op, TD_NO_ATTRS);
+    return is_unsigned ? td_build_cast(b, y, TD_UINT64) : y;
+}
+
 static int lower_log_cum_sum_exp(td_onnx_node *node) {
     td_builder *b = node->builder;
     return TD_OP(b, "ONNX_LOG_CUM_SUM_EXP", td_onnx_input(node, 0),
@@ -109,8 +119,8 @@ const td_onnx_rule td_onnx_reduction_rules[] = {
     {"TopK", .lower = lower_top_k},
     {"Unique", .lower = lower_unique},
     {"Det", .op = "DETERMINANT"},
-    {"CumSum", .op = "CUMSUM"},
-    {"CumProd", .op = "ONNX_CUM_PROD"},
+    {"CumSum", .op = "CUMSUM", .lower = lower_running},
+    {"CumProd", .op = "ONNX_CUM_PROD", .lower = lower_running},
     {"LogCumSumExp", .lower = lower_log_cum_sum_exp},
     {"NegativeLogLikelihoodLoss", .lower = lower_likelihood_loss},
     {"SoftmaxCrossEntropyLoss", .lower = lower_cross_entropy_loss},

@@ -128,16 +128,25 @@ int td_onnx_cap_softly(td_builder *b, int x, double cap) {
                                 cap);
 }
 
+static int products_with_keys(td_onnx_node *node, int queries, int keys) {
+    td_builder *b = node->builder;
+    if (td_type_of(b, queries) == TD_FP64)
+        return TD_ONNX_APPLY(node, "MatMul", TD_NO_ATTRS, queries,
+                             td_build_move_axis(b, keys, -1, -2));
+    return TD_OP_WITH(b, "BATCH_MATMUL", TD_ATTRS(TD_INT("adj_y", 1)), queries, keys);
+}
+
 static int lower_attention(td_onnx_node *node) {
     td_builder *b = node->builder;
     int queries = split_heads(node, td_onnx_input(node, QUERIES), "q_num_heads");
     int keys = after_past(node, KEYS, PAST_KEYS), values = after_past(node, VALUES, PAST_VALUES);
     int bias = attention_bias(node, queries, keys), scaled = scale_queries(node, queries);
-    int products = TD_OP_WITH(b, "BATCH_MATMUL", TD_ATTRS(TD_INT("adj_y", 1)), scaled,
-                              td_onnx_head_for_each(b, keys, queries));
+    int products = products_with_keys(node, scaled, td_onnx_head_for_each(b, keys, queries));
     int capped = td_onnx_cap_softly(b, products, td_onnx_real(node, "softcap", 0));
-    int scores = td_build_if_given(b, "ADD", capped, bias), shares = TD_OP(b, "SOFTMAX", scores);
-    int y = TD_OP(b, "BATCH_MATMUL", shares, td_onnx_head_for_each(b, values, queries));
+    int scores = td_build_if_given(b, "ADD", capped, bias),
+        shares = TD_ONNX_APPLY(node, "Softmax", TD_NO_ATTRS, scores);
+    int y = TD_ONNX_APPLY(node, "MatMul", TD_NO_ATTRS, shares,
+                          td_onnx_head_for_each(b, values, queries));
 
     td_onnx_set_output(node, 1, keys);
     td_onnx_set_output(node, 2, values);

@@ -2,9 +2,9 @@
 #include "engine/formats/onnx/lowering.h"
 
 static int lower_constant(td_onnx_node *node) {
-    /* Its one attribute is "value", "value_int", "value_floats" or the like. */
+    /* Its one attribute is "value", "value_floats", "sparse_value" or the like. */
     for (int i = 0; i < node->attr_count; i++)
-        if (td_text_starts(td_text(node->attrs[i].value.name), "value"))
+        if (strstr(node->attrs[i].value.name, "value"))
             return td_onnx_attr_value(node, node->attrs[i].value.name);
     return TD_NO_VALUE;
 }

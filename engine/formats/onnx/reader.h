@@ -143,6 +143,8 @@ td_type td_onnx_type(td_onnx *onnx, int64_t code);
 /* Reads a TensorProto, and tells whether it has fewer than 8 bits. Outside functions, its bytes
  * cannot be read again. */
 td_tensor td_onnx_read_tensor(td_onnx *onnx, td_proto message, const char *name, bool *is_packed);
+/* The same for a SparseTensorProto, which it makes dense. */
+td_tensor td_onnx_read_sparse(td_onnx *onnx, td_proto message, const char *name);
 /* Reads a TypeProto. */
 td_onnx_content td_onnx_read_content(td_onnx *onnx, td_proto type);
 /* Gives a value what a ValueInfoProto declares, where that is not known yet. */

@@ -1,4 +1,4 @@
-/* TensorProto and ValueInfoProto. */
+/* TensorProto, SparseTensorProto, TypeProto and ValueInfoProto. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -157,19 +157,63 @@ static bool has_supported_rank(td_onnx *onnx, size_t rank) {
     return td_onnx_ok(onnx);
 }
 
+static bool read_dims(td_onnx *onnx, td_proto message, uint32_t field, td_shape *shape) {
+    if (!has_supported_rank(onnx, td_proto_numbers(message, field, TD_WIRE_VARINT, NULL, 0)))
+        return false;
+    shape->rank =
+        (int)td_proto_numbers(message, field, TD_WIRE_VARINT, shape->dims, sizeof(int64_t));
+    return td_shape_check(shape, onnx->builder.error) == TD_OK;
+}
+
 td_tensor td_onnx_read_tensor(td_onnx *onnx, td_proto message, const char *name, bool *is_packed) {
     const struct element *element = find_element(onnx, td_proto_int(message, TENSOR_TYPE, 0), true);
     td_tensor tensor = {.name = name, .type = element->type};
     *is_packed = element->packed_bits;
-    if (has_supported_rank(onnx, td_proto_numbers(message, TENSOR_DIMS, TD_WIRE_VARINT, NULL, 0))) {
-        tensor.shape.rank = (int)td_proto_numbers(message, TENSOR_DIMS, TD_WIRE_VARINT,
-                                                  tensor.shape.dims, sizeof(int64_t));
-        if (td_shape_check(&tensor.shape, onnx->builder.error) == TD_OK)
-            tensor.data = read_data(onnx, message, element, td_tensor_count(&tensor));
-    }
+    if (read_dims(onnx, message, TENSOR_DIMS, &tensor.shape))
+        tensor.data = read_data(onnx, message, element, td_tensor_count(&tensor));
     if (!td_onnx_ok(onnx))
         td_error_prefix(onnx->builder.error, "tensor '%.200s'", name);
     return tensor;
+}
+
+/* Each value has a place in the flattened tensor, or one along each axis. SIZE_MAX if it is
+ * outside. */
+static size_t sparse_place(const td_tensor *indices, size_t value, const td_shape *dense) {
+    td_shape shape = indices->shape.rank == 1 ? TD_SHAPE((int64_t)td_shape_count(dense)) : *dense;
+    size_t place = 0;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        int64_t index = td_tensor_int(indices, value * (size_t)shape.rank + (size_t)axis);
+        if (index < 0 || index >= shape.dims[axis])
+            return SIZE_MAX;
+        place = place * (size_t)shape.dims[axis] + (size_t)index;
+    }
+    return place;
+}
+
+td_tensor td_onnx_read_sparse(td_onnx *onnx, td_proto message, const char *name) {
+    td_tensor values =
+        td_onnx_read_tensor(onnx, td_proto_message(message, SPARSE_VALUES), name, &(bool){0});
+    td_tensor indices =
+        td_onnx_read_tensor(onnx, td_proto_message(message, SPARSE_INDICES), name, &(bool){0});
+    td_tensor dense = {name, .type = values.type};
+    if (!read_dims(onnx, message, SPARSE_DIMS, &dense.shape))
+        return dense;
+    size_t count = td_tensor_count(&values), size = td_types[dense.type].size;
+    if (!td_types[indices.type].is_integer || dense.type == TD_STRING ||
+        td_tensor_count(&indices) !=
+            count * (indices.shape.rank == 1 ? 1 : (size_t)dense.shape.rank))
+        td_onnx_fail(onnx, TD_INVALID, "sparse tensor '%.200s' needs numbers, and indices for each",
+                     name);
+    dense.data = td_build_alloc(&onnx->builder, td_tensor_count(&dense), size);
+    for (size_t i = 0; td_onnx_ok(onnx) && i < count; i++) {
+        size_t place = sparse_place(&indices, i, &dense.shape);
+        if (place == SIZE_MAX)
+            td_onnx_fail(onnx, TD_INVALID, "sparse tensor '%.200s' has an index out of range",
+                         name);
+        else
+            memcpy((char *)dense.data + place * size, (const char *)values.data + i * size, size);
+    }
+    return dense;
 }
 
 static void declare_shape(td_proto shape, td_value *value) {

@@ -31,6 +31,21 @@ static double logistic(double x) { return 1 / (1 + exp(-x)); }
 static double leaky(double x, double a, double b) { (void)b; return x < 0 ? a * x : x; }
 static double above(double x, double a, double b) { (void)b; return x > a ? x : 0; }
 static double shrunk(double x, double a, double b) { return x < -b ? x + a : x > b ? x - a : 0; }
+static double elu(double x, double a, double b) { return b * (x < 0 ? a * expm1(x) : x); }
+static double celu(double x, double a, double b) { (void)b; return x < 0 ? a * expm1(x / a) : x; }
+static double unit(double x) { return x < 0 ? 0 : x > 1 ? 1 : x; }
+static double ramp(double x, double a, double b) { return unit(a * x + b); }
+static double hard_swish(double x) { return x * unit(x / 6 + 0.5); }
+static double swish(double x, double a, double b) { (void)b; return x * logistic(a * x); }
+static double softplus(double x) { return fmax(x, 0) + log1p(exp(-fabs(x))); }
+static double softsign(double x) { return x / (1 + fabs(x)); }
+static double mish(double x) { return x * tanh(softplus(x)); }
+static double gelu(double x, double is_approximate, double b) {
+    (void)b;
+    double gate = is_approximate != 0 ? tanh(M_2_SQRTPI * M_SQRT1_2 * (x + 0.044715 * x * x * x))
+                                      : erf(x * M_SQRT1_2);
+    return x / 2 * (1 + gate);
+}
 
 static uint64_t int_magnitude(uint64_t x, bool is_negative) { return is_negative ? -x : x; }
 static uint64_t int_negated(uint64_t x, bool is_negative) { (void)is_negative; return -x; }
@@ -132,13 +147,12 @@ static td_status prepare_gelu(td_prep *prep) {
     }
 #define FUNCTION(name, ...) ROW(name, prepare_function, 0, __VA_ARGS__)
 #define RESCALING(name, ...) ROW(name, prepare_function, TD_OP_RESCALES_FIRST, __VA_ARGS__)
-#define SINGLE (TD_TYPE(FP32) | TD_TYPE(BF16) | TD_TYPES_QUANTISED)
 #define DOUBLE (TD_TYPES_REAL | TD_TYPES_QUANTISED)
 #define MATHS(name, curve, of_x, note)                                                             \
     FUNCTION(name, TD_UNARY_##name, DOUBLE, "", note, TD_CURVE_##curve, of_x)
 #define LIBM(name, of_x) FUNCTION(name, NO_KERNEL, DOUBLE, "", NULL, TD_CURVE_SAMPLED, of_x)
 #define ACTIVATION(name, kernel, attributes, ...)                                                  \
-    FUNCTION(name, TD_UNARY_##kernel, SINGLE, attributes, NULL, TD_CURVE_SAMPLED, __VA_ARGS__)
+    FUNCTION(name, TD_UNARY_##kernel, DOUBLE, attributes, NULL, TD_CURVE_SAMPLED, __VA_ARGS__)
 #define CLAMP(name, min, max, traits)                                                              \
     ROW(name, prepare_function, TD_OP_RESCALES_FIRST | (traits), TD_UNARY_CLAMP, TD_TYPES_NUMBER,  \
         "", NULL, TD_CURVE_CLAMP, .a.value = (min), .b.value = (max))
@@ -188,16 +202,19 @@ const td_op td_function_ops[] = {
              .of_xab = above, .a = {"alpha", 1}),
     FUNCTION(SHRINK, NO_KERNEL, TD_TYPES_REAL, "bias lambd", NULL, TD_CURVE_NONE,
              .of_xab = shrunk, .a = {"bias", 0}, .b = {"lambd", 0.5}),
-    RESCALING(HARD_SWISH, TD_UNARY_HARD_SWISH, SINGLE, "", NULL, TD_CURVE_HARD_SWISH),
-    ROW(GELU, prepare_gelu, 0, 0, SINGLE, "approximate", NULL, TD_CURVE_SAMPLED),
-    ACTIVATION(ELU, ELU, "alpha", .a = {"alpha", 1}, .b.value = 1),
-    ACTIVATION(SELU, ELU, "alpha gamma", .a = {"alpha", 1.6732632}, .b = {"gamma", 1.050701}),
-    ACTIVATION(CELU, CELU, "alpha", .a = {"alpha", 1}),
-    ACTIVATION(HARD_SIGMOID, HARD_SIGMOID, "alpha beta", .a = {"alpha", 0.2}, .b = {"beta", 0.5}),
-    ACTIVATION(SWISH, SWISH, "alpha", .a = {"alpha", 1}),
-    ACTIVATION(SOFTPLUS, SOFTPLUS, ""),
-    ACTIVATION(SOFTSIGN, SOFTSIGN, ""),
-    ACTIVATION(MISH, MISH, ""),
+    RESCALING(HARD_SWISH, TD_UNARY_HARD_SWISH, DOUBLE, "", NULL, TD_CURVE_HARD_SWISH, hard_swish),
+    ROW(GELU, prepare_gelu, 0, 0, DOUBLE, "approximate", NULL, TD_CURVE_SAMPLED, .of_xab = gelu,
+        .a = {"approximate", 0}),
+    ACTIVATION(ELU, ELU, "alpha", .of_xab = elu, .a = {"alpha", 1}, .b.value = 1),
+    ACTIVATION(SELU, ELU, "alpha gamma", .of_xab = elu, .a = {"alpha", 1.6732632f},
+               .b = {"gamma", 1.050701f}),
+    ACTIVATION(CELU, CELU, "alpha", .of_xab = celu, .a = {"alpha", 1}),
+    ACTIVATION(HARD_SIGMOID, HARD_SIGMOID, "alpha beta", .of_xab = ramp, .a = {"alpha", 0.2},
+               .b = {"beta", 0.5}),
+    ACTIVATION(SWISH, SWISH, "alpha", .of_xab = swish, .a = {"alpha", 1}),
+    ACTIVATION(SOFTPLUS, SOFTPLUS, "", softplus),
+    ACTIVATION(SOFTSIGN, SOFTSIGN, "", softsign),
+    ACTIVATION(MISH, MISH, "", mish),
     {0},
 };
 // clang-format on

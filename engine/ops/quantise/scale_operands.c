@@ -108,10 +108,10 @@ static td_status plan_conversion(td_prep *prep, td_type stored, td_type result) 
                            block > 0};
     }
     prep->action.run = convert;
-    td_rows_keep(prep, TD_QUANTISE_INPUT,
-                 td_tensor_count(scales) == 1 ? 0
-                 : block                      ? ~0u
-                                              : 1u << axis);
+    if (block && td_tensor_count(scales) != 1) /* Each row then has scales of its own. */
+        td_rows_keep_all(prep, zeros ? TD_QUANTISE_ZERO_POINT + 1 : TD_QUANTISE_ZERO_POINT, 1u << axis);
+    else
+        td_rows_keep(prep, TD_QUANTISE_INPUT, td_tensor_count(scales) == 1 ? 0 : 1u << axis);
     return td_prep_output(prep, 0, result, shape);
 }
 

@@ -50,7 +50,8 @@ def test_each_part_agrees_and_the_whole_is_chaotic(serve: Serve, tmp_path: Path)
     onnx.save(model, tmp_path / "parts.onnx")
     ours = serve(tmp_path / "parts.onnx").infer("parts", feed)
 
-    for name, y, right, other in zip(["samples", "phase", "spectrum"], ours, expected, nudged, strict=True):
-        print(f"{name}: {distance(y, right):.1e}; ONNX Runtime, nudged: {distance(other, right):.1e}")
-        assert distance(y, right) < 1e-4
+    for i, name in enumerate(["samples", "phase", "spectrum"]):
+        gap, their_own = distance(ours[i], expected[i]), distance(nudged[i], expected[i])
+        print(f"{name}: {gap:.1e}; ONNX Runtime from itself, nudged: {their_own:.1e}")
+        assert gap < 1e-4
     assert distance(nudged[0], expected[0]) > 0.01

@@ -125,9 +125,7 @@ def assert_none_fail(names: list[str], faults: dict[str, str | None]) -> None:
 def test_every_case_that_onnx_runtime_passes_passes(
     cases: list[TestCase], faults: dict[str, str | None]
 ) -> None:
-    theirs = [
-        case.name for case in cases if "_onnx_ml_" not in case.name and passes_in_onnx_runtime(case)
-    ]
+    theirs = [case.name for case in cases if passes_in_onnx_runtime(case)]
     assert len(theirs) > len(cases) / 2
     assert_none_fail([name for name in theirs if not TRAINING.fullmatch(name)], faults)
 

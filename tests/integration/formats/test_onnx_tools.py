@@ -120,7 +120,9 @@ class Subject:
         return np.concatenate([run(feed)[0].ravel() for feed in self.feeds]).astype(np.float64)
 
     def expected(self, name: str) -> Array:
-        return self.answers(functools.partial(session(self.variant(name)).run, None))
+        """ONNX Runtime runs QDQ layers on integers, as we do, only when it optimises."""
+        oracle = session(self.variant(name), optimised=name == "qdq")
+        return self.answers(functools.partial(oracle.run, None))
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +131,10 @@ def subjects(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str, str], S
     def make(kind: str, size: str) -> Subject:
         rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp(f"{size}-{kind}")
         if size == "small":
-            path, model = folder / "original.onnx", (small_bert if kind == "bert" else small_resnet)(rng).model()
+            path, model = (
+                folder / "original.onnx",
+                (small_bert if kind == "bert" else small_resnet)(rng).model(),
+            )
             for node in model.graph.node:
                 node.name = f"node_{node.output[0]}"
             onnx.save(onnx.shape_inference.infer_shapes(model), path)

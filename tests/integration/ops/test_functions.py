@@ -161,7 +161,7 @@ FORMULAS = {
     "HARD_SWISH": lambda x: x * np.clip(x + 3, 0, 6) / 6,
     "GELU": lambda x: x * (1 + erf(x / math.sqrt(2))) / 2,
     "ELU": lambda x: np.where(x < 0, 0.7 * np.expm1(x), x),
-    "SELU": lambda x: 1.05070098 * np.where(x < 0, 1.67326324 * np.expm1(x), x),
+    "SELU": lambda x: 1.0507010221481323 * np.where(x < 0, 1.6732631921768188 * np.expm1(x), x),
     "CELU": lambda x: np.where(x < 0, 1.5 * np.expm1(x / 1.5), x),
     "HARD_SIGMOID": lambda x: np.clip(0.2 * x + 0.4, 0, 1),
     "SWISH": lambda x: x * logistic(1.702 * x),
@@ -177,7 +177,7 @@ DEFINED = {
     "NEG": f"{SIGNED} {REALS}",
     "BITWISE_NOT": INTEGERS,
     f"{MATHS} LOGISTIC TANH FLOOR CEIL ROUND LEAKY_RELU THRESHOLDED_RELU SHRINK": REALS,
-    ACTIVATIONS: "FP16 BF16 FP32",
+    ACTIVATIONS: REALS,
 }
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from onnx import helper, numpy_helper
 
 from tests.integration.ops.single import applied
-from tests.support import Array, Case, Model, Serve, check, covers, random_tensor
+from tests.support import Array, Case, Model, Serve, check, covers, random_tensor, refusal
 from tests.support.dtypes import NUMPY_TYPES
 from tests.support.onnx_agreement import assert_all_agree
 from tests.support.onnx_graphs import Graph
@@ -30,6 +31,17 @@ def test_products_and_reductions_in_other_types(rng: np.random.Generator, tmp_pa
             graphs.append(one("MatMul", *(random_tensor(rng, x, dtype, 0, 9) for x in pair)))
     for op, dtype in itertools.product(["ReduceL2", "ReduceLogSum"], ["INT32", "INT64", "FP64"]):
         graphs.append(one(op, random_tensor(rng, [3, 4], dtype, 1, 99), [1]))
+    graphs.append(one("Shrink", random_tensor(rng, [40], "INT16", -9, 9), lambd=2.0, bias=1.5))
+    graphs.append(one("CumProd", random_tensor(rng, [5], "UINT64"), 0, opset=26))
+    graphs.append(
+        one(
+            "Attention",
+            *random_tensor(rng, [3, 1, 2, 5, 4], "FP64"),
+            opset=23,
+            is_causal=1,
+            scale=0.25,
+        )
+    )
     graphs.append(one("Range", np.array(0.5), np.array(3.1), np.array(0.25)))
     assert_all_agree(named(graphs), tmp_path)
 
@@ -68,6 +80,23 @@ def test_norms(rng: np.random.Generator, tmp_path: Path) -> None:
         how = {"across_channels": across, "normalize_variance": divides}
         graphs.append(one("MeanVarianceNormalization", x, opset=7, **how))
     assert_all_agree(named(graphs), tmp_path)
+
+
+def with_sparse(indices: list[Any], is_initializer: bool) -> Graph:
+    values = numpy_helper.from_array(np.float32([5, 7]), "sparse")
+    sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64(indices)), [2, 3])
+    g = Graph()
+    if is_initializer:
+        g.proto.sparse_initializer.append(sparse)
+    constant = "sparse" if is_initializer else g.op("Constant", sparse_value=sparse)
+    return g.output(g.op("Add", g.input(np.float32([1, 2, 3])), constant))
+
+
+def test_sparse_constants(tmp_path: Path) -> None:
+    forms = itertools.product([[1, 5], [[0, 2], [1, 0]]], [False, True])
+    assert_all_agree(named([with_sparse(*form) for form in forms]), tmp_path)
+    for message, indices in ("out of range", [[0, 1], [0, 3]]), ("indices for each", [1]):
+        assert message in refusal(with_sparse(indices, True).save(tmp_path / "bad.onnx"))
 
 
 def test_retired_operators(rng: np.random.Generator, tmp_path: Path) -> None:
@@ -109,6 +138,14 @@ def test_patches_and_grids(rng: np.random.Generator, tmp_path: Path) -> None:
     graphs = [
         one("Col2Im", random_tensor(rng, [2, 18, 15]), [5, 6], [3, 2], **window),
         one("DeformConv", x, weights, 2 * offsets, random_tensor(rng, [6]), mask, **how),
+        one("DeformConv", *map(np.float64, (x, weights, offsets)), **how),
+        one(
+            "MaxRoiPool",
+            x,
+            np.float32([[1, 0, 1, 9, 7], [0, 3, 2, 30, 3]]),
+            pooled_shape=[2, 3],
+            spatial_scale=0.5,
+        ),
         one("AffineGrid", random_tensor(rng, [2, 2, 3]), [2, 1, 1, 4]),
         one("AffineGrid", random_tensor(rng, [2, 3, 4]), [2, 1, 2, 3, 4], align_corners=1),
     ]
