@@ -7,6 +7,7 @@ base_libbase_a_SOURCES = \
 	base/error.c base/error.h \
 	base/file.c base/file.h \
 	base/half.h \
+	base/heap.c base/heap.h \
 	base/hub_cache.c base/hub_cache.h \
 	base/memory.c base/memory.h \
 	base/numeric.h \

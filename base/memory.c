@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/heap.h"
 #include "base/numeric.h"
 
 enum { FIRST_BLOCK_BYTES = 2048, LARGEST_SHARED_BLOCK_BYTES = 32768, SMALL_ALIGNMENT = 16 };
@@ -21,23 +22,39 @@ struct td_pool_block {
     struct td_pool_block *previous;
 };
 
-void *td_alloc_padded(size_t bytes) {
+/* Only the first `used` bytes count as taken. */
+static void *allocate(size_t alignment, size_t bytes, size_t used) {
     void *memory = NULL;
-    size_t padded;
-    if (!td_size_add(bytes, TD_SLACK, &padded) || padded > PTRDIFF_MAX ||
-        posix_memalign(&memory, TD_ALIGNMENT, padded) != 0)
+    if (!td_heap_reserve(used))
         return NULL;
+    if (posix_memalign(&memory, alignment, bytes) != 0)
+        memory = NULL;
+    else if (alignment == HUGE_PAGE_BYTES)
+        madvise(memory, bytes, MADV_HUGEPAGE); /* Only advice, so a refusal changes nothing. */
+    td_heap_commit(memory);
     return memory;
 }
 
-void *td_alloc_swept(size_t bytes) {
+void *td_alloc_padded(size_t bytes) {
+    return bytes > PTRDIFF_MAX - TD_SLACK ? NULL : allocate(TD_ALIGNMENT, bytes + TD_SLACK, bytes);
+}
+
+static void *allocate_swept(size_t bytes, size_t used) {
     if (bytes < HUGE_PAGE_BYTES / 4 || bytes > PTRDIFF_MAX / 2)
         return td_alloc_padded(bytes);
-    void *memory = NULL;
-    size_t padded = td_round_up(bytes + TD_SLACK, HUGE_PAGE_BYTES);
-    if (posix_memalign(&memory, HUGE_PAGE_BYTES, padded) != 0)
+    return allocate(HUGE_PAGE_BYTES, td_round_up(bytes + TD_SLACK, HUGE_PAGE_BYTES), used);
+}
+
+void *td_alloc_swept(size_t bytes) {
+    return allocate_swept(bytes, bytes);
+}
+
+/* Not posix_memalign, which is several times as slow, and each request has pools. */
+static void *allocate_block(size_t bytes) {
+    if (!td_heap_reserve(bytes))
         return NULL;
-    madvise(memory, padded, MADV_HUGEPAGE); /* Only advice, so a refusal changes nothing. */
+    void *memory = malloc(bytes);
+    td_heap_commit(memory);
     return memory;
 }
 
@@ -45,8 +62,8 @@ static char *add_block(td_pool *pool, size_t bytes) {
     size_t total;
     if (!td_size_add(bytes, TD_ALIGNMENT, &total) || total > PTRDIFF_MAX - TD_SLACK)
         return NULL;
-    /* Not posix_memalign, which is several times as slow, and each request has pools. */
-    struct td_pool_block *block = pool->is_swept ? td_alloc_swept(total) : malloc(total + TD_SLACK);
+    struct td_pool_block *block = pool->is_swept ? allocate_swept(total, TD_MIN(total, pool->bytes))
+                                                 : allocate_block(total + TD_SLACK);
     if (!block)
         return NULL;
     block->previous = pool->blocks;

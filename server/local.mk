@@ -17,7 +17,8 @@ include server/transport/local.mk
 server_libraries = server/libserver.a server/demo/libdemo.a $(api_libraries) $(engine_libraries) \
 	$(SERVER_LIBS)
 
-unit_tests += tests/unit/scheduling
+unit_tests += tests/unit/admission tests/unit/scheduling
+tests_unit_admission_LDADD = $(server_libraries) $(CMOCKA_LIBS)
 tests_unit_scheduling_LDADD = $(server_libraries) $(CMOCKA_LIBS)
 
 bin_PROGRAMS += tensord
@@ -26,10 +27,11 @@ tensord_LDADD = $(server_libraries)
 
 # These need `scripts/install-packages load` and TENSORD_TEST_MODELS, and use loopback alone.
 # SCENARIOS picks some, as in: make bench-server SCENARIOS=batching
+# SOAK_SECONDS is the length of the scenario `limited`; see tests/bench/limited.py.
 .PHONY: bench-server soak
 bench-server: all
 	$(run_python) -m tests.bench.server_speed $(SCENARIOS)
 soak: all
 	$(run_python) -m tests.bench.server_soak $(SCENARIOS)
 EXTRA_DIST += tests/bench/mixed.lua tests/bench/post.lua tests/bench/server_soak.py \
-	tests/bench/server_speed.py tests/bench/traffic.py
+	tests/bench/limited.py tests/bench/server_speed.py tests/bench/traffic.py

@@ -164,7 +164,7 @@ static bool rows_keep_apart(batch *self, const td_job *job) {
 static bool gather_inputs(batch *self, const merger *waiting) {
     for (int i = 0; i < self->signature->input_count; i++) {
         size_t bytes = row_bytes(&self->inputs[i]);
-        char *to = self->inputs[i].data = malloc((size_t)waiting->rows * bytes + 1);
+        char *to = self->inputs[i].data = td_alloc_padded((size_t)waiting->rows * bytes);
         if (!to)
             return false;
         for (const span *at = waiting->spans; bytes && at < waiting->spans + waiting->count; at++)

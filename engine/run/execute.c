@@ -11,6 +11,8 @@
 
 /* Below these, handing work to another core costs more than it saves. */
 enum { SHARED_STEP_MACS = 100000, SHARED_STEP_BYTES = 64 << 10 };
+/* A long step is cut into bands of some ten milliseconds, between which its run can stop. */
+enum { BAND_MACS = 1 << 29, BAND_BYTES = 16 << 20 };
 
 void td_free_tensors(td_tensor *tensors, int count) {
     for (int i = 0; i < count; i++) {
@@ -48,21 +50,37 @@ static void release(td_frame *frame, td_tensor *const *tensors, int count, int i
     }
 }
 
+/* Of a step, or of the chain that it starts. */
+static size_t count_bands(const td_step *step) {
+    uint64_t macs = 0;
+    for (int i = 0; i < (step->chain ? step->chain->count : 1); i++)
+        macs += step[i].action.macs;
+    size_t bytes = td_tensor_bytes(step->outputs[0]);
+    if (step->node->input_count && step->inputs[0])
+        bytes += td_tensor_bytes(step->inputs[0]);
+    return TD_MAX(macs / BAND_MACS, bytes / BAND_BYTES);
+}
+
+static bool is_worth_sharing(const td_step *step) {
+    return step->action.macs >= SHARED_STEP_MACS ||
+           td_tensor_bytes(step->outputs[0]) >= SHARED_STEP_BYTES;
+}
+
+/* `may_be_long` spares the steps of a small plan the count of their bands. */
 static td_status compute(td_frame *frame, const td_step *step, void *scratch, size_t scratch_stride,
-                         td_error *error) {
+                         bool may_be_long, td_error *error) {
     const td_action *action = &step->action;
+    size_t bands = may_be_long && (step->chain || action->part) ? count_bands(step) : 0;
     if (step->chain) {
         td_part whole = {.end = td_chain_units(step->chain), .scratch = scratch};
         td_parallel_for(frame->workspace,
                         &(td_parallel_work){td_chain_compute, step->chain, whole, scratch_stride,
-                                            frame->threads, true});
-    } else if (frame->threads > 1 && action->part &&
-               (action->macs >= SHARED_STEP_MACS ||
-                td_tensor_bytes(step->outputs[0]) >= SHARED_STEP_BYTES)) {
+                                            frame->threads, true, bands});
+    } else if (bands > 1 || (frame->threads > 1 && action->part && is_worth_sharing(step))) {
         td_parallel_for(frame->workspace,
                         &(td_parallel_work){action->part, action->params,
                                             td_step_whole_part(step, scratch), scratch_stride,
-                                            frame->threads, action->band.reach > 0});
+                                            frame->threads, action->band.reach > 0, bands});
     } else if (td_action_compute(step, scratch, frame, error) != TD_OK) {
         return td_step_blame(step, error);
     }
@@ -81,7 +99,7 @@ static td_status compute_deferred(td_frame *frame, td_step *step, const td_scope
     size_t bytes = stride * (size_t)(step->action.part ? frame->threads : 1);
     TD_TRY(td_frame_afford(frame, stride, error));
     void *scratch = td_pool_alloc(scope->pool, bytes, 1);
-    return scratch ? compute(frame, step, scratch, stride, error) : td_fail_memory(error);
+    return scratch ? compute(frame, step, scratch, stride, true, error) : td_fail_memory(error);
 }
 
 static size_t bytes_touched(const td_step *step) {
@@ -116,8 +134,17 @@ static void report(const td_frame *frame, const td_plan *plan, int index, uint64
     td_workspace_report(frame->workspace, &report);
 }
 
+static td_status check_stop(const atomic_bool *stop, td_error *error) {
+    if (atomic_load_explicit(stop, memory_order_relaxed))
+        return td_fail(error, TD_CANCELLED, "the run was stopped");
+    return TD_OK;
+}
+
 static td_status run_steps(td_frame *frame, td_plan *plan, void *scratch, td_error *error) {
     bool is_observed = td_workspace_is_observed(frame->workspace);
+    bool may_be_long = plan->macs > BAND_MACS || plan->arena_bytes > BAND_BYTES;
+    const atomic_bool *stop = td_workspace_stop_flag(frame->workspace);
+    TD_TRY(check_stop(stop, error));
     for (int s = 0; s < plan->step_count; s++) {
         td_step *step = &plan->steps[s];
         uint64_t start = is_observed ? td_now_ns() : 0;
@@ -129,8 +156,9 @@ static td_status run_steps(td_frame *frame, td_plan *plan, void *scratch, td_err
             td_pool_clear(&pool);
             TD_TRY(status);
         } else if (!step->is_idle) {
-            TD_TRY(compute(frame, step, scratch, plan->scratch_bytes, error));
+            TD_TRY(compute(frame, step, scratch, plan->scratch_bytes, may_be_long, error));
         }
+        TD_TRY(check_stop(stop, error)); /* The step may have left bands out. */
         if (is_observed)
             report(frame, plan, s, td_now_ns() - start);
         if (step->is_deferred)
@@ -179,18 +207,6 @@ static td_status move_variables(td_frame *frame, const td_plan *plan, bool stori
     return TD_OK;
 }
 
-static char *find_arena(td_frame *frame, td_plan *plan) {
-    size_t bytes = plan->arena_bytes + plan->scratch_bytes * (size_t)frame->threads;
-    if (frame->depth == 0)
-        return td_workspace_arena(frame->workspace, bytes);
-    if (!plan->own_arena || plan->own_arena_bytes < bytes) {
-        free(plan->own_arena);
-        plan->own_arena = td_alloc_padded(bytes);
-        plan->own_arena_bytes = bytes;
-    }
-    return plan->own_arena;
-}
-
 static td_status bind_memory(td_plan *plan, char *arena, const td_tensor *inputs,
                              td_tensor *outputs, td_error *error) {
     const td_subgraph *subgraph = plan->scope.subgraph;
@@ -232,7 +248,9 @@ static td_status collect_outputs(const td_plan *plan, td_tensor *outputs, td_err
 static td_status run_plan(td_frame *frame, td_plan *plan, const td_tensor *inputs,
                           td_tensor *outputs, td_error *error) {
     TD_TRY(td_frame_afford(frame, 0, error));
-    char *arena = find_arena(frame, plan);
+    char *arena =
+        td_workspace_arena(frame->workspace, frame->depth,
+                           plan->arena_bytes + plan->scratch_bytes * (size_t)frame->threads);
     if (!arena)
         return td_fail_memory(error);
     TD_TRY(bind_memory(plan, arena, inputs, outputs, error));

@@ -11,4 +11,5 @@ engine_sources += \
 	engine/run/state.c engine/run/state.h \
 	engine/run/survey.c \
 	engine/run/tier.h \
+	engine/run/trim.c \
 	engine/run/workspace.c engine/run/workspace.h

@@ -93,6 +93,9 @@ td_status td_model_load_bytes(const void *bytes, size_t size, const td_model_opt
                               td_model **model, td_error *error);
 void td_model_free(td_model *model);
 
+/* Drops the large plans that no run is using; they are made again when needed. Any thread. */
+void td_model_trim(td_model *model);
+
 const td_model_info *td_model_describe(const td_model *model);
 
 /* Whether `type` and `shape` suit the input; the message says what was expected. */
@@ -107,6 +110,8 @@ td_state *td_state_fork(const td_state *state);
 /* Moves a fork's changes into the state that it came from. False, with neither changed, when
  * memory is short. */
 bool td_state_commit(td_state *state, td_state *fork);
+/* What it holds of its own; or would, once `fork` is committed, unless that is NULL. */
+size_t td_state_bytes(const td_state *state, const td_state *fork);
 void td_state_free(td_state *state); /* NULL will do. */
 
 /* One request's share of a batch. */

@@ -6,8 +6,12 @@
 #include "engine/graph/op.h"
 #include "engine/run/workspace.h"
 
-/* At least `bytes`, with the old contents gone. NULL when memory is short. */
-void *td_workspace_arena(td_workspace *workspace, size_t bytes);
+/* At least `bytes` for a plan that `depth` others enclose, with the old contents gone. NULL when
+ * memory is short. */
+void *td_workspace_arena(td_workspace *workspace, size_t depth, size_t bytes);
+
+/* The flag of td_workspace_watch; never NULL. */
+const atomic_bool *td_workspace_stop_flag(const td_workspace *workspace);
 
 /* Asks for assistance if a run of `macs` is worth it. Gives how many threads to allow for. */
 int td_parallel_begin(td_workspace *workspace, uint64_t macs);
@@ -20,9 +24,10 @@ typedef struct td_parallel_work {
     size_t scratch_stride;
     int threads;
     bool is_rows; /* Its units are rows of an image, which cost little to divide finely. */
+    size_t bands; /* Into at least this many, if it has the units, so that it can be stopped. */
 } td_parallel_work;
 
-/* Computes all the units, with whichever threads have come to assist. */
+/* Computes all the units, with whichever threads have come to assist, unless the run is stopped. */
 void td_parallel_for(td_workspace *workspace, const td_parallel_work *work);
 
 size_t td_workspace_loop_limit(const td_workspace *workspace, size_t model_limit);

@@ -1,6 +1,7 @@
 /* What an operator's run function may ask of the executor. */
 #include "engine/graph/runtime.h"
 
+#include "base/heap.h"
 #include "engine/run/execute.h"
 #include "engine/run/parallel.h"
 #include "engine/run/state.h"
@@ -16,7 +17,8 @@ td_status td_run_output(td_run *run, int index, td_type type, const td_shape *sh
 }
 
 td_status td_run_afford(td_run *run, size_t bytes) {
-    return td_frame_afford(run->frame, bytes, run->error);
+    TD_TRY(td_frame_afford(run->frame, bytes, run->error));
+    return td_heap_has_room(bytes) ? TD_OK : td_fail_memory(run->error);
 }
 
 void *td_run_alloc(td_run *run, size_t count, size_t size) {

@@ -101,6 +101,17 @@ bool td_state_commit(td_state *state, td_state *fork) {
     return true;
 }
 
+size_t td_state_bytes(const td_state *state, const td_state *fork) {
+    size_t bytes = state->bytes;
+    for (size_t i = 0, at; fork && i < fork->count; i++) {
+        const block *fresh = fork->blocks[i];
+        bytes += fresh->size;
+        if (find(state, (td_string){fresh->bytes + fresh->size, fresh->name_size}, &at))
+            bytes -= state->blocks[at]->size;
+    }
+    return bytes;
+}
+
 void td_state_clear(td_state *state) {
     for (size_t i = 0; i < state->count; i++)
         free(state->blocks[i]);

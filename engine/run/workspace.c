@@ -12,12 +12,20 @@ enum {
     /* Smaller chunks balance better, but each computes the rows at its edges again. */
     MIN_CHUNK_ROWS = 7,
     MAX_CHUNKS_EACH = 6,
+    MAX_CHUNKS = 1 << 16,
+    HUGE_PAGE_BYTES = 2 << 20,
     SPINS_BEFORE_YIELDING = 2000,
 };
 
+typedef struct arena {
+    void *memory;
+    size_t capacity, most_needed;
+} arena;
+
 struct td_workspace {
-    void *arena;
-    size_t capacity;
+    arena *arenas; /* By depth. */
+    size_t arena_count, arena_bytes;
+    const atomic_bool *stop;
     size_t loop_limit; /* 0 for none of its own. */
     int threads, borrowed;
     td_borrow_fn *borrow;
@@ -35,33 +43,79 @@ struct td_workspace {
 
 td_workspace *td_workspace_new(void) {
     td_workspace *workspace = td_alloc_padded(sizeof *workspace);
-    return workspace ? memset(workspace, 0, sizeof *workspace) : NULL;
+    if (workspace)
+        td_workspace_watch(memset(workspace, 0, sizeof *workspace), NULL);
+    return workspace;
 }
 
 void td_workspace_free(td_workspace *workspace) {
-    if (workspace)
-        free(workspace->arena);
+    if (!workspace)
+        return;
+    for (size_t i = 0; i < workspace->arena_count; i++)
+        free(workspace->arenas[i].memory);
+    free(workspace->arenas);
     free(workspace);
 }
 
-void td_workspace_trim(td_workspace *workspace) {
+static void give_back(td_workspace *workspace, arena *held) {
     /* free() alone would keep the pages resident in this thread's heap. */
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)workspace->arena % page;
-    if (workspace->arena && workspace->capacity >= lead + page)
-        madvise((char *)workspace->arena + lead, (workspace->capacity - lead) / page * page,
-                MADV_DONTNEED);
-    free(workspace->arena);
-    workspace->arena = NULL;
-    workspace->capacity = 0;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)held->memory % page;
+    if (held->capacity >= lead + page)
+        madvise((char *)held->memory + lead, (held->capacity - lead) / page * page, MADV_DONTNEED);
+    /* Otherwise any small block that is put there later would hold a whole huge page. */
+    if (held->memory && (uintptr_t)held->memory % HUGE_PAGE_BYTES == 0)
+        madvise(held->memory, td_round_up(held->capacity + TD_SLACK, HUGE_PAGE_BYTES),
+                MADV_NOHUGEPAGE);
+    free(held->memory);
+    workspace->arena_bytes -= held->capacity;
+    *held = (arena){0};
 }
 
-void *td_workspace_arena(td_workspace *workspace, size_t bytes) {
-    if (!workspace->arena || bytes > workspace->capacity) {
-        td_workspace_trim(workspace);
-        workspace->arena = td_alloc_swept(bytes);
-        workspace->capacity = bytes;
+void td_workspace_trim(td_workspace *workspace) {
+    for (size_t i = 0; i < workspace->arena_count; i++)
+        give_back(workspace, &workspace->arenas[i]);
+}
+
+void td_workspace_shrink(td_workspace *workspace) {
+    for (size_t i = 0; i < workspace->arena_count; i++) {
+        arena *held = &workspace->arenas[i];
+        if (held->most_needed < held->capacity / 2)
+            give_back(workspace, held);
+        held->most_needed = 0;
     }
-    return workspace->arena;
+}
+
+size_t td_workspace_bytes(const td_workspace *workspace) {
+    return workspace->arena_bytes;
+}
+
+void *td_workspace_arena(td_workspace *workspace, size_t depth, size_t bytes) {
+    if (depth >= workspace->arena_count) {
+        arena *arenas = realloc(workspace->arenas, (depth + 1) * sizeof *arenas);
+        if (!arenas)
+            return NULL;
+        workspace->arenas = arenas;
+        while (workspace->arena_count <= depth)
+            arenas[workspace->arena_count++] = (arena){0};
+    }
+    arena *held = &workspace->arenas[depth];
+    if (!held->memory || bytes > held->capacity) {
+        give_back(workspace, held);
+        held->memory = depth ? td_alloc_padded(bytes) : td_alloc_swept(bytes);
+        held->capacity = held->memory ? bytes : 0;
+        workspace->arena_bytes += held->capacity;
+    }
+    held->most_needed = TD_MAX(held->most_needed, TD_MIN(bytes, held->capacity));
+    return held->memory;
+}
+
+void td_workspace_watch(td_workspace *workspace, const atomic_bool *stop) {
+    static const atomic_bool never;
+    workspace->stop = stop ? stop : &never;
+}
+
+const atomic_bool *td_workspace_stop_flag(const td_workspace *workspace) {
+    return workspace->stop;
 }
 
 void td_workspace_set_lender(td_workspace *workspace, int threads, td_borrow_fn *borrow,
@@ -104,6 +158,8 @@ static void spin_wait(unsigned *spins) {
 }
 
 static void compute_chunk(const td_workspace *owner, int chunk, int thread) {
+    if (atomic_load_explicit(owner->stop, memory_order_relaxed))
+        return;
     const td_parallel_work *work = &owner->work;
     td_part part = work->whole;
     size_t units = part.end, chunks = (size_t)owner->chunks;
@@ -163,8 +219,9 @@ void td_parallel_for(td_workspace *workspace, const td_parallel_work *work) {
     size_t units = work->whole.end, threads = (size_t)work->threads;
     size_t each =
         work->is_rows ? TD_CLAMP(units / threads / MIN_CHUNK_ROWS, 1, MAX_CHUNKS_EACH) : 1;
+    each = TD_MAX(threads > 1 ? each : 1, td_divide_up(TD_MIN(work->bands, MAX_CHUNKS), threads));
     int chunks = (int)TD_MIN(threads * each, units);
-    if (threads < 2 || chunks < 2) {
+    if (chunks < 2) {
         work->compute(work->params, &work->whole);
         return;
     }

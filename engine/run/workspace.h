@@ -1,6 +1,6 @@
-/* What one thread needs to run models: an arena that grows to the largest plan that it has run,
- * and a way to share a run with idle threads. Only its thread may use it, except as `owner` in
- * td_workspace_assist. */
+/* What one thread needs to run models: arenas that grow to the largest plans that it has run, a
+ * way to stop a run, and one to share it with idle threads. Only its thread may use it, except as
+ * `owner` in td_workspace_assist. */
 #ifndef TD_ENGINE_RUN_WORKSPACE_H
 #define TD_ENGINE_RUN_WORKSPACE_H
 
@@ -13,8 +13,15 @@ typedef struct td_workspace td_workspace;
 td_workspace *td_workspace_new(void); /* NULL when memory is short. */
 /* No other thread may still be assisting it, or be about to. */
 void td_workspace_free(td_workspace *workspace);
-/* Gives the arena back to the system, as after a large model is unloaded. */
+/* Gives the arenas back to the system, as after a large model is unloaded. */
 void td_workspace_trim(td_workspace *workspace);
+/* Gives back those of which no run has needed half since the last call. */
+void td_workspace_shrink(td_workspace *workspace);
+size_t td_workspace_bytes(const td_workspace *workspace);
+
+/* Once `*stop` is true, its runs fail with TD_CANCELLED after the step, or the band of a long step,
+ * that is in progress. Any thread may set the flag; none may clear it during a run. NULL: never. */
+void td_workspace_watch(td_workspace *workspace, const atomic_bool *stop);
 
 /* Holds its runs to fewer loop iterations than their models allow. */
 void td_workspace_limit_loops(td_workspace *workspace, size_t iterations);

@@ -13,5 +13,6 @@ server_sources += \
 	server/cli/run.c \
 	server/cli/sample.c server/cli/sample.h \
 	server/cli/serve.c \
+	server/cli/upkeep.c server/cli/upkeep.h \
 	server/cli/terminal.c server/cli/terminal.h \
 	server/cli/thread_pool.c server/cli/thread_pool.h

@@ -6,18 +6,20 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/numeric.h"
 #include "server/cli/pull.h"
+#include "server/cli/upkeep.h"
 #include "server/demo/demo.h"
 #include "server/grpc/grpc.h"
 #include "server/observe/log.h"
 #include "server/observe/log_writer.h"
 #include "server/routes/routes.h"
-#include "server/settings/heap.h"
 #include "server/settings/resources.h"
 
 enum {
-    USUAL_IN_FLIGHT_BYTES = 1 << 30,
+    /* Arenas that wait for a run may keep this share of the memory. */
+    KEPT_ARENA_SHARE = 4,
     STOP_CHECK_MS = 2,
     START_EXTENSION_MS = 5000,
     /* After the grace period, for the refusals of what was still waiting to be sent. */
@@ -30,6 +32,8 @@ typedef struct daemon_state {
     td_server server;
     td_grpc *grpc; /* Or NULL. */
     td_pool hub_paths;
+    size_t memory; /* What the process may take, or SIZE_MAX. */
+    td_upkeep upkeep;
     uv_loop_t loop;
     uv_signal_t signals[TD_COUNT_OF(handled_signals)];
     uv_timer_t start_timer, watch_timer, stop_timer;
@@ -68,6 +72,7 @@ static _Noreturn void exit_at_once(int code) {
 }
 
 static void close_all(daemon_state *self) {
+    td_upkeep_close(&self->upkeep);
     td_http_close(self->server.http);
     td_grpc_close(self->grpc);
     td_repository_close(&self->server.repository);
@@ -90,7 +95,7 @@ static void await_quiet(uv_timer_t *timer) {
         td_log(TD_LOG_WARNING, "stopping with requests unfinished");
         exit_at_once(self->exit_code);
     } else if (now_ns >= self->grace_ends_ns && !self->has_refused) {
-        td_log(TD_LOG_WARNING, "the grace period is over: refusing the requests that still wait");
+        td_log(TD_LOG_WARNING, "the grace period is over: stopping the requests that are left");
         self->has_refused = true;
         td_scheduler_refuse_all(self->server.scheduler);
         td_grpc_refuse_all(self->grpc);
@@ -243,7 +248,6 @@ static void tune_process(void) {
     signal(SIGPIPE, SIG_IGN);
     /* Models load one at a time, so libuv's other three threads would only sit there. */
     setenv("UV_THREADPOOL_SIZE", "1", 1);
-    td_heap_favour_reuse();
 }
 
 static void settle_defaults(td_settings *settings) {
@@ -267,13 +271,20 @@ static void settle_defaults(td_settings *settings) {
     td_log(TD_LOG_INFO, "tensord %s, %s kernels%s, %zu worker%s (%s)", PACKAGE_VERSION,
            td_engine_tier(), settings->engine.exact ? " in exact mode" : "", settings->workers,
            settings->workers == 1 ? "" : "s", cpus.reason);
-    if (settings->max_in_flight)
-        return;
-    settings->max_in_flight =
-        TD_MIN(td_usable_memory(settings->cgroup_root) / 2, (size_t)USUAL_IN_FLIGHT_BYTES);
-    if (settings->max_in_flight < USUAL_IN_FLIGHT_BYTES)
-        td_log(TD_LOG_INFO, "requests may hold %zu MiB, half of the cgroup's memory limit",
-               settings->max_in_flight >> 20);
+}
+
+static void fit_memory(daemon_state *self) {
+    td_settings *settings = &self->server.settings;
+    self->memory = td_usable_memory(settings->cgroup_root);
+    td_settings_fit(settings, self->memory);
+    td_heap_limit(self->memory, settings->workers + 1);
+    td_heap_favour_reuse();
+    if (self->memory / 2 < td_model_defaults.limits.run_bytes)
+        td_log(TD_LOG_INFO,
+               "the cgroup allows %zu MiB: requests may hold %zu MiB and one run %zu MiB, with at "
+               "most %zu connections",
+               self->memory >> 20, settings->max_in_flight >> 20,
+               settings->engine.limits.run_bytes >> 20, settings->max_connections);
 }
 
 static td_status start(daemon_state *self, td_error *error) {
@@ -285,15 +296,17 @@ static td_status start(daemon_state *self, td_error *error) {
     if (settings->shared_memory)
         server->settings.request.regions = &server->regions.source;
     server->budget.limit = settings->max_in_flight;
+    server->state_budget.limit = settings->max_sequence_memory;
     TD_TRY(td_access_init(&server->access, settings, error));
     td_http_handlers handlers = {server, td_routes_admit, td_routes_handle};
     TD_TRY(td_http_start(&self->loop, settings, &server->budget, &handlers, &server->http, error));
     td_status status = settings->grpc_port == TD_NO_PORT
                            ? TD_OK
                            : td_grpc_start(&self->loop, server, &self->grpc, error);
+    td_scheduler_settings pool = {settings->workers, settings->threads, &server->budget,
+                                  &server->state_budget, self->memory / KEPT_ARENA_SHARE};
     if (status == TD_OK)
-        status = td_scheduler_start(&self->loop, settings->workers, settings->threads,
-                                    &server->budget, &server->scheduler, error);
+        status = td_scheduler_start(&self->loop, &pool, &server->scheduler, error);
     if (status != TD_OK) {
         td_http_close(server->http);
         td_grpc_close(self->grpc);
@@ -313,6 +326,7 @@ static td_status start(daemon_state *self, td_error *error) {
     self->reload = (td_refresh_request){.kind = TD_REFRESH_ALL, .done = report_reload};
     self->watch = (td_refresh_request){.kind = TD_REFRESH_CHANGED, .done = finish_watch};
     td_repository_init(&server->repository, &self->loop, settings, server->scheduler);
+    td_upkeep_start(&self->upkeep, &self->loop, server);
     td_repository_refresh(&server->repository, &self->first_load);
     return TD_OK;
 }
@@ -326,6 +340,7 @@ static int serve(int argc, char **argv) {
     td_log_configure(settings->log_format, settings->log_level);
     tune_process();
     settle_defaults(settings);
+    fit_memory(&self);
     int code = uv_loop_init(&self.loop);
     if (code != 0) {
         td_log(TD_LOG_ERROR, "cannot start the event loop: %s", uv_strerror(code));

@@ -176,6 +176,16 @@ static td_status read_batch_tokens(reader *self, const td_pbtxt *field, const ch
     return TD_OK;
 }
 
+static td_status read_run_timeout(reader *self, const td_pbtxt *field, const char *value) {
+    double seconds;
+    if (!td_parse_seconds(td_text_trim(td_text(value)), &seconds))
+        return td_fail(self->error, TD_INVALID,
+                       "line %zu: run_timeout should be a time, such as 2.5 or 500ms", field->line);
+    self->config->run_timeout_us =
+        (td_config_number){.value = (uint64_t)(seconds * 1e6), .is_given = true};
+    return TD_OK;
+}
+
 /* ---- The parameters of Triton's FIL back end that bear on answers ---- */
 
 static td_status read_fil_flag(reader *self, const td_pbtxt *field, td_string name, td_string value,
@@ -239,6 +249,8 @@ static td_status read_parameter(reader *self, const rule *how, const td_pbtxt *f
         return for_fil;
     if (td_text_is_like(name, "max_batch_tokens") || td_text_is_like(name, "max-batch-tokens"))
         return read_batch_tokens(self, field, value);
+    if (td_text_is_like(name, "run_timeout") || td_text_is_like(name, "run-timeout"))
+        return read_run_timeout(self, field, value);
     if (value && (td_text_is_like(name, "onnx_file") || td_text_is_like(name, "onnx-file"))) {
         self->config->onnx_file = value;
         return TD_OK;

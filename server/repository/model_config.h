@@ -35,7 +35,7 @@ typedef struct td_model_config {
     const char *name, *model_filename, *onnx_file;
     size_t max_batch_tokens; /* 0 if it is not given. */
     td_config_number max_batch, max_delay_us, max_queue, timeout_us, priority_levels,
-        default_priority, sequence_idle_us;
+        default_priority, sequence_idle_us, run_timeout_us;
     bool no_batch_axis; /* The file states max_batch_size: 0. */
     const td_config_labels *labels;
     td_channel_values mean, std;

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "server/observe/log.h"
-#include "server/settings/heap.h"
 
 enum { RETIREMENT_CHECK_MS = 500 };
 

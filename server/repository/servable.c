@@ -7,10 +7,10 @@
 #include "api/core/texts.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/heap.h"
 #include "base/numeric.h"
 #include "server/demo/demo.h"
 #include "server/observe/log.h"
-#include "server/settings/heap.h"
 
 enum { MAX_LABEL_BYTES = 64 << 20, MOST_PORTS_LOGGED = 16 };
 
@@ -164,6 +164,7 @@ static td_status prepare(td_servable *self, const td_servable_source *source,
             given_or(config->timeout_us, (uint64_t)(settings->queue_timeout * 1e6)),
         .sequence_idle_us =
             nonzero_or(config->sequence_idle_us, (uint64_t)(settings->sequence_timeout * 1e6)),
+        .run_timeout_us = given_or(config->run_timeout_us, (uint64_t)(settings->run_timeout * 1e6)),
         .max_queue_size = nonzero_or(config->max_queue, settings->max_queue),
         .priority_levels = config->priority_levels.value,
         .default_priority = config->default_priority.value,

@@ -41,7 +41,10 @@ static void finish(inference *self) {
 
 static void cancel(td_call *call) {
     inference *self = call->work;
-    td_scheduler_cancel(self->server->scheduler, &self->work.task);
+    if (td_call_is_half_closed(call))
+        td_scheduler_cancel(self->server->scheduler, &self->work.task);
+    else
+        td_scheduler_abandon(self->server->scheduler, &self->work.task);
 }
 
 static void release(td_call *call) {
@@ -56,6 +59,7 @@ static void make_task(inference *self, td_servable *servable) {
     static const td_task_callbacks callbacks = {td_request_task_decode, encode, count_bytes,
                                                 follow_or_finish};
     td_request_task_init(&self->work, &callbacks, servable, self->call->arrival_ns);
+    self->work.task.body_bytes = self->call->body_held;
     td_http_request http = td_routes_http_request(self->call, self->query);
     td_request_init(&self->work.request, self->protocol, &servable->presentation,
                     &self->server->settings.request, &http);

@@ -141,6 +141,10 @@ static void write_process(const td_server *server, td_buffer *out) {
                  (double)td_http_connection_count(server->http));
     write_single(out, "tensord_in_flight_bytes", "gauge", "Memory that requests hold.",
                  (double)server->budget.used);
+    write_single(out, "tensord_sequence_bytes", "gauge", "Memory that open sequences hold.",
+                 (double)server->state_budget.used);
+    write_single(out, "tensord_waiting_uploads", "gauge", "Large bodies that wait to be read.",
+                 (double)td_http_waiting_uploads(server->http));
     write_single(out, "tensord_log_dropped_lines_total", "counter",
                  "Lines that were dropped while the log was not read.",
                  (double)td_log_dropped_lines());

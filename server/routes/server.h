@@ -14,7 +14,7 @@ typedef struct td_grpc_totals {
 
 typedef struct td_server {
     td_settings settings;
-    td_budget budget;
+    td_budget budget, state_budget; /* For requests, and for sequences. */
     td_access access;
     td_http *http;
     td_scheduler *scheduler;

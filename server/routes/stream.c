@@ -1,6 +1,7 @@
 /* infer_stream. A window of items is in the queue, or has results waiting to be sent. An item's
  * place is given to the next only once its event has been sent, so a slow reader holds back its
- * own stream and nothing else. */
+ * own stream and nothing else. The window is bounded in bytes too, by the size of recent events. An
+ * item that finds the stream's share of the budget taken by the others is put off, not failed. */
 #include "api/v2/stream.h"
 
 #include <stdlib.h>
@@ -12,12 +13,16 @@
 #include "server/routes/routes.h"
 
 enum { FIRST_WINDOW = 2, WIDEST_WINDOW = 128 };
+/* What the items of one stream may hold, unless there is just one. */
+enum { BUDGET_SHARE = 8, MOST_WINDOW_BYTES = 32 << 20 };
 
 typedef struct item {
     struct stream *stream;
     size_t index;
     td_buffer event;
+    size_t counted_bytes; /* In its stream's `event_bytes`. */
     bool is_submitted;
+    bool is_alone; /* No other item of its stream holds memory while it does. */
     LIST_ENTRY(item) link;
     td_request_task work;
 } item;
@@ -37,7 +42,10 @@ typedef struct stream {
     bool has_summary;
     size_t started, succeeded, failed;
     size_t window, item_count;
+    size_t item_bytes;         /* The most that an item has lately held; 0 before the first. */
+    atomic_size_t event_bytes; /* Of the events that are not yet sent. Workers add to it. */
     LIST_HEAD(, item) items;
+    td_buffer put_off;   /* Of size_t: the indices of items that are to start over. */
     td_task_list unsent; /* Items whose events are ready. */
     td_buffer summary;
     size_t sent_bytes; /* Of the event that is going out. */
@@ -45,7 +53,12 @@ typedef struct stream {
     td_task opener; /* Splits the body into items, on a worker. */
 } stream;
 
+static size_t window_bytes(const stream *self) {
+    return TD_MIN(self->server->budget.limit / BUDGET_SHARE, (size_t)MOST_WINDOW_BYTES);
+}
+
 static void free_item(item *self) {
+    self->stream->event_bytes -= self->counted_bytes;
     td_request_task_free(&self->work, self->stream->server);
     td_buffer_free(&self->event);
     LIST_REMOVE(self, link);
@@ -66,6 +79,7 @@ static void free_if_unused(stream *self) {
     td_budget_hold(&self->server->budget, &self->body_held, 0);
     td_buffer_free(&self->body);
     td_buffer_free(&self->summary);
+    td_buffer_free(&self->put_off);
     td_pool_clear(&self->texts);
     free(self);
 }
@@ -74,9 +88,22 @@ static item *item_of(const td_task *task) {
     return TD_CONTAINER(task, item, work.task);
 }
 
+/* A step of a sequence cannot be, since the next would pass it. */
+static bool can_put_off(const item *self) {
+    return !self->is_alone && !self->work.task.step.id &&
+           (self->work.task.stage != TD_TASK_UNREAD ||
+            !self->work.task.queue->settings.is_stateful);
+}
+
 static td_status encode_item(td_task *task) {
     item *self = item_of(task);
-    return td_stream_result(&self->work.request, &task->timing, &self->event, &task->error);
+    if (can_put_off(self) && self->stream->event_bytes > 2 * window_bytes(self->stream)) {
+        task->lacks_memory = true;
+        return td_fail(&task->error, TD_UNAVAILABLE, "the stream's earlier results are unread");
+    }
+    TD_TRY(td_stream_result(&self->work.request, &task->timing, &self->event, &task->error));
+    self->stream->event_bytes += self->counted_bytes = self->event.size;
+    return TD_OK;
 }
 
 static size_t count_item_bytes(const td_task *task) {
@@ -110,11 +137,26 @@ static bool follow_line(item *self) {
     return true;
 }
 
+/* True if the item is freed, to start over once the stream holds less. */
+static bool put_off(item *self) {
+    stream *owner = self->stream;
+    if (!self->work.task.lacks_memory || !can_put_off(self) || !owner->call)
+        return false;
+    td_buffer_append(&owner->put_off, &self->index, sizeof self->index);
+    if (owner->put_off.failed)
+        return false;
+    owner->window = 1;
+    free_item(self);
+    td_call_resume(owner->call);
+    return true;
+}
+
 static void finish_item(td_task *task) {
     item *done = item_of(task);
     stream *self = done->stream;
-    if (follow_line(done))
+    if (follow_line(done) || put_off(done))
         return;
+    self->item_bytes = TD_MAX(TD_MAX(task->held_bytes, 1), self->item_bytes - self->item_bytes / 8);
     done->is_submitted = false;
     td_request_task_conclude(&done->work);
     if (td_task_has_failed(task)) {
@@ -134,13 +176,36 @@ static void finish_item(td_task *task) {
     }
 }
 
+static bool has_unstarted(const stream *self) {
+    return self->put_off.size || self->started < self->source.count;
+}
+
+static size_t take_index(stream *self) {
+    if (!self->put_off.size)
+        return self->started++;
+    size_t index;
+    memcpy(&index, self->put_off.data, sizeof index);
+    self->put_off.size -= sizeof index;
+    memmove(self->put_off.data, self->put_off.data + sizeof index, self->put_off.size);
+    return index;
+}
+
+/* While the budget is mostly taken, each stream makes do with one large item. */
+static size_t affordable_items(const stream *self) {
+    const td_budget *budget = &self->server->budget;
+    size_t bytes = TD_MIN(window_bytes(self), (budget->limit - budget->used) / BUDGET_SHARE);
+    return TD_CLAMP(bytes / TD_MAX(self->item_bytes, 1), 1, self->window);
+}
+
 static void fill_window(stream *self) {
-    while (self->item_count < self->window && self->started < self->source.count) {
+    for (size_t most = affordable_items(self); self->item_count < most && has_unstarted(self);) {
         item *next = malloc(sizeof *next);
         if (!next)
             return;
         next->stream = self;
-        next->index = self->started++;
+        next->index = take_index(self);
+        next->counted_bytes = 0;
+        next->is_alone = most == 1;
         next->event = (td_buffer){0};
         next->is_submitted = true;
         LIST_INSERT_HEAD(&self->items, next, link);
@@ -172,6 +237,8 @@ static bool copy_event(stream *self, const td_buffer *event, char *into, size_t 
 
 static ssize_t read_events(td_call *call, char *into, size_t room) {
     stream *self = call->work;
+    if (td_call_has_hung_up(call) && !td_call_is_half_closed(call))
+        return TD_BODY_BROKEN;
     size_t size = 0;
     for (td_task *task = TAILQ_FIRST(&self->unsent), *next; task; task = next) {
         next = TAILQ_NEXT(task, link);
@@ -187,7 +254,7 @@ static ssize_t read_events(td_call *call, char *into, size_t room) {
         widen_window(self);
     }
     fill_window(self);
-    if (!self->item_count && self->started == self->source.count) {
+    if (!self->item_count && !has_unstarted(self)) {
         if (!self->has_summary)
             td_stream_summary(&self->source, self->succeeded, self->failed,
                               td_now_ns() - call->arrival_ns, &self->summary);
@@ -206,8 +273,10 @@ static ssize_t read_events(td_call *call, char *into, size_t room) {
 
 static void cancel(td_call *call) {
     stream *self = call->work;
-    if (!call->reply.status) /* Once the reply has begun, a write finds out for certain. */
+    if (!call->reply.status)
         td_scheduler_cancel(self->server->scheduler, &self->opener);
+    else if (!td_call_is_half_closed(call))
+        td_call_resume(call);
 }
 
 static void release(td_call *call) {
@@ -216,7 +285,7 @@ static void release(td_call *call) {
     for (item *next = LIST_FIRST(&self->items), *after; next; next = after) {
         after = LIST_NEXT(next, link);
         if (next->is_submitted)
-            td_scheduler_cancel(self->server->scheduler, &next->work.task);
+            td_scheduler_abandon(self->server->scheduler, &next->work.task);
         else
             free_item(next);
     }

@@ -1,39 +1,69 @@
 #include "server/schedule/batch.h"
 
+#include "base/heap.h"
 #include "base/numeric.h"
 
-static td_status hold_memory(td_task *task, td_budget *budget) {
-    size_t bytes = task->callbacks->bytes(task);
-    if (td_budget_hold(budget, &task->held_bytes, bytes))
-        return TD_OK;
-    if (bytes > budget->limit)
+/* Has a task hold its share of the budget before it allocates. */
+typedef struct task_meter {
+    td_meter meter;
+    td_task *task;
+    td_budget *budget;
+    size_t refused_bytes; /* 0 if the last reservation was granted. */
+} task_meter;
+
+static bool reserve(td_meter *meter, size_t more) {
+    task_meter *self = TD_CONTAINER(meter, task_meter, meter);
+    size_t bytes = self->task->callbacks->bytes(self->task) + more;
+    bool is_held = td_budget_hold(self->budget, &self->task->held_bytes, bytes);
+    self->refused_bytes = is_held ? 0 : bytes;
+    return is_held;
+}
+
+static td_status refuse(const task_meter *self) {
+    td_task *task = self->task;
+    size_t bytes = self->refused_bytes + task->body_bytes, limit = self->budget->limit;
+    if (bytes > limit)
         return td_fail(&task->error, TD_OVER_LIMIT,
-                       "the request needs %zu bytes; --max-in-flight is %zu", bytes, budget->limit);
-    return td_fail(&task->error, TD_UNAVAILABLE, TD_BUDGET_MESSAGE, budget->limit);
+                       "the request needs at least %zu bytes; --max-in-flight is %zu", bytes,
+                       limit);
+    task->lacks_memory = true;
+    return td_fail(&task->error, TD_UNAVAILABLE, TD_BUDGET_MESSAGE, limit);
+}
+
+/* Does `work`, unless it is NULL, and leaves the task holding just what it then has. */
+static td_status within_budget(td_task *task, td_status (*work)(td_task *), td_budget *budget) {
+    task_meter self = {{reserve}, task, budget, 0};
+    if (work) {
+        td_heap_set_meter(&self.meter);
+        td_status status = work(task);
+        td_heap_set_meter(NULL);
+        if (status != TD_OK)
+            return status == TD_NO_MEMORY && self.refused_bytes ? refuse(&self) : status;
+    }
+    return reserve(&self.meter, 0) ? TD_OK : refuse(&self);
 }
 
 static td_status decode(td_task *task, td_budget *budget) {
-    if (task->stage != TD_TASK_DECODED) {
-        uint64_t start = td_now_ns();
-        td_status status = task->callbacks->decode(task);
-        task->timing.decode += td_now_ns() - start;
-        TD_TRY(status);
+    if (task->stage == TD_TASK_DECODED)
+        return within_budget(task, NULL, budget);
+    uint64_t start = td_now_ns();
+    td_status status = within_budget(task, task->callbacks->decode, budget);
+    task->timing.decode += td_now_ns() - start;
+    if (status == TD_OK)
         task->stage = TD_TASK_DECODED;
-    }
-    return hold_memory(task, budget);
+    return status;
 }
 
 /* A sequence's state moves last, when nothing else can fail. */
-static td_status conclude(td_task *task, td_budget *budget) {
+static td_status conclude(td_task *task, td_budget *budget, td_budget *state_budget) {
     if (task->cost_done < task->cost)
-        return hold_memory(task, budget);
+        return within_budget(task, NULL, budget);
     task->timing.total = td_now_ns() - task->arrival_ns;
-    TD_TRY(task->callbacks->encode(task));
-    TD_TRY(hold_memory(task, budget));
-    return task->sequence ? td_sequence_commit(task) : TD_OK;
+    TD_TRY(within_budget(task, task->callbacks->encode, budget));
+    return task->sequence ? td_sequence_commit(task, state_budget) : TD_OK;
 }
 
-static void run(td_batch *batch, td_run_space *space, td_budget *budget) {
+static void run(td_batch *batch, td_run_space *space, td_budget *budget, td_budget *state_budget) {
     uint64_t decode_ns = 0, encode_ns = 0;
     td_task *task;
     TAILQ_FOREACH(task, &batch->tasks, link)
@@ -43,7 +73,10 @@ static void run(td_batch *batch, td_run_space *space, td_budget *budget) {
     space->scratch.size = 0;
 
     uint64_t start = td_now_ns();
+    td_meter ceiling = {NULL}; /* A run has its own limit, in place of a share of the budget. */
+    td_heap_set_meter(&ceiling);
     td_run_size size = batch->runner->run(batch->runner, &batch->tasks, space);
+    td_heap_set_meter(NULL);
     uint64_t end = td_now_ns();
     batch->cost = TD_MAX(batch->cost, size.cost);
 
@@ -56,13 +89,14 @@ static void run(td_batch *batch, td_run_space *space, td_budget *budget) {
         timing->batch_size = TD_MAX(timing->batch_size, size.rows);
         task->failed_in_run = td_task_has_failed(task);
         if (!task->failed_in_run)
-            task->error.status = conclude(task, budget);
+            task->error.status = conclude(task, budget, state_budget);
         encode_ns += timing->encode;
     }
     td_statistics_count_run(batch->queue->statistics, size.rows, decode_ns, end - start, encode_ns);
 }
 
-void td_batch_work(td_batch *batch, td_run_space *space, td_budget *budget) {
+void td_batch_work(td_batch *batch, td_run_space *space, td_budget *budget,
+                   td_budget *state_budget) {
     td_task_list failed = TAILQ_HEAD_INITIALIZER(failed);
     for (td_task *task = TAILQ_FIRST(&batch->tasks), *next; task; task = next) {
         next = TAILQ_NEXT(task, link);
@@ -72,6 +106,6 @@ void td_batch_work(td_batch *batch, td_run_space *space, td_budget *budget) {
         }
     }
     if (!batch->is_unread && !TAILQ_EMPTY(&batch->tasks))
-        run(batch, space, budget);
+        run(batch, space, budget, state_budget);
     TAILQ_CONCAT(&batch->tasks, &failed, link);
 }

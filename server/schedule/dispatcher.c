@@ -2,10 +2,21 @@
 
 #include "base/numeric.h"
 
+/* A batch is well overdue after this many times its expected time, and this much more. */
+enum { OVERDUE_FACTOR = 4, OVERDUE_NS = 20000000 };
+
 void td_dispatcher_init(td_dispatcher *self) {
     *self = (td_dispatcher){.next_sweep_ns = TD_NEVER};
     TAILQ_INIT(&self->queues);
     TAILQ_INIT(&self->finished);
+}
+
+/* True if the next sweep has come nearer. */
+static bool sweep_by(td_dispatcher *self, uint64_t time_ns) {
+    if (time_ns >= self->next_sweep_ns)
+        return false;
+    self->next_sweep_ns = time_ns;
+    return true;
 }
 
 /* Call after any change to a queue. True if the next sweep has come nearer. */
@@ -23,12 +34,9 @@ static bool update(td_dispatcher *self, td_queue *queue) {
         self->queue_count--;
     }
     queue->is_listed = has_work;
-    if (!has_work)
+    if (!queue->length)
         queue->next_expiry_ns = TD_NEVER;
-    if (queue->next_expiry_ns >= self->next_sweep_ns)
-        return false;
-    self->next_sweep_ns = queue->next_expiry_ns;
-    return true;
+    return sweep_by(self, queue->next_expiry_ns);
 }
 
 void td_dispatcher_add(td_dispatcher *self, td_task *task, uint64_t now_ns) {
@@ -39,6 +47,67 @@ void td_dispatcher_add(td_dispatcher *self, td_task *task, uint64_t now_ns) {
 void td_dispatcher_cancel(td_dispatcher *self, td_task *task) {
     td_queue_cancel(task->queue, task);
     update(self, task->queue);
+}
+
+void td_dispatcher_abandon(td_dispatcher *self, td_task *task) {
+    td_batch *batch = task->is_abandoned ? NULL : task->batch;
+    task->is_abandoned = true;
+    td_dispatcher_cancel(self, task);
+    if (!batch)
+        return;
+    if (--batch->awaited_count == 0)
+        batch->is_stopped = true;
+    uint64_t overdue_ns = batch->start_ns + OVERDUE_FACTOR * batch->expected_ns + OVERDUE_NS;
+    batch->stop_ns = TD_MIN(batch->stop_ns, overdue_ns);
+    sweep_by(self, batch->stop_ns);
+}
+
+/* True if the next sweep has come nearer. */
+static bool begin_run(td_dispatcher *self, td_batch *batch, uint64_t now_ns) {
+    uint64_t timeout_ns = batch->queue->settings.run_timeout_us * 1000, spent_ns = 0;
+    for (td_task *task = TAILQ_FIRST(&batch->tasks); task; task = TAILQ_NEXT(task, link)) {
+        task->batch = batch;
+        batch->task_count++;
+        spent_ns = task->timing.infer; /* On earlier slices, of a task that is alone here. */
+    }
+    batch->awaited_count = batch->task_count;
+    batch->start_ns = now_ns;
+    batch->stop_ns = timeout_ns ? now_ns + timeout_ns - TD_MIN(spent_ns, timeout_ns) : TD_NEVER;
+    if (batch->stop_ns == now_ns)
+        batch->is_stopped = true;
+    LIST_INSERT_HEAD(&self->running, batch, link);
+    return sweep_by(self, batch->stop_ns);
+}
+
+/* Which task held the batch up cannot be told, so none is blamed until it has run alone. */
+static void start_over(td_task *task) {
+    task->error.status = TD_OK;
+    task->cost_done = task->texts_done = task->timing.infer = task->timing.batch_size = 0;
+    task->runs_alone = true;
+    if (task->sequence)
+        td_sequence_discard(task);
+}
+
+static void settle_stopped(const td_dispatcher *self, const td_batch *batch, td_task *task) {
+    task->failed_in_run = false;
+    if (task->is_abandoned)
+        td_error_set(&task->error, TD_CANCELLED, "the client closed the connection during the run");
+    else if (self->is_refusing)
+        td_error_set(&task->error, TD_UNAVAILABLE, "the server is shutting down");
+    else if (batch->task_count > 1)
+        start_over(task);
+    else
+        td_error_set(&task->error, TD_DEADLINE, "the run took more than the %g s of --run-timeout",
+                     (double)batch->queue->settings.run_timeout_us / 1e6);
+}
+
+static void end_run(const td_dispatcher *self, td_batch *batch) {
+    LIST_REMOVE(batch, link);
+    for (td_task *task = TAILQ_FIRST(&batch->tasks); task; task = TAILQ_NEXT(task, link)) {
+        task->batch = NULL;
+        if (task->error.status == TD_CANCELLED && batch->is_stopped)
+            settle_stopped(self, batch, task);
+    }
 }
 
 td_queue *td_dispatcher_choose(td_dispatcher *self, uint64_t now_ns, uint64_t *due_ns) {
@@ -61,28 +130,44 @@ bool td_dispatcher_take(td_dispatcher *self, td_queue *queue, size_t idle_worker
     /* Charged in advance, so that the next worker already sees it. */
     queue->service_ns += batch->expected_ns;
     update(self, queue);
-    return TAILQ_LAST(&self->finished, td_task_list) != last;
+    bool is_sooner = !batch->is_unread && begin_run(self, batch, now_ns);
+    return is_sooner || TAILQ_LAST(&self->finished, td_task_list) != last;
 }
 
 bool td_dispatcher_return(td_dispatcher *self, td_batch *batch, uint64_t spent_ns,
                           uint64_t now_ns) {
+    if (!batch->is_unread)
+        end_run(self, batch);
     batch->queue->service_ns += spent_ns - batch->expected_ns;
     td_queue_return(batch->queue, batch, spent_ns, now_ns, &self->finished);
     return update(self, batch->queue);
+}
+
+static void sweep_queue(td_dispatcher *self, td_queue *queue, uint64_t now_ns) {
+    if (queue->next_expiry_ns <= now_ns)
+        td_queue_sweep(queue, now_ns, &self->finished);
+    update(self, queue);
 }
 
 void td_dispatcher_sweep(td_dispatcher *self, uint64_t now_ns) {
     self->next_sweep_ns = TD_NEVER;
     for (td_queue *queue = TAILQ_FIRST(&self->queues), *next; queue; queue = next) {
         next = TAILQ_NEXT(queue, link);
-        if (queue->next_expiry_ns <= now_ns)
-            td_queue_sweep(queue, now_ns, &self->finished);
-        update(self, queue);
+        sweep_queue(self, queue, now_ns);
+    }
+    for (td_batch *batch = LIST_FIRST(&self->running); batch; batch = LIST_NEXT(batch, link)) {
+        sweep_queue(self, batch->queue, now_ns); /* For the steps that wait behind its own. */
+        if (batch->stop_ns <= now_ns)
+            batch->is_stopped = true;
+        else
+            sweep_by(self, batch->stop_ns);
     }
 }
 
 void td_dispatcher_refuse_all(td_dispatcher *self) {
     self->is_refusing = true;
+    for (td_batch *batch = LIST_FIRST(&self->running); batch; batch = LIST_NEXT(batch, link))
+        batch->is_stopped = true;
     while (!TAILQ_EMPTY(&self->queues))
         update(self, TAILQ_FIRST(&self->queues));
 }

@@ -1,4 +1,5 @@
 server_sources += \
+	server/schedule/admission.c server/schedule/admission.h \
 	server/schedule/batch.c server/schedule/batch.h \
 	server/schedule/budget.h \
 	server/schedule/dispatcher.c server/schedule/dispatcher.h \

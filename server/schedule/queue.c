@@ -235,8 +235,8 @@ static void take_ready(td_queue *queue, size_t idle_workers, uint64_t now_ns, td
     while (batch->cost < limit && (task = TAILQ_FIRST(&queue->ready))) {
         size_t cost = cost_left(task);
         if (task->runner != runner || task->signature != signature ||
-            (batch->cost &&
-             (batch->cost + cost > limit || task->cost_done || would_delay(batch, task))))
+            (batch->cost && (batch->cost + cost > limit || task->cost_done || task->runs_alone ||
+                             would_delay(batch, task))))
             break;
         take_out(queue, &queue->ready, task);
         if (now_ns >= task->deadline_ns) {
@@ -247,7 +247,7 @@ static void take_ready(td_queue *queue, size_t idle_workers, uint64_t now_ns, td
         TAILQ_INSERT_TAIL(&batch->tasks, task, link);
         task->slice = cost > limit ? TD_MIN(cost, slice_limit(runner, signature)) : cost;
         batch->cost += task->slice;
-        if (task->cost_done || cost > limit)
+        if (task->cost_done || task->runs_alone || cost > limit)
             break;
     }
     queue->clock += batch->cost * (runner->favours_short ? 1 : TOKENS_PER_ROW);
@@ -290,7 +290,7 @@ void td_queue_return(td_queue *queue, td_batch *batch, uint64_t spent_ns, uint64
 
 void td_queue_cancel(td_queue *queue, td_task *task) {
     task->is_cancelled = true;
-    expire_at(queue, task, task->submitted_ns + HALF_CLOSE_NS);
+    expire_at(queue, task, task->submitted_ns + (task->is_abandoned ? 0 : HALF_CLOSE_NS));
 }
 
 static void sweep_list(td_queue *queue, td_task_list *list, uint64_t now_ns,
@@ -311,4 +311,14 @@ void td_queue_sweep(td_queue *queue, uint64_t now_ns, td_task_list *finished) {
     queue->next_expiry_ns = TD_NEVER;
     sweep_list(queue, &queue->unread, now_ns, finished);
     sweep_list(queue, &queue->ready, now_ns, finished);
+    if (now_ns == TD_NEVER) /* A step that is held back then fails when its turn comes. */
+        return;
+    td_task_list expired = TAILQ_HEAD_INITIALIZER(expired);
+    uint64_t next_ns = td_sequences_take_expired(&queue->sequences, now_ns, &expired);
+    queue->next_expiry_ns = TD_MIN(queue->next_expiry_ns, next_ns);
+    for (td_task *task = TAILQ_FIRST(&expired); task; task = TAILQ_NEXT(task, link)) {
+        fail_expired(task, now_ns);
+        queue->length--;
+    }
+    TAILQ_CONCAT(finished, &expired, link);
 }

@@ -4,12 +4,15 @@
 #ifndef TD_SERVER_SCHEDULE_QUEUE_H
 #define TD_SERVER_SCHEDULE_QUEUE_H
 
+#include <stdatomic.h>
+
 #include "server/observe/statistics.h"
 #include "server/schedule/runner.h"
 #include "server/schedule/sequence.h"
 
 typedef struct td_queue_settings {
     uint64_t max_delay_us, default_timeout_us, sequence_idle_us; /* 0: none. */
+    uint64_t run_timeout_us;                                     /* 0: none. */
     size_t max_queue_size, max_sequences, priority_levels, default_priority;
     bool is_stateful; /* Otherwise the tasks' sequences mean nothing. */
 } td_queue_settings;
@@ -26,7 +29,7 @@ typedef struct td_queue {
     int reading;        /* Unread tasks that are with workers. */
     uint64_t clock;     /* The work given out so far, in tokens. */
     td_sequences sequences;
-    uint64_t next_expiry_ns; /* No task in the lists expires before this. */
+    uint64_t next_expiry_ns; /* No task that waits expires before this. */
 
     /* The dispatcher's. */
     TAILQ_ENTRY(td_queue) link;
@@ -41,6 +44,12 @@ typedef struct td_batch {
     td_runner *runner; /* Otherwise, that of all its tasks. */
     size_t cost;       /* The sum of their slices. */
     uint64_t expected_ns;
+
+    /* The dispatcher's, while it runs. The worker only polls the flag. */
+    LIST_ENTRY(td_batch) link;
+    size_t task_count, awaited_count;
+    uint64_t start_ns, stop_ns;
+    atomic_bool is_stopped;
 } td_batch;
 
 void td_queue_init(td_queue *queue, const td_queue_settings *settings, td_statistics *statistics);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/numeric.h"
 #include "server/schedule/batch.h"
 #include "server/schedule/dispatcher.h"
@@ -19,14 +20,16 @@ typedef struct worker {
     uv_thread_t thread;
     uv_cond_t woken;
     td_run_space space;
+    size_t arena_bytes; /* Its share of `arenas`. */
     /* Under the lock. */
     LIST_ENTRY(worker) idle_link;
-    bool is_idle, should_trim;
+    bool is_idle, should_trim, should_shrink;
     td_workspace *borrower;
 } worker;
 
 struct td_scheduler {
-    td_budget *budget;
+    td_budget *budget, *state_budget;
+    td_budget arenas;
     worker *workers;
     size_t worker_count;
 
@@ -43,8 +46,17 @@ struct td_scheduler {
     td_dispatcher dispatcher;
     LIST_HEAD(, worker) idle; /* The latest first: its caches are the warmest. */
     size_t idle_count;
-    bool is_stopping;
+    bool is_stopping, should_trim_heap;
 };
+
+/* Arenas that wait for a run must leave room for requests. */
+static void account_for_arenas(worker *me) {
+    td_budget *arenas = &me->scheduler->arenas;
+    if (td_budget_hold(arenas, &me->arena_bytes, td_workspace_bytes(me->space.workspace)))
+        return;
+    td_workspace_trim(me->space.workspace);
+    td_budget_hold(arenas, &me->arena_bytes, 0);
+}
 
 /* The functions down to `work` are called with the lock held. */
 
@@ -79,7 +91,7 @@ static void sleep_until(worker *me, uint64_t now_ns, uint64_t due_ns) {
 static void serve_queue(worker *me, td_queue *queue, uint64_t start_ns) {
     td_scheduler *self = me->scheduler;
     td_batch batch;
-    bool has_expired =
+    bool concerns_loop =
         td_dispatcher_take(&self->dispatcher, queue, self->idle_count, start_ns, &batch);
     uint64_t end_ns = start_ns;
     if (!TAILQ_EMPTY(&batch.tasks)) {
@@ -87,9 +99,12 @@ static void serve_queue(worker *me, td_queue *queue, uint64_t start_ns) {
         uv_mutex_unlock(&self->lock);
         if (next)
             uv_cond_signal(&next->woken);
-        if (has_expired)
+        if (concerns_loop)
             uv_async_send(&self->finished_signal);
-        td_batch_work(&batch, &me->space, self->budget);
+        td_workspace_watch(me->space.workspace, &batch.is_stopped);
+        td_batch_work(&batch, &me->space, self->budget, self->state_budget);
+        td_workspace_watch(me->space.workspace, NULL);
+        account_for_arenas(me);
         end_ns = td_now_ns();
         uv_mutex_lock(&self->lock);
     }
@@ -102,6 +117,18 @@ static void serve_queue(worker *me, td_queue *queue, uint64_t start_ns) {
     }
 }
 
+static void give_memory_back(worker *me) {
+    td_scheduler *self = me->scheduler;
+    bool trims_arenas = me->should_trim, trims_heap = self->should_trim_heap;
+    me->should_trim = me->should_shrink = self->should_trim_heap = false;
+    uv_mutex_unlock(&self->lock);
+    (trims_arenas ? td_workspace_trim : td_workspace_shrink)(me->space.workspace);
+    account_for_arenas(me);
+    td_buffer_free(&me->space.scratch);
+    (trims_heap ? td_heap_trim : td_heap_trim_own)();
+    uv_mutex_lock(&self->lock);
+}
+
 static void work(void *argument) {
     worker *me = argument;
     td_scheduler *self = me->scheduler;
@@ -109,15 +136,15 @@ static void work(void *argument) {
     uv_mutex_lock(&self->lock);
     while (!self->is_stopping) {
         td_workspace *borrower = me->borrower;
-        if (borrower || me->should_trim) {
+        if (borrower) {
             me->borrower = NULL;
-            me->should_trim &= borrower != NULL;
             uv_mutex_unlock(&self->lock);
-            if (borrower)
-                td_workspace_assist(borrower, &self->dispatcher.queue_count);
-            else
-                td_workspace_trim(me->space.workspace);
+            td_workspace_assist(borrower, &self->dispatcher.queue_count);
             uv_mutex_lock(&self->lock);
+            continue;
+        }
+        if (me->should_trim || me->should_shrink) {
+            give_memory_back(me);
             continue;
         }
         uint64_t now_ns = td_now_ns(), due_ns;
@@ -226,6 +253,12 @@ void td_scheduler_cancel(td_scheduler *self, td_task *task) {
     unlock_and_report(self);
 }
 
+void td_scheduler_abandon(td_scheduler *self, td_task *task) {
+    uv_mutex_lock(&self->lock);
+    td_dispatcher_abandon(&self->dispatcher, task);
+    unlock_and_report(self);
+}
+
 void td_scheduler_refuse_all(td_scheduler *self) {
     uv_mutex_lock(&self->lock);
     td_dispatcher_refuse_all(&self->dispatcher);
@@ -236,6 +269,16 @@ void td_scheduler_trim(td_scheduler *self) {
     uv_mutex_lock(&self->lock);
     for (size_t i = 0; i < self->worker_count; i++) {
         self->workers[i].should_trim = true;
+        uv_cond_signal(&self->workers[i].woken);
+    }
+    uv_mutex_unlock(&self->lock);
+}
+
+void td_scheduler_shrink(td_scheduler *self) {
+    uv_mutex_lock(&self->lock);
+    self->should_trim_heap = true;
+    for (size_t i = 0; i < self->worker_count; i++) {
+        self->workers[i].should_shrink = true;
         uv_cond_signal(&self->workers[i].woken);
     }
     uv_mutex_unlock(&self->lock);
@@ -280,15 +323,18 @@ static int start_worker(td_scheduler *self, worker *member, size_t threads) {
     return code;
 }
 
-td_status td_scheduler_start(uv_loop_t *loop, size_t workers, size_t threads, td_budget *budget,
+td_status td_scheduler_start(uv_loop_t *loop, const td_scheduler_settings *settings,
                              td_scheduler **scheduler, td_error *error) {
+    size_t workers = settings->workers;
     td_scheduler *self = calloc(1, sizeof *self + workers * sizeof(worker));
     if (!self || uv_mutex_init(&self->lock) != 0 ||
         uv_async_init(loop, &self->finished_signal, deliver_finished) != 0) {
         free(self);
         return td_fail_memory(error);
     }
-    self->budget = budget;
+    self->budget = settings->budget;
+    self->state_budget = settings->state_budget;
+    self->arenas.limit = settings->kept_arena_bytes;
     self->workers = (worker *)(self + 1);
     self->armed_for_ns = TD_NEVER;
     td_dispatcher_init(&self->dispatcher);
@@ -298,7 +344,7 @@ td_status td_scheduler_start(uv_loop_t *loop, size_t workers, size_t threads, td
     self->open_handles = 3;
     uv_prepare_start(&self->before_sleep, before_loop_sleeps);
     for (; self->worker_count < workers; self->worker_count++) {
-        int code = start_worker(self, &self->workers[self->worker_count], threads);
+        int code = start_worker(self, &self->workers[self->worker_count], settings->threads);
         if (code != 0) {
             td_scheduler_stop(self);
             return td_fail(error, TD_SYSTEM, "cannot start %zu workers: %s", workers,

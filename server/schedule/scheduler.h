@@ -11,8 +11,14 @@
 
 typedef struct td_scheduler td_scheduler;
 
-/* `threads` is the most workers that one run may use. */
-td_status td_scheduler_start(uv_loop_t *loop, size_t workers, size_t threads, td_budget *budget,
+typedef struct td_scheduler_settings {
+    size_t workers;
+    size_t threads;                   /* The most workers that one run may use. */
+    td_budget *budget, *state_budget; /* For requests, and for sequences. */
+    size_t kept_arena_bytes;          /* What all the workers may keep between runs. */
+} td_scheduler_settings;
+
+td_status td_scheduler_start(uv_loop_t *loop, const td_scheduler_settings *settings,
                              td_scheduler **scheduler, td_error *error);
 /* Waits for the workers. No task may be outstanding. The loop must run on, to free the rest. */
 void td_scheduler_stop(td_scheduler *scheduler);
@@ -26,11 +32,15 @@ td_status td_scheduler_check_room(td_scheduler *scheduler, const td_queue *queue
 bool td_scheduler_is_idle(const td_scheduler *scheduler);
 /* Drops a submitted task soon, unless it runs first. */
 void td_scheduler_cancel(td_scheduler *scheduler, td_task *task);
-/* Fails every task that waits, now or later. */
+/* Drops it at once, and stops its run. For a client that has gone for certain. */
+void td_scheduler_abandon(td_scheduler *scheduler, td_task *task);
+/* Stops every run, and fails every task that waits, now or later. */
 void td_scheduler_refuse_all(td_scheduler *scheduler);
 
 /* Has the workers give their arenas back, as after a model is unloaded. */
 void td_scheduler_trim(td_scheduler *scheduler);
+/* Has them give back free memory, and the arenas that they have hardly used since the last call. */
+void td_scheduler_shrink(td_scheduler *scheduler);
 
 typedef struct td_queue_load {
     size_t waiting, sequences;

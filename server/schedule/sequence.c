@@ -8,10 +8,12 @@ typedef struct td_sequence {
     const char *id;
     bool id_is_string;
     bool is_open; /* Of the steps that succeeded, one started it and none has ended it since. */
-    bool is_busy; /* A task has the turn. Otherwise it is open, and on the idle list. */
+    bool is_busy; /* A task has the turn. Otherwise it is open, and idle. */
     td_state *state, *draft;
+    td_budget *budget; /* NULL until it has a state. */
+    size_t held_bytes;
     td_task_list held;
-    TAILQ_ENTRY(td_sequence) idle_link;
+    TAILQ_ENTRY(td_sequence) list_link;
     uint64_t idle_since_ns;
 } td_sequence;
 
@@ -26,8 +28,11 @@ static void drop_state(td_state **state) {
     *state = NULL;
 }
 
-static void free_sequence(void *sequence) {
-    td_state_free(((td_sequence *)sequence)->state);
+static void free_sequence(void *node) {
+    td_sequence *sequence = node;
+    td_state_free(sequence->state);
+    if (sequence->budget)
+        td_budget_hold(sequence->budget, &sequence->held_bytes, 0);
     free(sequence);
 }
 
@@ -40,6 +45,7 @@ static void remove_sequence(td_sequences *sequences, td_sequence *sequence) {
 void td_sequences_init(td_sequences *sequences, size_t limit, uint64_t idle_limit_ns) {
     *sequences = (td_sequences){.limit = limit, .idle_limit_ns = idle_limit_ns};
     TAILQ_INIT(&sequences->idle);
+    TAILQ_INIT(&sequences->busy);
 }
 
 void td_sequences_free(td_sequences *sequences) {
@@ -49,8 +55,8 @@ void td_sequences_free(td_sequences *sequences) {
 void td_sequences_expire(td_sequences *sequences, uint64_t now_ns) {
     td_sequence *oldest = sequences->idle_limit_ns ? TAILQ_FIRST(&sequences->idle) : NULL;
     while (oldest && now_ns > oldest->idle_since_ns + sequences->idle_limit_ns) {
-        td_sequence *next = TAILQ_NEXT(oldest, idle_link);
-        TAILQ_REMOVE(&sequences->idle, oldest, idle_link);
+        td_sequence *next = TAILQ_NEXT(oldest, list_link);
+        TAILQ_REMOVE(&sequences->idle, oldest, list_link);
         remove_sequence(sequences, oldest);
         oldest = next;
     }
@@ -85,7 +91,7 @@ static td_sequence *add_sequence(td_sequences *sequences, td_task *task) {
         return NULL;
     }
     TAILQ_INIT(&sequence->held);
-    TAILQ_INSERT_TAIL(&sequences->idle, sequence, idle_link);
+    TAILQ_INSERT_TAIL(&sequences->idle, sequence, list_link);
     sequences->count++;
     return sequence;
 }
@@ -112,7 +118,8 @@ bool td_sequences_join(td_sequences *sequences, td_task *task, uint64_t now_ns) 
         TAILQ_INSERT_TAIL(&sequence->held, task, link);
         return false;
     }
-    TAILQ_REMOVE(&sequences->idle, sequence, idle_link);
+    TAILQ_REMOVE(&sequences->idle, sequence, list_link);
+    TAILQ_INSERT_TAIL(&sequences->busy, sequence, list_link);
     sequence->is_busy = true;
     return true;
 }
@@ -128,14 +135,36 @@ td_task *td_sequences_leave(td_sequences *sequences, td_task *task, uint64_t now
         TAILQ_REMOVE(&sequence->held, next, link);
         if (!sequence->is_open && !next->step.starts)
             fail_not_open(next);
-    } else if (sequence->is_open) {
+        return next;
+    }
+    TAILQ_REMOVE(&sequences->busy, sequence, list_link);
+    if (sequence->is_open) {
         sequence->is_busy = false;
         sequence->idle_since_ns = now_ns;
-        TAILQ_INSERT_TAIL(&sequences->idle, sequence, idle_link);
+        TAILQ_INSERT_TAIL(&sequences->idle, sequence, list_link);
     } else {
         remove_sequence(sequences, sequence);
     }
-    return next;
+    return NULL;
+}
+
+uint64_t td_sequences_take_expired(td_sequences *sequences, uint64_t now_ns,
+                                   td_task_list *expired) {
+    uint64_t next_ns = TD_NEVER;
+    td_sequence *sequence;
+    TAILQ_FOREACH(sequence, &sequences->busy, list_link) {
+        for (td_task *task = TAILQ_FIRST(&sequence->held), *next; task; task = next) {
+            next = TAILQ_NEXT(task, link);
+            if (now_ns < task->deadline_ns) {
+                next_ns = TD_MIN(next_ns, task->deadline_ns);
+                continue;
+            }
+            TAILQ_REMOVE(&sequence->held, task, link);
+            TAILQ_INSERT_TAIL(expired, task, link);
+            task->sequence = NULL;
+        }
+    }
+    return next_ns;
 }
 
 static bool continues_state(const td_task *task) {
@@ -150,10 +179,31 @@ td_state *td_sequence_draft(td_task *task, const td_model *model) {
     return sequence->draft;
 }
 
-td_status td_sequence_commit(td_task *task) {
+void td_sequence_discard(td_task *task) {
+    drop_state(&task->sequence->draft);
+}
+
+static td_status hold_state(td_task *task, td_budget *budget) {
+    td_sequence *sequence = task->sequence;
+    size_t bytes = continues_state(task) ? td_state_bytes(sequence->state, sequence->draft)
+                                         : td_state_bytes(sequence->draft, NULL);
+    sequence->budget = budget;
+    if (task->step.ends || td_budget_hold(budget, &sequence->held_bytes, bytes))
+        return TD_OK;
+    if (bytes > budget->limit)
+        return td_fail(&task->error, TD_OVER_LIMIT,
+                       "the sequence's state needs %zu bytes; --max-sequence-memory is %zu", bytes,
+                       budget->limit);
+    return td_fail(&task->error, TD_UNAVAILABLE,
+                   "open sequences fill the %zu bytes of --max-sequence-memory; try again",
+                   budget->limit);
+}
+
+td_status td_sequence_commit(td_task *task, td_budget *budget) {
     td_sequence *sequence = task->sequence;
     if (!sequence->draft) /* Its runner keeps no state. */
         return TD_OK;
+    TD_TRY(hold_state(task, budget));
     if (!continues_state(task)) {
         td_state *replaced = sequence->state;
         sequence->state = sequence->draft;

@@ -4,11 +4,12 @@
 #define TD_SERVER_SCHEDULE_SEQUENCE_H
 
 #include "engine/run/model.h"
+#include "server/schedule/budget.h"
 #include "server/schedule/task.h"
 
 typedef struct td_sequences {
-    void *by_id;                    /* A tsearch tree. */
-    TAILQ_HEAD(, td_sequence) idle; /* Longest idle first. */
+    void *by_id;                          /* A tsearch tree. */
+    TAILQ_HEAD(, td_sequence) idle, busy; /* Longest idle first. */
     size_t count, limit;
     uint64_t idle_limit_ns; /* 0: none. */
 } td_sequences;
@@ -32,12 +33,18 @@ bool td_sequences_join(td_sequences *sequences, td_task *task, uint64_t now_ns);
  * failed if it would continue a sequence that is not open, and must then leave too. */
 td_task *td_sequences_leave(td_sequences *sequences, td_task *task, uint64_t now_ns);
 
+/* Moves the held tasks whose deadlines have passed to `expired`, and gives the next deadline. */
+uint64_t td_sequences_take_expired(td_sequences *sequences, uint64_t now_ns, td_task_list *expired);
+
 /* These are for the worker that runs the task that has the turn, and need no lock. */
 
 /* The state for all of the task's runs, which is dropped unless it is committed. NULL when memory
  * is short. */
 td_state *td_sequence_draft(td_task *task, const td_model *model);
-/* Makes the draft the sequence's state. A failure changes nothing. */
-td_status td_sequence_commit(td_task *task);
+/* Drops the draft, for a task that is to start over. */
+void td_sequence_discard(td_task *task);
+/* Makes the draft the sequence's state, which holds its bytes of `budget` until the sequence ends.
+ * A failure changes nothing. */
+td_status td_sequence_commit(td_task *task, td_budget *budget);
 
 #endif

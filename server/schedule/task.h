@@ -20,7 +20,8 @@ typedef struct td_task_callbacks {
     td_status (*decode)(td_task *task);
     /* On a worker, after a good run. The task can still fail afterwards. */
     td_status (*encode)(td_task *task);
-    /* On a worker, after each of those and each slice: what it holds, to be kept in the budget. */
+    /* On a worker, after each slice, and after each of those and whenever they are about to take
+     * more: what it holds, to be kept in the budget. */
     size_t (*bytes)(const td_task *task);
     /* On the loop, exactly once. */
     void (*finished)(td_task *task);
@@ -45,6 +46,7 @@ struct td_task {
     uint64_t arrival_ns;
     bool is_admitted;  /* Belongs to work that was accepted before, so a full queue takes it. */
     size_t held_bytes; /* Of the budget; the maker gives them back. */
+    size_t body_bytes; /* What its request holds of the budget besides. */
     td_task_stage stage;
 
     /* Known once it is described. With no runner, decoding is the whole of its work. */
@@ -66,8 +68,10 @@ struct td_task {
     /* The scheduler's. */
     TAILQ_ENTRY(td_task) link;
     uint64_t submitted_ns, deadline_ns;
-    uint64_t early_decode_ns; /* The part of `timing.decode` from before it was submitted. */
-    bool is_cancelled;
+    uint64_t early_decode_ns;        /* The part of `timing.decode` from before it was submitted. */
+    bool is_cancelled, is_abandoned; /* Its client seems to have gone; it has for certain. */
+    bool runs_alone;                 /* A batch that it was in has been stopped. */
+    struct td_batch *batch;          /* While that runs. */
     struct td_sequence *sequence;
     uint64_t turn;                /* On its queue's clock. */
     size_t cost_done, texts_done; /* By the batches so far. */
@@ -76,6 +80,7 @@ struct td_task {
     /* The result. */
     td_timing timing;
     bool failed_in_run;
+    bool lacks_memory;   /* It failed because others held the memory that it needed. */
     bool lacks_sequence; /* It failed because its sequence is not open in this queue. */
     td_error error;      /* Its status is the task's. It comes last, to be left uncleared. */
 };

@@ -122,7 +122,7 @@ static td_status store(const td_flag *flag, const char *given, void *value, td_e
             return td_fail(error, TD_INVALID, "expected a size such as 4096, 512K, 64M or 2G");
         return store_size(flag, (uint64_t)quantity, value, error);
     case TD_FLAG_SECONDS:
-        if (!parse_quantity(text, time_units, &quantity) || quantity > LONGEST_SECONDS)
+        if (!td_parse_seconds(text, &quantity))
             return td_fail(error, TD_INVALID, "expected a time such as 30, 0.5, 200ms or 5m");
         *(double *)value = quantity;
         break;
@@ -266,4 +266,8 @@ int td_parse_flags(const td_command *command, const td_flag_group *groups, int a
             if (!is_among(flag, given, given_count))
                 take_variable(command, flag, value_of(group, flag));
     return operand_count;
+}
+
+bool td_parse_seconds(td_string text, double *seconds) {
+    return parse_quantity(text, time_units, seconds) && *seconds <= LONGEST_SECONDS;
 }

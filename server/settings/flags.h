@@ -7,6 +7,7 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "media/image/pixels.h"
 #include "server/settings/command.h"
 
@@ -61,5 +62,8 @@ int td_parse_flags(const td_command *command, const td_flag_group *groups, int a
 
 /* Prints the message with a pointer to the help, and exits with TD_EXIT_USAGE. */
 _Noreturn void td_usage_error(const td_command *command, const char *format, ...) TD_PRINTF(2, 3);
+
+/* Reads a time as a flag takes it. False if it is not one. */
+bool td_parse_seconds(td_string text, double *seconds);
 
 #endif

@@ -31,12 +31,15 @@ static double cpu_quota_in(const char *folder) {
     return quota[0] > 0 && period[0] > 0 ? quota[0] / period[0] : INFINITY;
 }
 
+/* Past memory.high the process is not killed, but slowed until it is of no use. */
 static double memory_limit_in(const char *folder) {
-    double limit[2];
-    read_numbers(folder, "memory.max", limit);
-    if (!(limit[0] > 0))
-        read_numbers(folder, "memory.limit_in_bytes", limit);
-    return limit[0] > 0 ? limit[0] : INFINITY;
+    static const char *const names[] = {"memory.max", "memory.high", "memory.limit_in_bytes"};
+    double least = INFINITY, limit[2];
+    for (size_t i = 0; i < TD_COUNT_OF(names); i++) {
+        read_numbers(folder, names[i], limit);
+        least = limit[0] > 0 ? fmin(least, limit[0]) : least;
+    }
+    return least;
 }
 
 typedef double limit_fn(const char *folder);

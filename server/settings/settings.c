@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/numeric.h"
 #include "server/observe/log.h"
 
 /* clang-format off */
@@ -21,9 +22,11 @@ const td_flag td_engine_flags[] = {
     ENGINE("onnx-file", TEXT, onnx_file, "PATH",
            .help = "Take this ONNX file of a Hugging Face model, in place of its usual weights"),
     ENGINE("max-model-memory", BYTES, limits.model_bytes, "SIZE",
-           .help = "Most memory for one loaded model", .least = 1),
+           .help = "Most memory for one loaded model, with its file; when serving, by default 8G, "
+                   "or twice the cgroup's limit if that is less", .least = 1),
     ENGINE("max-run-memory", BYTES, limits.run_bytes, "SIZE",
-           .help = "Most memory for the tensors of one run", .least = 1),
+           .help = "Most memory for the tensors of one run; when serving, by default 2G, or half "
+                   "of the cgroup's limit if that is less", .least = 1),
     ENGINE("max-loop-iterations", COUNT, limits.loop_iterations, "N",
            .help = "Most turns of a model's loops in one run", .least = 1),
     ENGINE("max-subgraph-depth", COUNT, limits.subgraph_depth, "N",
@@ -101,8 +104,11 @@ static const td_flag limit_flags[] = {
           .help = "Most requests that wait for one model", .least = 1),
     SERVE("queue-timeout", SECONDS, queue_timeout, "SECONDS",
           .help = "Longest wait in the queue, for requests that set no timeout"),
+    SERVE("run-timeout", SECONDS, run_timeout, "SECONDS",
+          .help = "Stop a run that takes longer than this"),
     SERVE("max-connections", COUNT, max_connections, "N",
-          .help = "Most open connections", .least = 1, .most = 1 << 24),
+          .help = "Most open connections; by default 16384, or as many as a quarter of the "
+                  "cgroup's limit holds", .least = 1, .most = 1 << 24),
     SERVE("max-in-flight", BYTES, max_in_flight, "SIZE",
           .help = "Most memory for all bodies, tensors and replies together; by default 1G, or "
                   "half of the cgroup's limit if that is less", .least = 1),
@@ -112,6 +118,9 @@ static const td_flag limit_flags[] = {
           .help = "Close a connection that is unused, or unread, for this long"),
     SERVE("max-sequences", COUNT, max_sequences, "N",
           .help = "Most open sequences of one model", .least = 1),
+    SERVE("max-sequence-memory", BYTES, max_sequence_memory, "SIZE",
+          .help = "Most memory for the state of all open sequences; by default half of the "
+                  "cgroup's limit", .least = 1),
     SERVE("sequence-timeout", SECONDS, sequence_timeout, "SECONDS",
           .help = "Forget a sequence that is idle for this long"),
     {0},
@@ -150,7 +159,6 @@ void td_settings_parse(td_settings *settings, int argc, char **argv) {
         .max_batch = 32,
         .cgroup_root = "/sys/fs/cgroup",
         .max_queue = 1024,
-        .max_connections = 16384,
         .max_sequences = 1024,
         .request_timeout = 60,
         .idle_timeout = 120,
@@ -160,6 +168,7 @@ void td_settings_parse(td_settings *settings, int argc, char **argv) {
         .engine = td_model_defaults,
         .request = td_api_default_limits,
     };
+    settings->engine.limits.model_bytes = settings->engine.limits.run_bytes = 0;
     const td_flag_group groups[] = {
         {"Listening and stopping", network_flags, settings},
         {"Models", repository_flags, settings},
@@ -178,4 +187,24 @@ void td_settings_parse(td_settings *settings, int argc, char **argv) {
         td_usage_error(command, "--tls-cert and --tls-key go together");
     if (settings->name && strchr(settings->name, '/'))
         td_usage_error(command, "--name cannot hold a slash, since it is one part of a URL");
+}
+
+static void fill_in(size_t *limit, size_t usual, size_t affordable) {
+    if (!*limit)
+        *limit = TD_CLAMP(affordable, 1, usual);
+}
+
+/* The shares add up to more than the whole: each says what one thing may take, and the heap's
+ * ceiling holds their sum. */
+void td_settings_fit(td_settings *settings, size_t memory) {
+    enum { USUAL_IN_FLIGHT_BYTES = 1 << 30, USUAL_CONNECTIONS = 16384, FEWEST_CONNECTIONS = 64 };
+    td_limits *engine = &settings->engine.limits;
+    fill_in(&settings->max_in_flight, USUAL_IN_FLIGHT_BYTES, memory / 2);
+    fill_in(&settings->max_sequence_memory, SIZE_MAX, memory / 2);
+    fill_in(&settings->max_connections, USUAL_CONNECTIONS,
+            TD_MAX(memory / 4 / TD_CONNECTION_BYTES, FEWEST_CONNECTIONS));
+    fill_in(&engine->run_bytes, td_model_defaults.limits.run_bytes, memory / 2);
+    /* This one counts the model's file too, whose pages the kernel can drop. */
+    fill_in(&engine->model_bytes, td_model_defaults.limits.model_bytes,
+            2 * TD_MIN(memory, SIZE_MAX / 2));
 }

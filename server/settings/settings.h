@@ -25,6 +25,7 @@ enum {
     TD_DEFAULT_PORT = 8000,
     TD_MAX_WORKERS = 1024,
     TD_MAX_BATCH = 4096,
+    TD_CONNECTION_BYTES = 32 << 10,
     TD_MAX_BATCH_TOKENS = 65536
 };
 
@@ -43,8 +44,8 @@ typedef struct td_settings {
     size_t workers, threads, max_batch, max_batch_tokens, max_delay_us;
     const char *cgroup_root;
 
-    size_t max_queue, max_connections, max_in_flight, max_sequences;
-    double queue_timeout, request_timeout, idle_timeout, sequence_timeout;
+    size_t max_queue, max_connections, max_in_flight, max_sequences, max_sequence_memory;
+    double queue_timeout, run_timeout, request_timeout, idle_timeout, sequence_timeout;
 
     const char *api_keys, *api_key_file, *tls_cert, *tls_key, *allow_origin;
     bool shared_memory;
@@ -59,5 +60,9 @@ typedef struct td_settings {
 
 /* Reads the command line of `serve`. Ends the process after --help or a mistake. */
 void td_settings_parse(td_settings *settings, int argc, char **argv);
+
+/* Gives each limit that the user has not set its default, for a process that may take `memory`
+ * bytes, or SIZE_MAX. Until then they are 0. */
+void td_settings_fit(td_settings *settings, size_t memory);
 
 #endif

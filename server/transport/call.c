@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/text.h"
 #include "server/observe/log.h"
 #include "server/transport/connection.h"
@@ -14,6 +15,9 @@ enum {
     DRAINED_BYTES = 1 << 20,
     /* Room for a body runs at most this many times ahead of what has arrived. */
     BODY_GROWTH = 8,
+    /* A request takes about this many times its body, if that has binary tensors or if not. */
+    BINARY_EXPANSION = 2,
+    TEXT_EXPANSION = 3,
     STREAM_BLOCK_BYTES = 16 << 10,
     LONGEST_REQUEST_ID = 128,
     /* The head shares libmicrohttpd's 32 KiB with a record for each of its fields, and must leave
@@ -78,8 +82,11 @@ size_t td_call_query(const td_call *call, td_field *fields, size_t room) {
 
 void td_call_suspend(td_call *call) {
     call->is_suspended = true;
-    if (call->connection)
-        MHD_suspend_connection(call->connection->handle);
+    if (!call->connection)
+        return;
+    MHD_suspend_connection(call->connection->handle);
+    if (call->connection->has_hung_up && call->responder && call->responder->cancel)
+        td_connection_probe(call->connection);
 }
 
 void td_call_resume(td_call *call) {
@@ -101,6 +108,10 @@ void td_call_retry(td_call *call) {
 
 bool td_call_has_hung_up(const td_call *call) {
     return call->connection && call->connection->has_hung_up;
+}
+
+bool td_call_is_half_closed(const td_call *call) {
+    return td_call_has_hung_up(call) && !call->connection->is_gone;
 }
 
 static ssize_t read_stream(void *context, uint64_t position, char *into, size_t room) {
@@ -158,6 +169,7 @@ static bool add_headers(const td_call *call, struct MHD_Response *response) {
 }
 
 static enum MHD_Result send_reply(td_call *call) {
+    td_admission_leave(&call->connection->http->admission, &call->ticket);
     td_connection_enter(call->connection, TD_CONNECTION_ANSWERING);
     struct MHD_Response *response = make_response(call);
     if (!response)
@@ -170,6 +182,7 @@ static enum MHD_Result send_reply(td_call *call) {
 }
 
 static void drop_body(td_call *call) {
+    td_admission_leave(&call->connection->http->admission, &call->ticket);
     td_buffer_free(&call->body);
     td_budget_hold(call->connection->http->budget, &call->body_held, 0);
 }
@@ -183,15 +196,52 @@ static void check_size(td_call *call, size_t bytes) {
                        is_body_limit ? "--max-body" : "--max-in-flight");
 }
 
+static void refuse_for_room(td_call *call) {
+    td_reply_error(&call->reply, 503, TD_BUDGET_MESSAGE, call->connection->http->budget->limit);
+}
+
+void td_call_on_admission(td_ticket *ticket) {
+    td_call *call = TD_CONTAINER(ticket, td_call, ticket);
+    if (ticket->state == TD_TICKET_REFUSED) {
+        refuse_for_room(call);
+        drop_body(call);
+    }
+    if (call->connection->has_hung_up) /* The rest of its body is yet to be read. */
+        td_connection_enter(call->connection, TD_CONNECTION_RECEIVING);
+    td_call_resume(call);
+}
+
+static bool needs_ticket(const td_call *call) {
+    size_t arrived = call->received_bytes, declared = call->declared_bytes;
+    if (arrived < TD_EARNEST_BYTES || call->ticket.state != TD_TICKET_UNUSED)
+        return false;
+    return declared ? declared >= TD_LARGE_BODY_BYTES && arrived < declared
+                    : arrived >= TD_LARGE_BODY_BYTES;
+}
+
+/* While it waits, the socket is not read, which holds the client back. */
+static void ask_for_admission(td_call *call) {
+    td_ticket *ticket = &call->ticket;
+    ticket->size = call->declared_bytes;
+    ticket->expansion = call->headers.header_length ? BINARY_EXPANSION : TEXT_EXPANSION;
+    td_admission_ask(&call->connection->http->admission, ticket, td_now_ns());
+    if (ticket->state == TD_TICKET_WAITING)
+        td_call_suspend(call);
+    else if (ticket->state == TD_TICKET_REFUSED)
+        refuse_for_room(call);
+}
+
 static void receive(td_call *call, const char *bytes, size_t size) {
     td_budget *budget = call->connection->http->budget;
     td_buffer *body = &call->body;
-    size_t total = call->received_bytes += size;
+    size_t total = call->ticket.arrived = call->received_bytes += size;
     if (call->reply.status)
         return;
     check_size(call, total);
     if (!call->reply.status && !td_budget_hold(budget, &call->body_held, total))
-        td_reply_error(&call->reply, 503, TD_BUDGET_MESSAGE, budget->limit);
+        refuse_for_room(call);
+    if (!call->reply.status && !td_heap_has_room(size))
+        td_reply_error(&call->reply, 503, "out of memory");
     if (!call->reply.status) {
         if (total > body->capacity && total < call->declared_bytes)
             td_buffer_reserve(body, TD_MIN(call->declared_bytes, total * BODY_GROWTH) - body->size);
@@ -199,8 +249,12 @@ static void receive(td_call *call, const char *bytes, size_t size) {
         if (body->failed)
             td_reply_error(&call->reply, 503, "out of memory");
     }
-    if (call->reply.status)
-        drop_body(call);
+    if (!call->reply.status && needs_ticket(call))
+        ask_for_admission(call);
+    if (!call->reply.status)
+        return;
+    drop_body(call);
+    td_call_resume(call); /* A chunk that was already read may have ended its wait. */
 }
 
 /* Takes "http://HOST" off a target in absolute form, and returns the host. Otherwise `data` is
@@ -233,6 +287,8 @@ static enum MHD_Result refuse_head(td_call *call) {
 
 static enum MHD_Result begin_call(td_connection *connection, const char *path, const char *method) {
     td_http *http = connection->http;
+    if (!connection->buffer)
+        td_connection_locate_buffer(connection, method);
     td_string authority = take_authority(&path);
     td_call *call = connection->call = malloc(sizeof *call + authority.size + 1);
     if (!call)
@@ -256,11 +312,19 @@ static enum MHD_Result begin_call(td_connection *connection, const char *path, c
         td_reply_error(&call->reply, 400, "the URL in the request line needs a host, and no user");
     else
         http->handlers.admit(http->handlers.context, call);
-    if (connection->is_excess && !call->is_vital)
+    /* To keep the connection open would make its buffer resident. */
+    bool lacks_memory = !connection->is_resident && !td_heap_has_room(TD_CONNECTION_BYTES);
+    connection->is_excess |= lacks_memory;
+    if (lacks_memory && !call->is_vital)
+        td_reply_error(&call->reply, 503, "out of memory");
+    else if (connection->is_excess && !call->is_vital)
         td_reply_error(&call->reply, 503, "%zu connections are open, all that %s allows; try again",
                        http->max_connections, "--max-connections");
     if (!call->reply.status)
         check_size(call, declared);
+    if (!call->reply.status && declared >= TD_LARGE_BODY_BYTES &&
+        td_admission_is_full(&http->admission))
+        refuse_for_room(call);
     bool is_drained = declared <= DRAINED_BYTES && call->reply.status != 413 &&
                       !call->headers.expect && !call->headers.transfer_encoding;
     if (!call->reply.status || is_drained)
@@ -287,6 +351,7 @@ enum MHD_Result td_call_on_progress(void *context, struct MHD_Connection *handle
     }
     if (!call->is_handled && !call->reply.status) {
         call->is_handled = true;
+        td_admission_complete(&http->admission, &call->ticket);
         td_connection_enter(connection, TD_CONNECTION_ANSWERING);
         http->handlers.handle(http->handlers.context, call);
     }
@@ -324,6 +389,7 @@ void td_call_on_end(void *context, struct MHD_Connection *handle, void **request
     if (!connection)
         return;
     td_connection_enter(connection, TD_CONNECTION_IDLE);
+    td_connection_set_resident(connection, true);
     td_call *call = connection->call;
     if (!call)
         return;

@@ -22,6 +22,11 @@ enum {
     /* A connection this new is about to send its request. */
     NEW_CONNECTION_NS = 200000000,
     DISCARDED_AT_ONCE = 1 << 20,
+    /* A client that has closed its side, and has been sent nothing for this long, has gone. */
+    HALF_CLOSED_SECONDS = 10,
+    /* The buffers of connections that are idle this long are given back, so many at each check. */
+    SHRINK_NS = 2000000000,
+    SHRUNK_AT_ONCE = 512,
 };
 
 static uint64_t after(uint64_t start_ns, double seconds) {
@@ -32,7 +37,7 @@ void td_connection_enter(td_connection *self, td_connection_state state) {
     const td_settings *settings = self->http->settings;
     self->state = state;
     if (state == TD_CONNECTION_ANSWERING) { /* Only a time to look at it; see is_stalled. */
-        self->deadline_ns = after(self->since_ns, settings->idle_timeout);
+        self->deadline_ns = self->has_hung_up ? 0 : after(self->since_ns, settings->idle_timeout);
         return;
     }
     self->since_ns = td_now_ns();
@@ -53,6 +58,7 @@ static void forget(td_connection *self) {
     self->http->connection_count--;
     /* Having run out of descriptors, libmicrohttpd listens again only in the run after a close. */
     td_http_run_soon(self->http);
+    td_connection_set_resident(self, true);
     td_certificate_release(self->certificate);
     free(self);
 }
@@ -86,24 +92,33 @@ static void time_out(td_connection *self) {
     shutdown(self->socket, SHUT_RDWR);
 }
 
-/* Whether a reply has waited too long for its client to read on. If not, sets when to ask again. */
+/* Whether a reply has waited too long for its client to read on, or is being made for one that has
+ * probably gone. If not, sets when to ask again. */
 static bool is_stalled(td_connection *self, uint64_t now_ns) {
     struct tcp_info tcp = {0};
     int unsent = 0;
-    if (self->call && !self->call->is_suspended && ioctl(self->socket, TIOCOUTQ, &unsent) == 0 &&
-        unsent)
+    bool is_ours = !self->call || self->call->is_suspended;
+    double most =
+        is_ours && self->is_probed ? HALF_CLOSED_SECONDS : self->http->settings->idle_timeout;
+    if (is_ours ? self->is_probed : ioctl(self->socket, TIOCOUTQ, &unsent) == 0 && unsent)
         getsockopt(self->socket, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof tcp});
-    double left = self->http->settings->idle_timeout - tcp.tcpi_last_data_sent / 1e3;
-    self->deadline_ns = after(now_ns, left);
-    return left <= 0;
+    double left = most - tcp.tcpi_last_data_sent / 1e3;
+    self->deadline_ns = self->has_hung_up ? now_ns : after(now_ns, left);
+    return most > 0 && left <= 0;
 }
 
 static void check_deadlines(uv_timer_t *timer) {
     td_http *http = timer->data;
     uint64_t now_ns = td_now_ns();
+    size_t shrunk = 0;
+    td_admission_review(&http->admission, now_ns);
     for (td_connection *self = LIST_FIRST(&http->connections), *next; self; self = next) {
         next = LIST_NEXT(self, link);
-        if (now_ns < self->deadline_ns)
+        if (self->state == TD_CONNECTION_IDLE && self->is_resident &&
+            now_ns >= self->since_ns + SHRINK_NS && shrunk++ < SHRUNK_AT_ONCE)
+            td_connection_shrink(self);
+        bool is_held_back = self->call && self->call->ticket.state == TD_TICKET_WAITING;
+        if (now_ns < self->deadline_ns || is_held_back)
             continue;
         if (self->state == TD_CONNECTION_LINGERING)
             forget(self);
@@ -123,7 +138,8 @@ static td_connection *open_connection(td_http *http, struct MHD_Connection *hand
     int socket = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     td_connection *self = malloc(sizeof *self);
     if (self)
-        *self = (td_connection){.http = http, .handle = handle, .socket = socket};
+        *self =
+            (td_connection){.http = http, .handle = handle, .socket = socket, .is_resident = true};
     if (!self || !watch(self, EPOLLRDHUP | EPOLLONESHOT)) {
         free(self);
         shutdown(socket, SHUT_RDWR);
@@ -132,6 +148,7 @@ static td_connection *open_connection(td_http *http, struct MHD_Connection *hand
     if (http->certificate)
         self->certificate = td_certificate_present(http->certificate, session_of(self));
     self->is_excess = http->connection_count++ >= http->max_connections;
+    td_connection_set_resident(self, false);
     LIST_INSERT_HEAD(&http->connections, self, link);
     td_connection_enter(self, TD_CONNECTION_NEW);
     if (!uv_is_active((uv_handle_t *)&http->deadline_timer))
@@ -184,14 +201,28 @@ static void discard_input(td_connection *self) {
         forget(self);
 }
 
-static void note_hangup(td_connection *self) {
+/* A client that has gone and one that has only shut its sending side look alike until something is
+ * sent. A byte of urgent data draws a reset from the first, and is not read by the second. */
+void td_connection_probe(td_connection *self) {
+    if (self->is_probed || self->is_gone)
+        return;
+    self->is_probed = true;
+    send(self->socket, "\n", 1, MSG_OOB | MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static void note_hangup(td_connection *self, bool is_gone) {
     td_call *call = self->call;
     self->has_hung_up = true;
+    self->is_gone = is_gone;
+    if (!is_gone) /* Errors are reported without being asked for. */
+        epoll_ctl(self->http->hangups, EPOLL_CTL_MOD, self->socket,
+                  &(struct epoll_event){EPOLLONESHOT, {.ptr = self}});
     /* libmicrohttpd misses an end of file that arrives together with data. */
-    if (self->state != TD_CONNECTION_ANSWERING)
-        td_connection_enter(self, self->state);
-    if (call && call->is_suspended && call->responder->cancel)
+    td_connection_enter(self, self->state);
+    if (call && call->is_suspended && call->responder && call->responder->cancel) {
+        td_connection_probe(self);
         call->responder->cancel(call);
+    }
 }
 
 void td_connections_on_hangup(uv_poll_t *poll, int status, int events) {
@@ -204,7 +235,7 @@ void td_connections_on_hangup(uv_poll_t *poll, int status, int events) {
         if (self->state == TD_CONNECTION_LINGERING)
             discard_input(self);
         else
-            note_hangup(self);
+            note_hangup(self, ready[i].events & (EPOLLHUP | EPOLLERR));
     }
 }
 

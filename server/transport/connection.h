@@ -25,7 +25,10 @@ typedef struct td_connection {
     td_certificate *certificate;
     td_connection_state state;
     uint64_t since_ns, deadline_ns;
-    bool is_excess, has_hung_up, should_linger;
+    bool is_excess, has_hung_up, is_probed, is_gone, should_linger;
+    /* Part of libmicrohttpd's buffer for it, once that is known, and whether it is resident. */
+    const char *buffer, *buffer_end;
+    bool is_resident;
     td_call *call;
     LIST_ENTRY(td_connection) link;
 } td_connection;
@@ -33,6 +36,7 @@ typedef struct td_connection {
 struct td_http {
     const td_settings *settings;
     td_budget *budget;
+    td_admission admission;
     td_http_handlers handlers;
     struct MHD_Daemon *daemon;
     char url[128];
@@ -56,6 +60,17 @@ void td_http_run_soon(td_http *http);
 
 /* Starts the clock that goes with the state. */
 void td_connection_enter(td_connection *connection, td_connection_state state);
+/* Finds out whether a client that has closed its side is still listening. */
+void td_connection_probe(td_connection *connection);
+void td_call_on_admission(td_ticket *ticket);
+
+/* buffers.c. Each connection has a buffer of libmicrohttpd's, which is resident once it has been
+ * used. `inside` is the method of a request. */
+void td_connection_locate_buffer(td_connection *connection, const char *inside);
+void td_connection_set_resident(td_connection *connection, bool is_resident);
+/* Gives the pages of an idle connection's buffer back. */
+void td_connection_shrink(td_connection *connection);
+
 /* Writes an error by hand, where libmicrohttpd cannot. The connection must close afterwards. */
 void td_connection_refuse(td_connection *connection, unsigned status, const char *message);
 void td_connections_close_lingering(td_http *http);

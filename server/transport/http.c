@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/numeric.h"
 #include "server/observe/log.h"
 #include "server/transport/address.h"
@@ -40,6 +41,8 @@ void td_http_run_soon(td_http *self) {
 static void run_daemon(td_http *self) {
     uv_idle_stop(&self->daemon_idle);
     MHD_run(self->daemon);
+    if (self->admission.needs_review)
+        td_admission_review(&self->admission, td_now_ns());
     /* It has no timeouts of its own, so it gives one only when it has more to do at once. A timer
      * of 0 that restarts itself would keep the loop from ever polling. */
     MHD_UNSIGNED_LONG_LONG timeout_ms;
@@ -126,6 +129,7 @@ td_status td_http_start(uv_loop_t *loop, const td_settings *settings, td_budget 
     if (!self)
         return td_fail_memory(error);
     *self = (td_http){.settings = settings, .budget = budget, .handlers = *handlers};
+    td_admission_init(&self->admission, budget, td_call_on_admission);
     self->hangups = epoll_create1(EPOLL_CLOEXEC);
     td_status status = self->hangups >= 0
                            ? start_daemon(self, error)
@@ -157,6 +161,10 @@ td_certificate *td_http_certificate(const td_http *self) {
 
 size_t td_http_connection_count(const td_http *self) {
     return self->connection_count;
+}
+
+size_t td_http_waiting_uploads(const td_http *self) {
+    return self->admission.waiting_count;
 }
 
 void td_http_end_keep_alive(td_http *self) {

@@ -7,7 +7,7 @@
 
 #include "api/http/reply.h"
 #include "base/timing.h"
-#include "server/schedule/budget.h"
+#include "server/schedule/admission.h"
 #include "server/settings/settings.h"
 
 typedef struct td_http td_http;
@@ -22,7 +22,8 @@ typedef struct td_headers {
 
 /* What a handler that answers later attaches to its call. */
 typedef struct td_responder {
-    /* The client has closed its side while the call is suspended. May be NULL. */
+    /* The client has closed its side while the call is suspended; and again when it turns out to
+     * have gone. May be NULL. */
     void (*cancel)(td_call *call);
     /* The reply is sent, or never will be. Not called while the call is suspended. */
     void (*release)(td_call *call);
@@ -55,6 +56,7 @@ struct td_call {
      * which it must not act on until the caller has returned. */
     void (*on_resume)(td_call *call);
     struct td_connection *connection;
+    td_ticket ticket;
     size_t received_bytes, streamed_bytes;
     bool is_handled, is_suspended;
 };
@@ -72,6 +74,7 @@ td_status td_http_start(uv_loop_t *loop, const td_settings *settings, td_budget 
 /* "http://127.0.0.1:8000", with the port that was really bound. */
 const char *td_http_url(const td_http *http);
 size_t td_http_connection_count(const td_http *http);
+size_t td_http_waiting_uploads(const td_http *http);
 /* Reads the certificate and its key again, for new connections. A failure changes nothing. */
 td_status td_http_reload_certificate(td_http *http, td_error *error);
 /* The one that new connections get, or NULL. */
@@ -93,6 +96,8 @@ void td_call_resume(td_call *call);
 void td_call_retry(td_call *call);
 /* Whether the client has closed its side. */
 bool td_call_has_hung_up(const td_call *call);
+/* Whether it has, yet may still be listening. */
+bool td_call_is_half_closed(const td_call *call);
 
 /* The query's first `room` parameters, which last until the call is released. */
 size_t td_call_query(const td_call *call, td_field *fields, size_t room);

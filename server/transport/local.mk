@@ -1,6 +1,7 @@
 server_sources += \
 	server/transport/access.c server/transport/access.h \
 	server/transport/address.c server/transport/address.h \
+	server/transport/buffers.c \
 	server/transport/call.c \
 	server/transport/connection.c server/transport/connection.h \
 	server/transport/http.c server/transport/http.h \

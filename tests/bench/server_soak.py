@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.bench import traffic
+from tests.bench.limited import limited
 from tests.bench.traffic import judge, one_row, post, real_model, resident_mb
 from tests.support import Model, serving
 from tests.support.server import Server, serve
@@ -155,4 +156,4 @@ def scaling(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    traffic.run(overload, crowd, million, cycles, scaling)
+    traffic.run(overload, crowd, million, cycles, scaling, limited)

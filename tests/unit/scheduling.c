@@ -2,6 +2,7 @@
  * plays the worker; only the last uses real ones. Tasks are named by letters. */
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -13,12 +14,13 @@
 
 #define MS UINT64_C(1000000)
 
-enum { MAX_COST = 4, TOKEN_BUDGET = 256, BUDGET_BYTES = 1000 };
+enum { MAX_COST = 4, TOKEN_BUDGET = 256, BUDGET_BYTES = 1000, MIB = 1 << 20 };
 
 typedef struct fake_task {
     td_task task;
     td_status decoding, running, encoding; /* What each will give. */
-    size_t reply_bytes;
+    size_t reply_bytes, taken_bytes;       /* Encoding really allocates the second. */
+    bool ignores_stop;                     /* Its run is over before it looks. */
     int encodings, finishings;
 } fake_task;
 
@@ -31,7 +33,7 @@ typedef struct fake_model {
 static struct {
     uint64_t now_ns;
     td_dispatcher dispatcher;
-    td_budget budget;
+    td_budget budget, state_budget;
     td_pool pool;
     fake_model models[2];
     fake_task tasks[26];
@@ -55,6 +57,13 @@ static td_status decode(td_task *task) {
 
 static td_status encode(td_task *task) {
     fake_of(task)->encodings++;
+    if (fake_of(task)->taken_bytes) {
+        void *reply = td_alloc_padded(fake_of(task)->taken_bytes);
+        if (!reply)
+            return td_fail_memory(&task->error);
+        free(reply);
+        fake_of(task)->reply_bytes = fake_of(task)->taken_bytes;
+    }
     return fake_of(task)->encoding;
 }
 
@@ -70,7 +79,8 @@ static td_run_size run(const td_runner *runner, td_task_list *tasks, td_run_spac
     (void)runner, (void)space;
     size_t cost = 0;
     for (td_task *task = TAILQ_FIRST(tasks); task; task = TAILQ_NEXT(task, link)) {
-        task->error.status = fake_of(task)->running;
+        bool is_stopped = task->batch->is_stopped && !fake_of(task)->ignores_stop;
+        task->error.status = is_stopped ? TD_CANCELLED : fake_of(task)->running;
         task->cost_done += task->slice;
         cost += task->slice;
     }
@@ -163,7 +173,7 @@ static void take(td_batch *batch, size_t idle_workers, const char *expected) {
 }
 
 static void work(td_batch *batch, uint64_t spent_ns) {
-    td_batch_work(batch, &(td_run_space){0}, &world.budget);
+    td_batch_work(batch, &(td_run_space){0}, &world.budget, &world.state_budget);
     td_dispatcher_return(&world.dispatcher, batch, spent_ns, world.now_ns += spent_ns);
 }
 
@@ -178,6 +188,10 @@ static void advance(uint64_t ns) {
     world.now_ns += ns;
     if (world.dispatcher.next_sweep_ns <= world.now_ns)
         td_dispatcher_sweep(&world.dispatcher, world.now_ns);
+}
+
+static void abandon(char name) {
+    td_dispatcher_abandon(&world.dispatcher, &fake(name)->task);
 }
 
 #define TEST(name) static void name(void **state __attribute__((unused)))
@@ -536,6 +550,7 @@ TEST(shutting_down_refuses_all_but_the_run_in_hand) {
     start((td_queue_settings){.is_stateful = true});
     make_step('a', "s", STARTS), make_step('b', "s", 0), make('c', MAX_COST);
     make('d', 1)->stage = TD_TASK_UNREAD, make('e', 1);
+    fake('a')->ignores_stop = true;
     submit("abc");
     td_batch batch;
     take(&batch, 0, "a");
@@ -550,13 +565,115 @@ TEST(shutting_down_refuses_all_but_the_run_in_hand) {
     expect_nothing_until(TD_NEVER);
 }
 
+TEST(a_run_stops_as_soon_as_all_its_clients_have_gone) {
+    start((td_queue_settings){0});
+    make('a', 1), make('b', 1);
+    submit("ab");
+    td_batch batch;
+    take(&batch, 0, "ab");
+    td_dispatcher_cancel(&world.dispatcher, &fake('b')->task); /* It may still be listening. */
+    abandon('a'), abandon('a');
+    assert_false(batch.is_stopped);
+    abandon('b');
+    assert_true(batch.is_stopped);
+    work(&batch, MS);
+    expect_finished("ab");
+    assert_int_equal(status_of('a'), TD_CANCELLED);
+    assert_int_equal(status_of('b'), TD_CANCELLED);
+}
+
+TEST(an_overdue_batch_that_one_has_left_stops_and_the_others_run_alone) {
+    start((td_queue_settings){0});
+    world.models->runner.unit_ns = MS;
+    make('a', 1), make('b', 1), make('c', 1);
+    submit("abc");
+    td_batch batch;
+    take(&batch, 0, "abc");
+    abandon('b');
+    advance(4 * (3 * MS) + 19 * MS);
+    assert_false(batch.is_stopped);
+    advance(MS);
+    assert_true(batch.is_stopped);
+    work(&batch, 0);
+    expect_finished("b");
+    serve("a");
+    serve("c");
+    expect_finished("ac");
+    assert_int_equal(status_of('a'), TD_OK);
+    assert_int_equal(fake('c')->encodings, 1);
+}
+
+TEST(only_a_task_that_overruns_alone_is_blamed) {
+    start((td_queue_settings){.run_timeout_us = 100000});
+    make('a', 1), make('b', 1);
+    submit("ab");
+    for (const char *const *names = (const char *[]){"ab", "a", NULL}; *names; names++) {
+        td_batch batch;
+        take(&batch, 0, *names);
+        advance(100 * MS - 1);
+        assert_false(batch.is_stopped);
+        advance(1);
+        work(&batch, 0);
+    }
+    serve("b");
+    expect_finished("ab");
+    assert_int_equal(status_of('a'), TD_DEADLINE);
+    assert_int_equal(status_of('b'), TD_OK);
+}
+
+TEST(slices_share_one_run_timeout) {
+    start((td_queue_settings){.run_timeout_us = 100000});
+    make('a', 10);
+    submit("a");
+    serve("a");
+    fake('a')->task.timing.infer = 60 * MS;
+    td_batch batch;
+    take(&batch, 0, "a");
+    advance(40 * MS);
+    work(&batch, 0);
+    assert_int_equal(status_of('a'), TD_DEADLINE);
+}
+
+TEST(a_step_behind_a_running_one_times_out_on_time) {
+    start((td_queue_settings){.is_stateful = true});
+    make_step('a', "s", STARTS), make_step('b', "s", 0)->timeout_us = 9000;
+    make_step('c', "s", 0)->timeout_us = 5000, make_step('d', "s", 0);
+    submit("abcd");
+    td_batch batch;
+    take(&batch, 0, "a");
+    advance(5 * MS);
+    expect_finished("c");
+    advance(4 * MS);
+    expect_finished("b");
+    work(&batch, MS);
+    serve("d");
+    assert_int_equal(status_of('b'), TD_DEADLINE);
+    assert_int_equal(status_of('d'), TD_OK);
+    assert_int_equal(world.models->queue.length, 0);
+}
+
+TEST(memory_is_refused_before_it_is_taken) {
+    start((td_queue_settings){0});
+    world.budget.limit = 8 * MIB;
+    make('a', 1), make('b', 1), make('c', 1);
+    fake('a')->taken_bytes = 9 * MIB, fake('b')->taken_bytes = fake('c')->taken_bytes = 5 * MIB;
+    submit("abc");
+    serve("abc");
+    assert_int_equal(status_of('a'), TD_OVER_LIMIT);
+    assert_int_equal(status_of('b'), TD_OK);
+    assert_int_equal(status_of('c'), TD_UNAVAILABLE);
+    assert_int_equal(fake('a')->reply_bytes + fake('c')->reply_bytes, 0);
+    assert_int_equal(world.budget.used, 5 * MIB);
+}
+
 TEST(real_workers_hand_every_task_back_once) {
     start((td_queue_settings){0});
     uv_loop_t loop;
     td_scheduler *scheduler;
     td_error error;
     assert_int_equal(uv_loop_init(&loop), 0);
-    assert_int_equal(td_scheduler_start(&loop, 3, 1, &world.budget, &scheduler, &error), TD_OK);
+    td_scheduler_settings pool = {3, 1, &world.budget, &world.state_budget, SIZE_MAX};
+    assert_int_equal(td_scheduler_start(&loop, &pool, &scheduler, &error), TD_OK);
     for (size_t i = 0; i < TD_COUNT_OF(world.tasks); i++)
         td_scheduler_submit(scheduler, make_for(&world.models[i % 2], (char)('a' + i), i + 1));
     while (!td_scheduler_is_idle(scheduler))
@@ -604,6 +721,13 @@ int main(void) {
         cmocka_unit_test_teardown(a_last_step_that_fails_ends_nothing, stop),
         cmocka_unit_test_teardown(an_idle_sequence_expires_and_makes_room, stop),
         cmocka_unit_test_teardown(shutting_down_refuses_all_but_the_run_in_hand, stop),
+        cmocka_unit_test_teardown(a_run_stops_as_soon_as_all_its_clients_have_gone, stop),
+        cmocka_unit_test_teardown(an_overdue_batch_that_one_has_left_stops_and_the_others_run_alone,
+                                  stop),
+        cmocka_unit_test_teardown(only_a_task_that_overruns_alone_is_blamed, stop),
+        cmocka_unit_test_teardown(slices_share_one_run_timeout, stop),
+        cmocka_unit_test_teardown(a_step_behind_a_running_one_times_out_on_time, stop),
+        cmocka_unit_test_teardown(memory_is_refused_before_it_is_taken, stop),
         cmocka_unit_test_teardown(real_workers_hand_every_task_back_once, stop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

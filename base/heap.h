@@ -1,0 +1,43 @@
+/* The process's memory: advice to the C library's allocator, whose defaults suit neither requests
+ * nor models, and a ceiling that is checked before memory is taken. Any thread. */
+#ifndef TD_BASE_HEAP_H
+#define TD_BASE_HEAP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Memory for bodies and tensors is reused, not mapped and faulted in for each request. */
+void td_heap_favour_reuse(void);
+/* While a model loads: its large blocks get mappings of their own, which go back when freed. */
+void td_heap_favour_release(void);
+
+/* Gives free memory back to the system. The end of a thread's own heap is given back only when
+ * that thread asks, which the second does alone. */
+void td_heap_trim(void);
+void td_heap_trim_own(void);
+
+/* Sets the ceiling a margin below `bytes`, past which the process would be killed. SIZE_MAX sets
+ * none. Call it once, before starting the `threads` that will allocate for requests. */
+void td_heap_limit(size_t bytes, size_t threads);
+
+/* Whether `bytes` more would stay under the ceiling. It goes by resident memory, so models,
+ * libraries and waste all count. A thread is asked in earnest only once for each MiB. */
+bool td_heap_has_room(size_t bytes);
+
+/* Counts memory that is allocated but not resident, and may become so without asking. */
+void td_heap_set_aside(ptrdiff_t bytes);
+
+/* While a thread has a meter, its pools, buffers and padded blocks ask before they grow, and fail
+ * as if memory were short unless both the meter and the ceiling agree. */
+typedef struct td_meter {
+    bool (*reserve)(struct td_meter *meter, size_t bytes); /* NULL leaves it to the ceiling. */
+} td_meter;
+
+void td_heap_set_meter(td_meter *meter); /* NULL: none. */
+
+/* For allocators. If the first agrees, allocate, and give the second the new bytes or NULL. It may
+ * overwrite them, to make them resident. */
+bool td_heap_reserve(size_t bytes);
+void td_heap_commit(void *memory);
+
+#endif

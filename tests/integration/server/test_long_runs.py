@@ -1,0 +1,89 @@
+"""A run stops when its clients have gone, at its timeout, and when the server does."""
+
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import Model
+from tests.support import serving as s
+from tests.support.server import Serve, Server
+
+pytestmark = pytest.mark.concurrency
+TURNS = ("--max-loop-iterations", s.FOREVER)
+
+
+@pytest.fixture
+def models(tmp_path: Path) -> Path:
+    return s.put(tmp_path, {"spin.tflite": s.spinner()})
+
+
+def until_running(server: Server) -> None:
+    before = s.metric(server, "process_cpu_seconds_total")
+    s.until(lambda: s.metric(server, "process_cpu_seconds_total") > before + 0.05)
+
+
+@pytest.mark.parametrize("route", ["infer", "infer_stream"])
+def test_a_run_stops_when_its_client_leaves(serve: Serve, models: Path, route: str) -> None:
+    server = serve(models, "--workers", 1, *TURNS)
+    endless = s.Pending(server, f"spin/{route}", s.body(s.FOREVER))
+    if route == "infer_stream":  # With nothing unread, closing sends no reset.
+        endless.connection.sock.recv(1000)
+    until_running(server)
+    endless.connection.close()
+    assert s.values(s.ask(server, "spin", 1, timeout=5_000_000)) == [0]
+    assert s.metric(server, "nv_inference_request_failure", "CANCELED") == 1
+
+
+def test_a_client_that_only_shuts_its_sending_side_gets_a_long_answer(
+    serve: Serve, models: Path
+) -> None:
+    server, content = serve(models, *TURNS), s.body(1_000_000)
+    with s.raw(server, s.head("spin/infer", len(content)) + content) as client:
+        until_running(server)
+        client.shutdown(socket.SHUT_WR)
+        assert s.values(s.read_reply(client)) == [0]
+
+
+@pytest.mark.parametrize("leaves", [False, True])
+def test_the_others_in_a_stopped_batch_are_answered(
+    serve: Serve, models: Path, leaves: bool
+) -> None:
+    flags = ["--workers", 1, "--max-batch", 2, "--max-delay-us", 500_000, *TURNS]
+    server = serve(models, *flags, "--run-timeout", 0 if leaves else 0.2)
+    endless = s.send(server, "spin", s.FOREVER)
+    other = s.send(server, "spin", 1)
+    if leaves:
+        until_running(server)
+        endless.connection.close()
+    else:
+        reply = endless.reply()
+        assert (reply.status, "--run-timeout" in reply.json()["error"]) == (503, True)
+    assert s.values(other.reply()) == [0]
+
+
+def test_a_model_may_have_a_timeout_of_its_own(serve: Serve, tmp_path: Path) -> None:
+    config = 'parameters { key: "run_timeout" value { string_value: "50ms" } }'
+    files = {"spin/1/model.tflite": s.spinner(), "spin/config.pbtxt": config}
+    reply = s.ask(serve(s.put(tmp_path, files), *TURNS), "spin", s.FOREVER)
+    assert "0.05 s of --run-timeout" in reply.json()["error"]
+
+
+def test_the_end_of_the_grace_period_stops_a_run(serve: Serve, models: Path) -> None:
+    server = serve(models, *s.ENDLESS)
+    endless = s.send(server, "spin", s.FOREVER)
+    until_running(server)
+    server.process.terminate()
+    assert "shutting down" in endless.reply().json()["error"]
+    assert server.process.wait(60) == 0
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_step_that_is_cut_into_bands_is_right(serve: Serve, tmp_path: Path, workers: int) -> None:
+    random = np.random.default_rng(0)
+    weights, x = (random.integers(-3, 4, [n, 1500]).astype("f4") for n in (1100, 1001))
+    m = Model()
+    m.output(m.op("FULLY_CONNECTED", m.input(x), weights, None))
+    (y,) = serve(m.save(tmp_path / "m.tflite"), "--workers", workers).infer("m", [x])
+    assert np.array_equal(y, x @ weights.T)

@@ -1,0 +1,115 @@
+"""Memory is reserved before it is taken, shared out under overload, and given back."""
+
+import contextlib
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.support import heavy
+from tests.support import serving as s
+from tests.support.server import BINARY, Serve
+
+measures_memory = pytest.mark.skipif(
+    b"san_init" in BINARY.read_bytes(), reason="a sanitizer's allocator keeps freed memory"
+)
+
+
+@pytest.fixture
+def models(tmp_path: Path) -> Path:
+    return heavy.put_models(tmp_path / "models")
+
+
+@measures_memory
+@pytest.mark.parametrize("file", ["memory.max", "memory.high"])
+def test_requests_together_stay_within_the_cgroup(
+    serve: Serve, models: Path, tmp_path: Path, file: str
+) -> None:
+    server = serve(models, *heavy.mock_cgroup(tmp_path, 64, file), "--workers", 6)
+    for model, content in ("fill", heavy.size(10**8)), ("outer", heavy.row(4000)):
+        assert server.post(f"/v2/models/{model}/infer", content).status == 413
+    asked = [("outer", heavy.row(2700), 4), ("sum", heavy.row(2_000_000), 2_000_001)] * 12
+    with ThreadPoolExecutor(len(asked)) as pool:
+        replies = list(pool.map(lambda a: server.post(f"/v2/models/{a[0]}/infer", a[1]), asked))
+    for (_, _, answer), reply in zip(asked, replies, strict=True):
+        assert reply.status == 503 or s.values(reply) == [answer]
+    assert any(reply.status == 200 for reply in replies)
+    assert heavy.memory_mib(server, "VmHWM") < 64
+
+
+@measures_memory
+def test_a_reply_is_refused_before_it_is_written(serve: Serve, models: Path) -> None:
+    server = serve(models, "--max-in-flight", "22M")
+    idle = heavy.memory_mib(server)
+    reply = server.post("/v2/models/fill/infer", heavy.size(5_000_000))
+    assert (reply.status, "--max-in-flight" in reply.json()["error"]) == (413, True)
+    assert heavy.memory_mib(server, "VmHWM") < idle + 50  # The run has its output twice.
+    assert len(s.values(server.post("/v2/models/fill/infer", heavy.size(2_500_000)))) == 2_500_000
+
+
+def test_sequences_keep_to_their_memory(serve: Serve, models: Path) -> None:
+    server = serve(models, "--max-sequence-memory", "2500K")
+    replies = [s.ask(server, "count", 1, sequence_id=n, sequence_start=True) for n in (1, 2, 3)]
+    assert [reply.status for reply in replies] == [200, 200, 503]
+    assert "--max-sequence-memory" in replies[2].json()["error"]
+    assert s.values(s.ask(server, "count", 1, sequence_id=1)) == [2]
+    assert s.values(s.ask(server, "count", 1, sequence_id=2, sequence_end=True)) == [2]
+    assert heavy.MIB <= s.metric(server, "tensord_sequence_bytes") < 2 * heavy.MIB
+
+
+@pytest.mark.concurrency
+@pytest.mark.parametrize("is_chunked", [False, True])
+def test_large_bodies_wait_their_turn(serve: Serve, tmp_path: Path, is_chunked: bool) -> None:
+    models = s.put(tmp_path, {"double.tflite": s.times(2)})
+    server = serve(models, "--max-in-flight", "8M", *s.HOLD, "--max-batch", 2)
+    held = s.send(server, "double", 1, padding=7_900_000)
+    s.until_waiting(server, 1)
+    content = s.body(3, 4, padding=2_000_000)
+    with ThreadPoolExecutor() as pool:
+        path = "/v2/models/double/infer"
+        later = pool.submit(server.post, path, iter([content]) if is_chunked else content)
+        s.until(lambda: s.metric(server, "tensord_waiting_uploads") == 1)
+        assert s.values(s.ask(server, "double", 2)) == [4]
+        assert (s.values(held.reply()), s.values(later.result())) == ([2], [6, 8])
+
+
+@pytest.mark.concurrency
+def test_a_stalled_stream_loses_nothing_and_starves_nobody(serve: Serve, models: Path) -> None:
+    server, counts = serve(models, "--max-in-flight", "16M"), [1] * 200 + [100_000] * 100
+    stream = s.Pending(server, "fill/infer_stream", b"\n".join(map(heavy.size, counts)))
+    answered = [-1.0]
+
+    def has_stalled() -> bool:
+        answered.append(s.metric(server, "nv_inference_request_success"))
+        return answered[-1] > 200 and answered[-20:] == [answered[-1]] * 20
+
+    s.until(has_stalled)
+    s.until(lambda: s.metric(server, "tensord_in_flight_bytes") < 8 * heavy.MIB)
+    assert s.values(server.post("/v2/models/sum/infer", heavy.row(500_000))) == [500_001]
+    *lines, last = stream.connection.getresponse()
+    stream.connection.close()
+    assert json.loads(last)["summary"]["succeeded"] == len(counts)
+    heads = [json.loads(line.split(b',"data"')[0] + b"}]}") for line in lines]
+    sizes = sorted((head["index"], *head["outputs"][0]["shape"]) for head in heads)
+    assert sizes == list(enumerate(counts))
+
+
+@measures_memory
+def test_arenas_state_and_buffers_are_given_back(serve: Serve, models: Path) -> None:
+    server = serve(models, "--sequence-timeout", 1)
+    idle = heavy.memory_mib(server)
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(contextlib.closing(server.connect())) for _ in range(800)]
+
+        def ask_all() -> None:
+            for client in clients:
+                client.request("POST", "/v2/models/sum/infer", heavy.row(3))
+                assert b'"data":[4' in client.getresponse().read()
+
+        assert s.values(server.post("/v2/models/outer/infer", heavy.row(3000))) == [4]
+        for n in range(1, 40):
+            s.ask(server, "count", 1, sequence_id=n, sequence_start=True).checked()
+        ask_all()
+        s.until(lambda: heavy.memory_mib(server) < idle + 12)  # Buffers alone were 25 MiB.
+        ask_all()
