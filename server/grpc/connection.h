@@ -130,13 +130,14 @@ struct td_grpc {
     int listener; /* Negative once it accepts no more. */
     char address[96];
     uv_poll_t listener_poll;
-    uv_timer_t listener_timer;
+    uv_timer_t listener_timer, admission_timer;
     uv_idle_t idle;
     int open_handles;
 
     LIST_HEAD(, td_grpc_connection) connections;
     TAILQ_HEAD(, td_grpc_connection) due_connections;
-    size_t large_bytes, backlog_bytes; /* Of all streams; see receive.c. */
+    td_admission admission;
+    size_t backlog_bytes; /* Of all streams; see receive.c. */
     uint64_t serial;
     unsigned char input[TD_GRPC_INPUT_BYTES];
 };
@@ -148,6 +149,8 @@ static inline uint64_t td_grpc_time_after(uint64_t now_ns, double seconds) {
 
 /* grpc.c. Has it served in this turn of the loop or the next. */
 void td_grpc_connection_wake(td_grpc_connection *connection);
+/* Has the admissions reviewed from now on, for as long as any ticket is out. */
+void td_grpc_watch_admission(td_grpc *grpc);
 
 /* connection.c. Opening takes over the socket, even if it fails. */
 void td_grpc_connection_open(td_grpc *grpc, int socket, const struct sockaddr_storage *client);
@@ -184,6 +187,8 @@ void td_grpc_receive(td_grpc_stream *stream, td_string bytes);
 /* Takes what it now can of the backlog, and notices the end of the request. */
 void td_grpc_catch_up(td_grpc_stream *stream);
 void td_grpc_stop_receiving(td_grpc_stream *stream);
+/* Whether it is the server that keeps a message from arriving. */
+bool td_grpc_is_held_back(const td_grpc_stream *stream);
 /* Inflates some more. True once the body is plain, or the reply is an error. */
 bool td_grpc_unpack(td_grpc_message *message);
 

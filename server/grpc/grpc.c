@@ -6,7 +6,7 @@
 #include "server/grpc/connection.h"
 #include "server/transport/address.h"
 
-enum { ACCEPTS_PER_TURN = 64, ACCEPT_PAUSE_MS = 100 };
+enum { ACCEPTS_PER_TURN = 64, ACCEPT_PAUSE_MS = 100, REVIEW_MS = 2 };
 
 /* Those that are woken meanwhile wait for the next turn, so that the loop gets to poll. */
 static void serve_due(uv_idle_t *idle) {
@@ -28,6 +28,22 @@ void td_grpc_connection_wake(td_grpc_connection *connection) {
     connection->is_due = true;
     TAILQ_INSERT_TAIL(&self->due_connections, connection, due_link);
     uv_idle_start(&self->idle, serve_due);
+}
+
+static void on_admission(td_ticket *ticket) {
+    td_grpc_stream_wake(TD_CONTAINER(ticket, td_grpc_message, call.ticket)->stream);
+}
+
+static void review_admission(uv_timer_t *timer) {
+    td_admission *admission = &((td_grpc *)timer->data)->admission;
+    td_admission_review(admission, td_now_ns());
+    if (!admission->waiting_count && !admission->promised_to_arriving)
+        uv_timer_stop(timer);
+}
+
+void td_grpc_watch_admission(td_grpc *self) {
+    if (!uv_is_active((uv_handle_t *)&self->admission_timer))
+        uv_timer_start(&self->admission_timer, review_admission, REVIEW_MS, REVIEW_MS);
 }
 
 /* False if the system has no room for another connection. */
@@ -96,11 +112,14 @@ td_status td_grpc_start(uv_loop_t *loop, td_server *server, td_grpc **grpc, td_e
         return status;
     }
     TAILQ_INIT(&self->due_connections);
+    td_admission_init(&self->admission, &server->budget, on_admission);
     uv_poll_init(loop, &self->listener_poll, self->listener);
     uv_timer_init(loop, &self->listener_timer);
+    uv_timer_init(loop, &self->admission_timer);
     uv_idle_init(loop, &self->idle);
-    self->listener_poll.data = self->listener_timer.data = self->idle.data = self;
-    self->open_handles = 3;
+    self->listener_poll.data = self->listener_timer.data = self->admission_timer.data =
+        self->idle.data = self;
+    self->open_handles = 4;
     *grpc = self;
     return TD_OK;
 }
@@ -160,5 +179,6 @@ void td_grpc_close(td_grpc *self) {
     if (self->listener >= 0)
         uv_close((uv_handle_t *)&self->listener_poll, free_when_closed);
     uv_close((uv_handle_t *)&self->listener_timer, free_when_closed);
+    uv_close((uv_handle_t *)&self->admission_timer, free_when_closed);
     uv_close((uv_handle_t *)&self->idle, free_when_closed);
 }

@@ -1,13 +1,18 @@
 /* From a call's headers and bytes to whole messages, under the budget.
  *
- * A message that has no room waits at its prefix. What arrives meanwhile goes to the stream's
- * backlog and is not acknowledged, so the client stops once the stream's window is full. */
+ * A message waits at its prefix while the budget has no room for it, and a large one waits again
+ * for its admission. What arrives meanwhile goes to the stream's backlog and is not acknowledged,
+ * so the client stops once the stream's window is full. */
+#include "base/heap.h"
 #include "server/grpc/connection.h"
 
 enum {
     /* For a message that runs no model, which is read on the loop. */
     CONTROL_BYTES = 256 << 10,
-    ALL_BACKLOGS_BYTES = 64 << 20,
+    /* Of all streams together: a quarter of the budget, within these. */
+    LEAST_BACKLOG_BYTES = 16 << 20,
+    MOST_BACKLOG_BYTES = 64 << 20,
+    EXPANSION = 2, /* A request takes about this many times its message. */
     RETRY_NS = 2000000,
     INFLATED_PER_TURN = 128 << 10,
     HEADER_OVERHEAD_BYTES = 32,
@@ -122,17 +127,6 @@ static size_t declared_size(const td_grpc_stream *stream) {
     return ntohl(size);
 }
 
-/* Only bytes that have arrived are held, so that a prefix alone takes nothing from others. Large
- * messages could then all start and none finish, so together they keep to half of the budget,
- * which also leaves room for their outputs. */
-static bool has_room(const td_grpc_stream *stream, size_t size) {
-    const td_budget *budget = &server_of(stream)->budget;
-    size_t large_bytes = stream->connection->grpc->large_bytes;
-    if (size > TD_GRPC_WINDOW_BYTES && large_bytes && large_bytes + size > budget->limit / 2)
-        return false;
-    return size <= budget->limit - TD_MIN((size_t)budget->used, budget->limit);
-}
-
 static bool check_prefix(td_grpc_stream *stream) {
     td_reply refusal = {.write_error = td_grpc_write_error};
     if (stream->prefix[0] > (stream->encoding != NULL))
@@ -166,7 +160,8 @@ static bool begin_message(td_grpc_stream *stream) {
         return false;
     }
     start_clock(stream);
-    if (!has_room(stream, size)) {
+    const td_budget *budget = &server_of(stream)->budget;
+    if (size > budget->limit - budget->used) {
         stream->wake_ns = td_now_ns() + RETRY_NS;
         td_grpc_connection_arm(stream->connection, stream->wake_ns);
         return false;
@@ -178,12 +173,45 @@ static bool begin_message(td_grpc_stream *stream) {
     }
     message->is_compressed = stream->prefix[0];
     message->call.declared_bytes = size;
-    stream->connection->grpc->large_bytes += size > TD_GRPC_WINDOW_BYTES ? size : 0;
     stream->has_had_message = true;
     return true;
 }
 
+/* Only bytes that have arrived are held, so that a prefix alone takes nothing from others. */
+static bool append(td_grpc_stream *stream, td_string bytes) {
+    td_grpc *grpc = stream->connection->grpc;
+    td_budget *budget = &grpc->server->budget;
+    td_call *call = &stream->arriving->call;
+    td_ticket *ticket = &call->ticket;
+    if (!td_budget_hold(budget, &call->body_held, call->body.size + bytes.size))
+        td_grpc_stream_fail(stream, 503, TD_BUDGET_MESSAGE, budget->limit);
+    else if (!td_heap_has_room(bytes.size))
+        td_grpc_stream_fail(stream, 503, "out of memory");
+    if (stream->status)
+        return false;
+    td_buffer_append(&call->body, bytes.data, bytes.size);
+    ticket->arrived = call->received_bytes += bytes.size;
+    if (ticket->state == TD_TICKET_UNUSED && call->declared_bytes >= TD_LARGE_BODY_BYTES &&
+        ticket->arrived >= TD_EARNEST_BYTES && ticket->arrived < call->declared_bytes) {
+        ticket->size = call->declared_bytes;
+        ticket->expansion = EXPANSION;
+        td_admission_ask(&grpc->admission, ticket, td_now_ns());
+        td_grpc_watch_admission(grpc);
+        if (ticket->state == TD_TICKET_REFUSED)
+            td_grpc_stream_wake(stream);
+    }
+    return true;
+}
+
+bool td_grpc_is_held_back(const td_grpc_stream *stream) {
+    if (!stream->arriving)
+        return stream->prefix_size == TD_GRPC_PREFIX_BYTES;
+    td_ticket_state state = stream->arriving->call.ticket.state;
+    return state == TD_TICKET_WAITING || state == TD_TICKET_REFUSED;
+}
+
 static void end_message(td_grpc_stream *stream) {
+    td_admission_complete(&stream->connection->grpc->admission, &stream->arriving->call.ticket);
     STAILQ_INSERT_TAIL(&stream->messages, stream->arriving, link);
     stream->message_count++;
     stream->arriving = NULL;
@@ -196,7 +224,6 @@ static void end_message(td_grpc_stream *stream) {
 
 /* Returns how many of the bytes it took. A failure frees the backlog that they may be in. */
 static size_t take(td_grpc_stream *stream, td_string bytes) {
-    td_budget *budget = &server_of(stream)->budget;
     size_t taken = 0;
     while (!stream->status) {
         while (stream->prefix_size < TD_GRPC_PREFIX_BYTES && taken < bytes.size)
@@ -204,16 +231,12 @@ static size_t take(td_grpc_stream *stream, td_string bytes) {
         if (stream->prefix_size && stream->prefix_size < TD_GRPC_PREFIX_BYTES)
             start_clock(stream);
         if (stream->prefix_size < TD_GRPC_PREFIX_BYTES ||
-            (!stream->arriving && !begin_message(stream)))
+            (stream->arriving ? td_grpc_is_held_back(stream) : !begin_message(stream)))
             break;
         td_call *call = &stream->arriving->call;
         size_t part = TD_MIN(call->declared_bytes - call->body.size, bytes.size - taken);
-        if (!td_budget_hold(budget, &call->body_held, call->body.size + part)) {
-            td_grpc_stream_fail(stream, 503, TD_BUDGET_MESSAGE, budget->limit);
+        if (!append(stream, (td_string){bytes.data + taken, part}))
             break;
-        }
-        td_buffer_append(&call->body, bytes.data + taken, part);
-        call->received_bytes += part;
         taken += part;
         if (call->body.size < call->declared_bytes)
             break;
@@ -237,7 +260,9 @@ void td_grpc_receive(td_grpc_stream *stream, td_string bytes) {
         bytes = td_text_after(bytes, take(stream, bytes));
     if (stream->status || !bytes.size)
         return;
-    if (grpc->backlog_bytes + bytes.size > ALL_BACKLOGS_BYTES) {
+    size_t most = TD_CLAMP(grpc->server->budget.limit / 4, (size_t)LEAST_BACKLOG_BYTES,
+                           (size_t)MOST_BACKLOG_BYTES);
+    if (grpc->backlog_bytes + bytes.size > most || !td_heap_has_room(bytes.size)) {
         td_grpc_stream_fail(stream, 503, "too many calls are waiting for room; try again");
         return;
     }
@@ -255,16 +280,16 @@ void td_grpc_receive(td_grpc_stream *stream, td_string bytes) {
 
 void td_grpc_catch_up(td_grpc_stream *stream) {
     td_buffer *backlog = &stream->backlog;
-    bool is_waiting = stream->prefix_size == TD_GRPC_PREFIX_BYTES && !stream->arriving;
-    if (!stream->status && is_waiting) {
+    if (!stream->status && (backlog->size || td_grpc_is_held_back(stream))) {
         td_string bytes = backlog->size ? (td_string){backlog->data, backlog->size} : td_text("");
         size_t taken = take(stream, td_text_after(bytes, stream->backlog_taken));
         stream->backlog_taken += taken;
         if (stream->backlog_taken >= backlog->size)
             drop_backlog(stream);
-        is_waiting = stream->prefix_size == TD_GRPC_PREFIX_BYTES && !stream->arriving;
     }
-    if (stream->status || is_waiting || !stream->has_request_ended)
+    if (stream->arriving && stream->arriving->call.ticket.state == TD_TICKET_REFUSED)
+        td_grpc_stream_fail(stream, 503, TD_BUDGET_MESSAGE, server_of(stream)->budget.limit);
+    if (stream->status || td_grpc_is_held_back(stream) || !stream->has_request_ended)
         return;
     stream->receive_by_ns = TD_NEVER;
     if (stream->prefix_size)
@@ -295,7 +320,7 @@ bool td_grpc_unpack(td_grpc_message *message) {
         TD_MIN(TD_MAX(8 * call->received_bytes, call->body.size), (size_t)INFLATED_PER_TURN);
     bool has_ended = false;
     td_error error;
-    if (!message->inflater)
+    if (!message->inflater || !td_heap_has_room(room))
         td_reply_error(&call->reply, 503, "out of memory");
     else if (td_grpc_inflate(message->inflater, room + 1, &call->body, &has_ended, &error) != TD_OK)
         td_reply_failure(&call->reply, &error);

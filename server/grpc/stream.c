@@ -70,8 +70,7 @@ void td_grpc_message_free(td_grpc_message *message) {
     td_buffer_free(&call->body);
     td_budget_hold(&server_of(self)->budget, &call->body_held, 0);
     td_budget_hold(&server_of(self)->budget, &message->reply_held, 0);
-    if (call->declared_bytes > TD_GRPC_WINDOW_BYTES)
-        self->connection->grpc->large_bytes -= call->declared_bytes;
+    td_admission_leave(&self->connection->grpc->admission, &call->ticket);
     td_grpc_inflater_free(message->inflater);
     free(message);
 }
@@ -176,6 +175,7 @@ void td_grpc_stream_close(td_grpc_stream *self) {
 static void conclude(td_grpc_stream *self, td_grpc_message *message) {
     const td_method *method = self->method;
     td_call *call = &message->call;
+    td_admission_leave(&self->connection->grpc->admission, &call->ticket);
     if (method->conclude)
         method->conclude(self->connection->grpc->schema, method, call);
     message->status = call->reply.status;
@@ -284,7 +284,7 @@ uint64_t td_grpc_stream_tick(td_grpc_stream *self, uint64_t now_ns) {
     }
     if (now_ns >= self->receive_by_ns) {
         self->receive_by_ns = TD_NEVER;
-        if (self->prefix_size == TD_GRPC_PREFIX_BYTES && !self->arriving)
+        if (td_grpc_is_held_back(self))
             td_grpc_stream_fail(self, 503, TD_BUDGET_MESSAGE, server->budget.limit);
         else
             td_grpc_stream_fail(self, 408,

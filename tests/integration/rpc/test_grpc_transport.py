@@ -186,20 +186,28 @@ def test_slow_and_idle_clients_are_dropped(small_models: Path) -> None:
         s.until(lambda: s.metric(served.http, "tensord_grpc_connections") == 0)
 
 
-def test_waiting_calls_are_dropped_when_their_time_is_up(small_models: Path) -> None:
-    flags = ("--workers", 1, "--max-loop-iterations", 2**31)
-    with rpc.serve(small_models, *flags, kill=True) as served:
-        running = served.triton.ModelInfer.future(rpc.row("spin", 2e9))
+@pytest.mark.concurrency
+def test_deadlines_and_cancellation_stop_the_work(small_models: Path) -> None:
+    endless = rpc.row("spin", 2e9)
+    with rpc.serve(small_models, "--workers", 1, "--max-loop-iterations", 2**31) as served:
+        running = served.triton.ModelInfer.future(endless)
         s.until(lambda: s.metric(served.http, "tensord_in_flight_bytes") > 0)
-        s.until_waiting(served.http, 0)
-        with contextlib.closing(rpc.Wire(served.port)) as wire:  # It has no clock of its own.
-            assert wire.call(GOOD, extra=[("grpc-timeout", "30m")]).code == "DEADLINE_EXCEEDED"
         s.until_waiting(served.http, 0)
         waiting = served.triton.ModelInfer.future(rpc.row("double", 1))
         s.until_waiting(served.http, 1)
         waiting.cancel()
-        s.until(lambda: cancellations(served, "double") == 2)
-        assert not running.done()
+        s.until(lambda: cancellations(served, "double") == 1)
+        running.cancel()
+        s.until(lambda: cancellations(served, "spin") == 1)
+        with contextlib.closing(rpc.Wire(served.port)) as wire:  # It has no clock of its own.
+            outcome = wire.call(rpc.framed(endless), extra=[("grpc-timeout", "100m")])
+            assert outcome.code == "DEADLINE_EXCEEDED"
+            assert doubled(wire.call(GOOD)) == [2]
+            wire.send(wire.open(), rpc.framed(endless))
+            s.until(lambda: s.metric(served.http, "tensord_in_flight_bytes") > 0)
+        s.until(lambda: cancellations(served, "spin") == 3)
+        assert s.metric(served.http, "nv_inference_exec_count", 'model="double"') == 1
+        until_nothing_is_held(served)
 
 
 def test_any_allocation_may_fail(small_models: Path, tmp_path: Path) -> None:
