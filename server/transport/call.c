@@ -20,10 +20,6 @@ enum {
     TEXT_EXPANSION = 3,
     STREAM_BLOCK_BYTES = 16 << 10,
     LONGEST_REQUEST_ID = 128,
-    /* The head shares libmicrohttpd's 32 KiB with a record for each of its fields, and must leave
-     * room to read a body and to write a reply's head. */
-    HEAD_BYTES = 31 << 10,
-    FIELD_RECORD_BYTES = 64,
 };
 
 #define HEADER(name, member)                                                                       \
@@ -269,22 +265,6 @@ static td_string take_authority(const char **target) {
     return authority;
 }
 
-static bool head_fits(td_connection *connection, size_t field_count) {
-    struct MHD_Connection *handle = connection->handle;
-    field_count += (size_t)MHD_get_connection_values(handle, MHD_GET_ARGUMENT_KIND, NULL, NULL);
-    size_t bytes =
-        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size;
-    return bytes + field_count * FIELD_RECORD_BYTES <= HEAD_BYTES;
-}
-
-static enum MHD_Result refuse_head(td_call *call) {
-    call->reply.status = MHD_HTTP_REQUEST_HEADER_FIELDS_TOO_LARGE;
-    td_connection_refuse(call->connection, (unsigned)call->reply.status,
-                         "the request's line and headers pass the limit of 31 KiB");
-    call->connection->should_linger = true;
-    return MHD_NO;
-}
-
 static enum MHD_Result begin_call(td_connection *connection, const char *path, const char *method) {
     td_http *http = connection->http;
     if (!connection->buffer)
@@ -297,8 +277,10 @@ static enum MHD_Result begin_call(td_connection *connection, const char *path, c
         .method = method, .path = path, .arrival_ns = td_now_ns(), .connection = connection};
     int field_count = MHD_get_connection_values_n(connection->handle, MHD_HEADER_KIND, note_header,
                                                   &call->headers);
-    if (!head_fits(connection, (size_t)field_count))
-        return refuse_head(call);
+    if (!td_head_check(connection, (size_t)field_count)) {
+        call->reply.status = MHD_HTTP_REQUEST_HEADER_FIELDS_TOO_LARGE;
+        return MHD_NO;
+    }
     if (authority.data) { /* RFC 9112 has it stand in for the Host header. */
         call->headers.host = (char *)(call + 1);
         *(char *)mempcpy(call + 1, authority.data, authority.size) = '\0';
@@ -390,6 +372,7 @@ void td_call_on_end(void *context, struct MHD_Connection *handle, void **request
         return;
     td_connection_enter(connection, TD_CONNECTION_IDLE);
     td_connection_set_resident(connection, true);
+    td_head_unwatch(connection);
     td_call *call = connection->call;
     if (!call)
         return;

@@ -2,16 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/numeric.h"
+#include "server/transport/tcp.h"
 
 enum {
     DEADLINE_CHECK_MS = 200,
@@ -54,6 +52,7 @@ static void forget(td_connection *self) {
     epoll_ctl(self->http->hangups, EPOLL_CTL_DEL, self->socket, NULL);
     if (self->state == TD_CONNECTION_LINGERING)
         close(self->socket);
+    td_head_unwatch(self);
     LIST_REMOVE(self, link);
     self->http->connection_count--;
     /* Having run out of descriptors, libmicrohttpd listens again only in the run after a close. */
@@ -95,14 +94,11 @@ static void time_out(td_connection *self) {
 /* Whether a reply has waited too long for its client to read on, or is being made for one that has
  * probably gone. If not, sets when to ask again. */
 static bool is_stalled(td_connection *self, uint64_t now_ns) {
-    struct tcp_info tcp = {0};
-    int unsent = 0;
     bool is_ours = !self->call || self->call->is_suspended;
     double most =
         is_ours && self->is_probed ? HALF_CLOSED_SECONDS : self->http->settings->idle_timeout;
-    if (is_ours ? self->is_probed : ioctl(self->socket, TIOCOUTQ, &unsent) == 0 && unsent)
-        getsockopt(self->socket, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof tcp});
-    double left = most - tcp.tcpi_last_data_sent / 1e3;
+    bool is_timed = is_ours ? self->is_probed : td_tcp_bytes_unsent(self->socket) > 0;
+    double left = most - (is_timed ? td_tcp_seconds_since_sending(self->socket) : 0);
     self->deadline_ns = self->has_hung_up ? now_ns : after(now_ns, left);
     return most > 0 && left <= 0;
 }
@@ -182,8 +178,10 @@ void *td_connection_on_request_line(void *http, const char *uri, struct MHD_Conn
     (void)http, (void)uri;
     td_connection *self =
         MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-    if (self)
+    if (self) {
         td_connection_enter(self, TD_CONNECTION_RECEIVING);
+        td_head_watch(self);
+    }
     /* libmicrohttpd copies the first Cookie header, and garbles its reply if that does not fit. No
      * route reads cookies, so it is given one to find first. */
     MHD_set_connection_value_n(handle, MHD_HEADER_KIND, MHD_HTTP_HEADER_COOKIE,

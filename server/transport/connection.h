@@ -1,4 +1,4 @@
-/* What http.c, connection.c and call.c share. Private to them. */
+/* What the parts of the HTTP transport share. Private to them. */
 #ifndef TD_SERVER_TRANSPORT_CONNECTION_H
 #define TD_SERVER_TRANSPORT_CONNECTION_H
 
@@ -30,7 +30,8 @@ typedef struct td_connection {
     const char *buffer, *buffer_end;
     bool is_resident;
     td_call *call;
-    LIST_ENTRY(td_connection) link;
+    int watched_runs; /* Not 0 while it is among the `watched_heads`. */
+    LIST_ENTRY(td_connection) link, head_link;
 } td_connection;
 
 struct td_http {
@@ -44,7 +45,7 @@ struct td_http {
     bool ends_keep_alive;
     uint64_t call_count;
 
-    LIST_HEAD(, td_connection) connections;
+    LIST_HEAD(, td_connection) connections, watched_heads;
     size_t connection_count, max_connections;
     /* An epoll set of every socket, for hang-ups: libmicrohttpd does not watch a suspended one. */
     int hangups;
@@ -63,6 +64,15 @@ void td_connection_enter(td_connection *connection, td_connection_state state);
 /* Finds out whether a client that has closed its side is still listening. */
 void td_connection_probe(td_connection *connection);
 void td_call_on_admission(td_ticket *ticket);
+
+/* head.c. False, having refused the request, if its head is too large. */
+bool td_head_check(td_connection *connection, size_t field_count);
+/* A head that all but fills libmicrohttpd's buffer gets a garbled refusal from it, or none. So one
+ * that is incomplete is looked at after each run, where the socket's count of bytes is its own: in
+ * the first request of a connection without TLS. */
+void td_head_watch(td_connection *connection);
+void td_head_unwatch(td_connection *connection);
+void td_heads_review(td_http *http);
 
 /* buffers.c. Each connection has a buffer of libmicrohttpd's, which is resident once it has been
  * used. `inside` is the method of a request. */

@@ -4,5 +4,7 @@ server_sources += \
 	server/transport/buffers.c \
 	server/transport/call.c \
 	server/transport/connection.c server/transport/connection.h \
+	server/transport/head.c \
 	server/transport/http.c server/transport/http.h \
+	server/transport/tcp.c server/transport/tcp.h \
 	server/transport/tls.c server/transport/tls.h

@@ -126,7 +126,7 @@ def probe(server: Server, _: random.Random) -> str:
 
 
 def drive(server: Server, clients: list[tuple[Client, float]], seconds: float) -> Counter[str]:
-    """Runs each over and over with its pause, and counts the results that came in time."""
+    """Runs each over and over with its pause, and counts the results."""
     end = time.monotonic() + seconds
 
     def repeat(seed: int) -> Counter[str]:
@@ -136,7 +136,7 @@ def drive(server: Server, clients: list[tuple[Client, float]], seconds: float) -
                 result = client(server, choose)
             except (OSError, http.client.HTTPException) as error:
                 result = f"WRONG {type(error).__name__}"
-            results[f"{client.__name__} {result}"] += time.monotonic() < end or "WRONG" in result
+            results[f"{client.__name__} {result}"] += 1
             time.sleep(pause)
         return results
 
@@ -177,8 +177,11 @@ def limited(folder: Path) -> None:
         results = drive(server, mix, seconds)
         # Both loads take turns, so that noise falls on them alike.
         loads = {3: Counter[str](), 30: Counter[str]()}
+        spent = dict.fromkeys(loads, 0.0)
         for count in [*loads] * 3:
+            start = time.monotonic()
             loads[count] += drive(server, [(large_body, 0)] * count, max(seconds / 60, 3))
+            spent[count] += time.monotonic() - start
         peak, after = heavy.memory_mib(server, "VmHWM"), settled_mib(server, 1.2 * idle)
         held = serving.metric(server, "tensord_in_flight_bytes")
     for name, count in sorted(results.items()):
@@ -191,6 +194,6 @@ def limited(folder: Path) -> None:
     judge(f"memory peaked at {peak:.0f} MiB of {LIMIT_MIB}", holds=peak < LIMIT_MIB)
     claim = f"{idle:.1f} MiB before and {after:.1f} MiB after, with {held:.0f} bytes in flight"
     judge(claim, holds=after <= 1.2 * idle and held == 0)
-    capacity, during = (load["large_body right"] for load in loads.values())
-    claim = f"{capacity} large bodies succeeded with 3 clients, and {during} with 30"
+    capacity, during = (loads[count]["large_body right"] / spent[count] for count in loads)
+    claim = f"{capacity:.2f} large bodies a second with 3 clients, and {during:.2f} with 30"
     judge(claim, holds=during > 0.8 * capacity)

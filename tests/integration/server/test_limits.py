@@ -135,7 +135,7 @@ def test_a_head_of_any_size_gets_one_reply(
     serve: Serve, model: Path, name: str, padding: int
 ) -> None:
     server, content = serve(model), s.body(1, padding=padding)
-    for size in 16_000, 17_000, 30_000, *range(31_000, 32_100, 23), 33_000, 100_000:
+    for size in 16_000, 17_000, 30_000, *range(31_000, 33_000, 23), 100_000:
         head = s.head("double/infer", len(content), f"{name}: a={'b' * size}", "Connection: close")
         with s.raw(server, head + content) as client, client.makefile("rb") as replies:
             text = replies.read()
