@@ -178,8 +178,9 @@ static void read_inputs(td_onnx *onnx, td_proto graph, const argument *given, in
             td_onnx_table_find(&onnx->scope->values, (td_onnx_entry){.name = name});
         if (known && value_at(onnx, known->number)->tensor.data)
             continue;
-        argument passed =
-            subgraph->input_count < given_count ? given[subgraph->input_count] : (argument){0};
+        argument passed = given && subgraph->input_count < given_count
+                              ? given[subgraph->input_count]
+                              : (argument){0};
         td_value input = {.tensor = {td_onnx_keep(onnx, name), .type = passed.type}};
         int value = subgraph->inputs[subgraph->input_count++] = td_build_value(builder, &input);
         td_onnx_note_of(onnx, value)->content = passed.content;

@@ -216,7 +216,7 @@ static int lower_batched_scan(td_onnx_node *node) {
         td_onnx_read_callee(node, inputs, inputs, count, TD_MAX(carried, node->output_count));
     int output_count = callee.subgraph.output_count,
         *outputs = td_build_alloc(b, (size_t)output_count, sizeof(int));
-    if (!outputs)
+    if (!outputs || !callee.arguments)
         return TD_NO_VALUE;
     row_scan self = {&callee, carried, (int)scanned};
     td_onnx_build_scan(node,

@@ -205,7 +205,7 @@ td_tensor td_onnx_read_sparse(td_onnx *onnx, td_proto message, const char *name)
         td_onnx_fail(onnx, TD_INVALID, "sparse tensor '%.200s' needs numbers, and indices for each",
                      name);
     dense.data = td_build_alloc(&onnx->builder, td_tensor_count(&dense), size);
-    for (size_t i = 0; td_onnx_ok(onnx) && i < count; i++) {
+    for (size_t i = 0; values.data && dense.data && td_onnx_ok(onnx) && i < count; i++) {
         size_t place = sparse_place(&indices, i, &dense.shape);
         if (place == SIZE_MAX)
             td_onnx_fail(onnx, TD_INVALID, "sparse tensor '%.200s' has an index out of range",

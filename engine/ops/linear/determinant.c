@@ -50,7 +50,7 @@ static td_status prepare(td_prep *prep) {
     const td_tensor *x = prep->inputs[0];
     TD_TRY(td_expect_rank(prep, x, 2, TD_MAX_RANK));
     td_shape shape = x->shape;
-    shape.rank -= 2;
+    shape.rank = TD_MAX(shape.rank - 2, 0);
     TD_REQUIRE(prep, shape.dims[shape.rank] == shape.dims[shape.rank + 1],
                "tensor '%s' has shape %s; expected square matrices", x->name,
                td_shape_text(&x->shape).text);
