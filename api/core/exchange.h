@@ -44,6 +44,8 @@ typedef struct td_exchange {
     td_output_form default_form;
     td_text_encode_options text_options;
     bool has_named_signature;
+    /* The request shows that its client goes by the model's file and not by the configuration. */
+    bool keeps_model_shapes, wants_unlisted;
     /* Set by td_inputs_open. The arrays have room for every input and output. */
     const td_signature *signature;
     td_given_input *given;
@@ -85,7 +87,8 @@ typedef struct td_name_list {
 } td_name_list;
 void td_name_list_add(td_name_list *list, const char *name);
 td_name_list td_port_names(const td_port *ports, int count);
-/* Marks an input as given. A NULL `name.data` means the model's only one. */
+bool td_input_may_be_absent(const td_request *request, int index);
+/* Marks an input as given. A NULL `name.data` means the only one that must be. */
 td_status td_input_claim(td_request *request, td_string name, int *index, td_error *error);
 /* Has an input that has its type and shape come from shared memory. */
 td_status td_input_share(td_request *request, int index, const td_span_request *span,
@@ -99,6 +102,12 @@ td_status td_inputs_close(td_request *request, td_error *error);
 /* The bytes that adapting would have to read; SIZE_MAX if there are images. */
 size_t td_inputs_work(const td_request *request);
 td_status td_inputs_adapt(td_request *request, td_error *error);
+
+/* For a protocol whose metadata is the model file's, and not the configuration's. */
+static inline void td_request_follow_file(td_request *request) {
+    request->exchange->keeps_model_shapes = true;
+    request->exchange->wants_unlisted = !request->model->info->is_stateful;
+}
 
 /* request.c. Replaces a compressed body with its contents. */
 td_status td_request_inflate(td_request *request, td_error *error);

@@ -26,7 +26,9 @@ td_status td_inputs_open(td_request *request, td_error *error) {
     request->outputs = TD_POOL_NEW(&request->pool, td_tensor, outputs);
     exchange->given = TD_POOL_NEW(&request->pool, td_given_input, inputs);
     exchange->wanted = TD_POOL_NEW(&request->pool, td_wanted_output, outputs);
-    if (!request->inputs || !request->outputs || !exchange->given || !exchange->wanted)
+    request->is_wanted = TD_POOL_NEW(&request->pool, bool, outputs);
+    if (!request->inputs || !request->outputs || !request->is_wanted || !exchange->given ||
+        !exchange->wanted)
         return td_fail_memory(error);
     exchange->signature = signature;
     return td_takes_text(request->model, signature) ? td_texts_open(request, error) : TD_OK;
@@ -52,15 +54,33 @@ td_name_list td_port_names(const td_port *ports, int count) {
     return list;
 }
 
+static const td_port_config *input_config(const td_request *request, int index) {
+    return &td_config_of(request->model, request->exchange->signature)->inputs[index];
+}
+
+bool td_input_may_be_absent(const td_request *request, int index) {
+    const td_port_config *config = input_config(request, index);
+    return config->is_optional || config->is_supplied;
+}
+
+/* -1 unless there is just one that clients must send. */
+static int sole_input(const td_request *request) {
+    int count = request->exchange->signature->input_count, sole = count == 1 ? 0 : -1;
+    for (int i = 0, needed = 0; i < count; i++)
+        if (!td_input_may_be_absent(request, i))
+            sole = needed++ ? -1 : i;
+    return sole;
+}
+
 td_status td_input_claim(td_request *request, td_string name, int *index, td_error *error) {
     const td_port *ports = request->exchange->signature->inputs;
     int count = request->exchange->signature->input_count;
-    if (!name.data && count != 1)
+    if (!name.data && sole_input(request) < 0)
         return td_fail(error, TD_INVALID,
                        "the request holds one unnamed tensor, but model '%s' has %d inputs; "
                        "expected each by name: %s",
                        request->model->name, count, td_port_names(ports, count).text);
-    *index = name.data ? td_port_find(ports, count, name) : 0;
+    *index = name.data ? td_port_find(ports, count, name) : sole_input(request);
     if (*index < 0)
         return td_fail(error, TD_INVALID, "model '%s' has no input '%.*s'; expected %s",
                        request->model->name, TD_QUOTE(name), td_port_names(ports, count).text);
@@ -146,12 +166,54 @@ static td_status check_row_limit(const td_request *request, int index, td_error 
 /* Inputs that differ in their first axis, or are empty along it, are the engine's to judge, whole.
  */
 static size_t count_rows(const td_signature *signature, const td_tensor *inputs) {
-    if (!signature->takes_rows || signature->input_count == 0)
-        return 1;
-    for (int i = 1; i < signature->input_count; i++)
-        if (inputs[i].shape.dims[0] != inputs[0].shape.dims[0])
+    const td_tensor *first = NULL;
+    for (int i = 0; signature->takes_rows && i < signature->input_count; i++) {
+        if (inputs[i].type == TD_UNTYPED)
+            continue;
+        first = first ? first : &inputs[i];
+        if (inputs[i].shape.dims[0] != first->shape.dims[0])
             return 1;
-    return (size_t)TD_MAX(inputs[0].shape.dims[0], 1);
+    }
+    return first ? (size_t)TD_MAX(first->shape.dims[0], 1) : 1;
+}
+
+static td_status reshape_input(td_request *request, int index, td_error *error) {
+    const td_port *port = &request->exchange->signature->inputs[index];
+    const td_port_config *config = input_config(request, index);
+    td_tensor *sent = &request->inputs[index];
+    bool has_images = holds_images(port, sent);
+    if (!config->reshapes ||
+        (!has_images && td_reshape(&sent->shape, &config->shape, &config->model_shape)))
+        return TD_OK;
+    request->exchange->keeps_model_shapes = true;
+    if (has_images || port->has_any_rank || td_shapes_agree(&sent->shape, &port->shape) ||
+        port->shape.rank == 0)
+        return TD_OK;
+    return td_fail(error, TD_INVALID, "input '%s' has shape %s; expected %s", port->name,
+                   td_shape_text(&sent->shape).text, td_shape_text(&config->shape).text);
+}
+
+/* A client may carry the state itself, and then needs no sequence and gets it back. */
+static td_status settle_supplied(td_request *request, td_error *error) {
+    const td_signature *signature = request->exchange->signature;
+    const char *absent = NULL;
+    bool any_is_sent = false;
+    for (int i = 0; i < signature->input_count; i++) {
+        if (input_config(request, i)->is_supplied && request->exchange->given[i].is_present)
+            any_is_sent = true;
+        else if (input_config(request, i)->is_supplied)
+            absent = signature->inputs[i].name;
+    }
+    if (absent && !request->schedule.sequence_id)
+        return td_fail(error, TD_INVALID,
+                       "a request to model '%s' needs a 'sequence_id', since its input '%s' comes "
+                       "from the sequence",
+                       request->model->name, absent);
+    if (any_is_sent && !absent) {
+        request->schedule.sequence_id = NULL;
+        request->exchange->wants_unlisted = true;
+    }
+    return TD_OK;
 }
 
 td_status td_inputs_close(td_request *request, td_error *error) {
@@ -159,11 +221,14 @@ td_status td_inputs_close(td_request *request, td_error *error) {
     for (int i = 0; i < signature->input_count; i++) {
         const td_port *port = &signature->inputs[i];
         const td_given_input *given = &request->exchange->given[i];
+        if (!given->is_present && td_input_may_be_absent(request, i))
+            continue;
         if (!given->is_present)
             return td_fail(error, TD_INVALID, "input '%s' (%s %s) is missing; expected %s",
                            port->name, td_types[port->type].name, td_shape_text(&port->shape).text,
                            td_port_names(signature->inputs, signature->input_count).text);
         td_tensor *sent = &request->inputs[i];
+        TD_TRY(reshape_input(request, i, error));
         /* Triton has no scalars, so its clients send one as a list of one. */
         if (port->shape.rank == 0 && sent->shape.rank == 1 && sent->shape.dims[0] == 1)
             sent->shape = (td_shape){0};
@@ -174,7 +239,7 @@ td_status td_inputs_close(td_request *request, td_error *error) {
         TD_TRY(check_row_limit(request, i, error));
     }
     request->schedule.rows = count_rows(signature, request->inputs);
-    return TD_OK;
+    return settle_supplied(request, error);
 }
 
 /* Tokenising a byte takes as long as converting some dozens, and each text has a cost of its own.
@@ -264,6 +329,8 @@ static td_status adapt(td_request *request, int index, td_error *error) {
     const td_port *port = &request->exchange->signature->inputs[index];
     td_given_input *given = &request->exchange->given[index];
     td_tensor *input = &request->inputs[index];
+    if (input->type == TD_UNTYPED)
+        return TD_OK;
     if (given->span.region)
         TD_TRY(copy_shared(input, given, error));
     if (given->framed.data)

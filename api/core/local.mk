@@ -1,4 +1,5 @@
 api_sources += \
+	api/core/direct.c api/core/direct.h \
 	api/core/exchange.h \
 	api/core/inputs.c \
 	api/core/options.c \

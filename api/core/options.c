@@ -62,6 +62,10 @@ static bool has_input(const td_signature *signature, td_string name) {
 void td_signature_follow(td_request *request, td_string input_name) {
     const td_model_info *info = request->model->info;
     int *chosen = &request->schedule.signature;
+    int overriding = request->model->overriding_signature;
+    if (overriding && !has_input(&info->signatures[*chosen], input_name) &&
+        has_input(&info->signatures[overriding], input_name))
+        *chosen = overriding;
     if (!request->model->text || request->exchange->has_named_signature)
         return;
     for (int i = 0; i < info->signature_count; i++)
@@ -191,12 +195,16 @@ td_status td_outputs_settle(td_request *request, td_error *error) {
     const td_signature *signature = exchange->signature;
     if (exchange->wanted_count == 0)
         TD_TRY(want_from_query(request, error));
-    if (exchange->wanted_count == 0)
-        for (int i = 0; i < signature->output_count; i++)
+    const td_port_config *configs = td_config_of(request->model, signature)->outputs;
+    bool wants_usual = exchange->wanted_count == 0;
+    for (int i = 0; wants_usual && i < signature->output_count; i++)
+        if (!configs[i].is_unlisted || exchange->wants_unlisted)
             exchange->wanted[exchange->wanted_count++] = (td_wanted_output){
                 .index = i, .name = signature->outputs[i].name, .form = exchange->default_form};
-    for (int i = 0; i < exchange->wanted_count; i++)
+    for (int i = 0; i < exchange->wanted_count; i++) {
         TD_TRY(check_form(exchange, &exchange->wanted[i], error));
+        request->is_wanted[exchange->wanted[i].index] = true;
+    }
     return TD_OK;
 }
 

@@ -114,6 +114,10 @@ td_status td_output_show(td_request *request, const td_wanted_output *wanted,
     const td_output_form *form = &wanted->form;
     td_tensor stored = request->outputs[wanted->index];
     stored.quant = request->exchange->signature->outputs[wanted->index].quant;
+    const td_port_config *config =
+        &td_config_of(request->model, request->exchange->signature)->outputs[wanted->index];
+    if (config->reshapes && !form->classes && !request->exchange->keeps_model_shapes)
+        td_reshape(&stored.shape, &config->model_shape, &config->shape);
     *shown = (td_shown_output){
         .tensor = stored,
         .labels = &request->model->labels[request->schedule.signature][wanted->index],

@@ -126,6 +126,20 @@ static td_status name_model(td_presentation *model, const char *name, td_error *
     return model->name && model->identity.data ? TD_OK : td_fail_memory(error);
 }
 
+static td_status make_configs(td_presentation *model, td_error *error) {
+    const td_model_info *info = model->info;
+    model->configs = TD_POOL_NEW(&model->pool, td_signature_config, (size_t)info->signature_count);
+    for (int i = 0; model->configs && i < info->signature_count; i++) {
+        const td_signature *signature = &info->signatures[i];
+        size_t count = (size_t)signature->input_count + (size_t)signature->output_count;
+        td_port_config *ports = TD_POOL_NEW(&model->pool, td_port_config, count);
+        if (!ports)
+            return td_fail_memory(error);
+        model->configs[i] = (td_signature_config){ports, ports + signature->input_count};
+    }
+    return model->configs ? TD_OK : td_fail_memory(error);
+}
+
 static td_status fill(td_presentation *model, const td_presentation_settings *settings,
                       td_error *error) {
     if (model->text && !(model->info = td_text_signatures(
@@ -133,6 +147,7 @@ static td_status fill(td_presentation *model, const td_presentation_settings *se
         return td_fail_memory(error);
     if (model->info->signatures->takes_rows && !settings->no_batch_axis)
         model->max_batch = TD_MAX(settings->max_batch, 1);
+    TD_TRY(make_configs(model, error));
     TD_TRY(name_model(model, settings->name, error));
     TD_TRY(copy_numbers(model, settings->mean, settings->mean_count, false, &model->mean, error));
     TD_TRY(copy_numbers(model, settings->std, settings->std_count, true, &model->std, error));
@@ -162,8 +177,33 @@ bool td_leads_with_rows(const td_signature *signature) {
            has_free_input && has_free_output;
 }
 
+bool td_shapes_agree(const td_shape *a, const td_shape *b) {
+    for (int axis = 0; a->rank == b->rank && axis < a->rank; axis++)
+        if (a->dims[axis] != b->dims[axis] && a->dims[axis] != TD_ANY_SIZE &&
+            b->dims[axis] != TD_ANY_SIZE)
+            return false;
+    return a->rank == b->rank;
+}
+
+bool td_reshape(td_shape *shape, const td_shape *from, const td_shape *to) {
+    if (!td_shapes_agree(shape, from))
+        return false;
+    td_shape result = *to;
+    for (int axis = 0, source = 0; axis < to->rank; axis++) {
+        if (to->dims[axis] != TD_ANY_SIZE)
+            continue;
+        while (from->dims[source] != TD_ANY_SIZE)
+            source++;
+        result.dims[axis] = shape->dims[source++];
+    }
+    *shape = result;
+    return true;
+}
+
 td_shape td_shown_shape(const td_presentation *model, const td_signature *signature,
-                        const td_port *port) {
+                        const td_port *port, const td_port_config *config) {
+    if (config->has_shape)
+        return config->shape;
     td_shape shape = port->shape;
     if (model->no_batch_axis && signature->has_fixed_batch)
         shape.dims[0] = 1;

@@ -37,6 +37,22 @@ typedef struct td_labels {
 /* Empty for a class that has none. */
 td_string td_label(const td_labels *labels, size_t index);
 
+/* What a configuration says of an input or output. Zeroed, it says nothing. It refuses nothing that
+ * the model takes: it adds a shape, and decides what is shown. */
+typedef struct td_port_config {
+    bool has_shape, reshapes;
+    td_shape shape;       /* As clients know it, with any batch axis. */
+    td_shape model_shape; /* What it is reshaped to or from. Free axes correspond in order. */
+    const char *format;   /* Triton's name for an image's layout, or NULL. */
+    bool is_optional;
+    bool is_supplied; /* An input that the server fills, from a sequence's state or flags. */
+    bool is_unlisted; /* An output that is neither shown, nor sent unless it is asked for. */
+} td_port_config;
+
+typedef struct td_signature_config {
+    td_port_config *inputs, *outputs;
+} td_signature_config;
+
 typedef struct td_presentation {
     const td_model_info *info;
     /* Or NULL. Of its signatures, those that take text are `info`'s alone, and the one that is left
@@ -49,8 +65,11 @@ typedef struct td_presentation {
     const float *mean, *std;
     size_t mean_count, std_count;
     const td_labels *const *labels; /* By signature, then by output. */
-    td_string identity;             /* "model_name":"…","model_version":"…" */
-    const char *warning;            /* For the log, or NULL. */
+    td_signature_config *configs;   /* By signature. Its maker may fill them before any use. */
+    /* If not 0, the signature that is the default one but for more inputs, which are optional. */
+    int overriding_signature;
+    td_string identity;  /* "model_name":"…","model_version":"…" */
+    const char *warning; /* For the log, or NULL. */
     td_pool pool;
 } td_presentation;
 
@@ -62,9 +81,19 @@ static inline bool td_takes_text(const td_presentation *model, const td_signatur
  * `takes_rows`, it does not say that the rows are independent. */
 bool td_leads_with_rows(const td_signature *signature);
 
+static inline const td_signature_config *td_config_of(const td_presentation *model,
+                                                      const td_signature *signature) {
+    return &model->configs[signature - model->info->signatures];
+}
+
+/* Whether the two could be the same, given their free axes. */
+bool td_shapes_agree(const td_shape *a, const td_shape *b);
+/* If `shape` is a case of `from`, makes it the same case of `to`. */
+bool td_reshape(td_shape *shape, const td_shape *from, const td_shape *to);
+
 /* The shape that clients are told. With no batch axis, a batch that is fixed at 1 shows as 1. */
 td_shape td_shown_shape(const td_presentation *model, const td_signature *signature,
-                        const td_port *port);
+                        const td_port *port, const td_port_config *config);
 
 /* Copies the settings. `info` must outlive the presentation, and the presentation every request
  * that was made with it. On failure there is nothing to free. */

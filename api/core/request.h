@@ -67,6 +67,7 @@ struct td_request {
     td_string id; /* The client's; `data` is NULL if it gave none. */
     /* For a td_job. The request frees each output's `data`. */
     td_tensor *inputs, *outputs;
+    bool *is_wanted;        /* By output. An input that was left out is TD_UNTYPED. */
     struct td_texts *texts; /* In place of those, if it brings text. */
 
     /* The rest is private to api/. */

@@ -17,9 +17,9 @@ enum { STREAM_ERROR = 1, STREAM_REPLY };
 
 /* Of InferTensorContents. The other types only come raw. */
 static const uint8_t content_fields[TD_TYPE_COUNT] = {
-    [TD_BOOL] = 1,   [TD_INT8] = 2,   [TD_INT16] = 2,  [TD_INT32] = 2,
-    [TD_INT64] = 3,  [TD_UINT8] = 4,  [TD_UINT16] = 4, [TD_UINT32] = 4,
-    [TD_UINT64] = 5, [TD_FP32] = 6,   [TD_FP64] = 7,   [TD_STRING] = 8,
+    [TD_BOOL] = 1,   [TD_INT8] = 2,  [TD_INT16] = 2,  [TD_INT32] = 2,
+    [TD_INT64] = 3,  [TD_UINT8] = 4, [TD_UINT16] = 4, [TD_UINT32] = 4,
+    [TD_UINT64] = 5, [TD_FP32] = 6,  [TD_FP64] = 7,   [TD_STRING] = 8,
 };
 
 td_status td_grpc_read_model_name(td_proto request, td_string *name, int64_t *version,
@@ -117,8 +117,9 @@ static td_status read_contents(td_request *request, int index, td_proto contents
         td_grpc_take_values(request, index, contents, content_fields[tensor->type], &count, error));
     if (count == td_tensor_count(tensor))
         return TD_OK;
-    return td_fail(error, TD_INVALID, "the contents have %zu values of %s; expected %zu for shape %s",
-                   count, type, td_tensor_count(tensor), td_shape_text(&tensor->shape).text);
+    return td_fail(error, TD_INVALID,
+                   "the contents have %zu values of %s; expected %zu for shape %s", count, type,
+                   td_tensor_count(tensor), td_shape_text(&tensor->shape).text);
 }
 
 /* `raw` is what is left of the message, or NULL if that has no raw contents. */
@@ -148,11 +149,13 @@ static td_status read_inputs(td_request *request, td_proto message, td_error *er
     while (td_proto_next(&message, REQUEST_INPUTS, &input)) {
         int index;
         TD_TRY(td_input_claim(request, td_proto_string(input, TENSOR_NAME), &index, error));
-        TD_TRY(td_input_blame(
-            request, index, read_input(request, index, input, has_raw ? &raw : NULL, error), error));
+        TD_TRY(td_input_blame(request, index,
+                              read_input(request, index, input, has_raw ? &raw : NULL, error),
+                              error));
     }
     if (td_proto_next(&raw, REQUEST_RAW, &input))
-        return td_fail(error, TD_INVALID, "raw_input_contents has more entries than the inputs take");
+        return td_fail(error, TD_INVALID,
+                       "raw_input_contents has more entries than the inputs take");
     return td_inputs_close(request, error);
 }
 
@@ -181,7 +184,8 @@ static td_status read_fields(td_request *request, td_proto message, td_error *er
     request->id = td_proto_message(message, ID).bytes;
     TD_TRY(read_options(request, message, error));
     for (td_proto rest = message, input;
-         request->model->text && td_proto_next(&rest, REQUEST_INPUTS, &input);)
+         (request->model->text || request->model->overriding_signature) &&
+         td_proto_next(&rest, REQUEST_INPUTS, &input);)
         td_signature_follow(request, td_proto_string(input, TENSOR_NAME));
     TD_TRY(td_inputs_open(request, error));
     TD_TRY(read_inputs(request, message, error));
@@ -224,6 +228,19 @@ static void put_milliseconds(td_buffer *out, const char *name, uint64_t ns) {
     td_proto_put_double(out, DOUBLE_VALUE, (double)ns / 1e6);
     td_proto_close(out, value, 0);
     td_proto_close(out, entry, 0);
+}
+
+static void put_step(td_buffer *out, const td_step_timing *step) {
+    char name[48];
+    snprintf(name, sizeof name, "step_%d_model", step->index);
+    size_t value, entry = open_parameter(out, name, &value);
+    td_grpc_put_text(out, STRING_VALUE, td_text(step->model));
+    td_proto_close(out, value, 0);
+    td_proto_close(out, entry, 0);
+    snprintf(name, sizeof name, "step_%d_queue_ms", step->index);
+    put_milliseconds(out, name, step->timing->queue);
+    snprintf(name, sizeof name, "step_%d_infer_ms", step->index);
+    put_milliseconds(out, name, step->timing->infer);
 }
 
 static void put_span(td_buffer *out, const td_span *span, size_t bytes) {
@@ -271,6 +288,8 @@ static td_status put_response(td_request *request, const td_timing *timing, td_g
     put_milliseconds(out, "decode_ms", timing->decode);
     put_milliseconds(out, "queue_ms", timing->queue);
     put_milliseconds(out, "infer_ms", timing->infer);
+    for (const td_step_timing *step = timing->steps; step; step = step->next)
+        put_step(out, step);
     if (request->texts) {
         put_count(out, "tokens", request->texts->tokens);
         put_count(out, "truncated", request->texts->truncated);

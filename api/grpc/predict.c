@@ -14,10 +14,9 @@ enum { SHAPE_AXIS = 2, AXIS_SIZE = 1, WRAPPED_VALUE = 1 };
 static const struct {
     uint8_t dtype, field;
 } types[TD_TYPE_COUNT] = {
-    [TD_FP32] = {1, 5},     [TD_FP64] = {2, 6},     [TD_INT32] = {3, 7},
-    [TD_UINT8] = {4, 7},    [TD_INT16] = {5, 7},    [TD_INT8] = {6, 7},
-    [TD_STRING] = {7, 8},   [TD_INT64] = {9, 10},   [TD_BOOL] = {10, 11},
-    [TD_BF16] = {14, 13},   [TD_UINT16] = {17, 7},  [TD_FP16] = {19, 13},
+    [TD_FP32] = {1, 5},     [TD_FP64] = {2, 6},     [TD_INT32] = {3, 7},     [TD_UINT8] = {4, 7},
+    [TD_INT16] = {5, 7},    [TD_INT8] = {6, 7},     [TD_STRING] = {7, 8},    [TD_INT64] = {9, 10},
+    [TD_BOOL] = {10, 11},   [TD_BF16] = {14, 13},   [TD_UINT16] = {17, 7},   [TD_FP16] = {19, 13},
     [TD_UINT32] = {22, 16}, [TD_UINT64] = {23, 17}, [TD_COMPLEX64] = {8, 9},
 };
 
@@ -32,7 +31,8 @@ td_status td_grpc_read_model_spec(td_proto request, td_string *name, int64_t *ve
     if (td_proto_string(spec, SPEC_LABEL).size)
         return td_fail(error, TD_UNSUPPORTED, "versions have no labels; give the number");
     if (number.bytes.data && *version < 0)
-        return td_fail(error, TD_INVALID, "the version is %" PRId64 "; expected 0 or more", *version);
+        return td_fail(error, TD_INVALID, "the version is %" PRId64 "; expected 0 or more",
+                       *version);
     return TD_OK;
 }
 
@@ -95,6 +95,7 @@ static td_status read_fields(td_request *request, td_proto message, td_error *er
     for (rest = message; td_proto_next(&rest, REQUEST_INPUTS, &entry);)
         td_signature_follow(request, td_proto_string(entry, TD_MAP_KEY));
     TD_TRY(td_inputs_open(request, error));
+    td_request_follow_file(request);
     for (rest = message; td_proto_next(&rest, REQUEST_INPUTS, &entry);) {
         int index;
         TD_TRY(td_input_claim(request, td_proto_string(entry, TD_MAP_KEY), &index, error));

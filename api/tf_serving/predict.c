@@ -79,10 +79,13 @@ static td_status collect_row(walker *in, size_t row) {
             return td_fail_memory(in->error);
         in->at = end;
     }
-    for (int i = 0; i < exchange->signature->input_count; i++)
-        if (!exchange->given[i].is_present)
+    for (int i = 0; i < exchange->signature->input_count; i++) {
+        size_t count = in->parts[i].size / sizeof(td_string);
+        if (count <= row && (count || !td_input_may_be_absent(in->request, i)))
             return td_fail(in->error, TD_INVALID, "input '%s' is missing from object %zu",
-                           exchange->signature->inputs[i].name, row);
+                           exchange->signature->inputs[i].name,
+                           exchange->given[i].is_present ? 0 : row);
+    }
     return TD_OK;
 }
 
@@ -100,6 +103,8 @@ static td_status read_named(walker *in, bool are_rows) {
         return fail_expecting(in, "a comma or ]");
     for (int i = 0; i < in->request->exchange->signature->input_count; i++) {
         const td_string *parts = (const td_string *)in->parts[i].data;
+        if (!parts)
+            continue;
         td_status status = read_input(in->request, i, parts, rows, are_rows, in->error);
         TD_TRY(td_input_blame(in->request, i, status, in->error));
     }
@@ -145,6 +150,7 @@ static td_status read_members(td_request *request, const td_envelope *envelope, 
                        rows.data ? "both" : "neither");
     request->exchange->write = rows.data ? write_row_reply : write_column_reply;
     TD_TRY(td_inputs_open(request, error));
+    td_request_follow_file(request);
     return read_tensors(request, rows.data ? rows : columns, rows.data, error);
 }
 

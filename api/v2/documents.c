@@ -70,17 +70,28 @@ static void write_port(td_buffer *out, const td_port *port, td_shape shape, size
 
 static void write_ports(td_buffer *out, const td_presentation *model, int index) {
     const td_signature *signature = &model->info->signatures[index];
+    const td_signature_config *config = &model->configs[index];
     TD_WRITE(out, ",\"inputs\":[");
     for (int i = 0; i < signature->input_count; i++)
-        write_port(out, &signature->inputs[i],
-                   td_shown_shape(model, signature, &signature->inputs[i]), 0);
+        if (!config->inputs[i].is_supplied)
+            write_port(out, &signature->inputs[i],
+                       td_shown_shape(model, signature, &signature->inputs[i], &config->inputs[i]),
+                       0);
     td_json_close(out, ']');
     TD_WRITE(out, ",\"outputs\":[");
     for (int i = 0; i < signature->output_count; i++)
-        write_port(out, &signature->outputs[i],
-                   td_shown_shape(model, signature, &signature->outputs[i]),
-                   model->labels[index][i].count);
+        if (!config->outputs[i].is_unlisted)
+            write_port(
+                out, &signature->outputs[i],
+                td_shown_shape(model, signature, &signature->outputs[i], &config->outputs[i]),
+                model->labels[index][i].count);
     td_json_close(out, ']');
+}
+
+static void write_platform(td_buffer *out, const td_presentation *model) {
+    const char *format = model->info->format;
+    td_buffer_format(out, ",\"platform\":\"%s%s\"",
+                     strcmp(format, "ensemble") == 0 ? "" : "tensord_", format);
 }
 
 void td_describe_model(const td_presentation *model, const int64_t *versions, size_t version_count,
@@ -91,9 +102,9 @@ void td_describe_model(const td_presentation *model, const int64_t *versions, si
     for (size_t i = 0; i < version_count; i++)
         td_buffer_format(out, "\"%" PRId64 "\",", versions[i]);
     td_json_close(out, ']');
-    td_buffer_format(out, ",\"platform\":\"tensord_%s\"", model->info->format);
-    write_ports(out, model, 0);
-    if (model->info->signature_count > 1) {
+    write_platform(out, model);
+    write_ports(out, model, model->overriding_signature);
+    if (model->info->signature_count > 1 && !model->overriding_signature) {
         TD_WRITE(out, ",\"signatures\":[");
         for (int i = 0; i < model->info->signature_count; i++) {
             open_named(out, model->info->signatures[i].name);
@@ -105,55 +116,83 @@ void td_describe_model(const td_presentation *model, const int64_t *versions, si
     finish(reply, '}');
 }
 
-/* A configuration leaves the batch axis out of `dims`. */
-static void write_config_ports(td_buffer *out, const td_presentation *model, const td_port *ports,
-                               int count, bool are_inputs) {
+/* A configuration leaves the batch axis out. Returns the rank that is left. */
+static int write_dims(td_buffer *out, const td_presentation *model, td_shape shape) {
+    int skipped = model->max_batch && shape.rank;
+    td_shape dims = {.rank = shape.rank - skipped};
+    memcpy(dims.dims, shape.dims + skipped, (size_t)dims.rank * sizeof *dims.dims);
+    td_json_shape(out, &dims);
+    return dims.rank;
+}
+
+static const char *image_format(const td_port *port, const td_port_config *config, int rank) {
+    td_image_layout layout;
+    if (config->format)
+        return config->format;
+    if (rank != 3 || !td_image_layout_of(&port->shape, &layout))
+        return "FORMAT_NONE";
+    return layout.is_planar ? "FORMAT_NCHW" : "FORMAT_NHWC";
+}
+
+static void write_config_ports(td_buffer *out, const td_presentation *model, bool are_inputs) {
+    const td_signature *signature = &model->info->signatures[model->overriding_signature];
+    const td_signature_config *configs = td_config_of(model, signature);
     td_buffer_text(out, are_inputs ? ",\"input\":[" : ",\"output\":[");
-    for (const td_port *port = ports; port < ports + count; port++) {
-        td_shape shape = td_shown_shape(model, model->info->signatures, port);
-        int skipped = model->max_batch && port->shape.rank;
-        td_shape dims = {.rank = port->shape.rank - skipped};
-        memcpy(dims.dims, shape.dims + skipped, (size_t)dims.rank * sizeof *dims.dims);
+    for (int i = 0; i < (are_inputs ? signature->input_count : signature->output_count); i++) {
+        const td_port *port = are_inputs ? &signature->inputs[i] : &signature->outputs[i];
+        const td_port_config *config = are_inputs ? &configs->inputs[i] : &configs->outputs[i];
+        if (config->is_supplied || config->is_unlisted)
+            continue;
         open_named(out, port->name);
         td_buffer_format(out, ",\"data_type\":\"TYPE_%s\",\"dims\":",
                          port->type == TD_STRING ? "STRING" : td_types[port->type].name);
-        td_json_shape(out, &dims);
-        td_image_layout layout;
+        int rank = write_dims(out, model, td_shown_shape(model, signature, port, config));
+        if (config->reshapes) {
+            TD_WRITE(out, ",\"reshape\":{\"shape\":");
+            write_dims(out, model, config->model_shape);
+            TD_WRITE(out, "}");
+        }
         if (are_inputs)
-            td_buffer_format(out, ",\"format\":\"FORMAT_%s\",\"optional\":false",
-                             dims.rank != 3 || !td_image_layout_of(&port->shape, &layout) ? "NONE"
-                             : layout.is_planar                                           ? "NCHW"
-                                                                                          : "NHWC");
+            td_buffer_format(out, ",\"format\":\"%s\",\"optional\":%s",
+                             image_format(port, config, rank), truth(config->is_optional));
         TD_WRITE(out, ",\"is_shape_tensor\":false},");
     }
     td_json_close(out, ']');
 }
 
+static void write_batching(td_buffer *out, const td_queue_description *queue) {
+    td_buffer_format(out,
+                     ",\"dynamic_batching\":{%s\"max_queue_delay_microseconds\":%" PRIu64
+                     ",\"priority_levels\":%zu,\"default_priority_level\":%zu,"
+                     "\"default_queue_policy\":{\"timeout_action\":\"%s\","
+                     "\"default_timeout_microseconds\":%" PRIu64
+                     ",\"allow_timeout_override\":true,\"max_queue_size\":%zu}}",
+                     queue->written->dynamic_batching, queue->max_delay_us, queue->priority_levels,
+                     queue->default_priority, queue->delays_late ? "DELAY" : "REJECT",
+                     queue->default_timeout_us, queue->max_queue_size);
+}
+
 void td_describe_config(const td_presentation *model, const td_queue_description *queue,
                         td_reply *reply) {
-    const td_signature *signature = model->info->signatures;
     td_buffer *out = &reply->text;
     open_named(out, model->name);
-    td_buffer_format(out,
-                     ",\"platform\":\"tensord_%s\",\"backend\":\"tensord\",\"max_batch_size\":%zu",
-                     model->info->format, model->max_batch);
-    write_config_ports(out, model, signature->inputs, signature->input_count, true);
-    write_config_ports(out, model, signature->outputs, signature->output_count, false);
+    write_platform(out, model);
+    td_buffer_format(out, ",\"backend\":\"tensord\",%s\"max_batch_size\":%zu", queue->written->top,
+                     model->max_batch);
+    write_config_ports(out, model, true);
+    write_config_ports(out, model, false);
+    if (queue->is_ensemble) {
+        finish(reply, '}');
+        return;
+    }
     td_buffer_format(out, ",\"instance_group\":[{\"kind\":\"KIND_CPU\",\"count\":%zu}]",
                      queue->workers);
     if (model->info->is_stateful)
-        td_buffer_format(out,
-                         ",\"sequence_batching\":{\"max_sequence_idle_microseconds\":%" PRIu64 "}",
-                         queue->sequence_idle_us);
+        td_buffer_format(
+            out, ",\"sequence_batching\":{%s\"max_sequence_idle_microseconds\":%" PRIu64 "}",
+            queue->written->sequence_batching, queue->sequence_idle_us);
     else if (model->max_batch)
-        td_buffer_format(out,
-                         ",\"dynamic_batching\":{\"preferred_batch_size\":[],"
-                         "\"max_queue_delay_microseconds\":%" PRIu64 ",\"priority_levels\":%zu,"
-                         "\"default_priority_level\":%zu,\"default_queue_policy\":{"
-                         "\"timeout_action\":\"REJECT\",\"default_timeout_microseconds\":%" PRIu64
-                         ",\"allow_timeout_override\":true,\"max_queue_size\":%zu}}",
-                         queue->max_delay_us, queue->priority_levels, queue->default_priority,
-                         queue->default_timeout_us, queue->max_queue_size);
+        write_batching(out, queue);
     finish(reply, '}');
 }
 
@@ -181,9 +220,8 @@ static void write_statistics(td_buffer *out, const td_model_statistics *model) {
     write_duration(out, "success", model->success);
     write_duration(out, "fail", model->fail);
     write_duration(out, "queue", model->queue);
-    /* There is no cache, but perf_analyzer reads these without checking. */
-    write_duration(out, "cache_hit", (td_duration){0});
-    write_duration(out, "cache_miss", (td_duration){0});
+    write_duration(out, "cache_hit", model->cache_hit);
+    write_duration(out, "cache_miss", model->cache_miss);
     write_compute(out, model->compute_input, model->compute_infer, model->compute_output);
     TD_WRITE(out, "\"batch_stats\":[");
     for (size_t i = 0; i < model->batch_count; i++) {
@@ -253,18 +291,31 @@ void td_describe_index(const td_index_entry *entries, size_t count, const td_htt
     finish(reply, ']');
 }
 
-td_status td_check_model_control(const td_http_request *http, const td_json_limits *limits,
-                                 td_error *error) {
+static td_status read_control_parameter(const cJSON *parameter, td_pool *pool, const char **config,
+                                        td_error *error) {
+    td_string name = td_text(parameter->string);
+    if (td_text_starts(name, "file:"))
+        return td_fail(error, TD_INVALID,
+                       "a load cannot upload '%.*s'; put the files in the model repository",
+                       TD_QUOTE(name));
+    if (!td_text_is(name, "config"))
+        return TD_OK;
+    if (!cJSON_IsString(parameter))
+        return td_fail(error, TD_INVALID, "'config' should be a string that holds JSON");
+    *config = td_pool_string(pool, parameter->valuestring, strlen(parameter->valuestring));
+    return *config ? TD_OK : td_fail_memory(error);
+}
+
+td_status td_read_model_control(const td_http_request *http, const td_json_limits *limits,
+                                td_pool *pool, const char **config, td_error *error) {
     td_envelope envelope;
+    *config = NULL;
     TD_TRY(parse_optional(http, limits, &envelope, error));
     const cJSON *parameters = td_json_member(envelope.root, "parameters"), *parameter;
     td_status status = TD_OK;
     cJSON_ArrayForEach(parameter, parameters) {
-        td_string name = td_text(parameter->string);
-        if (td_text_is(name, "config") || td_text_starts(name, "file:"))
-            status = td_fail(error, TD_INVALID,
-                             "a load cannot upload '%.*s'; put the files in the model repository",
-                             TD_QUOTE(name));
+        if (status == TD_OK)
+            status = read_control_parameter(parameter, pool, config, error);
     }
     td_envelope_free(&envelope);
     return status;

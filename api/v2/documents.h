@@ -16,7 +16,14 @@ void td_describe_model_ready(const char *name, bool ready, td_reply *reply);
 void td_describe_model(const td_presentation *model, const int64_t *versions, size_t version_count,
                        td_reply *reply);
 
+/* What a configuration gets back as it was written: JSON members, each before a comma. */
+typedef struct td_written_config {
+    const char *top, *dynamic_batching, *sequence_batching;
+} td_written_config;
+
 typedef struct td_queue_description {
+    const td_written_config *written;
+    bool delays_late, is_ensemble;
     uint64_t max_delay_us, default_timeout_us, sequence_idle_us;
     size_t max_queue_size, priority_levels, default_priority, workers;
 } td_queue_description;
@@ -40,6 +47,7 @@ typedef struct td_model_statistics {
     uint64_t last_inference_ms;                /* Since the epoch. */
     uint64_t inference_count, execution_count; /* Rows, and runs. */
     td_duration success, fail, queue, compute_input, compute_infer, compute_output;
+    td_duration cache_hit, cache_miss;
     const td_batch_statistics *batches; /* Those that never ran are left out of the reply. */
     size_t batch_count;
 } td_model_statistics;
@@ -51,8 +59,9 @@ void td_describe_statistics(const td_model_statistics *models, size_t count, td_
 void td_describe_index(const td_index_entry *entries, size_t count, const td_http_request *http,
                        const td_json_limits *limits, td_reply *reply);
 
-/* Checks the body of a load or an unload. Uploaded files and configurations are refused. */
-td_status td_check_model_control(const td_http_request *http, const td_json_limits *limits,
-                                 td_error *error);
+/* Reads the body of a load or an unload: its configuration, into `pool`, or NULL. Uploaded files
+ * are refused. */
+td_status td_read_model_control(const td_http_request *http, const td_json_limits *limits,
+                                td_pool *pool, const char **config, td_error *error);
 
 #endif

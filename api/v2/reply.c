@@ -82,6 +82,14 @@ void td_v2_write_parameters(const td_request *request, const td_timing *timing, 
     td_json_milliseconds(out, timing->queue);
     TD_WRITE(out, ",\"infer_ms\":");
     td_json_milliseconds(out, timing->infer);
+    for (const td_step_timing *step = timing->steps; step; step = step->next) {
+        td_buffer_format(out, ",\"step_%d_model\":", step->index);
+        td_json_text(out, step->model);
+        td_buffer_format(out, ",\"step_%d_queue_ms\":", step->index);
+        td_json_milliseconds(out, step->timing->queue);
+        td_buffer_format(out, ",\"step_%d_infer_ms\":", step->index);
+        td_json_milliseconds(out, step->timing->infer);
+    }
     if (request->texts)
         td_buffer_format(out, ",\"tokens\":%zu,\"truncated\":%zu", request->texts->tokens,
                          request->texts->truncated);

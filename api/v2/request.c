@@ -304,7 +304,7 @@ static void follow_inputs(const reader *in) {
 static td_status read_members(reader *in) {
     TD_TRY(read_id(in));
     TD_TRY(read_parameters(in, in->envelope.root, NULL));
-    if (in->request->model->text)
+    if (in->request->model->text || in->request->model->overriding_signature)
         follow_inputs(in);
     TD_TRY(td_inputs_open(in->request, in->error));
     TD_TRY(read_inputs(in));

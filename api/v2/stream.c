@@ -87,12 +87,14 @@ static td_status read_row(td_request *item, td_error *error) {
     const td_request *whole = &stream->whole;
     TD_TRY(td_inputs_open(item, error));
     item->exchange->text_options = whole->exchange->text_options;
+    item->exchange->keeps_model_shapes = whole->exchange->keeps_model_shapes;
+    item->is_wanted = whole->is_wanted;
     item->exchange->wanted = whole->exchange->wanted;
     item->exchange->wanted_count = whole->exchange->wanted_count;
     for (int i = 0; i < item->exchange->signature->input_count; i++) {
         td_tensor *row = &item->inputs[i];
         *row = whole->inputs[i];
-        if (stream->count > 1) {
+        if (stream->count > 1 && row->type != TD_UNTYPED) {
             row->shape.dims[0] = 1;
             row->data = (char *)row->data + item->position * td_tensor_bytes(row);
         }

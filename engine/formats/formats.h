@@ -13,7 +13,9 @@ typedef struct td_model_file {
     size_t size;
     const char *folder; /* Where files that it names are; NULL if it may name none. */
     size_t limit;       /* The most that the graph's pool may grow to. */
-    bool omits_head;    /* See td_model_options. */
+    bool omits_head;    /* See td_model_options, for these too. */
+    td_tensor *overridable;
+    size_t overridable_count;
     td_class_output classes;
 } td_model_file;
 

@@ -153,7 +153,9 @@ static td_status build_from_path(td_model *model, const char *path, const td_mod
                                  td_error *error) {
     td_model_file source = {.limit = options->limits.model_bytes,
                             .omits_head = options->omits_head,
-                            .classes = options->classes};
+                            .classes = options->classes,
+                            .overridable = options->overridable,
+                            .overridable_count = options->overridable_count};
     TD_TRY(td_graph_read_path(&model->program.graph, path, &source, error));
     return build(model, error);
 }

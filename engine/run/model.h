@@ -31,6 +31,10 @@ typedef struct td_model_options {
     /* For a folder: leaves out any classifier, and gives the embeddings of the tokens. */
     bool omits_head;
     td_class_output classes;
+    /* Names of ONNX initializers. Each that the file also lists as an input becomes one, and its
+     * value is left here; the caller frees that `data`, after a failure too. */
+    td_tensor *overridable;
+    size_t overridable_count;
     td_limits limits;
 } td_model_options;
 

@@ -4,6 +4,7 @@
 
 #include "api/json/writer.h"
 #include "base/text.h"
+#include "server/repository/ensemble.h"
 
 enum { LONGEST_NAME = 60, MOST_CONSTANTS_SHOWN = 4 };
 
@@ -112,5 +113,53 @@ void td_dot_write(const td_outline *outline, td_buffer *out) {
         out->failed |= !sources;
         free(sources);
     }
+    TD_WRITE(out, "}\n");
+}
+
+/* A tensor's node goes by its whole name, in hexadecimal, since its label may be cut. */
+static void write_tensor_id(td_buffer *out, const char *name) {
+    TD_WRITE(out, "t");
+    for (const char *at = td_text(name).data; *at; at++)
+        td_buffer_format(out, "%02x", (unsigned char)*at);
+}
+
+static void write_tensor_node(td_buffer *out, const char *name, const char *shape) {
+    TD_WRITE(out, "  ");
+    write_tensor_id(out, name);
+    td_buffer_format(out, " [shape=%s, label=\"", shape);
+    write_name(out, td_text(name).data);
+    TD_WRITE(out, "\"];\n");
+}
+
+static void write_step_edge(td_buffer *out, int step, const td_pbtxt *pair, bool is_input) {
+    TD_WRITE(out, "  ");
+    if (!is_input)
+        td_buffer_format(out, "step%d -> ", step);
+    write_tensor_id(out, td_pbtxt_value(pair, "value"));
+    if (is_input)
+        td_buffer_format(out, " -> step%d", step);
+    TD_WRITE(out, " [label=\"");
+    write_name(out, td_text(td_pbtxt_value(pair, "key")).data);
+    TD_WRITE(out, "\"];\n");
+}
+
+void td_dot_write_ensemble(const td_model_config *config, td_buffer *out) {
+    TD_WRITE(out, "digraph ensemble {\n");
+    const td_pbtxt *step = td_ensemble_first_step(config);
+    for (int i = 0; step; i++, step = td_pbtxt_find(step->next, "step")) {
+        td_buffer_format(out, "  step%d [shape=box, label=\"%d: ", i, i);
+        write_name(out, td_text(td_pbtxt_value(step, "model_name")).data);
+        TD_WRITE(out, "\"];\n");
+        TD_PBTXT_EACH (pair, step, "input_map")
+            write_step_edge(out, i, pair, true);
+        TD_PBTXT_EACH (pair, step, "output_map") {
+            write_tensor_node(out, td_pbtxt_value(pair, "value"), "plaintext");
+            write_step_edge(out, i, pair, false);
+        }
+    }
+    TD_PBTXT_EACH (port, &config->root, "input")
+        write_tensor_node(out, td_pbtxt_value(port, "name"), "ellipse");
+    TD_PBTXT_EACH (port, &config->root, "output")
+        write_tensor_node(out, td_pbtxt_value(port, "name"), "ellipse");
     TD_WRITE(out, "}\n");
 }

@@ -10,6 +10,8 @@ const uint64_t td_time_bounds_ns[TD_TIME_BOUND_COUNT] = {
 
 td_status td_statistics_init(td_statistics *statistics, size_t max_batch, td_pool *pool,
                              td_error *error) {
+    enum { MOST_SIZES = 65536 };
+    max_batch = TD_MIN(max_batch, MOST_SIZES);
     *statistics = (td_statistics){.by_rows = TD_POOL_NEW(pool, td_run_totals, max_batch + 1),
                                   .max_batch = max_batch};
     return statistics->by_rows ? TD_OK : td_fail_memory(error);

@@ -38,7 +38,12 @@ typedef struct td_run_totals {
     _Atomic uint64_t runs, decode_ns, infer_ns, encode_ns;
 } td_run_totals;
 
+typedef struct td_cache_totals {
+    _Atomic uint64_t count, ns;
+} td_cache_totals;
+
 typedef struct td_statistics {
+    td_cache_totals cache_hits, cache_misses;
     uint64_t requests[TD_OUTCOME_COUNT];
     uint64_t rows, tokens, failed_ns, last_request_ms;
     td_histogram phases[TD_PHASE_COUNT]; /* Of requests that succeeded. */

@@ -22,7 +22,9 @@ typedef struct td_catalogue_model {
     td_catalogue_version *versions; /* The highest first. */
     size_t version_count;
     bool is_unloaded; /* By request, which holds until a request loads it. */
-    bool is_part;     /* Of another model's folder, and reached only by its own name. */
+    bool is_ensemble;
+    const char *config; /* JSON that a load gave in place of its config.pbtxt, or NULL. */
+    bool is_part;       /* Of another model's folder, and reached only by its own name. */
 } td_catalogue_model;
 
 /* A zeroed struct is empty. */
@@ -47,7 +49,7 @@ typedef struct td_load_note {
 
 typedef struct td_refresh {
     td_refresh_kind kind;
-    const char *name;
+    const char *name, *config; /* As in a td_refresh_request. */
     const td_settings *settings;
     const td_catalogue *current;
     const atomic_bool *is_cancelled;
@@ -70,7 +72,7 @@ const td_catalogue_version *td_catalogue_find_version(const td_catalogue_model *
                                                       int64_t number);
 
 static inline bool td_catalogue_awaits_use(const td_catalogue_model *model) {
-    return model && model->versions->awaits_use;
+    return model && model->version_count && model->versions->awaits_use;
 }
 
 /* The first version whose last load failed, or NULL. */

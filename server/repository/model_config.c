@@ -7,7 +7,9 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
-#include "server/repository/pbtxt.h"
+#include "server/observe/log.h"
+#include "server/repository/config_json.h"
+#include "server/repository/layout.h"
 #include "server/settings/settings.h"
 #include "server/settings/suggest.h"
 
@@ -50,18 +52,15 @@ static td_status expected(reader *self, const td_pbtxt *field, const char *what)
 }
 
 static const td_pbtxt *find(const td_pbtxt *field, const char *name) {
-    while (field && strcmp(field->name, name) != 0)
-        field = field->next;
-    return field;
+    return td_pbtxt_find(field, name);
 }
 
 static const td_pbtxt *member(const td_pbtxt *message, const char *name) {
-    return message ? find(message->members, name) : NULL;
+    return td_pbtxt_member(message, name);
 }
 
 static const char *member_value(const td_pbtxt *message, const char *name) {
-    const td_pbtxt *field = member(message, name);
-    return field ? field->value : NULL;
+    return td_pbtxt_value(message, name);
 }
 
 static td_status warn_ignored(reader *self, size_t line, const char *what, const char *nearest) {
@@ -274,9 +273,18 @@ static td_status read_parameter(reader *self, const rule *how, const td_pbtxt *f
     return status;
 }
 
-static td_status refuse(reader *self, const rule *how, const td_pbtxt *field, const char *path) {
+/* For a message that is read later, beside the model: only its unknown members matter here. */
+static td_status read_later(reader *self, const rule *how, const td_pbtxt *field,
+                            const char *path) {
     (void)how;
-    return td_fail(self->error, TD_UNSUPPORTED, "line %zu: %s is not supported", field->line, path);
+    return field->value ? warn_ignored(self, field->line, path, NULL)
+                        : read_members(self, field->members, path);
+}
+
+static td_status read_platform(reader *self, const rule *how, const td_pbtxt *field,
+                               const char *path) {
+    (void)how;
+    return self->config->is_ensemble ? TD_OK : warn_ignored(self, field->line, path, NULL);
 }
 
 #define AT(name) offsetof(td_model_config, name)
@@ -285,28 +293,52 @@ static td_status refuse(reader *self, const rule *how, const td_pbtxt *field, co
 static const rule rules[] = {
     {"name", read_text, AT(name), 0},
     {"default_model_filename", read_text, AT(model_filename), 0},
-    {"max_batch_size", read_number, AT(max_batch), TD_MAX_BATCH},
+    {"max_batch_size", read_number, AT(max_batch), INT32_MAX},
     {"version_policy", read_message, 0, 0},
     {"version_policy.all", read_presence, AT(all_versions), 0},
     {"version_policy.latest", read_message, 0, 0},
     {"version_policy.latest.num_versions", read_number, AT(latest_versions), UINT32_MAX},
     {"version_policy.specific", read_message, 0, 0},
     {"version_policy.specific.versions", read_version, 0, INT64_MAX},
+    {"platform", read_platform, 0, 0},
+    {"input", read_later, 0, 0},
+    {"input.name", NULL, 0, 0},
+    {"input.data_type", NULL, 0, 0},
+    {"input.dims", NULL, 0, 0},
+    {"input.reshape", NULL, 0, 0},
+    {"input.format", NULL, 0, 0},
+    {"input.optional", NULL, 0, 0},
     {"output", read_output, 0, 0},
     {"output.name", NULL, 0, 0},
+    {"output.data_type", NULL, 0, 0},
+    {"output.dims", NULL, 0, 0},
+    {"output.reshape", NULL, 0, 0},
     {"output.label_filename", NULL, 0, 0},
     {"parameters", read_parameter, 0, 0},
     {"dynamic_batching", read_message, 0, 0},
     {"dynamic_batching.max_queue_delay_microseconds", read_number, AT(max_delay_us), LONGEST_US},
     {"dynamic_batching.priority_levels", read_number, AT(priority_levels), SIZE_MAX},
     {"dynamic_batching.default_priority_level", read_number, AT(default_priority), SIZE_MAX},
+    {"dynamic_batching.preferred_batch_size", NULL, 0, 0},
+    {"dynamic_batching.priority_queue_policy", NULL, 0, 0},
     {QUEUE_POLICY, read_message, 0, 0},
+    {QUEUE_POLICY ".timeout_action", NULL, 0, 0},
+    {QUEUE_POLICY ".allow_timeout_override", NULL, 0, 0},
     {QUEUE_POLICY ".max_queue_size", read_number, AT(max_queue), UINT32_MAX},
     {QUEUE_POLICY ".default_timeout_microseconds", read_number, AT(timeout_us), LONGEST_US},
     {"sequence_batching", read_message, 0, 0},
     {"sequence_batching.max_sequence_idle_microseconds", read_number, AT(sequence_idle_us),
      LONGEST_US},
-    {"ensemble_scheduling", refuse, 0, 0},
+    {"sequence_batching.state", NULL, 0, 0},
+    {"sequence_batching.control_input", NULL, 0, 0},
+    {"instance_group", read_later, 0, 0},
+    {"instance_group.name", NULL, 0, 0},
+    {"instance_group.kind", NULL, 0, 0},
+    {"instance_group.count", NULL, 0, 0},
+    {"model_warmup", NULL, 0, 0},
+    {"response_cache", NULL, 0, 0},
+    {"ensemble_scheduling", read_message, 0, 0},
+    {"ensemble_scheduling.step", NULL, 0, 0},
 };
 
 static td_status read_field(reader *self, const td_pbtxt *field, const char *path) {
@@ -336,11 +368,11 @@ static td_status read_members(reader *self, const td_pbtxt *fields, const char *
     return TD_OK;
 }
 
-td_status td_model_config_parse(td_string text, const char *folder, td_pool *pool,
-                                td_model_config *config, td_error *error) {
-    const td_pbtxt *fields;
-    *config = (td_model_config){0};
-    TD_TRY(td_pbtxt_parse(text, pool, &fields, error));
+static td_status read_fields(const td_pbtxt *fields, const char *folder, td_pool *pool,
+                             td_model_config *config, td_error *error) {
+    *config = (td_model_config){.root.members = fields,
+                                .folder = folder,
+                                .is_ensemble = find(fields, "ensemble_scheduling") != NULL};
     const td_pbtxt *backend = find(fields, "backend");
     bool names_backend = backend || find(fields, "platform");
     reader self = {config,
@@ -355,5 +387,28 @@ td_status td_model_config_parse(td_string text, const char *folder, td_pool *poo
     if (!config->model_filename)
         config->model_filename = self.fil_filename;
     config->no_batch_axis = config->max_batch.is_given && config->max_batch.value == 0;
+    return TD_OK;
+}
+
+td_status td_model_config_parse(td_string text, const char *folder, td_pool *pool,
+                                td_model_config *config, td_error *error) {
+    const td_pbtxt *fields;
+    TD_TRY(td_pbtxt_parse(text, pool, &fields, error));
+    return read_fields(fields, folder, pool, config, error);
+}
+
+td_status td_model_config_parse_json(td_string text, const char *folder, td_pool *pool,
+                                     td_model_config *config, td_error *error) {
+    const td_pbtxt *fields;
+    TD_TRY(td_config_from_json(text, pool, &fields, error));
+    return read_fields(fields, folder, pool, config, error);
+}
+
+td_status td_config_forgive(const td_model_config *config, const td_pbtxt *field, td_status status,
+                            const td_error *error) {
+    if (status == TD_OK || status == TD_NO_MEMORY)
+        return status;
+    td_log(TD_LOG_WARNING, "%s/" TD_CONFIG_NAME ": line %zu: %s is ignored: %s", config->folder,
+           field->line, field->name, error->message);
     return TD_OK;
 }

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "engine/graph/metadata.h"
+#include "server/repository/pbtxt.h"
 #include "server/settings/flags.h"
 
 enum { TD_MAX_CONFIG_BYTES = 1 << 20 };
@@ -32,6 +33,11 @@ typedef struct td_config_warning {
 
 /* A zeroed struct stands for no file. */
 typedef struct td_model_config {
+    /* The whole of it, for the parts that can only be read beside the model. */
+    td_pbtxt root;
+    const char *folder;
+    bool is_ensemble;
+
     const char *name, *model_filename, *onnx_file;
     size_t max_batch_tokens; /* 0 if it is not given. */
     td_config_number max_batch, max_delay_us, max_queue, timeout_us, priority_levels,
@@ -53,5 +59,13 @@ typedef struct td_model_config {
  * into `text`. */
 td_status td_model_config_parse(td_string text, const char *folder, td_pool *pool,
                                 td_model_config *config, td_error *error);
+/* The same for JSON. */
+td_status td_model_config_parse_json(td_string text, const char *folder, td_pool *pool,
+                                     td_model_config *config, td_error *error);
+
+/* Logs that `field` is ignored, for the reason in `error`. A part that does not fit its model costs
+ * no more than that, so the result is TD_OK unless memory was short. */
+td_status td_config_forgive(const td_model_config *config, const td_pbtxt *field, td_status status,
+                            const td_error *error);
 
 #endif

@@ -118,10 +118,11 @@ static td_status read_value(parser *self, const char *name, int depth, const td_
     if (!field)
         return td_fail_memory(self->error);
     int first = peek(self);
-    *field = (td_pbtxt){.name = name, .line = self->line};
+    *field =
+        (td_pbtxt){.name = name, .line = self->line, .is_quoted = first == '"' || first == '\''};
     **tail = field;
     *tail = &field->next;
-    if (first == '"' || first == '\'')
+    if (field->is_quoted)
         return read_string(self, &field->value);
     if (first != '{' && first != '<')
         return read_word(self, "a value", &field->value);
@@ -171,4 +172,36 @@ bool td_pbtxt_unsigned(const td_pbtxt *field, uint64_t *value) {
     *value = strtoull(field->value, &end, 0);
     /* With an 8 or a 9 in it, a number that starts with 0 can only be decimal. */
     return (!*end && !errno) || td_text_to_unsigned(td_text(field->value), value);
+}
+
+const td_pbtxt *td_pbtxt_find(const td_pbtxt *field, const char *name) {
+    while (field && strcmp(field->name, name) != 0)
+        field = field->next;
+    return field;
+}
+
+const td_pbtxt *td_pbtxt_member(const td_pbtxt *message, const char *name) {
+    return message ? td_pbtxt_find(message->members, name) : NULL;
+}
+
+const char *td_pbtxt_value(const td_pbtxt *message, const char *name) {
+    const td_pbtxt *field = td_pbtxt_member(message, name);
+    return field ? field->value : NULL;
+}
+
+size_t td_pbtxt_count(const td_pbtxt *message, const char *name) {
+    size_t count = 0;
+    TD_PBTXT_EACH (item, message, name)
+        count++;
+    return count;
+}
+
+bool td_pbtxt_is_true(const td_pbtxt *field) {
+    td_string text = td_text(field ? field->value : NULL);
+    return td_text_is_like(text, "true") || td_text_is(text, "t") || td_text_is(text, "1");
+}
+
+uint64_t td_pbtxt_number_or(const td_pbtxt *field, uint64_t fallback) {
+    uint64_t value;
+    return field && td_pbtxt_unsigned(field, &value) ? value : fallback;
 }

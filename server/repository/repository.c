@@ -28,29 +28,34 @@ static bool awaits_steps(td_repository *self, td_servable *servable) {
 
 static void check_retired(uv_timer_t *timer);
 
-/* For a servable with no references. */
-static void retire(td_repository *self, td_servable *servable) {
+/* For a servable with no references. False if it has to stay for now. */
+static bool retire(td_repository *self, td_servable *servable) {
     if (servable->queue.settings.is_stateful) {
         if (awaits_steps(self, servable)) {
             if (!uv_is_active((uv_handle_t *)&self->retirement_timer))
                 uv_timer_start(&self->retirement_timer, check_retired, RETIREMENT_CHECK_MS, 0);
-            return;
+            return false;
         }
         LIST_REMOVE(servable, stateful_link);
     }
+    for (int i = 0; servable->ensemble && i < servable->ensemble->step_count; i++)
+        td_repository_release(self, servable->ensemble->steps[i].member);
     servable->next_unused = self->unused;
     self->unused = servable;
     if (!self->is_closing)
         td_scheduler_trim(self->scheduler);
     start_work(self);
+    return true;
 }
 
 static void check_retired(uv_timer_t *timer) {
     td_repository *self = timer->data;
     for (td_servable *servable = LIST_FIRST(&self->stateful), *next; servable; servable = next) {
         next = LIST_NEXT(servable, stateful_link);
-        if (!servable->references)
-            retire(self, servable);
+        bool is_ensemble = servable->ensemble != NULL;
+        /* An ensemble may take any others with it. */
+        if (!servable->references && retire(self, servable) && is_ensemble)
+            next = LIST_FIRST(&self->stateful);
     }
 }
 
@@ -130,6 +135,11 @@ static td_status check_effect(const td_repository *self, const td_refresh_reques
 }
 
 static void finish_request(td_repository *self, td_refresh_request *request) {
+    for (td_servable *servable = self->refresh.loaded; servable; servable = servable->next_unused) {
+        td_repository_retain(servable);
+        for (int i = 0; servable->ensemble && i < servable->ensemble->step_count; i++)
+            td_repository_retain(servable->ensemble->steps[i].member);
+    }
     if (self->error.status == TD_OK && !self->is_closing)
         replace_catalogue(self, &self->next);
     check_retired(&self->retirement_timer);
@@ -140,7 +150,6 @@ static void finish_request(td_repository *self, td_refresh_request *request) {
         self->refresh.loaded = servable->next_unused;
         if (servable->queue.settings.is_stateful)
             LIST_INSERT_HEAD(&self->stateful, servable, stateful_link);
-        td_repository_retain(servable);
         td_repository_release(self, servable);
     }
     request->error = self->error;
@@ -173,6 +182,7 @@ static void start_work(td_repository *self) {
         request->is_waiting = false;
         self->refresh = (td_refresh){.kind = request->kind,
                                      .name = request->name,
+                                     .config = request->config,
                                      .settings = self->settings,
                                      .current = &self->catalogue,
                                      .is_cancelled = &self->is_closing};

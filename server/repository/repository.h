@@ -11,7 +11,8 @@
 /* The caller's, and it stays alive until `done` is called. */
 typedef struct td_refresh_request {
     td_refresh_kind kind;
-    const char *name;                                 /* For a load or an unload. */
+    const char *name;   /* For a load or an unload. */
+    const char *config; /* For a load: JSON in place of the model's config.pbtxt, or NULL. */
     void (*done)(struct td_refresh_request *request); /* May be NULL. */
     td_error error;                                   /* The result. */
 

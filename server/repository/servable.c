@@ -11,6 +11,11 @@
 #include "base/numeric.h"
 #include "server/demo/demo.h"
 #include "server/observe/log.h"
+#include "server/repository/config_json.h"
+#include "server/repository/config_tensors.h"
+#include "server/repository/configure.h"
+#include "server/schedule/parent_runner.h"
+#include "server/schedule/response_cache.h"
 
 enum { MAX_LABEL_BYTES = 64 << 20, MOST_PORTS_LOGGED = 16 };
 
@@ -38,7 +43,7 @@ static td_status read_labels(const td_servable_source *source, const td_settings
         files[shown->label_file_count++].text = (td_string){text, size};
         return TD_OK;
     }
-    if (!source->path && !source->text_folder)
+    if (!source->path && !source->text_folder && !source->members)
         files[shown->label_file_count++].text = (td_string){td_demo_labels, td_demo_labels_size};
     for (const td_config_labels *named = source->config->labels; named; named = named->next) {
         TD_TRY(td_file_read_inside(source->folder, named->file, MAX_LABEL_BYTES, pool, &text, &size,
@@ -66,8 +71,7 @@ static td_status present(td_servable *self, const td_servable_source *source,
     td_pool scratch = {0};
     td_status status = read_labels(source, settings, &scratch, &shown, error);
     if (status == TD_OK)
-        status = td_presentation_init(&self->presentation, td_model_describe(self->model), &shown,
-                                      error);
+        status = td_presentation_init(&self->presentation, &self->info, &shown, error);
     td_pool_clear(&scratch);
     return status;
 }
@@ -143,6 +147,89 @@ static td_status load_text(td_servable *self, const td_servable_source *source,
     return td_model_load(source->path, engine, &self->model, error);
 }
 
+/* The optional inputs that the model takes only as constants so far. NULL when memory is short. */
+static td_tensor *list_overridable(td_servable *self, const td_model_config *config,
+                                   size_t *count) {
+    const td_signature *signature = self->info.signatures;
+    td_tensor *list = TD_POOL_NEW(&self->pool, td_tensor, td_pbtxt_count(&config->root, "input"));
+    int index;
+    TD_PBTXT_EACH (entry, &config->root, "input") {
+        const char *name = td_pbtxt_value(entry, "name");
+        if (list && name && td_pbtxt_is_true(td_pbtxt_member(entry, "optional")) &&
+            td_config_port(entry, "name", signature->inputs, signature->input_count, &index,
+                           &(td_error){0}) != TD_OK)
+            list[(*count)++].name = name;
+    }
+    return list;
+}
+
+/* Requests that send no such input keep the model that could fold it into its weights. */
+static td_status load_overriding(td_servable *self, const td_servable_source *source,
+                                 td_model_options *options, td_error *error) {
+    if (self->text || strcmp(self->info.format, "onnx") != 0)
+        return TD_OK;
+    if (!(options->overridable =
+              list_overridable(self, source->config, &options->overridable_count)))
+        return td_fail_memory(error);
+    if (!options->overridable_count)
+        return TD_OK;
+    td_model *model;
+    TD_TRY(td_model_load(source->path, options, &model, error));
+    td_signature both[] = {*self->info.signatures, *td_model_describe(model)->signatures};
+    if (both[1].input_count == both[0].input_count) {
+        td_model_free(model);
+        return TD_OK;
+    }
+    self->overriding.model = model;
+    both[1].name = "optional_inputs";
+    self->info.signature_count = 2;
+    self->info.weight_bytes += td_model_describe(model)->weight_bytes;
+    self->info.signatures = td_pool_copy(&self->pool, both, 2, sizeof *both);
+    return self->info.signatures ? TD_OK : td_fail_memory(error);
+}
+
+static td_status load_model(td_servable *self, const td_servable_source *source,
+                            const td_settings *settings, td_model_options *options,
+                            td_error *error) {
+    if (source->members) {
+        TD_TRY(
+            td_ensemble_make(source->config, source->members, &self->pool, &self->ensemble, error));
+        self->info = (td_model_info){"ensemble", &self->ensemble->signature, 1,
+                                     .is_stateful = self->ensemble->is_stateful};
+        td_parent_runner_init(&self->steps);
+        return TD_OK;
+    }
+    TD_TRY(source->text_folder ? load_text(self, source, settings, options, error)
+           : source->path      ? td_model_load(source->path, options, &self->model, error)
+                               : td_model_load_bytes(td_demo_model, td_demo_model_size, options,
+                                                     &self->model, error));
+    self->info = *td_model_describe(self->model);
+    return td_config_forgive(source->config, td_pbtxt_member(&source->config->root, "input"),
+                             load_overriding(self, source, options, error), error);
+}
+
+static td_status configure(td_servable *self, const td_servable_source *source,
+                           const td_settings *settings, const td_model_options *options,
+                           td_error *error) {
+    const td_model_config *config = source->config;
+    size_t max_batch = nonzero_or(config->max_batch, settings->max_batch);
+    self->run_bytes = options->limits.run_bytes;
+    td_tensor_runner_init(&self->tensors, self->model, max_batch);
+    td_tensor_runner_init(&self->overriding, self->overriding.model, max_batch);
+    TD_TRY(td_statistics_init(&self->statistics, max_batch, &self->pool, error));
+    TD_TRY(present(self, source, settings, max_batch, error));
+    TD_TRY(td_config_to_json(&config->root, &self->pool, &self->written, error));
+    if (self->ensemble) {
+        td_ensemble_present(self->ensemble, config, &self->presentation);
+        return TD_OK;
+    }
+    self->presentation.overriding_signature = self->overriding.model != NULL;
+    TD_TRY(td_configure_ports(self, config, error));
+    TD_TRY(td_configure_supplies(self, config, options->overridable, options->overridable_count,
+                                 error));
+    return td_configure_warmup(self, config, error);
+}
+
 static td_status prepare(td_servable *self, const td_servable_source *source,
                          const td_settings *settings, td_error *error) {
     const td_model_config *config = source->config;
@@ -151,13 +238,12 @@ static td_status prepare(td_servable *self, const td_servable_source *source,
     options.independent_rows |= config->max_batch.value > 0;
     options.no_batch_axis = config->no_batch_axis;
     options.classes = config->classes;
-    TD_TRY(source->text_folder ? load_text(self, source, settings, &options, error)
-           : source->path      ? td_model_load(source->path, &options, &self->model, error)
-                               : td_model_load_bytes(td_demo_model, td_demo_model_size, &options,
-                                                     &self->model, error));
-    size_t max_batch = nonzero_or(config->max_batch, settings->max_batch);
-    TD_TRY(td_statistics_init(&self->statistics, max_batch, &self->pool, error));
-    TD_TRY(present(self, source, settings, max_batch, error));
+    td_status status = load_model(self, source, settings, &options, error);
+    if (status == TD_OK)
+        status = configure(self, source, settings, &options, error);
+    for (size_t i = 0; i < options.overridable_count; i++)
+        free(options.overridable[i].data);
+    TD_TRY(status);
     td_queue_settings queue = {
         .max_delay_us = given_or(config->max_delay_us, settings->max_delay_us),
         .default_timeout_us =
@@ -169,11 +255,14 @@ static td_status prepare(td_servable *self, const td_servable_source *source,
         .priority_levels = config->priority_levels.value,
         .default_priority = config->default_priority.value,
         .max_sequences = settings->max_sequences,
-        .is_stateful = td_model_describe(self->model)->is_stateful,
+        .is_stateful = self->info.is_stateful,
     };
+    TD_TRY(td_configure_queue(self, config, settings, &queue, error));
+    if (self->ensemble) { /* Batches form and run in its members' queues. */
+        queue.max_delay_us = queue.run_timeout_us = 0;
+        queue.sequence_idle_us = self->ensemble->sequence_idle_us;
+    }
     td_queue_init(&self->queue, &queue, &self->statistics);
-    td_tensor_runner_init(&self->tensors, self->model, max_batch);
-    self->run_bytes = options.limits.run_bytes;
     return TD_OK;
 }
 
@@ -187,7 +276,7 @@ td_status td_servable_load(const td_servable_source *source, const td_settings *
     td_status status = prepare(self, source, settings, error);
     if (status == TD_OK && self->text)
         warm_text(self->text);
-    else if (status == TD_OK)
+    else if (status == TD_OK && self->model)
         warm(self);
     td_heap_favour_reuse();
     if (status != TD_OK) {
@@ -202,6 +291,8 @@ td_status td_servable_load(const td_servable_source *source, const td_settings *
 void td_servable_free(td_servable *self) {
     td_queue_free(&self->queue);
     td_presentation_free(&self->presentation);
+    td_response_cache_free(self->cache);
+    td_model_free(self->overriding.model);
     if (self->text)
         td_text_model_free(self->text);
     else if (self->model)

@@ -1,13 +1,15 @@
 /* One loaded version of a model, with its queue and its statistics.
  *
  * It is made and freed off the loop. In between, the loop counts references to it: one for each
- * catalogue that lists it and one for each request, so a request finishes on the version that it
- * began with, whatever is loaded or unloaded meanwhile. One that has been replaced also stays
- * until its sequences end. */
+ * catalogue that lists it and one for each request and each step of an ensemble's configuration, so
+ * a request finishes on the version that it began with, whatever is loaded or unloaded meanwhile.
+ * One that has been replaced also stays until its sequences end. */
 #ifndef TD_SERVER_REPOSITORY_SERVABLE_H
 #define TD_SERVER_REPOSITORY_SERVABLE_H
 
 #include "api/core/presentation.h"
+#include "api/v2/documents.h"
+#include "server/repository/ensemble.h"
 #include "server/repository/model_config.h"
 #include "server/schedule/queue.h"
 #include "server/schedule/tensor_runner.h"
@@ -17,7 +19,10 @@
 typedef struct td_servable {
     /* Constant. */
     td_model *model;
-    td_text_model *text; /* Or NULL. It owns `model`. */
+    td_text_model *text;   /* Or NULL. It owns `model`. */
+    td_ensemble *ensemble; /* Or NULL. There is then no `model`. */
+    td_model_info info;    /* As the configuration makes it. */
+    td_written_config written;
     td_presentation presentation;
     size_t run_bytes;
     uint64_t load_ns;
@@ -26,7 +31,11 @@ typedef struct td_servable {
     /* The scheduler's. */
     td_queue queue;
     td_tensor_runner tensors;
+    /* Its model, if any, is a second copy in which optional inputs are not constants. */
+    td_tensor_runner overriding;
     td_text_runner texts;
+    td_runner steps;
+    struct td_response_cache *cache;
     td_statistics statistics;
 
     /* The repository's. */
@@ -44,7 +53,8 @@ typedef struct td_servable_source {
     /* A text model's folder, or NULL. `path` is then NULL, or an ONNX file in it whose tensors
      * clients may count on, and which is served by itself if the folder cannot be. */
     const char *text_folder;
-    bool needs_path; /* No other weights may stand in for that file. */
+    bool needs_path;             /* No other weights may stand in for that file. */
+    td_servable *const *members; /* For an ensemble, by step. */
 } td_servable_source;
 
 /* Loads the model and runs it once, so that no request pays for first use. */

@@ -10,6 +10,7 @@ typedef struct control {
     td_call *call;
     td_target target;
     td_refresh_request request;
+    td_pool pool;
 } control;
 
 static void finish(td_refresh_request *request) {
@@ -22,7 +23,9 @@ static void finish(td_refresh_request *request) {
 }
 
 static void release(td_call *call) {
-    free(call->work);
+    control *self = call->work;
+    td_pool_clear(&self->pool);
+    free(self);
 }
 
 static void begin(td_server *server, td_call *call, const td_target *target, td_refresh_kind kind) {
@@ -34,16 +37,23 @@ static void begin(td_server *server, td_call *call, const td_target *target, td_
     td_error error;
     td_field query[TD_MAX_QUERY_FIELDS];
     td_http_request http = td_routes_http_request(call, query);
-    if (td_check_model_control(&http, &td_control_limits, &error) != TD_OK) {
+    td_pool pool = {0};
+    const char *config;
+    if (td_read_model_control(&http, &td_control_limits, &pool, &config, &error) != TD_OK) {
+        td_pool_clear(&pool);
         td_reply_failure(&call->reply, &error);
         return;
     }
     control *self = malloc(sizeof *self);
     if (!self) {
+        td_pool_clear(&pool);
         td_reply_error(&call->reply, 503, "out of memory");
         return;
     }
-    *self = (control){call, *target, {.kind = kind, .name = self->target.name, .done = finish}};
+    *self = (control){call,
+                      *target,
+                      {.kind = kind, .name = self->target.name, .config = config, .done = finish},
+                      pool};
     call->responder = &responder;
     call->work = self;
     td_call_suspend(call);

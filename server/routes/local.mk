@@ -1,5 +1,6 @@
 server_sources += \
 	server/routes/control.c \
+	server/routes/ensemble_run.c server/routes/ensemble_run.h \
 	server/routes/infer.c \
 	server/routes/metrics.c \
 	server/routes/on_demand.c \

@@ -17,6 +17,8 @@ bool td_statistics_report(const td_statistics *statistics, td_pool *pool,
         .compute_input = {succeeded, phases[TD_PHASE_DECODE].sum_ns},
         .compute_infer = {succeeded, phases[TD_PHASE_INFER].sum_ns},
         .compute_output = {succeeded, phases[TD_PHASE_ENCODE].sum_ns},
+        .cache_hit = {statistics->cache_hits.count, statistics->cache_hits.ns},
+        .cache_miss = {statistics->cache_misses.count, statistics->cache_misses.ns},
         .batches = batches,
     };
     for (int outcome = TD_OUTCOME_SUCCEEDED + 1; outcome < TD_OUTCOME_COUNT; outcome++)

@@ -1,11 +1,13 @@
 #include "server/routes/request_task.h"
 
 #include "api/core/texts.h"
+#include "server/routes/ensemble_run.h"
 
 void td_request_task_init(td_request_task *self, const td_task_callbacks *callbacks,
                           td_servable *servable, uint64_t arrival_ns) {
     td_repository_retain(servable);
     self->servable = servable;
+    self->steps = NULL;
     td_task_init(&self->task, callbacks, &servable->queue, arrival_ns);
 }
 
@@ -27,6 +29,19 @@ static void describe(td_request_task *self) {
     task->step = td_request_step(request);
     task->inputs = request->inputs;
     task->outputs = request->outputs;
+    task->is_wanted = request->is_wanted;
+    const td_signature *signature = &request->model->info->signatures[request->schedule.signature];
+    task->input_count = signature->input_count;
+    task->output_count = signature->output_count;
+    if (task->signature && task->signature == request->model->overriding_signature) {
+        task->runner = &self->servable->overriding.runner;
+        task->signature = 0;
+    }
+    if (self->servable->ensemble) {
+        task->runner = &self->servable->steps;
+        task->cost = 1;
+        task->family.advance = td_ensemble_run_advance;
+    }
     if (!request->texts)
         return;
     task->runner = &self->servable->texts.runner;
@@ -64,6 +79,7 @@ void td_request_task_conclude(td_request_task *self) {
     if (self->task.failed_in_run)
         td_request_explain_run(&self->request, &self->task.error);
     td_task_count(&self->task);
+    td_ensemble_run_count(self->steps);
 }
 
 td_servable *td_request_task_follow(const td_request_task *self, td_server *server,
@@ -75,6 +91,7 @@ td_servable *td_request_task_follow(const td_request_task *self, td_server *serv
 }
 
 void td_request_task_free(td_request_task *self, td_server *server) {
+    td_ensemble_run_free(self->steps, &server->budget);
     td_request_free(&self->request);
     td_budget_hold(&server->budget, &self->task.held_bytes, 0);
     td_repository_release(&server->repository, self->servable);

@@ -9,6 +9,7 @@ typedef struct td_request_task {
     td_task task;
     td_request request;
     td_servable *servable;
+    struct td_ensemble_run *steps; /* Once an ensemble has begun. */
 } td_request_task;
 
 static inline td_request_task *td_request_task_of(const td_task *task) {

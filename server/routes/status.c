@@ -65,13 +65,18 @@ ROUTE(td_route_model) {
 
 ROUTE(td_route_config) {
     const td_queue_settings *settings = &target->servable->queue.settings;
-    td_queue_description queue = {.max_delay_us = settings->max_delay_us,
-                                  .default_timeout_us = settings->default_timeout_us,
-                                  .sequence_idle_us = settings->sequence_idle_us,
-                                  .max_queue_size = settings->max_queue_size,
-                                  .priority_levels = settings->priority_levels,
-                                  .default_priority = settings->default_priority,
-                                  .workers = server->settings.workers};
+    td_queue_description queue = {
+        .written = &target->servable->written,
+        .delays_late = settings->delays_late,
+        .is_ensemble = target->servable->ensemble != NULL,
+        .max_delay_us = settings->max_delay_us,
+        .default_timeout_us = settings->default_timeout_us,
+        .sequence_idle_us = settings->sequence_idle_us,
+        .max_queue_size =
+            settings->max_level_size ? settings->max_level_size : settings->max_queue_size,
+        .priority_levels = settings->priority_levels,
+        .default_priority = settings->default_priority,
+        .workers = settings->max_running ? settings->max_running : server->settings.workers};
     td_describe_config(&target->servable->presentation, &queue, &call->reply);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/heap.h"
 #include "base/numeric.h"
+#include "server/schedule/response_cache.h"
 
 /* Has a task hold its share of the budget before it allocates. */
 typedef struct task_meter {
@@ -63,6 +64,32 @@ static td_status conclude(td_task *task, td_budget *budget, td_budget *state_bud
     return task->sequence ? td_sequence_commit(task, state_budget) : TD_OK;
 }
 
+static td_response_cache *cache_for(const td_task *task) {
+    return task->runner && task->input_count && !task->texts ? task->queue->settings.cache : NULL;
+}
+
+static void try_cache(td_task *task, td_budget *budget, td_budget *state_budget) {
+    td_statistics *statistics = task->queue->statistics;
+    uint64_t start = td_now_ns();
+    bool is_hit = td_response_cache_find(cache_for(task), task);
+    td_cache_totals *totals = is_hit ? &statistics->cache_hits : &statistics->cache_misses;
+    totals->count++;
+    totals->ns += td_now_ns() - start;
+    if (!is_hit)
+        return;
+    task->timing.queue = start - task->submitted_ns - (task->timing.decode - task->early_decode_ns);
+    task->cost_done = task->cost;
+    task->rows = 0;
+    task->runner = NULL;
+    task->error.status = conclude(task, budget, state_budget);
+}
+
+static void fill_cache(const td_task *task) {
+    uint64_t start = td_now_ns();
+    td_response_cache_store(cache_for(task), task);
+    task->queue->statistics->cache_misses.ns += td_now_ns() - start;
+}
+
 static void run(td_batch *batch, td_run_space *space, td_budget *budget, td_budget *state_budget) {
     uint64_t decode_ns = 0, encode_ns = 0;
     td_task *task;
@@ -88,11 +115,15 @@ static void run(td_batch *batch, td_run_space *space, td_budget *budget, td_budg
             end - task->submitted_ns - timing->infer - (timing->decode - task->early_decode_ns);
         timing->batch_size = TD_MAX(timing->batch_size, size.rows);
         task->failed_in_run = td_task_has_failed(task);
+        if (!task->failed_in_run && task->cost_done >= task->cost && cache_for(task))
+            fill_cache(task);
         if (!task->failed_in_run)
             task->error.status = conclude(task, budget, state_budget);
         encode_ns += timing->encode;
     }
-    td_statistics_count_run(batch->queue->statistics, size.rows, decode_ns, end - start, encode_ns);
+    if (size.rows || !TAILQ_FIRST(&batch->tasks)->family.advance)
+        td_statistics_count_run(batch->queue->statistics, size.rows, decode_ns, end - start,
+                                encode_ns);
 }
 
 void td_batch_work(td_batch *batch, td_run_space *space, td_budget *budget,
@@ -103,6 +134,8 @@ void td_batch_work(td_batch *batch, td_run_space *space, td_budget *budget,
         if ((task->error.status = decode(task, budget)) != TD_OK) {
             TAILQ_REMOVE(&batch->tasks, task, link);
             TAILQ_INSERT_TAIL(&failed, task, link);
+        } else if (batch->is_unread && cache_for(task)) {
+            try_cache(task, budget, state_budget);
         }
     }
     if (!batch->is_unread && !TAILQ_EMPTY(&batch->tasks))

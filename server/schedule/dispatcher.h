@@ -1,6 +1,9 @@
 /* Which of all the models' queues a free worker serves: the one that has had the least of the
  * workers' time, so that a slow model cannot starve a quick one. It also says when a run is to
- * stop. Like a queue, it knows no threads and no clock, and is used under the scheduler's lock. */
+ * stop. Like a queue, it knows no threads and no clock, and is used under the scheduler's lock.
+ *
+ * It also carries an ensemble's steps to their queues and back, so that they wait for no turn of
+ * the loop and keep no worker waiting. */
 #ifndef TD_SERVER_SCHEDULE_DISPATCHER_H
 #define TD_SERVER_SCHEDULE_DISPATCHER_H
 
@@ -13,7 +16,8 @@ typedef struct td_dispatcher {
     LIST_HEAD(, td_batch) running;
     /* For the caller to hand back. Once a queue's tasks are all here, it may be freed. */
     td_task_list finished;
-    uint64_t least_service_ns;
+    td_task_list over; /* Within a call: on their way there, or to their parents. */
+    uint64_t least_service_ns, now_ns;
     bool is_refusing;
     /* These may also be read without the lock. */
     atomic_int queue_count;

@@ -51,6 +51,8 @@ static void expire_at(td_queue *queue, td_task *task, uint64_t deadline_ns) {
 static bool goes_before(const td_task *a, const td_task *b) {
     if (a->priority != b->priority)
         return a->priority < b->priority;
+    if (a->is_late != b->is_late)
+        return b->is_late;
     return a->turn != b->turn ? a->turn < b->turn : a->submitted_ns < b->submitted_ns;
 }
 
@@ -97,12 +99,36 @@ static void finish(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list
         insert_ready(queue, task);
 }
 
+static td_queue_policy policy_for(const td_queue_settings *settings, uint64_t priority) {
+    for (size_t i = 0; i < settings->policy_count; i++)
+        if (settings->policies[i].priority == priority)
+            return settings->policies[i];
+    return (td_queue_policy){priority, settings->default_timeout_us, settings->max_level_size,
+                             settings->delays_late};
+}
+
+static td_status check_level_room(const td_queue *queue, const td_task *task, td_error *error) {
+    size_t limit = policy_for(&queue->settings, task->priority).max_size, count = 0;
+    if (!limit || queue->length < limit || task->is_admitted)
+        return TD_OK;
+    for (const td_task *next = TAILQ_FIRST(&queue->ready); next; next = TAILQ_NEXT(next, link))
+        count += next->priority == task->priority;
+    if (count < limit)
+        return TD_OK;
+    return td_fail(
+        error, TD_UNAVAILABLE,
+        "Exceeds maximum queue size: %zu requests of its priority are waiting; try again", count);
+}
+
 /* Until a task is read, the model's timeout stands in for its own. */
 static void set_deadline(td_queue *queue, td_task *task) {
-    uint64_t timeout_us = task->timeout_us ? task->timeout_us : queue->settings.default_timeout_us;
+    td_queue_policy policy = policy_for(&queue->settings, task->priority);
+    uint64_t timeout_us = task->timeout_us ? task->timeout_us : policy.timeout_us;
     if (!task->is_cancelled)
         task->deadline_ns = TD_NEVER;
-    if (timeout_us)
+    if (timeout_us && policy.delays_late)
+        task->late_ns = task->submitted_ns + nanoseconds(timeout_us);
+    else if (timeout_us)
         expire_at(queue, task, task->submitted_ns + nanoseconds(timeout_us));
 }
 
@@ -112,10 +138,12 @@ static void place(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list 
     if (!task->priority ||
         (settings->priority_levels && task->priority > settings->priority_levels))
         task->priority = settings->default_priority ? settings->default_priority : UINT64_MAX;
+    task->late_ns = 0;
     set_deadline(queue, task);
 
-    if (!task->step.id || !settings->is_stateful ||
-        td_sequences_join(&queue->sequences, task, now_ns))
+    if (check_level_room(queue, task, &task->error) == TD_OK &&
+        (!task->step.id || !settings->is_stateful ||
+         td_sequences_join(&queue->sequences, task, now_ns)))
         insert_ready(queue, task);
     if (td_task_has_failed(task))
         TAILQ_INSERT_TAIL(finished, task, link);
@@ -143,7 +171,8 @@ void td_queue_add(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list 
     /* The steps of a sequence keep their order, so none may pass a task that is still unread. */
     bool must_follow =
         queue->settings.is_stateful && (queue->reading || !TAILQ_EMPTY(&queue->unread));
-    if (task->stage == TD_TASK_UNREAD || must_follow) {
+    /* Its reader also looks in the cache, so that a hit waits for no batch. */
+    if (task->stage == TD_TASK_UNREAD || must_follow || queue->settings.cache) {
         set_deadline(queue, task);
         TAILQ_INSERT_TAIL(&queue->unread, task, link);
         queue->length++;
@@ -156,27 +185,58 @@ static bool can_read(const td_queue *queue) {
     return !TAILQ_EMPTY(&queue->unread) && !(queue->settings.is_stateful && queue->reading);
 }
 
+static bool can_run(const td_queue *queue) {
+    return !queue->settings.max_running || queue->running < queue->settings.max_running;
+}
+
 /* Reading comes first, except that a short task does not wait for the reading of a later one. */
 static bool reads_next(const td_queue *queue) {
     const td_task *first = TAILQ_FIRST(&queue->ready);
-    return can_read(queue) && (!first || !first->runner->favours_short || !is_short(first) ||
-                               queue->settings.max_delay_us ||
+    return can_read(queue) && (!first || !can_run(queue) || !first->runner->favours_short ||
+                               !is_short(first) || queue->settings.max_delay_us ||
                                first->submitted_ns > TAILQ_FIRST(&queue->unread)->submitted_ns);
+}
+
+/* The largest preferred size, up to `limit`, that the first tasks add up to; or 0. */
+static size_t preferred_cost(const td_queue *queue, size_t limit) {
+    const size_t *size = queue->settings.preferred_sizes;
+    size_t left = queue->settings.preferred_count, cost = 0, best = 0;
+    const td_task *first = TAILQ_FIRST(&queue->ready);
+    for (const td_task *task = first; left && task; task = TAILQ_NEXT(task, link)) {
+        if (task->runner != first->runner || task->signature != first->signature ||
+            task->runner->favours_short || (cost += cost_left(task)) > limit)
+            break;
+        for (; left && *size <= cost; size++, left--)
+            best = *size == cost ? cost : best;
+    }
+    return best;
+}
+
+/* No batch waits to grow past the largest preferred size. */
+static bool has_enough(const td_queue *queue, const td_runner *runner) {
+    const td_queue_settings *settings = &queue->settings;
+    return runner->ready_cost >= runner->max_cost ||
+           (settings->preferred_count && !runner->favours_short &&
+            (runner->ready_cost >= settings->preferred_sizes[settings->preferred_count - 1] ||
+             preferred_cost(queue, runner->max_cost)));
+}
+
+static uint64_t end_of_delay(const td_queue *queue) {
+    uint64_t oldest_ns = TD_NEVER;
+    for (const td_task *task = TAILQ_FIRST(&queue->ready); task; task = TAILQ_NEXT(task, link))
+        oldest_ns = TD_MIN(oldest_ns, task->submitted_ns);
+    return oldest_ns + nanoseconds(queue->settings.max_delay_us);
 }
 
 uint64_t td_queue_due(const td_queue *queue) {
     const td_task *first = TAILQ_FIRST(&queue->ready);
     if (can_read(queue))
         return 0;
-    if (!first)
+    if (!first || !can_run(queue))
         return TD_NEVER;
-    if (!queue->settings.max_delay_us || first->cost_done ||
-        first->runner->ready_cost >= first->runner->max_cost)
+    if (!queue->settings.max_delay_us || first->cost_done || has_enough(queue, first->runner))
         return 0;
-    uint64_t oldest_ns = first->submitted_ns;
-    for (const td_task *task = first; task; task = TAILQ_NEXT(task, link))
-        oldest_ns = TD_MIN(oldest_ns, task->submitted_ns);
-    return oldest_ns + nanoseconds(queue->settings.max_delay_us);
+    return end_of_delay(queue);
 }
 
 static void fail_expired(td_task *task, uint64_t now_ns) {
@@ -225,13 +285,34 @@ static bool would_delay(const td_batch *batch, const td_task *task) {
     return task->runner->favours_short && is_short(first) && !is_short(task);
 }
 
+static void delay_late_tasks(td_queue *queue, uint64_t now_ns) {
+    for (td_task *task = TAILQ_FIRST(&queue->ready), *next; task; task = next) {
+        next = TAILQ_NEXT(task, link);
+        if (!task->late_ns || task->is_late || now_ns < task->late_ns)
+            continue;
+        take_out(queue, &queue->ready, task);
+        task->is_late = true;
+        insert_ready(queue, task);
+        queue->length++;
+    }
+}
+
 /* A task that needs several batches has each of them to itself. */
 static void take_ready(td_queue *queue, size_t idle_workers, uint64_t now_ns, td_batch *batch,
                        td_task_list *finished) {
+    const td_queue_settings *settings = &queue->settings;
+    if (settings->delays_late || settings->policy_count)
+        delay_late_tasks(queue, now_ns);
+    queue->running++;
+    if (settings->max_running)
+        idle_workers = TD_MIN(idle_workers, settings->max_running - queue->running);
     td_task *task = TAILQ_FIRST(&queue->ready);
     td_runner *runner = batch->runner = task->runner;
     int signature = task->signature;
     size_t limit = batch_limit(queue, runner, signature, idle_workers);
+    size_t preferred = preferred_cost(queue, limit);
+    if (preferred && (!settings->max_delay_us || now_ns < end_of_delay(queue)))
+        limit = preferred;
     while (batch->cost < limit && (task = TAILQ_FIRST(&queue->ready))) {
         size_t cost = cost_left(task);
         if (task->runner != runner || task->signature != signature ||
@@ -264,9 +345,19 @@ void td_queue_take(td_queue *queue, size_t idle_workers, uint64_t now_ns, td_bat
         take_ready(queue, idle_workers, now_ns, batch, finished);
 }
 
+void td_queue_wake(td_queue *queue, td_task *task, uint64_t now_ns) {
+    td_task_family *family = &task->family;
+    if (now_ns > family->parked_ns) /* Its steps are its run. */
+        task->timing.infer += now_ns - family->parked_ns;
+    family->is_parked = family->has_news = false;
+    insert_ready(queue, task);
+    queue->length++;
+}
+
 void td_queue_return(td_queue *queue, td_batch *batch, uint64_t spent_ns, uint64_t now_ns,
                      td_task_list *finished) {
     queue->reading -= batch->is_unread;
+    queue->running -= !batch->is_unread;
     if (batch->cost) {
         td_runner *runner = batch->runner;
         uint64_t unit_ns = spent_ns / batch->cost + 1;
@@ -280,8 +371,11 @@ void td_queue_return(td_queue *queue, td_batch *batch, uint64_t spent_ns, uint64
         } else if (goes_on && cost_left(task)) {
             if (!task->is_cancelled) /* A timeout covers only the wait to begin. */
                 task->deadline_ns = TD_NEVER;
-            insert_ready(queue, task);
-            queue->length++;
+            task->late_ns = 0;
+            task->family.parked_ns = now_ns;
+            task->family.is_parked = task->family.advance && !task->family.has_news;
+            if (!task->family.is_parked)
+                td_queue_wake(queue, task, now_ns);
         } else {
             finish(queue, task, now_ns, finished);
         }

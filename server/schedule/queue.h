@@ -10,11 +10,28 @@
 #include "server/schedule/runner.h"
 #include "server/schedule/sequence.h"
 
+/* For the tasks of one priority. */
+typedef struct td_queue_policy {
+    uint64_t priority, timeout_us;
+    size_t max_size; /* 0: only the queue's own bound. */
+    bool delays_late;
+} td_queue_policy;
+
 typedef struct td_queue_settings {
     uint64_t max_delay_us, default_timeout_us, sequence_idle_us; /* 0: none. */
     uint64_t run_timeout_us;                                     /* 0: none. */
     size_t max_queue_size, max_sequences, priority_levels, default_priority;
-    bool is_stateful; /* Otherwise the tasks' sequences mean nothing. */
+    bool is_stateful;   /* Otherwise the tasks' sequences mean nothing. */
+    size_t max_running; /* Batches at a time. 0: any number. */
+    /* A batch of one of these sizes waits for no more. They ascend. */
+    const size_t *preferred_sizes;
+    size_t preferred_count;
+    /* For the priorities that have no policy of their own, with `default_timeout_us`. */
+    size_t max_level_size;
+    bool delays_late; /* A task whose time is up goes behind the others, rather than failing. */
+    const td_queue_policy *policies;
+    size_t policy_count;
+    struct td_response_cache *cache; /* Or NULL. */
 } td_queue_settings;
 
 typedef struct td_queue {
@@ -27,6 +44,7 @@ typedef struct td_queue {
     td_task_list ready; /* By priority, then by turn, then by age. */
     size_t length;      /* Both lists, and what sequences hold back. */
     int reading;        /* Unread tasks that are with workers. */
+    size_t running;     /* Other batches that are. */
     uint64_t clock;     /* The work given out so far, in tokens. */
     td_sequences sequences;
     uint64_t next_expiry_ns; /* No task that waits expires before this. */
@@ -76,6 +94,9 @@ void td_queue_take(td_queue *queue, size_t idle_workers, uint64_t now_ns, td_bat
 /* Takes back a batch that kept a worker for `spent_ns`. */
 void td_queue_return(td_queue *queue, td_batch *batch, uint64_t spent_ns, uint64_t now_ns,
                      td_task_list *finished);
+
+/* Puts back a task that had been waiting for its children. */
+void td_queue_wake(td_queue *queue, td_task *task, uint64_t now_ns);
 
 /* Has a task expire, since its client seems to have gone. */
 void td_queue_cancel(td_queue *queue, td_task *task);

@@ -4,6 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+typedef struct cargo {
+    size_t count;
+    td_tensor tensors[];
+} cargo;
+
 typedef struct td_sequence {
     const char *id;
     bool id_is_string;
@@ -12,6 +17,7 @@ typedef struct td_sequence {
     td_state *state, *draft;
     td_budget *budget; /* NULL until it has a state. */
     size_t held_bytes;
+    cargo *carried, *carried_draft;
     td_task_list held;
     TAILQ_ENTRY(td_sequence) list_link;
     uint64_t idle_since_ns;
@@ -28,9 +34,17 @@ static void drop_state(td_state **state) {
     *state = NULL;
 }
 
+static void drop_cargo(cargo **load) {
+    for (size_t i = 0; *load && i < (*load)->count; i++)
+        free((*load)->tensors[i].data);
+    free(*load);
+    *load = NULL;
+}
+
 static void free_sequence(void *node) {
     td_sequence *sequence = node;
     td_state_free(sequence->state);
+    drop_cargo(&sequence->carried);
     if (sequence->budget)
         td_budget_hold(sequence->budget, &sequence->held_bytes, 0);
     free(sequence);
@@ -128,6 +142,7 @@ td_task *td_sequences_leave(td_sequences *sequences, td_task *task, uint64_t now
     td_sequence *sequence = task->sequence;
     task->sequence = NULL;
     drop_state(&sequence->draft);
+    drop_cargo(&sequence->carried_draft);
     if (!td_task_has_failed(task))
         sequence->is_open = !task->step.ends;
     td_task *next = TAILQ_FIRST(&sequence->held);
@@ -179,14 +194,32 @@ td_state *td_sequence_draft(td_task *task, const td_model *model) {
     return sequence->draft;
 }
 
+const td_tensor *td_sequence_carried(const td_task *task) {
+    const cargo *carried = task->sequence->carried;
+    return carried && !task->step.starts ? carried->tensors : NULL;
+}
+
+td_tensor *td_sequence_carry(td_task *task, size_t count) {
+    cargo *draft = task->sequence->carried_draft =
+        calloc(1, sizeof *draft + count * sizeof(td_tensor));
+    if (!draft)
+        return NULL;
+    draft->count = count;
+    return draft->tensors;
+}
+
 void td_sequence_discard(td_task *task) {
     drop_state(&task->sequence->draft);
+    drop_cargo(&task->sequence->carried_draft);
 }
 
 static td_status hold_state(td_task *task, td_budget *budget) {
     td_sequence *sequence = task->sequence;
     size_t bytes = continues_state(task) ? td_state_bytes(sequence->state, sequence->draft)
                                          : td_state_bytes(sequence->draft, NULL);
+    const cargo *load = sequence->carried_draft;
+    for (size_t i = 0; load && i < load->count; i++)
+        bytes += td_tensor_bytes(&load->tensors[i]) + td_tensor_text_bytes(&load->tensors[i]);
     sequence->budget = budget;
     if (task->step.ends || td_budget_hold(budget, &sequence->held_bytes, bytes))
         return TD_OK;
@@ -212,5 +245,8 @@ td_status td_sequence_commit(td_task *task, td_budget *budget) {
         return td_fail_memory(&task->error);
     }
     drop_state(&sequence->draft);
+    drop_cargo(&sequence->carried);
+    sequence->carried = sequence->carried_draft;
+    sequence->carried_draft = NULL;
     return TD_OK;
 }

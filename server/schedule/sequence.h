@@ -41,6 +41,11 @@ uint64_t td_sequences_take_expired(td_sequences *sequences, uint64_t now_ns, td_
 /* The state for all of the task's runs, which is dropped unless it is committed. NULL when memory
  * is short. */
 td_state *td_sequence_draft(td_task *task, const td_model *model);
+/* The tensors that the last step to succeed has left, or NULL if the task starts the sequence. */
+const td_tensor *td_sequence_carried(const td_task *task);
+/* Zeroed room for those that the task leaves, which are dropped with the draft. The sequence frees
+ * their data. NULL when memory is short. */
+td_tensor *td_sequence_carry(td_task *task, size_t count);
 /* Drops the draft, for a task that is to start over. */
 void td_sequence_discard(td_task *task);
 /* Makes the draft the sequence's state, which holds its bytes of `budget` until the sequence ends.

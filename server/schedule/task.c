@@ -11,6 +11,7 @@ void td_task_init(td_task *task, const td_task_callbacks *callbacks, td_queue *q
     task->queue = queue;
     task->arrival_ns = arrival_ns;
     task->deadline_ns = TD_NEVER;
+    TAILQ_INIT(&task->family.born);
 }
 
 static td_outcome outcome_of(const td_task *task) {

@@ -5,6 +5,7 @@
 #ifndef TD_SERVER_SCHEDULE_TASK_H
 #define TD_SERVER_SCHEDULE_TASK_H
 
+#include <stdatomic.h>
 #include <sys/queue.h>
 
 #include "base/clock.h"
@@ -40,6 +41,25 @@ typedef struct td_sequence_step {
     bool starts, ends;
 } td_sequence_step;
 
+/* How an ensemble's task and the tasks of its steps find each other. */
+typedef struct td_task_family {
+    /* The maker's, for a task of the parent runner. On a worker, at first and again after children
+     * have returned. It puts new ones on `born`, and gives true once it has its outputs. It may
+     * fail the task, which is then handed back as soon as its children have returned. */
+    bool (*advance)(td_task *task);
+    td_task_list born;
+    /* Set when a child is over, in place of its `finished`. */
+    atomic_bool has_returned;
+    uint64_t returned_ns;
+
+    /* The scheduler's. */
+    td_task *parent;
+    LIST_HEAD(, td_task) away;
+    LIST_ENTRY(td_task) sibling;
+    bool has_news, is_parked, is_over;
+    uint64_t parked_ns;
+} td_task_family;
+
 struct td_task {
     const td_task_callbacks *callbacks;
     struct td_queue *queue; /* The maker keeps it alive. */
@@ -61,12 +81,18 @@ struct td_task {
     /* Known once it is decoded. As in a td_job; the maker frees the outputs' data in any case. */
     const td_tensor *inputs;
     td_tensor *outputs;
+    int input_count, output_count;
+    const bool *is_wanted; /* By output. */
     /* In place of those, for a text runner. */
     const struct td_text_job *texts;
     size_t text_count;
 
+    td_task_family family;
+
     /* The scheduler's. */
     TAILQ_ENTRY(td_task) link;
+    uint64_t late_ns; /* If not 0, when it gives way to those that are not late. */
+    bool is_late;
     uint64_t submitted_ns, deadline_ns;
     uint64_t early_decode_ns;        /* The part of `timing.decode` from before it was submitted. */
     bool is_cancelled, is_abandoned; /* Its client seems to have gone; it has for certain. */

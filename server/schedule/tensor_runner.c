@@ -11,12 +11,19 @@ static bool merges(const td_runner *runner, int signature) {
     return td_model_describe(model_of(runner))->signatures[signature].merges_rows;
 }
 
-static td_status add_job(td_model *model, td_task *task, td_buffer *jobs) {
+static const td_supply *supplies_for(const td_runner *runner, const td_task *task) {
+    return task->signature ? NULL : TD_CONTAINER(runner, const td_tensor_runner, runner)->supplies;
+}
+
+static td_status add_job(const td_runner *runner, td_task *task, td_pool *pool, td_buffer *jobs) {
+    td_model *model = model_of(runner);
     td_job job = {.inputs = task->inputs,
                   .outputs = task->outputs,
                   .error = &task->error,
                   .slice_rows = task->slice < task->cost ? task->slice : 0,
                   .rows_done = task->cost_done};
+    if (supplies_for(runner, task))
+        TD_TRY(td_supply_inputs(supplies_for(runner, task), task, pool, &job.inputs));
     if (task->sequence && !(job.state = td_sequence_draft(task, model)))
         return td_fail_memory(&task->error);
     td_buffer_append(jobs, &job, sizeof job);
@@ -25,9 +32,10 @@ static td_status add_job(td_model *model, td_task *task, td_buffer *jobs) {
 
 static td_run_size run(const td_runner *runner, td_task_list *tasks, td_run_space *space) {
     td_model *model = model_of(runner);
+    td_pool supplied = {0};
     td_task *task;
     TAILQ_FOREACH(task, tasks, link)
-    add_job(model, task, &space->scratch);
+    add_job(runner, task, &supplied, &space->scratch);
     td_job *jobs = (td_job *)space->scratch.data;
     size_t count = space->scratch.size / sizeof *jobs, rows = 0;
     if (count)
@@ -37,10 +45,14 @@ static td_run_size run(const td_runner *runner, td_task_list *tasks, td_run_spac
         size_t done = jobs[i].has_finished ? task->cost : jobs[i].rows_done;
         rows += td_task_has_failed(task) ? task->slice : done - task->cost_done;
         task->cost_done = done;
+        if (jobs[i].has_finished && !td_task_has_failed(task) && supplies_for(runner, task))
+            td_supply_keep_state(supplies_for(runner, task), task);
     }
+    td_pool_clear(&supplied);
     return (td_run_size){rows, rows};
 }
 
 void td_tensor_runner_init(td_tensor_runner *runner, td_model *model, size_t max_rows) {
-    *runner = (td_tensor_runner){{.run = run, .merges = merges, .max_cost = max_rows}, model};
+    *runner =
+        (td_tensor_runner){{.run = run, .merges = merges, .max_cost = max_rows}, .model = model};
 }

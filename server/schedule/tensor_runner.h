@@ -4,10 +4,12 @@
 
 #include "engine/run/model.h"
 #include "server/schedule/runner.h"
+#include "server/schedule/supply.h"
 
 typedef struct td_tensor_runner {
     td_runner runner;
     td_model *model;
+    const td_supply *supplies; /* By the default signature's inputs, or NULL. */
 } td_tensor_runner;
 
 void td_tensor_runner_init(td_tensor_runner *runner, td_model *model, size_t max_rows);

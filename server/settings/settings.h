@@ -34,6 +34,7 @@ typedef struct td_settings {
     size_t path_count;
     const char *const *path_names; /* For the one model at each path; NULL leaves it its own. */
     const char *name, *default_path;
+    td_text_list load_models;
     bool watch, model_control, strict_readiness;
     double watch_interval;
 
@@ -45,6 +46,7 @@ typedef struct td_settings {
     const char *cgroup_root;
 
     size_t max_queue, max_connections, max_in_flight, max_sequences, max_sequence_memory;
+    size_t response_cache;
     double queue_timeout, run_timeout, request_timeout, idle_timeout, sequence_timeout;
 
     const char *api_keys, *api_key_file, *tls_cert, *tls_key, *allow_origin;

@@ -31,6 +31,16 @@ PYTHON_WITH_PEERS = $(PYTHON)
 bench-text: tensord$(EXEEXT) tests/tools/tokenise$(EXEEXT)
 	$(run_python) -m tests.bench.text_speed --peer-python $(PYTHON_WITH_PEERS) $(TEXT_FLAGS)
 
+# Downloads 350 MB on the first run, and needs torch and transformers in PYTHON_WITH_PEERS. It
+# fails if the tokens are not ONNX Runtime's, or come more slowly.
+DECODER = $(abs_builddir)/decoder/distilgpt2
+.PHONY: bench-decoder
+bench-decoder: tensord$(EXEEXT)
+	test -f $(DECODER)/config.pbtxt || HF_HUB_DISABLE_TELEMETRY=1 $(PYTHON_WITH_PEERS) \
+		$(srcdir)/tests/bench/export_decoder.py distilbert/distilgpt2 $(DECODER)
+	$(run_python) -m tests.bench.decoder_speed $(DECODER) $(DECODER_FLAGS)
+EXTRA_DIST += tests/bench/decoder_speed.py tests/bench/export_decoder.py
+
 # The first run trains the models and compiles one with lleaves, and keeps them in TREES_CACHE.
 TREES_CACHE = $(abs_builddir)/bench-trees
 check_PROGRAMS += tests/bench/trees_driver

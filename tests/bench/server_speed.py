@@ -12,7 +12,7 @@ import numpy as np
 
 from tests.bench import traffic
 from tests.bench.traffic import judge, one_row, post, race, real_model
-from tests.support import BINARY, rpc, serving
+from tests.support import BINARY, configs, rpc, serving
 from tests.support.dtypes import numpy_type
 from tests.support.server import reserved_port, serve
 
@@ -128,5 +128,15 @@ def fairness(_: Path) -> None:
         judge(f"tiny {quick}", holds=quick.p50 < 2 * 1000 / slow.result().rate)
 
 
+def ensemble(folder: Path) -> None:
+    """an ensemble of three tiny models at one connection, beside one of them"""
+    files: dict[str, bytes | str] = {f"{name}.tflite": serving.times(2) for name in "abc"}
+    serving.put(folder, files | {"all/config.pbtxt": configs.chain(*"abc")})
+    with serve(folder) as server:
+        three, one = race([one_row(server, "all"), one_row(server, "a")], 1, rounds=5)
+    times = one.rate / three.rate
+    judge(f"{three}; alone {one}: {times:.2f} times as long, for 2", holds=times < 2)
+
+
 if __name__ == "__main__":
-    traffic.run(overhead, grpc, mobilenet, batching, health, fairness)
+    traffic.run(overhead, grpc, mobilenet, batching, health, fairness, ensemble)

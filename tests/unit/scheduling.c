@@ -10,6 +10,7 @@
 #include "base/numeric.h"
 #include "server/schedule/batch.h"
 #include "server/schedule/dispatcher.h"
+#include "server/schedule/parent_runner.h"
 #include "server/schedule/scheduler.h"
 
 #define MS UINT64_C(1000000)
@@ -207,6 +208,134 @@ TEST(batches_fill_by_cost_in_order_of_arrival) {
     expect_nothing_until(TD_NEVER);
     assert_int_equal(fake('a')->task.timing.batch_size, 4);
     assert_int_equal(world.models->statistics.by_rows[4].runs, 2);
+}
+
+TEST(a_preferred_size_waits_for_no_more) {
+    static const size_t sizes[] = {2, 3};
+    start(
+        (td_queue_settings){.max_delay_us = 5000, .preferred_sizes = sizes, .preferred_count = 2});
+    make('a', 1), make('b', 1), make('c', 1), make('d', 1), make('e', 1), make('f', 1);
+    submit("a");
+    expect_nothing_until(world.now_ns + 5 * MS);
+    submit("b");
+    serve("ab");
+    submit("cdef");
+    uint64_t last_ns = world.now_ns;
+    serve("cde");
+    expect_nothing_until(last_ns + 5 * MS);
+    advance(5 * MS);
+    serve("f");
+}
+
+TEST(a_late_task_goes_behind_the_others_of_its_priority_if_so_told) {
+    start((td_queue_settings){.default_timeout_us = 1000, .delays_late = true});
+    make('a', 4)->priority = 1, make('b', 4)->priority = 1, make('c', 4)->priority = 2;
+    submit("a");
+    advance(2 * MS);
+    submit("bc");
+    expect_finished("");
+    serve("b");
+    serve("a");
+    serve("c");
+    assert_int_equal(status_of('a'), TD_OK);
+}
+
+TEST(each_priority_has_its_own_size_and_timeout) {
+    static const td_queue_policy urgent = {1, .timeout_us = 1000, .max_size = 1};
+    start((td_queue_settings){
+        .priority_levels = 3, .max_level_size = 2, .policies = &urgent, .policy_count = 1});
+    const uint64_t priorities[] = {1, 1, 2, 2, 2, 3};
+    for (int i = 0; i < 6; i++)
+        make((char)('a' + i), 1)->priority = priorities[i];
+    submit("abcdef");
+    expect_finished("be");
+    assert_int_equal(status_of('e'), TD_UNAVAILABLE);
+    advance(2 * MS);
+    expect_finished("a");
+    assert_int_equal(status_of('a'), TD_DEADLINE);
+    serve("cdf");
+}
+
+TEST(no_more_batches_run_at_once_than_there_are_instances) {
+    start((td_queue_settings){.max_running = 2});
+    make('a', 4), make('b', 4), make('c', 4);
+    submit("abc");
+    td_batch first, second;
+    take(&first, 3, "a");
+    take(&second, 2, "b");
+    expect_nothing_until(TD_NEVER);
+    work(&second, MS);
+    serve("c");
+    work(&first, MS);
+}
+
+/* Has children 'b' and 'c' in the second model, and fails as soon as the first does. */
+static bool advance_parent(td_task *task) {
+    td_task *b = &fake('b')->task, *c = &fake('c')->task;
+    if (!b->callbacks) {
+        make_for(&world.models[1], 'b', 4), make_for(&world.models[1], 'c', 4);
+        TAILQ_INSERT_TAIL(&task->family.born, b, link);
+        TAILQ_INSERT_TAIL(&task->family.born, c, link);
+    }
+    task->error.status = b->family.has_returned ? b->error.status : TD_OK;
+    return b->family.has_returned && c->family.has_returned;
+}
+
+/* Leaves each of its children with a worker. */
+static void start_parent(td_batch *b, td_batch *c) {
+    start((td_queue_settings){0});
+    td_parent_runner_init(&world.models->runner);
+    make('a', 1)->family.advance = advance_parent;
+    submit("a");
+    serve("a");
+    if (b) {
+        take(b, 0, "b");
+        take(c, 0, "c");
+    }
+}
+
+TEST(a_parent_keeps_no_worker_while_its_children_run) {
+    td_batch b, c;
+    start_parent(&b, &c);
+    expect_nothing_until(TD_NEVER);
+    work(&c, MS);
+    serve("a");
+    expect_nothing_until(TD_NEVER);
+    work(&b, MS);
+    expect_finished("");
+    serve("a");
+    expect_finished("a");
+    assert_int_equal(fake('a')->encodings, 1);
+}
+
+TEST(a_parent_that_fails_outlasts_its_children) {
+    td_batch b, c;
+    start_parent(&b, &c);
+    fake('b')->running = TD_INVALID;
+    work(&b, MS);
+    serve("a");
+    expect_finished("");
+    assert_true(c.is_stopped);
+    work(&c, MS);
+    expect_finished("a");
+    assert_int_equal(status_of('a'), TD_INVALID);
+}
+
+TEST(cancelling_a_parent_drops_its_children) {
+    start_parent(NULL, NULL);
+    td_dispatcher_cancel(&world.dispatcher, &fake('a')->task);
+    advance(100 * MS);
+    advance(MS);
+    expect_finished("a");
+    assert_int_equal(status_of('a'), TD_CANCELLED);
+    assert_int_equal(status_of('c'), TD_CANCELLED);
+}
+
+TEST(shutting_down_ends_a_parent_and_its_children) {
+    start_parent(NULL, NULL);
+    td_dispatcher_refuse_all(&world.dispatcher);
+    expect_finished("a");
+    assert_int_equal(status_of('c'), TD_UNAVAILABLE);
 }
 
 TEST(a_batch_has_one_signature_and_one_runner) {
@@ -697,6 +826,15 @@ int main(void) {
         cmocka_unit_test_teardown(a_priority_beyond_the_levels_is_the_default, stop),
         cmocka_unit_test_teardown(a_delay_ends_when_the_oldest_has_waited_or_the_batch_is_full,
                                   stop),
+        cmocka_unit_test_teardown(a_preferred_size_waits_for_no_more, stop),
+        cmocka_unit_test_teardown(a_late_task_goes_behind_the_others_of_its_priority_if_so_told,
+                                  stop),
+        cmocka_unit_test_teardown(each_priority_has_its_own_size_and_timeout, stop),
+        cmocka_unit_test_teardown(no_more_batches_run_at_once_than_there_are_instances, stop),
+        cmocka_unit_test_teardown(a_parent_keeps_no_worker_while_its_children_run, stop),
+        cmocka_unit_test_teardown(a_parent_that_fails_outlasts_its_children, stop),
+        cmocka_unit_test_teardown(cancelling_a_parent_drops_its_children, stop),
+        cmocka_unit_test_teardown(shutting_down_ends_a_parent_and_its_children, stop),
         cmocka_unit_test_teardown(the_longest_times_do_not_wrap_round, stop),
         cmocka_unit_test_teardown(a_task_times_out_by_its_own_time_or_else_the_models, stop),
         cmocka_unit_test_teardown(a_long_task_runs_in_slices_and_gives_way, stop),

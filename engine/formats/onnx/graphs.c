@@ -136,6 +136,19 @@ typedef struct argument {
     td_onnx_content content;
 } argument;
 
+/* Where the caller wants the value of an initializer that is to be an input, or NULL. */
+static td_tensor *find_overridable(const td_onnx *onnx, td_proto graph, const char *name) {
+    for (size_t i = 0; !onnx->scope->outer && i < onnx->source->overridable_count; i++) {
+        td_tensor *wanted = &onnx->source->overridable[i];
+        if (wanted->data || !td_text_is(td_text(name), wanted->name))
+            continue;
+        for (td_proto rest = graph, info; td_proto_next(&rest, GRAPH_INPUT, &info);)
+            if (td_text_is(td_proto_string(info, INFO_NAME), wanted->name))
+                return wanted;
+    }
+    return NULL;
+}
+
 static void read_initializers(td_onnx *onnx, td_proto graph) {
     for (td_proto rest = graph, message;
          td_onnx_ok(onnx) && td_proto_next(&rest, GRAPH_SPARSE, &message);) {
@@ -144,11 +157,18 @@ static void read_initializers(td_onnx *onnx, td_proto graph) {
         td_value value = {td_onnx_read_sparse(onnx, message, name), .is_private = true};
         td_onnx_bind(onnx, td_text(name), td_build_value(&onnx->builder, &value));
     }
-    for (td_proto message;
-         td_onnx_ok(onnx) && td_proto_next(&graph, GRAPH_INITIALIZER, &message);) {
+    for (td_proto rest = graph, message;
+         td_onnx_ok(onnx) && td_proto_next(&rest, GRAPH_INITIALIZER, &message);) {
         const char *name = td_onnx_keep(onnx, td_proto_string(message, TENSOR_NAME));
         bool is_packed;
         td_tensor tensor = td_onnx_read_tensor(onnx, message, name, &is_packed);
+        td_tensor *wanted = is_packed ? NULL : find_overridable(onnx, graph, name);
+        if (wanted && td_onnx_ok(onnx)) {
+            tensor.name = wanted->name;
+            td_build_allocated(&onnx->builder,
+                               td_tensor_clone(&tensor, wanted, &(td_error){0}) == TD_OK);
+            continue;
+        }
         int value = td_build_value(&onnx->builder, &(td_value){tensor, .is_private = true});
         td_onnx_note_of(onnx, value)->is_packed = is_packed;
         td_onnx_bind(onnx, td_text(name), value);

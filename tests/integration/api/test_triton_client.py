@@ -153,8 +153,10 @@ def test_repository_calls(client: Any) -> None:
     assert state() != "READY" and not client.is_model_ready("INT32")
     client.load_model("INT32")
     assert state() == "READY"
-    with pytest.raises(InferenceServerException, match="cannot upload 'config'"):
-        client.load_model("INT32", config="{}")
+    client.load_model("INT32", config='{"parameters": {"a": {"string_value": "b"}}}')
+    assert client.get_model_config("INT32")["parameters"] == {"a": {"string_value": "b"}}
+    with pytest.raises(InferenceServerException, match="cannot upload 'file:1/m'"):
+        client.load_model("INT32", config="{}", files={"file:1/m": b"m"})
 
 
 def test_mobilenet_finds_the_hotdog(serve: Serve, real_models: Path) -> None:

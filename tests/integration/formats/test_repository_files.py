@@ -152,7 +152,7 @@ def test_numbers_as_protobuf_writes_them(
         s.put(tmp_path / f"bad{n}", {"config.pbtxt": f"max_batch_size: {bad}", "1/a.json": DOUBLER})
     server = serve(tmp_path, wait_for="/v2/models/m/ready")
     shown = server.get("/v2/models/m/config").json()
-    assert shown["max_batch_size"] == min(number, 4096)
+    assert shown["max_batch_size"] == min(number, 2**31 - 1)
     assert shown["dynamic_batching"]["priority_levels"] == number
     assert factor(server, "m") == 2
     reasons = [entry["reason"] for name, entry in s.index(server).items() if name != "m/1"]

@@ -118,12 +118,9 @@ def test_a_config_for_triton_as_people_save_it(serve: Serve, tmp_path: Path) -> 
     warnings = [line.split("/m/config.pbtxt: ")[1:] for line in server.log.splitlines()]
     assert [found[0].removesuffix(" is ignored") for found in warnings if found] == [
         "line 3: platform",
-        "line 5: input",
-        "line 9: output.data_type",
-        "line 10: output.dims",
-        "line 14: instance_group",
-        "line 16: dynamic_batching.preferred_batch_size",
         "line 21: parameters 'threads'",
+        "line 7: output is ignored: 'y' has shape [-1,1] in the model, and not [-1,1,1]",
+        "line 14: instance_group is ignored: it is for a GPU",
     ]
 
 
@@ -140,7 +137,7 @@ def test_bad_models_give_their_reasons_and_stop_no_others(serve: Serve, tmp_path
         "name = 'x'": "found '='",
         "name: \u201cx\u201d": "plain ASCII quotes",
         "a{" * 1000: "nest more than",
-        "ensemble_scheduling {}": "not supported",
+        "ensemble_scheduling {}": "has no step",
         'parameters { key: "mean" value { string_value: "a" } }': "mean: expected",
         labels("../../secret.txt"): "outside",
         labels(f"{tmp_path}/secret.txt"): "outside",
