@@ -32,7 +32,7 @@ from tests.support import BINARY, Array
 from tests.support.onnx_graphs import session
 
 TREES, DEPTH, FEATURES = 300, 7, 60
-TRAINING_ROWS, ROWS, ROUNDS = 20_000, 1000, 7
+TRAINING_ROWS, ROWS, ROUNDS = 20_000, 1000, 5
 SIZES = (ROWS, 1)
 
 # Runs all rows in calls of so many. Gives the nanoseconds of CPU, and the answers.
@@ -72,7 +72,7 @@ def onnx_runtime_pass(booster: Any, x: Array) -> Pass:
 
 def lightgbm_pass(booster: Any, x: Array) -> Pass:
     """One row goes through the C interface that LightGBM has for that."""
-    library, fast = lightgbm.basic._LIB, ctypes.c_void_p()
+    library, fast = lightgbm.libpath._LIB, ctypes.c_void_p()
     status = library.LGBM_BoosterPredictForMatSingleRowFastInit(
         booster._handle, 0, 0, -1, 0, FEATURES, b"num_threads=1", ctypes.byref(fast)
     )
@@ -198,12 +198,9 @@ def main() -> None:
     versions = ", ".join(
         f"{name} {version(name)}" for name in ("xgboost-cpu", "lightgbm", "onnxruntime", "lleaves")
     )
-    print(
-        f"{TREES} trees of depth {DEPTH}, {FEATURES} features; one core of {cpu_name()}; {versions}."
-    )
-    print(
-        "\n| Model from | Engine | 1,000 rows, µs | Times tensord's | One row, µs | Times tensord's |"
-    )
+    print(f"{TREES} trees of depth {DEPTH}, {FEATURES} features, on one core of {cpu_name()}.")
+    print(f"{versions}.\n")
+    print("| Model from | Engine | 1,000 rows, µs | Ratio | One row, µs | Ratio |")
     print("|---|---|---:|---:|---:|---:|")
     with contextlib.ExitStack() as stack:
         for library, suffix in (("XGBoost", ".ubj"), ("LightGBM", ".txt")):

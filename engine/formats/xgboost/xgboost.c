@@ -145,7 +145,7 @@ static const double *read_base(reader *self, const td_item *learner) {
     if (!fits || rest.size || (count != 1 && count != wanted))
         td_build_fail(self->builder, TD_INVALID,
                       "'base_score' is neither one number nor one for each of %zu outputs", wanted);
-    for (size_t i = count; td_build_ok(self->builder) && i < wanted; i++)
+    for (size_t i = count; fits && i < wanted; i++)
         base[i] = base[0];
     return base;
 }

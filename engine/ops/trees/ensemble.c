@@ -39,15 +39,18 @@ static void fill_forest(void *memory, const void *context) {
         td_forest_copy(&self->forest, memory);
 }
 
-static td_status share_forest(td_prep *prep, packing *self, const td_forest **forest) {
+/* NULL, with the error set, on failure. */
+static const td_forest *share_forest(td_prep *prep, packing *self) {
     const verdict *found = td_prep_shared(prep, VERDICT_SLOT, sizeof *found, fill_verdict, &self);
-    if (!found)
-        return prep->error->status;
-    if (!found->bytes)
-        return td_fail(prep->error, found->error.status, "%s", found->error.message);
-    if (!(*forest = td_prep_shared(prep, FOREST_SLOT, found->bytes, fill_forest, &self)))
-        return prep->error->status;
-    return (*forest)->width ? TD_OK : td_fail_memory(prep->error);
+    if (found && !found->bytes)
+        *prep->error = found->error;
+    if (!found || !found->bytes)
+        return NULL;
+    const td_forest *forest = td_prep_shared(prep, FOREST_SLOT, found->bytes, fill_forest, &self);
+    if (!forest || forest->width)
+        return forest;
+    (void)td_fail_memory(prep->error);
+    return NULL;
 }
 
 /* A vector if `width` is 0, and otherwise a matrix that is so wide, unless that is TD_ANY_SIZE. */
@@ -101,9 +104,10 @@ static td_status prepare_ensemble(td_prep *prep) {
         .rows = (size_t)x->shape.dims[0],
         .feature_count = (size_t)x->shape.dims[1],
         .output_count = work.source.output_count};
-    td_status status = share_forest(prep, &work, &self->forest);
+    self->forest = share_forest(prep, &work);
     td_pool_clear(&work.pool);
-    TD_TRY(status);
+    if (!self->forest)
+        return prep->error->status;
     TD_REQUIRE(prep, self->feature_count >= self->forest->least_features,
                "its trees test feature %zu, and the rows of '%s' have %zu",
                self->forest->least_features - 1, x->name, self->feature_count);

@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 import pytest
 
-from tests.support import Array, Server, covers, coverage, serve
+from tests.support import Array, Server, coverage, covers, serve
 from tests.support.commands import tensord
 from tests.support.serving import put
 from tests.support.tables import CATEGORICAL, classes, table, train_lightgbm, train_xgboost
@@ -85,10 +85,8 @@ def xgboost_cases(y: Array) -> list[tuple[Array, dict[str, Any]]]:
             np.exp(y / 3),
             "reg:squaredlogerror count:poisson reg:gamma reg:tweedie survival:cox survival:aft",
         ),
-        (
-            classes(y, 3) // 2,
-            "reg:logistic binary:logistic binary:logitraw binary:hinge rank:pairwise rank:ndcg rank:map",
-        ),
+        (classes(y, 3) // 2, "reg:logistic binary:logistic binary:logitraw binary:hinge"),
+        (classes(y, 2), "rank:pairwise rank:ndcg rank:map"),
     ]
     cases: list[tuple[Array, dict[str, Any]]] = [
         (target, {"objective": name}) for target, names in by_target for name in names.split()

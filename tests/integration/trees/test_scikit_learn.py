@@ -25,7 +25,7 @@ from sklearn import (
 )
 from sklearn.pipeline import make_pipeline
 
-from tests.support import Array, covers, coverage, serve, strings
+from tests.support import Array, coverage, covers, serve, strings
 from tests.support.commands import tensord
 from tests.support.tables import CATEGORICAL, classes, table
 
