@@ -23,6 +23,7 @@ from PIL import Image
 from tests.support import Model, graph_file, rpc
 from tests.support.dtypes import numpy_type, strings
 from tests.support.onnx_graphs import Graph
+from tests.support.tables import classes, table, train_lightgbm, train_xgboost
 
 Seeds = Iterator[tuple[str, bytes]]
 ROWS: dict[str, list[Any]] = {
@@ -251,6 +252,45 @@ def graphs() -> Seeds:
         yield f"wide-{op}", graph_file.text(m).encode()
 
 
+def xgboost_models() -> Seeds:
+    x, y = table(np.random.default_rng(0))
+    kinds: dict[str, tuple[Any, dict[str, Any]]] = {
+        "dart": (
+            np.sin(2 * np.nan_to_num(x[:, -1])) + y / 4 > 0,
+            {"objective": "binary:logistic", "booster": "dart"},
+        ),
+        "vectors": (
+            classes(y, 3),
+            {"objective": "multi:softmax", "num_class": 3, "multi_strategy": "multi_output_tree"},
+        ),
+    }
+    for name, (target, settings) in kinds.items():
+        booster = train_xgboost(x, target, rounds=1, max_depth=2, **settings)
+        for encoding in ("json", "ubj"):
+            yield f"{name}-{encoding}", bytes(booster.save_raw(encoding))
+
+
+def lightgbm_models() -> Seeds:
+    x, y = table(np.random.default_rng(0))
+    boosters = {
+        "sets": train_lightgbm(
+            x, np.sin(2 * np.nan_to_num(x[:, -1])) + y / 4, rounds=2, num_leaves=4
+        ),
+        "zeros": train_lightgbm(
+            x,
+            classes(y, 2),
+            1,
+            False,
+            num_leaves=4,
+            objective="multiclassova",
+            num_class=2,
+            zero_as_missing=True,
+        ),
+    }
+    for name, booster in boosters.items():
+        yield name, "".join(booster.model_to_string().partition("end of trees\n")[:2]).encode()
+
+
 def write(folder: Path) -> None:
     makers = {
         "request": requests,
@@ -259,6 +299,8 @@ def write(folder: Path) -> None:
         "config": configs,
         "onnx": onnx_nodes,
         "graph": graphs,
+        "xgboost": xgboost_models,
+        "lightgbm": lightgbm_models,
     }
     for target, make in makers.items():
         (folder / target).mkdir(parents=True, exist_ok=True)
