@@ -143,8 +143,10 @@ static void draft_roots(td_onnx_node *node, td_forest_draft *forest, const td_at
         return;
     for (size_t i = 0; i < roots.count; i++) {
         int32_t root = (int32_t)as_index(node, &roots, i, split_count);
-        if (td_build_ok(b) &&
-            (outputs[i] = (int32_t)only_target(forest, targets, root, is_seen, stack)) < 0)
+        if (!td_build_ok(b) || !forest->splits.data)
+            return;
+        outputs[i] = (int32_t)only_target(forest, targets, root, is_seen, stack);
+        if (outputs[i] < 0)
             forest->width = target_count;
     }
     for (size_t i = 0; i < roots.count; i++)
