@@ -120,7 +120,7 @@ td_status td_configure_ports(td_servable *servable, const td_model_config *confi
             TD_TRY(td_config_forgive(config, entry, read_entry(model, config, shown, entry, error),
                                      error));
         const td_pbtxt *optional = td_pbtxt_member(entry, "optional");
-        if (is_input && td_pbtxt_is_true(optional))
+        if (is_input && td_pbtxt_is_true(optional) && !servable->ensemble)
             TD_TRY(td_config_forgive(config, optional, check_optional(model, entry, error), error));
     }
     for (int i = 0; i <= shown; i++)

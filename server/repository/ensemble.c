@@ -93,13 +93,11 @@ static td_status read_ports(maker *self, const char *role, td_port **ports, int 
             return td_fail(self->error, TD_INVALID,
                            "line %zu: an ensemble's %s needs a name and a data_type", entry->line,
                            role);
-        if (td_pbtxt_member(entry, "reshape"))
-            return td_fail(self->error, TD_UNSUPPORTED,
-                           "line %zu: an ensemble cannot reshape '%.*s'; its members can",
-                           entry->line, TD_QUOTE(name));
+        const td_pbtxt *reshape = td_pbtxt_member(entry, "reshape");
         if (!(port->name = td_pool_string(self->pool, name.data, name.size)))
             return td_fail_memory(self->error);
-        TD_TRY(td_config_shape(entry, "dims", rows, &port->shape, self->error));
+        TD_TRY(td_config_shape(reshape ? reshape : entry, reshape ? "shape" : "dims", rows,
+                               &port->shape, self->error));
         port->example = port->shape;
         for (int axis = 0; axis < port->shape.rank; axis++)
             port->example.dims[axis] =

@@ -221,7 +221,7 @@ static td_status configure(td_servable *self, const td_servable_source *source,
     TD_TRY(td_config_to_json(&config->root, &self->pool, &self->written, error));
     if (self->ensemble) {
         td_ensemble_present(self->ensemble, config, &self->presentation);
-        return TD_OK;
+        return td_configure_ports(self, config, error);
     }
     self->presentation.overriding_signature = self->overriding.model != NULL;
     TD_TRY(td_configure_ports(self, config, error));

@@ -41,7 +41,8 @@ def step(model: str, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> s
 
 
 def ensemble(*steps: str, ports: str = tensor("input", "x") + tensor("output", "y")) -> str:
-    return f'platform: "ensemble" max_batch_size: 8\n{ports}ensemble_scheduling {{\n{"".join(steps)}}}\n'
+    scheduling = f"ensemble_scheduling {{\n{''.join(steps)}}}\n"
+    return f'platform: "ensemble" max_batch_size: 8\n{ports}{scheduling}'
 
 
 def chain(*models: str) -> str:

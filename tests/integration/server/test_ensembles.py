@@ -6,7 +6,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import grpc
 import numpy as np
+import pytest
 
 from tests.support import rpc, text_models
 from tests.support import serving as s
@@ -191,3 +193,51 @@ def test_a_sequence_ends_on_the_members_that_it_began_with(serve: Serve, tmp_pat
     server.process.send_signal(signal.SIGHUP)
     s.until(lambda: s.values(s.ask(server, "all", 1, sequence_id=2, sequence_start=True)) == [-2])
     assert s.values(s.ask(server, "all", 3, sequence_id=1, sequence_end=True)) == [8]
+
+
+def test_reshaped_and_optional_inputs_and_streams(serve: Serve, tmp_path: Path) -> None:
+    scale = onnx_model(
+        [node("Mul", "x gain", "y")],
+        [port("x", ROW), port("gain", [1])],
+        [port("y", ROW)],
+        gain=np.float32([2]),
+    )
+    gain = tensor("input", "gain", [1], "optional: true")
+    ports = tensor("input", "x", [1, 1, 1], "reshape { shape: [1, 1] }") + gain
+    ports += tensor("output", "y", [1], "reshape { shape: [1, 1] }")
+    steps = step("scale", {"x": "x", "gain": "gain"}, {"y": "y"})
+    whole = ensemble(steps, ports=ports).replace("max_batch_size: 8", "max_batch_size: 0")
+    repository(tmp_path, scale=gain, whole=whole, six=chain("two", "three"))
+    (tmp_path / "six/1").mkdir()
+    server = serve(s.put(tmp_path, {"scale/1/model.onnx": scale}))
+    x = np.float32([[[3]]])
+    assert server.infer("whole", {"x": x})[0].tolist() == [6]
+    assert server.infer("whole", {"x": x, "gain": np.float32([5])})[0].tolist() == [15]
+    *rows, _ = server.post("/v2/models/six/infer_stream", s.body(1, 2, 3)).body.splitlines()
+    assert sorted(json.loads(row)["outputs"][0]["data"] for row in rows) == [[6], [12], [18]]
+
+
+def test_a_member_that_no_longer_fits_leaves_the_ensemble_as_it_was(
+    serve: Serve, tmp_path: Path
+) -> None:
+    server = serve(repository(tmp_path, six=chain("two", "three")), "--model-control")
+    s.put(tmp_path, {"two/1/model.tflite": s.times(5, width=4)})
+    server.post("/v2/repository/models/two/load").checked()
+    assert "step 0 ('two')" in s.index(server)["six/1"]["reason"]
+    assert s.values(s.ask(server, "six", 1)) == [6]
+
+
+def test_a_client_that_leaves_stops_the_step_that_runs(tmp_path: Path) -> None:
+    s.put(tmp_path, {"spin.tflite": s.spinner()})
+    with rpc.serve(tmp_path, "--workers", 1, "--model-control", *s.ENDLESS) as served:
+        server = served.http
+        (output,) = server.metadata("spin")["outputs"]
+        ports = tensor("input", "x") + tensor("output", "y", kind=output["datatype"])
+        repository(
+            tmp_path, all=ensemble(step("spin", {"x": "x"}, {output["name"]: "y"}), ports=ports)
+        )
+        server.post("/v2/repository/models/all/load").checked()
+        with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
+            served.triton.ModelInfer(rpc.row("all", s.FOREVER), timeout=0.3)
+        assert s.values(s.ask(server, "all", 3)) == [0]
+        assert s.metric(server, "nv_inference_request_failure", 'model="spin"', "CANCELED") == 1
