@@ -5,6 +5,7 @@ server_sources += \
 	server/repository/configure.h \
 	server/repository/configure_ports.c server/repository/configure_queue.c \
 	server/repository/configure_supplies.c server/repository/configure_warmup.c \
+	server/repository/discovery.c server/repository/discovery.h \
 	server/repository/ensemble.c server/repository/ensemble.h \
 	server/repository/layout.c server/repository/layout.h \
 	server/repository/model_config.c server/repository/model_config.h \
