@@ -461,6 +461,7 @@ static void leave_unloaded(builder *self, const td_found_model *found) {
 
 /* Either of `found` and `old` may be NULL. */
 static void carry_over(builder *self, const td_found_model *found, const td_catalogue_model *old) {
+    assert(found || old);
     const td_refresh *refresh = self->refresh;
     bool is_named = refresh->name && strcmp(refresh->name, found ? found->name : old->name) == 0;
     bool looks_at_disk =
