@@ -1,6 +1,6 @@
-/* Integer matrix products on Intel's AMX unit, which multiplies 16 rows by 16 columns by 16 words
- * in one instruction. It takes the AVX-512 tier's packed weights and gives the same bits, so a
- * caller may choose between the two for each product. */
+/* Matrix products on Intel's AMX unit, which multiplies 16 rows by 16 columns by 16 words
+ * in one instruction. It takes the AVX-512 tier's packed weights and for integers gives the same
+ * bits, so a caller may choose between the two for each such product. */
 #ifndef TD_KERNELS_AMX_H
 #define TD_KERNELS_AMX_H
 
@@ -19,6 +19,10 @@ typedef struct td_amx_kernels {
     void (*gather)(const td_gemm *gemm, uint8_t flip, uint8_t *to);
     /* As td_gemm_kernels.integer, with x in the gathered form. */
     void (*multiply)(const td_gemm *gemm);
+    /* The same for the bf16 products of kernels/reduced.h, given TD_CPU_AMX_BF16. It sums in an
+     * order of its own. What fills the last tile of weights is multiplied by 0, so all of them and
+     * their slack must be finite. */
+    void (*multiply_bf16)(const td_gemm *gemm);
 } td_amx_kernels;
 
 /* NULL on any other tier. */

@@ -35,7 +35,7 @@ typedef struct td_depthwise_kernels {
     void (*convolve)(const td_depthwise *job);
 } td_depthwise_kernels;
 
-TD_DECLARE_KERNELS(depthwise);
+TD_DECLARE_DOT_KERNELS(depthwise);
 
 /* Where the output at `index` of a period is computed. */
 static inline size_t td_depthwise_place(size_t index, size_t lanes, size_t values) {

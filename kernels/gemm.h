@@ -1,6 +1,6 @@
 /* Matrix products on packed weights: the body of every convolution and dense layer.
  *
- * Depth is counted in words of four bytes: one float, two int16 or four 8-bit values. A kernel
+ * Depth is counted in words of four bytes: one float, two 16-bit or four 8-bit values. A kernel
  * multiplies one word of a row of x with that word of every column, so the types share one layout
  * and one loop. Integer sums wrap at 32 bits and never saturate.
  *
@@ -54,9 +54,11 @@ typedef struct td_gemm_kernels {
     void (*row_sums)(const td_gemm *gemm, int32_t *sums);
     /* If not NULL, faster integer kernels for small weights that have no zero point. */
     const struct td_gemm_kernels *for_small_weights;
+    /* Each column's words are packed two together, and a segment has an even number of them. */
+    bool pairs_words;
 } td_gemm_kernels;
 
-TD_DECLARE_KERNELS(gemm);
+TD_DECLARE_DOT_KERNELS(gemm);
 
 /* y = a b, for dense float matrices. */
 static inline td_gemm td_gemm_of_matrices(const void *a, const void *b, void *y, size_t rows,
@@ -83,16 +85,24 @@ static inline size_t td_gemm_words(const td_gemm *gemm) {
     return td_divide_up(gemm->segment_bytes, 4);
 }
 
-/* Where a column lies in packed weights: its first word, and the step to each next, in words. */
+/* Where a column lies in packed weights: its first word, and the width of its panel, which is the
+ * step to each next word unless they are paired. */
 typedef struct td_packed_column {
     size_t start, step;
+    bool is_paired;
 } td_packed_column;
 
 static inline td_packed_column td_gemm_column(const td_gemm_kernels *kernels, size_t column,
                                               size_t columns, size_t words) {
     size_t first = column - column % kernels->panel;
-    return (td_packed_column){first * words + column - first,
-                              TD_MIN(kernels->panel, td_round_up(columns - first, kernels->lanes))};
+    return (td_packed_column){first * words + ((column - first) << kernels->pairs_words),
+                              TD_MIN(kernels->panel, td_round_up(columns - first, kernels->lanes)),
+                              kernels->pairs_words};
+}
+
+static inline size_t td_packed_word(td_packed_column column, size_t word) {
+    size_t second = word & column.is_paired;
+    return column.start + (word - second) * column.step + second;
 }
 
 static inline const uint8_t *td_gemm_row(const td_gemm *gemm, size_t row) {

@@ -6,8 +6,11 @@ kernels_libportable_a_SOURCES = \
 	kernels/amx.h \
 	kernels/arm/dot.h \
 	kernels/arm/neon.h \
+	kernels/bfloat.h \
 	kernels/binary.h \
 	kernels/convert.h \
+	kernels/cpu.c \
+	kernels/cpu.h \
 	kernels/depthwise.h \
 	kernels/depthwise_real.h \
 	kernels/elements.h \
@@ -33,12 +36,16 @@ kernels_libportable_a_SOURCES = \
 	kernels/portable/normalise.c \
 	kernels/portable/output_stage.c \
 	kernels/portable/resize.c \
+	kernels/portable/rotation.c \
 	kernels/portable/softmax.c \
 	kernels/portable/staging.c \
 	kernels/portable/trees.c \
 	kernels/portable/unary.c \
+	kernels/portable/widening.c \
 	kernels/portable/winograd.c \
+	kernels/reduced.h \
 	kernels/resize.h \
+	kernels/rotation.h \
 	kernels/softmax.h \
 	kernels/staging.h \
 	kernels/tier.c \
@@ -47,14 +54,18 @@ kernels_libportable_a_SOURCES = \
 	kernels/unary.h \
 	kernels/vector/dot.h \
 	kernels/vector/elements.h \
+	kernels/vector/gemm_loops.h \
 	kernels/vector/gemm_tile.h \
 	kernels/vector/math.h \
 	kernels/vector/simd.h \
 	kernels/vector/stored.h \
+	kernels/widening.h \
 	kernels/winograd.h \
 	kernels/x86/avx2.h \
 	kernels/x86/avx512.h \
-	kernels/x86/dot.h
+	kernels/x86/avx_vnni.h \
+	kernels/x86/dot.h \
+	kernels/x86/tiles.h
 
 vector_sources = \
 	kernels/vector/binary.c \
@@ -69,19 +80,23 @@ vector_sources = \
 	kernels/vector/normalise.c \
 	kernels/vector/output_stage.c \
 	kernels/vector/resize.c \
+	kernels/vector/rotation.c \
 	kernels/vector/softmax.c \
 	kernels/vector/staging.c \
 	kernels/vector/trees.c \
 	kernels/vector/unary.c \
+	kernels/vector/widening.c \
 	kernels/vector/winograd.c
 
 tier_libraries =
 
 if X86_64
-tier_libraries += kernels/libavx2.a kernels/libavx512vnni.a kernels/libamx.a
-kernels_libavx2_a_SOURCES = $(vector_sources)
+tier_libraries += kernels/libavx2.a kernels/libavxvnni.a kernels/libavx512vnni.a kernels/libamx.a
+kernels_libavx2_a_SOURCES = $(vector_sources) kernels/vector/gemm_bf16.c
 kernels_libavx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c
-kernels_libavx512vnni_a_SOURCES = $(vector_sources)
+kernels_libavxvnni_a_SOURCES = kernels/vector/depthwise.c kernels/vector/gemm.c
+kernels_libavxvnni_a_CFLAGS = $(kernels_libavx2_a_CFLAGS) -DTD_AVX_VNNI
+kernels_libavx512vnni_a_SOURCES = $(vector_sources) kernels/vector/gemm_bf16.c
 kernels_libavx512vnni_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c \
 	-mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
 kernels_libamx_a_SOURCES = kernels/vector/amx.c
@@ -89,11 +104,13 @@ kernels_libamx_a_CFLAGS = $(kernels_libavx512vnni_a_CFLAGS)
 endif
 
 if AARCH64
-tier_libraries += kernels/libneon.a kernels/libneondot.a
+tier_libraries += kernels/libneon.a kernels/libneondot.a kernels/libneonmatrix.a
 kernels_libneon_a_SOURCES = $(vector_sources)
 kernels_libneon_a_CFLAGS = $(AM_CFLAGS)
 kernels_libneondot_a_SOURCES = $(vector_sources)
 kernels_libneondot_a_CFLAGS = $(AM_CFLAGS) -march=armv8.2-a+dotprod -DTD_NEON_DOT
+kernels_libneonmatrix_a_SOURCES = kernels/vector/gemm_mmla.c
+kernels_libneonmatrix_a_CFLAGS = $(AM_CFLAGS) -march=armv8.2-a+dotprod+i8mm+bf16 -DTD_NEON_DOT
 endif
 
 noinst_LIBRARIES += $(tier_libraries)
@@ -114,10 +131,12 @@ tests_kernels_check_kernels_SOURCES = \
 	tests/kernels/check_normalise.c \
 	tests/kernels/check_output_stage.c \
 	tests/kernels/check_resize.c \
+	tests/kernels/check_rotation.c \
 	tests/kernels/check_softmax.c \
 	tests/kernels/check_staging.c \
 	tests/kernels/check_trees.c \
 	tests/kernels/check_unary.c \
+	tests/kernels/check_widening.c \
 	tests/kernels/check_winograd.c \
 	tests/kernels/elements.h \
 	tests/kernels/move.c \

@@ -14,7 +14,8 @@ typedef enum td_staged_from {
     TD_FROM_BYTES,
     TD_FROM_LOW_BYTES,
     TD_FROM_HIGH_BYTES,
-    TD_FROM_REALS, /* x * factor + offset, rounded, plus zero_point, saturated to int8. */
+    TD_FROM_REALS,         /* x * factor + offset, rounded, plus zero_point, saturated to int8. */
+    TD_FROM_REALS_AS_BF16, /* No bytes, but td_float_to_bfloat of each; the other fields are 0. */
 } td_staged_from;
 
 typedef struct td_staging {

@@ -2,19 +2,13 @@
 
 #include <strings.h>
 
-#include "base/permission.h"
-
-#if defined(__x86_64__)
-#include <cpuid.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
-#endif
+#include "kernels/cpu.h"
 
 #define NAME_OF(family, tier) #tier
 
 const char *td_tier_name(td_tier tier) {
     static const char *const names[] = {
-        TD_FOR_TIERS(NAME_OF, ),
+        TD_FOR_TIERS(NAME_OF, , avxvnni),
 #if defined(__x86_64__)
         "amx",
 #endif
@@ -30,33 +24,27 @@ td_status td_tier_named(const char *name, td_tier *tier, td_error *error) {
                    TD_TIER_NAMES);
 }
 
-static td_tier probe(void) {
+static bool can_run(td_tier tier) {
+    static const unsigned needs[TD_TIER_COUNT] = {
+        [TD_TIER_C] = 0,
 #if defined(__x86_64__)
-    /* The builtin also asks whether the operating system saves the wide registers. */
-    unsigned eax, ebx, ecx, edx;
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
-        !__get_cpuid(1, &eax, &ebx, &ecx, &edx) || !(ecx & bit_F16C))
-        return TD_TIER_C;
-    if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
-        !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl") ||
-        !__builtin_cpu_supports("avx512vnni"))
-        return TD_TIER_AVX2;
-    const unsigned tiles_of_int8 = 3u << 24;
-    if (!__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) ||
-        (edx & tiles_of_int8) != tiles_of_int8 || !td_permit_tile_registers())
-        return TD_TIER_AVX512VNNI;
-    return TD_TIER_AMX;
+        [TD_TIER_AVX2] = TD_CPU_AVX2,
+        [TD_TIER_AVXVNNI] = TD_CPU_AVX_VNNI,
+        [TD_TIER_AVX512VNNI] = TD_CPU_AVX512_VNNI,
+        [TD_TIER_AMX] = TD_CPU_AMX_INT8,
 #elif defined(__aarch64__)
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? TD_TIER_NEONDOT : TD_TIER_NEON;
-#else
-    return TD_TIER_C;
+        [TD_TIER_NEONDOT] = TD_CPU_NEON_DOT,
 #endif
+    };
+    return td_cpu_has(needs[tier]);
 }
 
-/* Asking the CPU takes tens of microseconds in a virtual machine. */
+td_tier td_tier_up_to(td_tier cap) {
+    while (!can_run(cap))
+        cap--;
+    return cap;
+}
+
 td_tier td_tier_best(void) {
-    static _Atomic td_tier best = TD_TIER_COUNT;
-    if (best == TD_TIER_COUNT)
-        best = probe();
-    return best;
+    return td_tier_up_to(TD_TIER_COUNT - 1);
 }

@@ -34,6 +34,7 @@ typedef struct td_value {
     bool has_any_rank; /* An input whose shape is not declared at all. */
     bool is_variable;  /* Recurrent state: starts as real zero, and operators update it in place. */
     bool is_private;   /* A constant that shares its bytes with no other: a pass may change them. */
+    bool has_private_scales; /* They are of no use once its bytes are released. */
     td_known known;
     int producer, output; /* For td_producer_of: a node, and which of its outputs. */
     /* The file's name for a type that td_type lacks, so that the refusal can list it. */

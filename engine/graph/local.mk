@@ -4,6 +4,7 @@ engine_sources += \
 	engine/graph/limits.h \
 	engine/graph/metadata.h \
 	engine/graph/op.h \
+	engine/graph/precision.h \
 	engine/graph/rows.h \
 	engine/graph/runtime.h \
 	engine/graph/tensor.c engine/graph/tensor.h

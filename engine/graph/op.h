@@ -18,6 +18,7 @@
 
 #include "base/numeric.h"
 #include "engine/graph/graph.h"
+#include "engine/graph/precision.h"
 #include "kernels/tier.h"
 
 typedef struct td_prep td_prep;
@@ -202,7 +203,8 @@ struct td_prep {
     int input_count, output_count;
 
     td_tier tier;
-    bool exact; /* Integer results must equal LiteRT's reference kernels. */
+    bool exact;             /* Integer results must equal LiteRT's reference kernels. */
+    td_precision precision; /* Float layers may multiply in it. */
     /* Not 0 where the model was made for one row and this plan merges that many: an operator that
      * takes a shape from a constant multiplies its first size by this. */
     int64_t merged_rows;

@@ -5,6 +5,7 @@ engine_sources += \
 	engine/passes/constants.c engine/passes/constants.h \
 	engine/passes/formulas.c \
 	engine/passes/layout.c \
+	engine/passes/narrow.c \
 	engine/passes/passes.c engine/passes/passes.h \
 	engine/passes/pattern.c engine/passes/pattern.h \
 	engine/passes/qdq.c \

@@ -20,7 +20,9 @@ static const struct pass {
 } passes[] = {
     {"dead-code", TD_PASS_DEAD_CODE, drop_unneeded, TD_FOLDS_NOTHING},
     {"composites", TD_PASS_COMPOSITES, td_inline_composite, TD_FOLDS_NOTHING},
+    {NULL, TD_PASS_NARROW_WEIGHTS, td_gather_before_widening, TD_FOLDS_NOTHING},
     {NULL, TD_PASS_CONSTANTS, NULL, TD_FOLDS_ALL_BUT_WEIGHTS},
+    {"narrow-weights", TD_PASS_NARROW_WEIGHTS, td_attach_block_scales, TD_FOLDS_NOTHING},
     {"formulas", TD_PASS_FORMULAS, td_fuse_formula, TD_FOLDS_ALL_BUT_WEIGHTS},
     {"attention", TD_PASS_ATTENTION, td_fuse_attention, TD_FOLDS_ALL_BUT_WEIGHTS},
     {"layout", TD_PASS_LAYOUT, td_move_transpose, TD_FOLDS_ALL_BUT_WEIGHTS},

@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* From here on, a private constant also has just one reader. */
-static td_status narrow_private(td_subgraph *subgraph, td_error *error) {
+/* From here on, a private constant has just one reader. One that has none is released. */
+static td_status narrow_private(td_program *program, td_subgraph *subgraph, td_error *error) {
     bool *is_read = calloc((size_t)subgraph->value_count + 1, sizeof *is_read);
     if (!is_read)
         return td_fail_memory(error);
@@ -21,19 +21,31 @@ static td_status narrow_private(td_subgraph *subgraph, td_error *error) {
             is_read[input] = true;
         }
     }
+    /* A nested graph may have borrowed the bytes of one that its own subgraph does not read. */
+    for (int i = 0; program->graph.subgraph_count == 1 && i < subgraph->value_count; i++)
+        if (!is_read[i] && subgraph->values[i].tensor.data)
+            td_program_release(program, &subgraph->values[i]);
     free(is_read);
     return TD_OK;
+}
+
+static void release_pages(td_program *program, const void *data, size_t bytes) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), before = -(uintptr_t)data % page;
+    bytes = bytes > before ? (bytes - before) / page * page : 0;
+    if (bytes && madvise((char *)data + before, bytes, MADV_DONTNEED) == 0)
+        program->released_bytes += bytes;
 }
 
 void td_program_release(td_program *program, const td_value *value) {
     if (program->is_loaded || !value->is_private)
         return;
     ((td_value *)value)->is_private = false;
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), bytes = td_tensor_bytes(&value->tensor);
-    size_t before = -(uintptr_t)value->tensor.data % page;
-    bytes = bytes > before ? (bytes - before) / page * page : 0;
-    if (bytes && madvise((char *)value->tensor.data + before, bytes, MADV_DONTNEED) == 0)
-        program->released_bytes += bytes;
+    release_pages(program, value->tensor.data, td_tensor_bytes(&value->tensor));
+    const td_quant *quant = &value->tensor.quant;
+    if (value->has_private_scales) {
+        release_pages(program, quant->scales, quant->count * sizeof *quant->scales);
+        release_pages(program, quant->zero_points, quant->count * sizeof *quant->zero_points);
+    }
 }
 
 td_status td_program_start_sharing(td_program *program, td_error *error) {
@@ -44,7 +56,7 @@ td_status td_program_start_sharing(td_program *program, td_error *error) {
         return td_fail_memory(error);
     for (int i = 0; i < graph->subgraph_count; i++) {
         size_t nodes = (size_t)graph->subgraphs[i].node_count;
-        TD_TRY(narrow_private(&graph->subgraphs[i], error));
+        TD_TRY(narrow_private(program, &graph->subgraphs[i], error));
         if (!(program->shared[i] = TD_POOL_NEW(&graph->pool, td_shared_list, nodes)))
             return td_fail_memory(error);
     }

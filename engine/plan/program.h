@@ -9,6 +9,7 @@
 
 #include "engine/graph/graph.h"
 #include "engine/graph/limits.h"
+#include "engine/graph/precision.h"
 #include "kernels/tier.h"
 
 /* The optimisations that can be switched off: rewrites of the graph, and the planner's own. */
@@ -22,6 +23,7 @@ typedef enum td_pass {
     TD_PASS_IN_PLACE = 1 << 7,
     TD_PASS_CHAINS = 1 << 8,
     TD_PASS_COMPOSITES = 1 << 9,
+    TD_PASS_NARROW_WEIGHTS = 1 << 12,
     TD_PASS_FORMULAS = 1 << 16,
     TD_PASS_ATTENTION = 1 << 17,
     TD_PASS_LAYOUT = 1 << 18,
@@ -43,6 +45,7 @@ typedef struct td_program {
     td_graph graph;
     td_tier tier;
     bool exact;
+    td_precision precision;
     unsigned passes; /* The td_pass bits that are on. */
     td_limits limits;
 

@@ -91,6 +91,7 @@ td_status td_step_prepare(td_step *step, const td_scope *scope, td_error *error)
         .output_count = node->output_count,
         .tier = scope->program->tier,
         .exact = scope->program->exact,
+        .precision = scope->program->precision,
         .merged_rows = scales_constant_shapes(step) ? scope->merged_rows : 0,
         .error = error,
         .context = &context,

@@ -3,6 +3,7 @@
 
 #include "engine/formats/formats.h"
 #include "engine/graph/known.h"
+#include "engine/ops/linear/weight_format.h"
 #include "engine/passes/passes.h"
 #include "engine/run/execute.h"
 #include "engine/run/loaded.h"
@@ -19,8 +20,7 @@ const td_model_options td_model_defaults = {
 static td_tier tier_cap = TD_TIER_COUNT - 1;
 
 td_tier td_tier_in_use(void) {
-    td_tier best = td_tier_best();
-    return TD_MIN(best, tier_cap);
+    return td_tier_up_to(tier_cap);
 }
 
 td_status td_engine_select_tier(const char *name, td_error *error) {
@@ -37,6 +37,10 @@ const char *td_engine_tier(void) {
 
 const char *td_engine_tiers(void) {
     return TD_TIER_NAMES;
+}
+
+bool td_engine_gains_from(td_precision precision) {
+    return td_precision_pays(precision, td_tier_in_use());
 }
 
 td_session *td_session_take(td_model *model) {
@@ -107,6 +111,23 @@ static td_status make_initial_state(td_model *model, td_session *session, td_err
     return TD_OK;
 }
 
+static size_t count_float_weights(const td_graph *graph) {
+    size_t count = 0;
+    for (int g = 0; g < graph->subgraph_count; g++) {
+        const td_subgraph *subgraph = &graph->subgraphs[g];
+        for (int n = 0; n < subgraph->node_count; n++) {
+            const td_node *node = &subgraph->nodes[n];
+            const td_tensor *weights =
+                node->op->traits & TD_OP_LAYER
+                    ? td_known_constant(subgraph, node->inputs[TD_LAYER_WEIGHTS], ~0u)
+                    : NULL;
+            if (weights && (td_types[weights->type].is_float || weights->quant.block))
+                count += td_tensor_count(weights);
+        }
+    }
+    return count;
+}
+
 static td_status build(td_model *model, td_error *error) {
     td_program *program = &model->program;
     TD_TRY(td_graph_check(&program->graph, error));
@@ -121,6 +142,7 @@ static td_status build(td_model *model, td_error *error) {
         status = td_model_survey(model, session, error);
     td_session_return(model, session);
     model->info.format = program->graph.format;
+    model->info.float_weights = count_float_weights(&program->graph);
     model->program.is_loaded = true;
     model->info.weight_bytes =
         program->graph.pool.bytes + program->shared_pool.bytes - program->released_bytes;
@@ -135,6 +157,9 @@ static td_status begin_load(const td_model_options *options, td_model **model, t
     pthread_mutex_init(&self->program.shared_lock, NULL);
     self->program.tier = td_tier_in_use();
     self->program.exact = options->exact;
+    td_precision asked = self->info.precision_asked = (td_precision)options->precision;
+    self->program.precision = self->info.precision =
+        options->forces_precision || td_engine_gains_from(asked) ? asked : TD_PRECISION_FP32;
     self->program.limits = options->limits;
     self->rows_vouched = options->independent_rows;
     self->no_batch_axis = options->no_batch_axis;

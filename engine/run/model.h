@@ -7,6 +7,7 @@
 
 #include "engine/graph/limits.h"
 #include "engine/graph/metadata.h"
+#include "engine/graph/precision.h"
 #include "engine/graph/tensor.h"
 #include "engine/run/workspace.h"
 
@@ -16,9 +17,13 @@ td_status td_engine_select_tier(const char *name, td_error *error);
 const char *td_engine_tier(void);
 /* The tiers in this build, lowest first, separated by spaces. */
 const char *td_engine_tiers(void);
+/* Whether the tier in use is faster at that precision than at fp32. */
+bool td_engine_gains_from(td_precision precision);
 
 typedef struct td_model_options {
     bool exact;
+    int precision; /* A td_precision. It counts as fp32 if the tier gains nothing from it, */
+    bool forces_precision; /* unless this is set. */
     /* Names of passes to switch off, separated by commas, or "all". May be NULL. */
     const char *disabled_passes;
     /* The user vouches that rows along a free first axis do not affect each other. */
@@ -83,6 +88,8 @@ typedef struct td_model_info {
     uint64_t macs;
     size_t arena_bytes;
     size_t weight_bytes; /* All that the model holds when loaded. */
+    td_precision precision, precision_asked;
+    size_t float_weights; /* How many its dense and convolutional layers have. */
 } td_model_info;
 
 typedef struct td_model td_model;

@@ -34,6 +34,11 @@ TD_INLINE vi vi_mul_high_biased(vi a, vi b) {
     return vi_mul_high_round(a, b) >> 1;
 }
 
+TD_INLINE vi vi_settled(vi sum) {
+    __asm__("" : "+w"(sum));
+    return sum;
+}
+
 TD_INLINE vi vi_zip_bytes(vi a, vi b, bool high) {
     return (vi)(high ? vzip2q_u8((uint8x16_t)a, (uint8x16_t)b)
                      : vzip1q_u8((uint8x16_t)a, (uint8x16_t)b));

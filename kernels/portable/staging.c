@@ -1,5 +1,6 @@
 #include "kernels/staging.h"
 
+#include "kernels/bfloat.h"
 #include "kernels/fixed_point.h"
 
 static uint8_t source_byte(const td_staging *staging, const void *x, size_t i) {
@@ -19,6 +20,10 @@ static void stage(const td_staging *staging, const void *x, void *y, const td_ru
         const void *from = (const char *)x + run * runs->x_stride;
         void *to = (char *)y + run * runs->y_stride;
         for (size_t i = 0; i < runs->count; i++) {
+            if (staging->from == TD_FROM_REALS_AS_BF16) {
+                ((uint16_t *)to)[i] = td_float_to_bfloat(((const float *)from)[i]);
+                continue;
+            }
             uint8_t byte = source_byte(staging, from, i) ^ staging->flip;
             if (staging->widens)
                 ((int16_t *)to)[i] = (int16_t)(byte - staging->zero);

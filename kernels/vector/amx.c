@@ -1,35 +1,18 @@
 #include "kernels/amx.h"
 
 #include "kernels/vector/gemm_tile.h"
+#include "kernels/x86/tiles.h"
 
 enum { TILE_WORDS = TD_AMX_ROW_BYTES / 4, BLOCK_ROWS = 2 * TD_AMX_ROWS };
 
-/* Registers 0 to 3 hold a 2 by 2 square of sums, 4 and 5 its rows of x, 6 and 7 its weights.
- * GCC 12's intrinsics do not say which memory they touch, so these are written out. */
-#define CLEAR(tile) __asm__ volatile("tilezero %%tmm" #tile ::)
-#define LOAD_BY(instruction, tile, from, stride)                                                   \
-    __asm__ volatile(instruction " (%0,%1), %%tmm" #tile ::"r"(from), "r"(stride) : "memory")
-#define LOAD(tile, from, stride) LOAD_BY("tileloadd", tile, from, stride)
-/* Leaves the first-level cache to the weights. */
-#define STREAM(tile, from, stride) LOAD_BY("tileloaddt1", tile, from, stride)
-#define STORE(tile, to, stride)                                                                    \
-    __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1)" ::"r"(to), "r"(stride) : "memory")
+/* Registers 0 to 3 hold a 2 by 2 square of sums, 4 and 5 its rows of x, 6 and 7 its weights. */
 #define DOT(sums, x, weights)                                                                      \
-    __asm__ volatile("tdpbusd %%tmm" #weights ", %%tmm" #x ", %%tmm" #sums ::)
-
-static void take_registers(void) {
-    static const struct {
-        uint8_t palette, reserved[15];
-        uint16_t row_bytes[16];
-        uint8_t rows[16];
-    } whole_tiles = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
-    __asm__ volatile("ldtilecfg %0" ::"m"(whole_tiles));
-}
-
-/* Or every switch of threads would save and restore their 8 KiB. */
-static void release_registers(void) {
-    __asm__ volatile("tilerelease");
-}
+    do {                                                                                           \
+        if (shape.is_real)                                                                         \
+            DOT_BFLOATS(sums, x, weights);                                                         \
+        else                                                                                       \
+            DOT_BYTES(sums, x, weights);                                                           \
+    } while (0)
 
 static void gather(const td_gemm *gemm, uint8_t flip, uint8_t *to) {
     const size_t length = 4 * td_gemm_words(gemm), count = gemm->segment_count;
@@ -56,6 +39,7 @@ static void gather(const td_gemm *gemm, uint8_t flip, uint8_t *to) {
 /* A square is 1 or 2 tiles each way. */
 typedef struct square {
     bool is_high, is_wide;
+    bool is_real;
 } square;
 
 TD_INLINE void clear_square(square shape) {
@@ -106,7 +90,7 @@ TD_INLINE size_t finish_tiles(const td_gemm *gemm, const panel *at, waiting_sums
         tile_sums sums;
         vi(*products)[MAX_VECTORS] = &from[row % (2 * BLOCK_ROWS)];
         start_sums(gemm, row, at->column, shape, sums);
-        EACH_ROW(r) EACH_VECTOR(v) sums[r][v] = (vi)((vu)sums[r][v] + (vu)products[r][v]);
+        EACH_ROW(r) EACH_VECTOR(v) sums[r][v] = add_sums(sums[r][v], products[r][v], shape);
         store_tile(gemm, at, row, shape, sums);
     }
     return row;
@@ -114,9 +98,9 @@ TD_INLINE size_t finish_tiles(const td_gemm *gemm, const panel *at, waiting_sums
 
 /* The two units work side by side: each step along a block's depth also finishes a few rows of the
  * block before, and fetches some lines of the next panel. */
-TD_INLINE void multiply_panel(const td_gemm *gemm, panel at, size_t vectors) {
+TD_INLINE void multiply_panel(const td_gemm *gemm, panel at, size_t vectors, size_t values) {
     waiting_sums waiting;
-    const tile finished = {vectors > 2 ? 4 : 8, vectors, 4, false};
+    const tile finished = {vectors > 2 ? 4 : 8, vectors, values, values == 1};
     const size_t stride = td_amx_stride(at.words), step = vectors * TD_VECTOR_BYTES;
     const size_t depth = td_divide_up(at.words, TILE_WORDS), rows = gemm->rows;
     const size_t pace = td_divide_up(BLOCK_ROWS, depth * td_divide_up(vectors, 2));
@@ -127,7 +111,7 @@ TD_INLINE void multiply_panel(const td_gemm *gemm, panel at, size_t vectors) {
     for (size_t row = 0; row < rows; row += BLOCK_ROWS) {
         size_t due = done;
         for (size_t v = 0; v < vectors; v += 2) {
-            square shape = {rows - row > TD_AMX_ROWS, v + 1 < vectors};
+            square shape = {rows - row > TD_AMX_ROWS, v + 1 < vectors, values == 1};
             const uint8_t *x = gemm->x + row * stride, *weights = at.weights + v * TD_VECTOR_BYTES;
             clear_square(shape);
             for (size_t k = 0; k < depth;
@@ -142,24 +126,32 @@ TD_INLINE void multiply_panel(const td_gemm *gemm, panel at, size_t vectors) {
         }
     }
     done = finish_tiles(gemm, &at, waiting, done, rows, finished);
-    finish_tiles(gemm, &at, waiting, done, rows, (tile){1, vectors, 4, false});
+    finish_tiles(gemm, &at, waiting, done, rows, (tile){1, vectors, values, values == 1});
 }
 
-static void multiply(const td_gemm *gemm) {
+TD_INLINE void multiply(const td_gemm *gemm, size_t values) {
     take_registers();
     for (size_t column = gemm->first; column < gemm->end; column += PANEL) {
-        panel at = panel_at(gemm, column, 4);
+        panel at = panel_at(gemm, column, values);
         size_t vectors = td_divide_up(at.count, TD_LANES);
         if (vectors == 1)
-            multiply_panel(gemm, at, 1);
+            multiply_panel(gemm, at, 1, values);
         else if (vectors == 2)
-            multiply_panel(gemm, at, 2);
+            multiply_panel(gemm, at, 2, values);
         else if (vectors == 3)
-            multiply_panel(gemm, at, 3);
+            multiply_panel(gemm, at, 3, values);
         else
-            multiply_panel(gemm, at, 4);
+            multiply_panel(gemm, at, 4, values);
     }
     release_registers();
 }
 
-const td_amx_kernels td_amx = {gather, multiply};
+static void multiply_bytes(const td_gemm *gemm) {
+    multiply(gemm, 4);
+}
+
+static void multiply_bfloats(const td_gemm *gemm) {
+    multiply(gemm, 1);
+}
+
+const td_amx_kernels td_amx = {gather, multiply_bytes, multiply_bfloats};

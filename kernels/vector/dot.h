@@ -5,6 +5,9 @@
  *   vi_dot_pairs(sum, x, weights)   adds each lane's two int16 products
  *   vi_dot_quads(sum, x, weights)   the same for four bytes, if TD_HAS_QUADS; or only for weights
  *                                   up to TD_SMALL_WEIGHT, if TD_HAS_SMALL_QUADS is defined
+ *   vi_dot_bfloats(sum, x, weights) adds each lane's two bf16 products to a float; x86 only
+ *   vi_settled(sum)                 for a sum that leaves its loop: otherwise GCC ties its register
+ *                                   to what follows, and inside the loop copies or even spills it
  *   vi_add_neighbours(a, b)         the sums of a's pairs of lanes, then of b's, likewise
  *   vi_mul_high_biased(a, b)        (a * b + 2^30) >> 32, with b not negative
  *   vi_zip_bytes, vi_zip_words      interleave the low or high half of each block
@@ -38,17 +41,6 @@ TD_INLINE vi vi_dot(vi sum, vi x, vi weights, size_t values) {
         return vi_dot_quads(sum, x, weights);
 #endif
     return vi_dot_pairs(sum, x, weights);
-}
-
-/* For a sum that leaves its loop. Otherwise GCC ties its register to what follows, and inside the
- * loop copies or even spills it. */
-TD_INLINE vi vi_settled(vi sum) {
-#ifdef __aarch64__
-    __asm__("" : "+w"(sum));
-#else
-    __asm__("" : "+v"(sum));
-#endif
-    return sum;
 }
 
 typedef enum scaling { UNSCALED, IN_FLOAT, EXACT, EXACT_RECTIFIED } scaling;

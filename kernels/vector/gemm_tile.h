@@ -16,7 +16,7 @@ enum {
 /* The sums of `rows` by `vectors` stay in registers over the whole depth. */
 typedef struct tile {
     size_t rows, vectors;
-    size_t values; /* To a word. */
+    size_t values; /* To a word. A pair of bf16 counts as one float. */
     bool is_fused; /* Floats with a td_fused, which have loops of their own. */
 } tile;
 
@@ -65,6 +65,10 @@ TD_INLINE void start_sums(const td_gemm *gemm, size_t row, size_t column, tile s
             }
         }
     }
+}
+
+TD_INLINE vi add_sums(vi a, vi b, tile shape) {
+    return shape.values == 1 ? (vi)((vf)a + (vf)b) : (vi)((vu)a + (vu)b);
 }
 
 TD_INLINE void store_words(const td_gemm *gemm, const panel *at, uint8_t *y, tile shape,

@@ -4,7 +4,11 @@
 
 #include <immintrin.h>
 
+#ifdef TD_AVX_VNNI
+#define TD_THIS_TIER avxvnni
+#else
 #define TD_THIS_TIER avx2
+#endif
 #define TD_VECTOR_REGISTERS 16
 
 TD_INLINE vf vf_fma(vf a, vf b, vf c) {

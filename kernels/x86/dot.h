@@ -19,6 +19,11 @@ TD_INLINE vi vi_dot_pairs(vi sum, vi x, vi weights) {
     return sum;
 }
 
+TD_INLINE vi vi_dot_bfloats(vi sum, vi x, vi weights) {
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
+    return sum;
+}
+
 TD_INLINE vi vi_mul_high_biased(vi a, vi b) {
     __m512i bias = _mm512_set1_epi64(1 << 30);
     __m512i even = X86(add_epi64, X86(mul_epi32, a, b), bias);
@@ -71,10 +76,20 @@ TD_INLINE void vb_store_piece(void *to, vb x, size_t piece, size_t size, size_t 
 
 #else
 
+#define X86(name, a, b) _mm256_##name((__m256i)(a), (__m256i)(b))
+
+#ifdef TD_AVX_VNNI
+#define TD_HAS_QUADS 1
+#define TD_THIS_DOT TD_DOT_UNSIGNED_QUADS
+#include "kernels/x86/avx_vnni.h"
+
+TD_INLINE vi vi_add_neighbours(vi a, vi b) {
+    return (vi)undo_lane_packing(X86(hadd_epi32, a, b));
+}
+#else
 #define TD_HAS_QUADS 0
 #define TD_HAS_SMALL_QUADS
 #define TD_THIS_DOT TD_DOT_PAIRS
-#define X86(name, a, b) _mm256_##name((__m256i)(a), (__m256i)(b))
 
 /* vpmaddubsw saturates the sum of two products at 16 bits, which small weights cannot reach. The
  * ones stay in memory, as a tile leaves them no register. */
@@ -94,6 +109,13 @@ TD_INLINE vi vi_dot_pairs(vi sum, vi x, vi weights) {
             : "+x"(sum), "=&x"(products)
             : "x"(x), "x"(weights));
     return sum;
+}
+#endif
+
+/* No faster than floats: it is only here to give bf16's answers. */
+TD_INLINE vi vi_dot_bfloats(vi sum, vi x, vi weights) {
+    vf odd = vf_fma((vf)(x & ~0xffff), (vf)(weights & ~0xffff), (vf)sum);
+    return (vi)vf_fma((vf)((vu)x << 16), (vf)((vu)weights << 16), odd);
 }
 
 TD_INLINE vi vi_mul_high_biased(vi a, vi b) {
@@ -133,6 +155,11 @@ TD_INLINE void vb_store_piece(void *to, vb x, size_t piece, size_t size, size_t 
 /* A cast between vector types makes GCC keep each accumulator twice, once in each type. */
 TD_INLINE vi vi_dot_reals(vi sum, vi x, vi weights) {
     __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
+    return sum;
+}
+
+TD_INLINE vi vi_settled(vi sum) {
+    __asm__("" : "+v"(sum));
     return sum;
 }
 

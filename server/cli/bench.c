@@ -4,6 +4,7 @@
 #include "api/json/writer.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "server/cli/drift.h"
 #include "server/cli/input.h"
 #include "server/cli/profile.h"
 #include "server/cli/sample.h"
@@ -27,6 +28,7 @@ typedef struct bench {
     uint64_t first_ns, total_ns, macs;
     td_buffer times; /* Of `runs` runs, in rising order. */
     td_profile profile;
+    td_drift drift;
 } bench;
 
 static const td_flag flags[] = {
@@ -48,6 +50,10 @@ static const struct {
     const char *name;
     size_t percent;
 } percentiles[] = {{"min", 0}, {"p50", 50}, {"p90", 90}, {"p99", 99}, {"max", 100}};
+
+static td_precision precision_of(const bench *self) {
+    return td_model_describe(self->loaded.model)->precision;
+}
 
 /* By nearest rank, so it is a time that some run took. */
 static double percentile(const bench *self, size_t percent) {
@@ -127,6 +133,11 @@ static td_status print_json(const bench *self, td_error *error) {
     if (loaded->tokens)
         td_buffer_format(out, ",\"tokens\":%zu,\"tokens_per_second\":%.6g", loaded->tokens,
                          per_second(self, loaded->tokens));
+    td_buffer_format(out, ",\"precision\":\"%s\"", td_precision_name(precision_of(self)));
+    if (precision_of(self) != TD_PRECISION_FP32) {
+        TD_WRITE(out, ",\"from_fp32\":");
+        td_drift_write(&self->drift, out);
+    }
     if (self->wants_profile) {
         TD_WRITE(out, ",\"profile\":");
         td_profile_write(&self->profile, out);
@@ -148,6 +159,14 @@ static td_status print_text(const bench *self, td_error *error) {
         td_table_cell(&table, "input");
         td_table_cell(&table, "%s: %s %s", input->name, td_types[input->type].name,
                       td_shape_text(&input->shape).text);
+    }
+    if (loaded->engine.precision != TD_PRECISION_FP32) {
+        td_table_cell(&table, "precision");
+        td_table_cell(&table, "%s%s",
+                      precision_of(self) == TD_PRECISION_FP32
+                          ? "fp32, since this CPU gains nothing from "
+                          : "",
+                      td_precision_name((td_precision)loaded->engine.precision));
     }
     td_table_cell(&table, "start");
     td_table_cell(&table, "%s to load, %s for the first run",
@@ -172,6 +191,8 @@ static td_status print_text(const bench *self, td_error *error) {
         td_table_cell(&table, "%s", td_time_text(percentile(self, percentiles[i].percent)).text);
     td_table_cell(&table, "%s", td_time_text(1e9 / per_second(self, 1)).text);
     TD_TRY(td_table_print(&table, error));
+    if (precision_of(self) != TD_PRECISION_FP32)
+        TD_TRY(td_drift_print(&self->drift, error));
     return self->wants_profile ? td_profile_print(&self->profile, error) : TD_OK;
 }
 
@@ -203,6 +224,8 @@ static td_status benchmark(bench *self, char *const *operands, int count, td_err
     if (self->wants_profile)
         TD_TRY(td_profile_take(&self->profile, &self->loaded, self->inputs,
                                TD_MIN(self->runs, MOST_PROFILED_RUNS), error));
+    if (precision_of(self) != TD_PRECISION_FP32)
+        TD_TRY(td_drift_measure(&self->drift, &self->loaded, self->inputs, error));
     return self->json ? print_json(self, error) : print_text(self, error);
 }
 
@@ -243,7 +266,8 @@ const td_command td_bench_command = {
     "bench", "MODEL [INPUT...]", "Measure a model's latency and throughput",
     "Times the engine alone, one run after another, as the 'infer' of a reply's Server-Timing "
     "does.\n"
-    "The inputs are made up, unless they are given as for 'tensord run'.\n\n"
+    "The inputs are made up, unless they are given as for 'tensord run'.\n"
+    "With --precision, it also says how far the outputs are from those of fp32.\n\n"
     "  tensord bench mobilenet.tflite --profile\n"
     "  tensord bench encoder.onnx --shape 1x128 --threads 2 --json\n"
     "  tensord bench hf:sentence-transformers/all-MiniLM-L6-v2 passages.txt\n",

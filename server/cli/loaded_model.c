@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "api/core/texts.h"
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -143,8 +144,27 @@ static td_status run_jobs(td_loaded_model *self, td_text_job *jobs, size_t count
     return error->status;
 }
 
-static td_status run_texts(td_loaded_model *self, const td_tensor *inputs, td_pool *pool,
-                           td_error *error) {
+/* A row for each text if their answers are of one size, and otherwise one row. */
+static td_status join_answers(const td_loaded_model *self, const td_text_job *jobs, size_t count,
+                              td_tensor *joined, td_error *error) {
+    td_buffer values = {0};
+    size_t width = 0;
+    bool are_alike = true;
+    for (size_t i = 0; i < count; i++) {
+        size_t size = td_text_output_count(self->text, jobs[i].input, jobs[i].output);
+        td_buffer_append(&values, jobs[i].values, size * sizeof(float));
+        are_alike &= i == 0 || size == width;
+        width = size;
+    }
+    *joined = (td_tensor){.type = TD_FP32,
+                          .data = values.data,
+                          .shape = are_alike ? TD_SHAPE((int64_t)count, (int64_t)width)
+                                             : TD_SHAPE((int64_t)(values.size / sizeof(float)))};
+    return values.failed ? td_fail_memory(error) : TD_OK;
+}
+
+static td_status run_texts(td_loaded_model *self, const td_tensor *inputs, td_tensor *answers,
+                           td_pool *pool, td_error *error) {
     size_t count = td_tensor_count(inputs);
     bool is_pair = self->signature->input_count > 1;
     if (is_pair && td_tensor_count(&inputs[1]) != count)
@@ -166,7 +186,8 @@ static td_status run_texts(td_loaded_model *self, const td_tensor *inputs, td_po
         if (!jobs[i].values)
             return td_fail_memory(error);
     }
-    return run_jobs(self, jobs, count, pool, error);
+    TD_TRY(run_jobs(self, jobs, count, pool, error));
+    return join_answers(self, jobs, count, answers, error);
 }
 
 td_status td_loaded_model_answer(td_loaded_model *self, td_request *request, td_error *error) {
@@ -185,21 +206,27 @@ td_status td_loaded_model_answer(td_loaded_model *self, td_request *request, td_
     return error->status;
 }
 
-td_status td_loaded_model_run(td_loaded_model *self, const td_tensor *inputs, td_error *error) {
+td_status td_loaded_model_compute(td_loaded_model *self, const td_tensor *inputs,
+                                  td_tensor *outputs, td_error *error) {
     if (td_takes_text(&self->presentation, self->signature)) {
         td_pool pool = {0};
-        td_status status = run_texts(self, inputs, &pool, error);
+        td_status status = run_texts(self, inputs, outputs, &pool, error);
         td_pool_clear(&pool);
         return status;
     }
-    size_t count = (size_t)self->signature->output_count;
-    td_tensor *outputs = malloc((count + 1) * sizeof *outputs);
-    if (!outputs)
-        return td_fail_memory(error);
     td_model_run(self->model, self->text ? 0 : self->signature_index,
                  &(td_job){inputs, outputs, NULL, .error = error}, 1, self->workspace);
+    return error->status;
+}
+
+td_status td_loaded_model_run(td_loaded_model *self, const td_tensor *inputs, td_error *error) {
+    size_t count = (size_t)self->signature->output_count;
+    td_tensor *outputs = calloc(count + 1, sizeof *outputs);
+    if (!outputs)
+        return td_fail_memory(error);
+    td_status status = td_loaded_model_compute(self, inputs, outputs, error);
     for (size_t i = 0; i < count; i++)
         free(outputs[i].data);
     free(outputs);
-    return error->status;
+    return status;
 }

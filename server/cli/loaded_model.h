@@ -38,7 +38,11 @@ void td_loaded_model_free(td_loaded_model *loaded);
 
 /* Runs a decoded request, and leaves it its outputs. */
 td_status td_loaded_model_answer(td_loaded_model *loaded, td_request *request, td_error *error);
-/* Runs the chosen signature, tokenising any text, and throws the outputs away. */
+/* Runs the chosen signature, tokenising any text. `outputs` starts zeroed, and the caller frees
+ * the data of each, even after a failure. Texts set only the first, to embeddings or logits. */
+td_status td_loaded_model_compute(td_loaded_model *loaded, const td_tensor *inputs,
+                                  td_tensor *outputs, td_error *error);
+/* The same, and throws the outputs away. */
 td_status td_loaded_model_run(td_loaded_model *loaded, const td_tensor *inputs, td_error *error);
 
 #endif

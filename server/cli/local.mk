@@ -1,6 +1,7 @@
 server_sources += \
 	server/cli/bench.c \
 	server/cli/dot.c server/cli/dot.h \
+	server/cli/drift.c server/cli/drift.h \
 	server/cli/dump.c server/cli/dump.h \
 	server/cli/example.c \
 	server/cli/folder.c server/cli/folder.h \

@@ -232,6 +232,18 @@ static td_status read_fil_parameter(reader *self, const td_pbtxt *field, td_stri
     return td_fail(self->error, TD_INVALID, "line %zu: threshold should be a number", field->line);
 }
 
+/* Another value is no error, since other back ends have their own for this name. */
+static td_status read_precision(reader *self, const td_pbtxt *field, const char *value) {
+    for (td_precision precision = 0; precision < TD_PRECISION_COUNT; precision++) {
+        if (td_text_is_like(td_text_trim(td_text(value)), td_precision_name(precision))) {
+            self->config->precision = (td_config_number){true, precision};
+            return TD_OK;
+        }
+    }
+    return ignore_parameter(self, field, "precision",
+                            ", which is none of " TD_PRECISION_CHOICES ",");
+}
+
 static td_status read_parameter(reader *self, const rule *how, const td_pbtxt *field,
                                 const char *path) {
     (void)how;
@@ -254,6 +266,8 @@ static td_status read_parameter(reader *self, const rule *how, const td_pbtxt *f
         self->config->onnx_file = value;
         return TD_OK;
     }
+    if (td_text_is_like(name, "precision"))
+        return read_precision(self, field, value);
     bool is_labels = td_text_is_like(name, "labels"), is_mean = td_text_is_like(name, "mean");
     if (!is_labels && !is_mean && !td_text_is_like(name, "std"))
         return ignore_parameter(self, field, key, "");

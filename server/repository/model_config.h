@@ -42,7 +42,8 @@ typedef struct td_model_config {
     size_t max_batch_tokens; /* 0 if it is not given. */
     td_config_number max_batch, max_delay_us, max_queue, timeout_us, priority_levels,
         default_priority, sequence_idle_us, run_timeout_us;
-    bool no_batch_axis; /* The file states max_batch_size: 0. */
+    td_config_number precision; /* A td_precision. */
+    bool no_batch_axis;         /* The file states max_batch_size: 0. */
     const td_config_labels *labels;
     td_channel_values mean, std;
     td_class_output classes;

@@ -1,6 +1,7 @@
 #include "server/repository/servable.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -238,6 +239,7 @@ static td_status prepare(td_servable *self, const td_servable_source *source,
     options.independent_rows |= config->max_batch.value > 0;
     options.no_batch_axis = config->no_batch_axis;
     options.classes = config->classes;
+    options.precision = (int)given_or(config->precision, (uint64_t)options.precision);
     td_status status = load_model(self, source, settings, &options, error);
     if (status == TD_OK)
         status = configure(self, source, settings, &options, error);
@@ -309,6 +311,23 @@ static void announce_ports(const char *role, const td_port *ports, int count) {
         td_log(TD_LOG_INFO, "  and %d more", count - MOST_PORTS_LOGGED);
 }
 
+static void announce_precision(const td_model_info *info) {
+    enum { MANY_WEIGHTS = 4000000 };
+    static atomic_flag has_suggested = ATOMIC_FLAG_INIT;
+    const char *asked = td_precision_name(info->precision_asked);
+    if (info->precision != info->precision_asked)
+        td_log(TD_LOG_INFO, "  it runs in fp32, since this CPU (%s) gains nothing from %s",
+               td_engine_tier(), asked);
+    else if (info->precision != TD_PRECISION_FP32)
+        td_log(TD_LOG_INFO, "  its large float layers multiply in %s", asked);
+    else if (info->float_weights >= MANY_WEIGHTS && td_engine_gains_from(TD_PRECISION_INT8) &&
+             !atomic_flag_test_and_set(&has_suggested))
+        td_log(TD_LOG_INFO,
+               "  --precision %sint8 may be faster on this CPU; 'tensord bench' with that flag "
+               "shows how far answers move",
+               td_engine_gains_from(TD_PRECISION_BF16) ? "bf16 or " : "");
+}
+
 void td_servable_announce(const td_servable *self) {
     const td_presentation *shown = &self->presentation;
     const td_signature *signature = shown->info->signatures;
@@ -321,6 +340,7 @@ void td_servable_announce(const td_servable *self) {
                td_text_kind_names[text->kind], text->weights_file, text->max_tokens);
     announce_ports("input", signature->inputs, signature->input_count);
     announce_ports("output", signature->outputs, signature->output_count);
+    announce_precision(shown->info);
     if (shown->warning)
         td_log(TD_LOG_WARNING, "%s: %s", shown->name, shown->warning);
 }

@@ -15,6 +15,10 @@
 const td_flag td_engine_flags[] = {
     ENGINE("exact", SWITCH, exact,
            .help = "Give the same integer results as LiteRT's reference kernels"),
+    ENGINE("precision", CHOICE, precision, TD_PRECISION_CHOICES,
+           .help = "Let a float model's layers multiply in this, where the CPU gains from it"),
+    ENGINE("force-precision", SWITCH, forces_precision,
+           .help = "Use --precision even where it is slower, to see its answers"),
     ENGINE("disable-passes", TEXT, disabled_passes, "NAME,...",
            .help = "Switch off these graph optimisations, or 'all'"),
     ENGINE("independent-rows", SWITCH, independent_rows,

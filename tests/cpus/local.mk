@@ -26,5 +26,33 @@ aarch64/Makefile: | aarch64-root
 aarch64-programs: aarch64/Makefile
 	$(MAKE) -C aarch64 all $(kernel_checker)
 
+# No emulator has AVX-VNNI, AVX-512 or AMX. So their matrix kernels are also compiled against twins
+# of the instructions, in headers that take the real ones' place, and linked into the checker and
+# the server. The other families of those tiers then use AVX2's tables.
+if X86_64
+check_LIBRARIES = tests/cpus/libavxvnni_twin.a tests/cpus/libavx512_twin.a
+twins = $(srcdir)/tests/cpus/twins
+tests_cpus_libavxvnni_twin_a_SOURCES = $(kernels_libavxvnni_a_SOURCES)
+tests_cpus_libavxvnni_twin_a_CFLAGS = -iquote $(twins)/avx_vnni $(kernels_libavxvnni_a_CFLAGS)
+tests_cpus_libavx512_twin_a_SOURCES = kernels/vector/amx.c kernels/vector/gemm.c \
+	kernels/vector/gemm_bf16.c
+tests_cpus_libavx512_twin_a_CFLAGS = -iquote $(twins)/avx512 $(kernels_libavx2_a_CFLAGS) \
+	-D__AVX512VNNI__ -Wno-psabi -Wno-maybe-uninitialized
+
+borrowed_families = $$(basename -s .c $(vector_sources) | grep -vx -e gemm -e depthwise)
+twin_flags = -Wl,-u,td_amx,-u,td_gemm_avxvnni,-u,td_gemm_avx512vnni,-u,td_gemm_bf16_avx512vnni \
+	-Wl,-u,td_depthwise_avxvnni,--defsym=td_depthwise_avx512vnni=td_depthwise_avxvnni \
+	$$(for f in $(borrowed_families); do echo -Wl,--defsym=td_$${f}_avx512vnni=td_$${f}_avx2; done)
+
+check_PROGRAMS += tests/cpus/check_twins tests/cpus/tensord_twins
+TESTS += tests/cpus/check_twins
+tests_cpus_check_twins_SOURCES = tests/cpus/twins/cpu.c $(tests_kernels_check_kernels_SOURCES)
+tests_cpus_check_twins_LDFLAGS = $(AM_LDFLAGS) $(twin_flags)
+tests_cpus_check_twins_LDADD = $(check_LIBRARIES) $(tests_kernels_check_kernels_LDADD)
+tests_cpus_tensord_twins_SOURCES = tests/cpus/twins/cpu.c $(tensord_SOURCES)
+tests_cpus_tensord_twins_LDFLAGS = $(AM_LDFLAGS) $(twin_flags)
+tests_cpus_tensord_twins_LDADD = $(check_LIBRARIES) $(tensord_LDADD)
+endif
+
 clean_folders += aarch64 aarch64-root
 EXTRA_DIST += tests/cpus

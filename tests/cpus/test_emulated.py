@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support import BINARY, ROOT, Array, Serve, Server, numpy_type, random_tensor
+from tests.support.precision import check_layers, save_layers
 
 BUILD = BINARY.parent
 
@@ -50,6 +51,7 @@ CPUS = [
     Cpu("x86_64", "Haswell,check=off", "avx2"),
     Cpu("aarch64", "cortex-a53", "neon"),
     Cpu("aarch64", "neoverse-n1", "neondot"),
+    Cpu("aarch64", "max", "neondot"),  # With bf16 and i8mm.
 ]
 on_every_cpu = pytest.mark.parametrize("cpu", CPUS, ids=str)
 in_both_modes = pytest.mark.parametrize("mode", [[], ["--exact"]], ids=["default", "exact"])
@@ -96,3 +98,16 @@ def test_real_integer_models_give_the_same_bits(
             for port in here.metadata(name)["inputs"]
         ]
         assert_same_bits(here, there, name, inputs)
+
+
+@on_every_cpu
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_each_cpu_takes_the_precisions_that_it_gains_from(
+    cpu: Cpu, precision: str, serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    has_bf16 = cpu.model == "max"
+    gains = has_bf16 if precision == "bf16" else cpu.tier in ("avx2", "neondot")
+    layers = save_layers(tmp_path, rng)
+    server = cpu.start(serve, *(layer.path for layer in layers), "--precision", precision)
+    assert ("gains nothing" not in server.log) == gains
+    check_layers(server, layers, precision if gains else "fp32", has_bf16 and gains)

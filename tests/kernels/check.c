@@ -154,6 +154,8 @@ void check_report_time(const char *kernel, double operations, uint64_t best_ns) 
 
 static void run_family(bool timing, uint64_t seed) {
     for (current_tier = TD_TIER_C; current_tier <= td_tier_best(); current_tier++) {
+        if (td_tier_up_to(current_tier) != current_tier)
+            continue;
         random_state = seed;
         for (int turn = 0; turn < (timing ? 1 : CASES); turn++) {
             (timing ? current_family->time : current_family->compare)(current_tier);

@@ -1,6 +1,8 @@
 #include <string.h>
 
 #include "kernels/amx.h"
+#include "kernels/bfloat.h"
+#include "kernels/reduced.h"
 #include "tests/kernels/requantiser.h"
 
 /* A product in no tier's layout. Rows overlap, as the windows of a convolution do. */
@@ -8,6 +10,7 @@ typedef struct problem {
     size_t rows, columns, segments, length;
     size_t row_step, segment_step; /* In values. */
     bool is_real, has_offsets;
+    bool as_bf16;            /* The floats lose nothing by that. */
     const void *x, *weights; /* float or int8; the weights by column. */
     const void *bias;
     int32_t weight_zero;
@@ -21,14 +24,18 @@ static size_t x_count(const problem *p) {
 static void pack(const problem *p, const td_gemm_kernels *kernels, size_t size, td_gemm *gemm) {
     size_t words = td_gemm_words(gemm), padded = td_round_up(p->columns, kernels->lanes);
     size_t bytes = 4 * padded * words * p->segments;
-    uint8_t *packed = memset(check_bytes(bytes + TD_AMX_WEIGHT_SLACK), 0, bytes);
+    uint8_t *packed = memset(check_bytes(bytes + TD_AMX_WEIGHT_SLACK), 0,
+                             bytes + (p->as_bf16 ? TD_AMX_WEIGHT_SLACK : 0));
     int32_t *bias = memcpy(check_bytes(4 * padded), p->bias, 4 * p->columns);
     for (size_t n = 0; n < p->columns; n++) {
         td_packed_column at = td_gemm_column(kernels, n, p->columns, words * p->segments);
         for (size_t k = 0; k < p->segments * p->length; k++) {
             size_t from = n * p->segments * p->length + k, byte = k % p->length * size;
-            void *to =
-                packed + 4 * (at.start + (k / p->length * words + byte / 4) * at.step) + byte % 4;
+            void *to = packed + 4 * td_packed_word(at, k / p->length * words + byte / 4) + byte % 4;
+            if (p->as_bf16) {
+                *(uint16_t *)to = td_float_to_bfloat(((const float *)p->weights)[from]);
+                continue;
+            }
             if (p->is_real) {
                 *(float *)to = ((const float *)p->weights)[from];
                 continue;
@@ -46,8 +53,17 @@ static void pack(const problem *p, const td_gemm_kernels *kernels, size_t size, 
     gemm->bias = bias;
 }
 
+static const void *staged_reals(const problem *p) {
+    if (!p->as_bf16)
+        return p->x;
+    uint16_t *x = check_bytes(2 * x_count(p));
+    for (size_t i = 0; i < x_count(p); i++)
+        x[i] = td_float_to_bfloat(((const float *)p->x)[i]);
+    return x;
+}
+
 static td_gemm lay_out(const problem *p, const td_gemm_kernels *kernels) {
-    size_t size = p->is_real ? 4 : kernels->dot == TD_DOT_PAIRS ? 2 : 1;
+    size_t size = p->as_bf16 ? 2 : p->is_real ? 4 : kernels->dot == TD_DOT_PAIRS ? 2 : 1;
     size_t *offsets = check_bytes(p->rows * sizeof(size_t));
     size_t *segments = check_bytes(p->segments * sizeof(size_t));
     for (size_t row = 0; row < p->rows; row++)
@@ -55,7 +71,7 @@ static td_gemm lay_out(const problem *p, const td_gemm_kernels *kernels) {
     for (size_t segment = 0; segment < p->segments; segment++)
         segments[segment] = segment * p->segment_step * size;
     td_gemm gemm = {
-        .x = p->is_real ? p->x : staged_values(p->x, x_count(p), kernels->dot),
+        .x = p->is_real ? staged_reals(p) : staged_values(p->x, x_count(p), kernels->dot),
         .rows = p->rows,
         .x_stride = p->row_step * size,
         .x_offsets = p->has_offsets ? offsets : NULL,
@@ -124,14 +140,19 @@ static void compare_plain_matrices(td_tier tier) {
     check_close(expected, gemm.y, rows * columns, 1e-5f, "plain %zux%zux%zu", rows, depth, columns);
 }
 
-static void compare(td_tier tier) {
-    const td_amx_kernels *amx = td_amx_for(tier);
-    problem p = {.rows = check_size(amx ? 110 : 24), .columns = check_size(140)};
+static problem random_shape(bool for_amx) {
+    problem p = {.rows = check_size(for_amx ? 110 : 24), .columns = check_size(140)};
     p.segments = (size_t)check_int(1, 3);
-    p.length = check_size(p.segments == 1 || amx ? 140 : 20);
+    p.length = check_size(p.segments == 1 || for_amx ? 140 : 20);
     p.row_step = check_size(40);
     p.segment_step = check_size(40);
     p.has_offsets = check_int(0, 1);
+    return p;
+}
+
+static void compare(td_tier tier) {
+    const td_amx_kernels *amx = td_amx_for(tier);
+    problem p = random_shape(amx);
     int32_t kind = check_int(amx ? 1 : 0, 3);
     td_requantiser requantiser = random_requantiser(p.columns, kind == 3);
     p.is_real = kind == 0;
@@ -200,3 +221,88 @@ static void time_kernels(td_tier tier) {
 }
 
 CHECK_FAMILY(gemm, compare, time_kernels)
+
+/* ---- Reduced precision ---- */
+
+static void round_to_bf16(const void *values, size_t count) {
+    for (float *value = (float *)values; count--; value++)
+        *value = td_bfloat_to_float(td_float_to_bfloat(*value));
+}
+
+static const td_amx_kernels *amx_for_bf16(td_tier tier) {
+    return td_cpu_has(TD_CPU_AMX_BF16) ? td_amx_for(tier) : NULL;
+}
+
+static const td_gemm_kernels *bf16_kernels(td_tier tier) {
+    return amx_for_bf16(tier)       ? td_gemm_for(tier)
+           : td_gemm_bf16_for(tier) ? td_gemm_bf16_for(tier)
+                                    : td_gemm_bf16_emulated_for(tier);
+}
+
+static td_gemm gathered_bfloats(const td_amx_kernels *amx, td_gemm gemm) {
+    uint8_t *rows =
+        check_output(td_amx_gathered_bytes(gemm.rows, td_gemm_words(&gemm) * gemm.segment_count));
+    amx->gather(&gemm, 0, rows);
+    gemm.x = rows;
+    return gemm;
+}
+
+/* Against the float kernel, on values that bf16 holds exactly. */
+static void compare_bf16(td_tier tier) {
+    const td_amx_kernels *amx = amx_for_bf16(tier);
+    problem p = random_shape(amx);
+    p.length = td_round_up(p.length, 4);
+    p.is_real = true;
+    draw_values(&p);
+    round_to_bf16(p.x, x_count(&p));
+    round_to_bf16(p.weights, p.columns * p.segments * p.length);
+    td_gemm expected = lay_out(&p, &td_gemm_c);
+    p.as_bf16 = true;
+    td_gemm actual = lay_out(&p, bf16_kernels(tier));
+    size_t count = p.rows * actual.y_stride / 4;
+    expected.fused = actual.fused = random_fused(count);
+    td_gemm_c.real(&expected);
+    if (amx)
+        actual = gathered_bfloats(amx, actual);
+    (amx ? amx->multiply_bf16 : bf16_kernels(tier)->real)(&actual);
+    check_close(expected.y, actual.y, count, 2e-5f, "bf16 %zux%zu", p.rows, p.columns);
+}
+
+static void compare_i8mm(const td_gemm_kernels *kernels) {
+    problem p = random_shape(false);
+    p.length = td_round_up(p.length, 8);
+    td_requantiser requantiser = random_requantiser(p.columns, check_int(0, 1));
+    p.requantiser = check_int(0, 1) ? &requantiser : NULL;
+    draw_values(&p);
+    td_gemm expected = lay_out(&p, &td_gemm_c), actual = lay_out(&p, kernels);
+    td_gemm_c.integer(&expected);
+    kernels->integer(&actual);
+    check_same(expected.y, actual.y, p.rows * actual.y_stride, "i8mm %zux%zu", p.rows, p.columns);
+}
+
+static void compare_reduced(td_tier tier) {
+    compare_bf16(tier);
+    if (td_gemm_i8mm_for(tier))
+        compare_i8mm(td_gemm_i8mm_for(tier));
+}
+
+static void time_reduced(td_tier tier) {
+    problem p = {.rows = 48, .columns = 128, .segments = 1, .length = 128, .row_step = 128};
+    double operations = 2.0 * 48 * 128 * 128;
+    if (td_gemm_i8mm_for(tier)) {
+        draw_values(&p);
+        td_gemm gemm = lay_out(&p, td_gemm_i8mm_for(tier));
+        CHECK_TIME("i8mm", operations, td_gemm_i8mm_for(tier)->integer(&gemm));
+    }
+    p.is_real = p.as_bf16 = true;
+    draw_values(&p);
+    const td_amx_kernels *amx = amx_for_bf16(tier);
+    td_gemm gemm = lay_out(&p, bf16_kernels(tier));
+    if (amx)
+        gemm = gathered_bfloats(amx, gemm);
+    void (*multiply)(const td_gemm *) = amx ? amx->multiply_bf16 : bf16_kernels(tier)->real;
+    CHECK_TIME(amx || td_gemm_bf16_for(tier) ? "bf16" : "bf16, emulated", operations,
+               multiply(&gemm));
+}
+
+CHECK_FAMILY(reduced, compare_reduced, time_reduced)

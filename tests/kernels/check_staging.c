@@ -13,6 +13,21 @@ static void compare_range(td_tier tier) {
     check_close(expected, actual, 2, 0, "range of %zu", count);
 }
 
+/* Random bits, of which a quarter are ties. */
+static void compare_bfloats(td_tier tier) {
+    const td_staging staging = {.from = TD_FROM_REALS_AS_BF16};
+    size_t count = check_size(150);
+    td_runs runs = {2, count, 4 * count, 2 * count};
+    uint32_t *x = check_bytes(8 * count);
+    for (size_t i = 0; i < 2 * count; i += 4)
+        x[i] = (x[i] & 0xffff0000) | 0x8000;
+    void *expected = check_output(4 * count + TD_SLACK),
+         *actual = check_output(4 * count + TD_SLACK);
+    td_staging_c.stage(&staging, x, expected, &runs);
+    td_staging_for(tier)->stage(&staging, x, actual, &runs);
+    check_same(expected, actual, 4 * count, "stage %zu as bf16", count);
+}
+
 static void compare(td_tier tier) {
     td_staging staging = {.from = (td_staged_from)check_int(0, TD_FROM_REALS), .factor = 0.25f};
     staging.flip = (uint8_t)(check_int(0, 1) << 7);
@@ -39,6 +54,7 @@ static void compare(td_tier tier) {
     td_staging_for(tier)->stage(&staging, x, actual, &runs);
     check_same(expected, actual, bytes, "stage %zu from %d", runs.count, staging.from);
     compare_range(tier);
+    compare_bfloats(tier);
 }
 
 static void time_kernels(td_tier tier) {
@@ -53,6 +69,8 @@ static void time_kernels(td_tier tier) {
     CHECK_TIME("quantise", COUNT, kernels->stage(&quantise, x, y, &runs));
     quantise.divides = true;
     CHECK_TIME("quantise by division", COUNT, kernels->stage(&quantise, x, y, &runs));
+    CHECK_TIME("bf16", COUNT,
+               kernels->stage(&(td_staging){.from = TD_FROM_REALS_AS_BF16}, x, y, &runs));
     CHECK_TIME("range", COUNT, kernels->range(x, COUNT, &min, &max));
 }
 

@@ -228,8 +228,10 @@ static td_status plan_dense(td_prep *prep, volume_conv *self, bool is_transposed
         dense->shape.column_stride = 1;
         dense->shape.depth_stride = self->filters;
     }
-    if (self->groups > 1)
+    if (self->groups > 1) {
         TD_TRY(divide_into_groups(prep, self));
+        dense->layer.precision = TD_PRECISION_FP32; /* Their patches are not staged. */
+    }
     TD_TRY(td_dense_prepare(prep, 0, dense));
     enum { MOST_PATCH_FLOATS = 1 << 18 }; /* Unless one patch has more. */
     td_linear_size(prep, &self->linear, TD_MIN(self->places, MOST_PATCH_FLOATS / self->patch));

@@ -1,7 +1,5 @@
 #include "engine/ops/linear/dense.h"
 
-#include <limits.h>
-
 #include "engine/ops/linear/integer_product.h"
 
 enum {
@@ -12,6 +10,15 @@ enum {
     MAX_BLOCK_ROWS = 16 * TILE_ROWS,
 };
 
+static bool is_real(const td_dense *dense) {
+    return dense->layer.arithmetic == TD_ARITHMETIC_REAL;
+}
+
+static size_t table_bytes(const td_dense *dense) {
+    size_t count = dense->shape.groups * dense->group_stride;
+    return is_real(dense) ? td_real_columns_bytes(count) : td_columns_bytes(count);
+}
+
 static td_status plan(td_dense *dense, td_format_query query) {
     TD_TRY(td_weight_format_choose(dense, &query));
     const td_weight_format *format = dense->format;
@@ -19,10 +26,10 @@ static td_status plan(td_dense *dense, td_format_query query) {
     if (!td_size_mul(columns, dense->words, &words) || words > TD_MAX_ELEMENTS)
         return td_fail(query.prep->error, TD_OVER_LIMIT, "tensor '%s' is too large to pack",
                        dense->layer.weights.name);
-    size_t depth = 4 * dense->words / dense->value_bytes;
-    dense->group_bytes = dense->group_stride * depth * format->weight_bits / CHAR_BIT;
-    dense->bytes =
-        td_columns_bytes(columns) + dense->shape.groups * dense->group_bytes + format->slack_bytes;
+    dense->group_bytes = dense->group_stride *
+                         (format->column_bytes ? format->column_bytes(dense) : 4 * dense->words);
+    dense->bytes = table_bytes(dense) + dense->shape.groups * dense->group_bytes +
+                   format->slack_bytes + format->packing_bytes * td_dense_depth(&dense->shape);
     dense->planes = format->stage(dense, dense->staging);
     dense->amx = format->uses_amx ? td_amx_for(dense->layer.tier) : NULL;
     dense->rows_at_once = td_integer_product_most_rows(dense);
@@ -54,9 +61,10 @@ void td_dense_pack(void *memory, const void *context) {
 
 void td_dense_attach(td_dense *dense, const void *memory) {
     size_t count = dense->shape.groups * dense->group_stride;
-    td_columns columns = td_columns_at(memory, count);
+    td_columns columns =
+        is_real(dense) ? td_real_columns_at(memory, count) : td_columns_at(memory, count);
     td_epilogue_use_columns(&dense->layer.epilogue, &columns);
-    dense->weights = (const uint8_t *)memory + td_columns_bytes(count);
+    dense->weights = (const uint8_t *)memory + table_bytes(dense);
 }
 
 td_status td_dense_prepare(td_prep *prep, int slot, td_dense *dense) {
@@ -71,9 +79,10 @@ td_status td_dense_prepare(td_prep *prep, int slot, td_dense *dense) {
 /* Each block reads all the weights again. That is free while they stay in the first-level cache
  * beside it; beyond that, a block should be as large as they are. */
 size_t td_dense_block_rows(const td_dense *dense, size_t row_bytes) {
-    size_t weight_bytes = dense->group_bytes;
+    size_t weight_bytes = 4 * dense->words * dense->group_stride;
     size_t bytes = weight_bytes <= SMALL_WEIGHT_BYTES ? SMALL_BLOCK_BYTES
                                                       : TD_MIN(weight_bytes, LARGE_BLOCK_BYTES);
+    bytes = TD_MAX(bytes, dense->format->least_block_rows * row_bytes);
     return TD_MIN(td_round_up(td_divide_up(bytes, row_bytes), TILE_ROWS), MAX_BLOCK_ROWS);
 }
 

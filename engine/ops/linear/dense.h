@@ -20,7 +20,17 @@ typedef struct td_dense_shape {
     size_t column_stride, depth_stride;
     td_locate_fn *locate;
     const void *context; /* Only needed for packing. */
+    bool is_windowed;    /* Rows overlap, so they cannot each be staged in their own way. */
 } td_dense_shape;
+
+static inline size_t td_dense_depth(const td_dense_shape *shape) {
+    return shape->segments * shape->segment_length;
+}
+
+static inline size_t td_dense_locate(const td_dense_shape *shape, size_t column, size_t depth) {
+    return shape->locate ? shape->locate(shape->context, column, depth)
+                         : column * shape->column_stride + depth * shape->depth_stride;
+}
 
 /* For weights that are a row of `depth` for each column. */
 static inline td_dense_shape td_dense_rows(size_t columns, size_t depth) {
@@ -48,6 +58,16 @@ typedef struct td_dense {
     size_t bytes;        /* Weights and tables. */
     const uint8_t *weights;
 } td_dense;
+
+/* The weight for a column at a depth, as a real number. */
+static inline float td_dense_real_weight(const td_dense *dense, size_t column, size_t depth) {
+    size_t index = td_dense_locate(&dense->shape, column, depth);
+    if (index == SIZE_MAX)
+        return 0;
+    return dense->layer.weights.type == TD_FP32
+               ? ((const float *)dense->layer.weights.data)[index]
+               : td_layer_real_weight(&dense->layer, index, column % dense->layer.channels);
+}
 
 /* Chooses the format and works out the layout, given `layer` and `shape`. */
 td_status td_dense_plan(td_prep *prep, td_dense *dense);

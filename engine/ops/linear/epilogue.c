@@ -169,6 +169,17 @@ td_columns td_columns_at(const void *memory, size_t count) {
     };
 }
 
+size_t td_real_columns_bytes(size_t count) {
+    return padded_count(count) * 3 * sizeof(int32_t);
+}
+
+td_columns td_real_columns_at(const void *memory, size_t count) {
+    int32_t *words = (int32_t *)memory;
+    count = padded_count(count);
+    return (td_columns){
+        .bias = words, .scales = (void *)(words + count), .weight_sums = words + 2 * count};
+}
+
 void td_epilogue_fill_column(const td_layer *layer, const td_columns *columns, size_t column,
                              size_t channel, int64_t weight_sum, int32_t zero) {
     const td_epilogue *epilogue = &layer->epilogue;

@@ -27,6 +27,9 @@ typedef struct td_columns {
 
 size_t td_columns_bytes(size_t count);
 td_columns td_columns_at(const void *memory, size_t count);
+/* A real layer has only the bias, and the scales and sums of weights that it quantises itself. */
+size_t td_real_columns_bytes(size_t count);
+td_columns td_real_columns_at(const void *memory, size_t count);
 
 typedef struct td_epilogue {
     td_tensor bias; /* Its `data` may be NULL. */

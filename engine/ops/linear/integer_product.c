@@ -44,7 +44,7 @@ static void multiply(const td_dense *dense, const td_operand *x, const td_gemm *
 static void finish(const td_layer *layer, const td_operand *x, const td_sums *sums,
                    td_destination to, size_t y_stride) {
     const td_epilogue *epilogue = &layer->epilogue;
-    if (layer->arithmetic != TD_ARITHMETIC_DYNAMIC) {
+    if (layer->input.type != TD_FP32) {
         epilogue->kernels->integer(sums, &epilogue->integer, to.y, y_stride);
         return;
     }
@@ -92,12 +92,12 @@ void td_integer_product(const td_dense *dense, const td_operand *x, td_gemm *gem
                         void *scratch) {
     const td_epilogue *epilogue = &dense->layer.epilogue;
     const uint8_t *planes[TD_MAX_PLANES] = {0};
-    gemm->column_terms = epilogue->columns.weight_zeros + start;
     for (int plane = dense->planes; plane--;) {
         int32_t *own = (int32_t *)scratch + (size_t)plane * plane_words(dense, x->rows);
         gemm->x = planes[plane] = x->planes[plane];
         if (dense->format->takes_row_sums) {
             gemm->row_terms = own;
+            gemm->column_terms = epilogue->columns.weight_zeros + start;
             dense->kernels->row_sums(gemm, own);
         }
         if (uses_amx(dense, x)) {

@@ -69,8 +69,12 @@ td_status td_layer_output(td_prep *prep, const td_shape *shape, td_layer_spec *s
 }
 
 td_status td_layer_prepare(td_prep *prep, const td_layer_spec *spec, td_layer *layer) {
+    bool packs_once =
+        !(prep->op->traits & TD_OP_LAYER) || td_prep_is_constant(prep, TD_LAYER_WEIGHTS);
     *layer = (td_layer){
         .tier = prep->tier,
+        .precision = packs_once ? prep->precision : TD_PRECISION_FP32,
+        .packs_once = packs_once,
         .dynamic = spec->dynamic,
         .reference = spec->reference,
         .input = *spec->input,

@@ -44,6 +44,8 @@ typedef enum td_arithmetic {
 typedef struct td_layer {
     td_tier tier;
     td_arithmetic arithmetic;
+    td_precision precision; /* What a real layer may be reduced to. */
+    bool packs_once;        /* Otherwise its weights change from run to run. */
     td_dynamic dynamic;
     td_reference reference;
     td_tensor input, weights, output;

@@ -1,6 +1,8 @@
 #include "engine/ops/linear/linear.h"
 
 #include "engine/ops/linear/product.h"
+#include "engine/ops/linear/rotated.h"
+#include "engine/ops/linear/weight_format.h"
 
 enum { FIRST_SLOT = 1000 };
 
@@ -14,15 +16,21 @@ static size_t row_table_bytes(const td_linear *linear) {
     return td_round_up(4 * linear->block_rows, TD_ALIGNMENT);
 }
 
+static size_t rotated_row_bytes(const td_dense *dense) {
+    return dense->format->rotates
+               ? td_round_up(dense->shape.segment_length * sizeof(float), TD_ALIGNMENT)
+               : 0;
+}
+
 void td_linear_size(td_prep *prep, td_linear *linear, size_t rows) {
     const td_dense *dense = &linear->dense;
     size_t most = td_dense_block_rows(dense, dense->shape.segment_length * dense->value_bytes);
     /* A few rows left over would read all the weights once more. */
     linear->block_rows = rows < most + most / 2 ? TD_MAX(rows, 1) : most;
     linear->reads_input = td_dense_reads_input(dense, linear->block_rows);
-    linear->scratch_bytes = (size_t)dense->planes * staged_bytes(linear) +
-                            2 * row_table_bytes(linear) +
-                            td_dense_scratch_bytes(dense, linear->block_rows);
+    linear->scratch_bytes =
+        (size_t)dense->planes * staged_bytes(linear) + 2 * row_table_bytes(linear) +
+        TD_MAX(rotated_row_bytes(dense), td_dense_scratch_bytes(dense, linear->block_rows));
     prep->action.scratch_bytes = TD_MAX(prep->action.scratch_bytes, linear->scratch_bytes);
 }
 
@@ -40,10 +48,11 @@ void td_linear_multiply(const td_linear *linear, const td_product *product, void
 
     td_staging staging[] = {dense->staging[0], dense->staging[1]};
     bool is_dynamic = layer->arithmetic == TD_ARITHMETIC_DYNAMIC;
+    bool rotates = dense->format->rotates;
     td_operand operand = {.stride = depth * dense->value_bytes,
                           .scales = scales,
                           .zeros = zeros,
-                          .step = is_dynamic && !product->fit_to,
+                          .step = rotates || (is_dynamic && !product->fit_to),
                           .flip = linear->reads_input ? staging->flip : 0};
     if (is_dynamic && product->fit_to) {
         scales[0] = td_layer_fit(layer, product->fit_to, product->fit_count, staging);
@@ -55,9 +64,10 @@ void td_linear_multiply(const td_linear *linear, const td_product *product, void
         operand.planes[0] = linear->reads_input ? x : staged;
         for (size_t r = 0; operand.step && r < operand.rows; r++) {
             const void *values = x + r * x_stride;
-            scales[r] = td_layer_fit(layer, values, depth, staging);
+            scales[r] = rotates ? td_rotate_row(dense, values, (float *)rest, staging)
+                                : td_layer_fit(layer, values, depth, staging);
             zeros[r] = td_staged_zero(staging, dense->kernels->dot);
-            kernels->stage(staging, values, staged + r * operand.stride,
+            kernels->stage(staging, rotates ? rest : values, staged + r * operand.stride,
                            &(td_runs){.runs = 1, .count = depth});
         }
         for (int plane = 0; !linear->reads_input && !operand.step && plane < dense->planes;

@@ -8,6 +8,8 @@ engine_sources += \
 	engine/ops/linear/layer.c engine/ops/linear/layer.h \
 	engine/ops/linear/linear.c engine/ops/linear/linear.h \
 	engine/ops/linear/matmul.c \
+	engine/ops/linear/narrow.c engine/ops/linear/narrow.h \
 	engine/ops/linear/product.h \
+	engine/ops/linear/rotated.c engine/ops/linear/rotated.h \
 	engine/ops/linear/weight_format.c engine/ops/linear/weight_format.h \
 	engine/ops/linear/wide_weights.c engine/ops/linear/wide_weights.h

@@ -183,6 +183,8 @@ static td_status prepare_dense(td_prep *prep, matmul *self, td_layer_spec spec, 
         dense->shape.depth_stride = self->columns;
     }
     TD_TRY(is_constant ? td_dense_prepare(prep, 0, dense) : td_dense_plan(prep, dense));
+    if (is_constant)
+        td_prep_release(prep, TD_MATMUL_B);
     self->b_bytes = is_constant ? 0 : td_round_up(dense->bytes, TD_ALIGNMENT);
     self->product = is_constant ? multiply_constant : pack_and_multiply;
     if (is_constant && !self->adj_x) {

@@ -1,0 +1,2 @@
+/* Stands in for the header of this path. */
+#include "tests/cpus/twins/dots.h"

@@ -1,0 +1,139 @@
+"""Weights of 16 and 4 bits stay so in memory, and give the answers of their floats."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+from tests.support import Array, Serve
+from tests.support.commands import tensord
+from tests.support.onnx_graphs import Graph
+from tests.support.precision import as_bf16
+
+TIERS = ["c", ""]
+
+
+def stored(g: Graph, code: int, values: Array, raw: bytes) -> str:
+    name = f"stored{len(g.proto.initializer)}"
+    g.proto.initializer.append(helper.make_tensor(name, code, values.shape, raw, raw=True))
+    return name
+
+
+def widened(g: Graph, values: Array, kind: str) -> tuple[str, Array]:
+    """A constant of 16 bits as FP32, and the numbers that it holds."""
+    if kind == "fp16":
+        held, narrow = values.astype("f2"), g.constant(values.astype("f2"))
+    else:
+        held = as_bf16(values)
+        narrow = stored(
+            g, TensorProto.BFLOAT16, held, (held.view("u4") >> 16).astype("u2").tobytes()
+        )
+    return g.op("Cast", narrow, to=TensorProto.FLOAT), held.astype("f8")
+
+
+def nibbles(values: Array) -> Array:
+    flat = np.append(values.astype("u1").ravel() & 15, np.zeros(values.size % 2, "u1"))
+    return np.asarray(flat[0::2] | flat[1::2] << 4)
+
+
+def report(*arguments: str | Path | int) -> Any:
+    return json.loads(tensord(*arguments, "--json").stdout)
+
+
+def kernels_of(path: Path) -> set[str]:
+    profile = report("bench", path, "--profile", "--runs", 1, "--warm-up", 0)["profile"]
+    return {step["kernel"] for step in profile}
+
+
+def check_answers(serve: Serve, path: Path, x: Array, expected: Array) -> None:
+    """For many rows, and then for one, which is planned after the file's weights have gone."""
+    for tier in TIERS:
+        server = serve(path, env={"TENSORD_CPU": tier})
+        for rows in (len(x), 1):
+            answer = server.infer(path.stem, [x[:rows]])[0]
+            np.testing.assert_allclose(answer, expected[:rows], atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("kind", ["fp16", "bf16"])
+def test_a_table_and_a_layer_of_16_bits(
+    kind: str, serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    g, ids = Graph(), rng.integers(-2000, 2000, [110, 1])
+    table, entries = widened(g, rng.standard_normal([2000, 301], "f4"), kind)
+    values = rng.standard_normal([301, 997], "f4") * np.logspace(-7, 1, 997, dtype="f4")
+    weights, factors = widened(g, values, kind)
+    bias = rng.standard_normal(997, "f4")
+    rows = g.op("Gather", table, g.input(ids, free=[0]))
+    path = g.output(g.op("Add", g.op("MatMul", rows, weights), bias)).save(tmp_path / "m.onnx")
+    check_answers(serve, path, ids, entries[ids] @ factors + bias)
+    assert f"gemm-f32-{kind}" in kernels_of(path)
+    assert report("inspect", path)["model_bytes"] < 1.3 * path.stat().st_size
+
+
+def test_one_weight_that_needs_more_bits_keeps_them_all_wide(
+    serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    x = np.eye(256, dtype="f4")[::-1].copy()
+    for number, odd in enumerate([1 + 2**-11, 2**16 + 2**6, 2**-25 + 2**-35]):
+        g, weights = Graph(), rng.standard_normal([256, 256], "f4").astype("f2").astype("f4")
+        weights[-1, -1] = odd
+        path = g.output(g.op("MatMul", g.input(x), weights)).save(tmp_path / f"m{number}.onnx")
+        np.testing.assert_array_equal(serve(path).infer(path.stem, [x])[0], weights[::-1])
+
+
+@pytest.mark.parametrize(
+    ("is_signed", "has_zeros", "depth", "block", "axis"),
+    [(True, False, 256, 32, 0), (False, True, 312, 64, 0), (True, True, 384, 128, 1)],
+)
+def test_blocks_of_4_bits(
+    is_signed: bool,
+    has_zeros: bool,
+    depth: int,
+    block: int,
+    axis: int,
+    serve: Serve,
+    tmp_path: Path,
+    rng: np.random.Generator,
+) -> None:
+    g, x = Graph(21), rng.standard_normal([110, depth], "f4")
+    code, least = (TensorProto.INT4, -8) if is_signed else (TensorProto.UINT4, 0)
+    values = rng.integers(least, least + 16, [depth, 333])
+    scales = rng.standard_normal([-(-depth // block), 333], "f4")
+    zeros = rng.integers(least, least + 16, scales.shape) * has_zeros
+    weights = (values - zeros.repeat(block, 0)[:depth]) * scales.repeat(block, 0)[:depth]
+    if axis:
+        values, scales, zeros = values.T, scales.T.copy(), zeros.T
+    operands = [stored(g, code, values, nibbles(values).tobytes()), scales]
+    operands += [stored(g, code, zeros, nibbles(zeros).tobytes())] * has_zeros
+    real = g.op("DequantizeLinear", *operands, axis=axis, block_size=block)
+    y = g.op("Gemm", g.input(x, free=[0]), real, transB=axis)
+    path = g.output(g.op("Add", y, 2.0)).save(tmp_path / "m.onnx")
+    check_answers(serve, path, x, x @ weights + 2)
+    assert "gemm-f32-int4" in kernels_of(path)
+
+
+def test_blocks_of_8_bits_lose_nothing(
+    serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    g, x = Graph(21), rng.standard_normal([3, 256], "f4")
+    values, scales = rng.integers(-8, 8, [256, 256], "i1"), rng.standard_normal([8, 256], "f4")
+    values[-2:, -1] = -128, 127
+    real = g.op("DequantizeLinear", values, scales, axis=0, block_size=32)
+    path = g.output(g.op("MatMul", g.input(x, free=[0]), real)).save(tmp_path / "m.onnx")
+    check_answers(serve, path, x, x @ (values * scales.repeat(32, 0).astype("f8")))
+
+
+def test_a_constant_that_only_a_branch_reads_is_kept(
+    serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    g, x, terms = Graph(), np.zeros(9000, "f4"), rng.standard_normal(9000, "f4")
+    given, constant = g.input(x), g.constant(terms)
+    yes, no = Graph(prefix="yes"), Graph(prefix="no")
+    yes.output(yes.op("Add", given, constant), dtype="f4")
+    no.output(no.op("Neg", given), dtype="f4")
+    chosen = g.op("If", g.input(np.array([True])), then_branch=yes.proto, else_branch=no.proto)
+    server = serve(g.output(chosen).save(tmp_path / "m.onnx"))
+    np.testing.assert_array_equal(server.infer("m", [x, np.array([True])])[0], terms)

@@ -1,0 +1,165 @@
+"""--precision: the arithmetic on each kind of CPU, what it promises, and how it is asked for."""
+
+import json
+import platform
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+from tests.support import BINARY, Array, Model, Serve, Server
+from tests.support.commands import tensord
+from tests.support.onnx_graphs import Graph
+from tests.support.precision import as_bf16, check_layers, save_layers
+
+TWINS = BINARY.parent / "tests/cpus/tensord_twins"
+IS_X86 = platform.machine() == "x86_64"
+
+# A program, its tier, and whether that has instructions for bf16.
+CPUS = {
+    "portable": (BINARY, "c", False),
+    **(
+        {
+            "avx2": (BINARY, "avx2", False),
+            "avxvnni twin": (TWINS, "avxvnni", False),
+            "avx512 twin": (TWINS, "avx512vnni", True),
+            "amx twin": (TWINS, "amx", True),
+        }
+        if IS_X86
+        else {}
+    ),
+    "this": (BINARY, "", None),
+}
+on_every_cpu = pytest.mark.parametrize("cpu", CPUS)
+at_both_precisions = pytest.mark.parametrize("precision", ["bf16", "int8"])
+
+
+def start(serve: Serve, cpu: str, precision: str, *arguments: str | Path) -> Server:
+    program, tier, _ = CPUS[cpu]
+    flags = ["--precision", precision, "--force-precision"]
+    return serve(*arguments, *flags, program=[program], env={"TENSORD_CPU": tier})
+
+
+def save_dense(path: Path, weights: Array) -> Path:
+    m = Model(".json")
+    x = m.input(np.zeros([1, weights.shape[1]], "f4"), free_axes=[0])
+    m.output(m.op("FULLY_CONNECTED", x, weights, output_name="y"))
+    return m.save(path)
+
+
+def bench(*arguments: str | Path) -> Any:
+    return json.loads(tensord("bench", *arguments, "--json", "--runs", 1, "--warm-up", 0).stdout)
+
+
+@on_every_cpu
+@at_both_precisions
+def test_layers_give_that_arithmetic(
+    cpu: str, precision: str, serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    layers = save_layers(tmp_path, rng)
+    has_bf16 = CPUS[cpu][2]
+    if has_bf16 is None:
+        has_bf16 = bench(layers[0].path, "--precision", "bf16")["precision"] == "bf16"
+    server = start(serve, cpu, precision, *(layer.path for layer in layers))
+    check_layers(server, layers, precision, has_bf16)
+
+
+@on_every_cpu
+@at_both_precisions
+def test_a_row_does_not_depend_on_the_others(
+    cpu: str, precision: str, serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    path = save_dense(tmp_path / "m.json", rng.standard_normal([40, 200], "f4"))
+    x = rng.standard_normal([37, 200], "f4") * np.logspace(-12, 12, 37, dtype="f4")[:, None]
+    x[3], x[5, 199], x[8, 0] = 0, np.nan, np.inf
+    server = start(serve, cpu, precision, path)
+    together = server.infer("m", [x])[0]
+    alone = np.concatenate([server.infer("m", [row[None]])[0] for row in x])
+    np.testing.assert_array_equal(together, alone)
+    assert not together[3].any() and not np.isfinite(together[[5, 8]]).any()
+    assert np.isfinite(np.delete(together, [5, 8], 0)).all()
+
+
+@pytest.mark.parametrize("depth", [128, 192, 312, 768])
+def test_int8_is_as_exact_with_outliers_as_without(
+    depth: int, serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    """The noise stays a small part of the row's length. With one plain scale for the row it would
+    be as large as the root of the depth times that."""
+    weights = rng.standard_normal([256, depth], "f4")
+    x = rng.standard_normal([depth + 1, depth], "f4")
+    x[np.arange(depth), np.arange(depth)] = 100
+    x[depth] += 100
+    answer = start(serve, "this", "int8", save_dense(tmp_path / "m.json", weights)).infer("m", [x])
+    noise = np.sqrt(np.mean((answer[0] - x @ weights.T) ** 2, 1))
+    assert (noise / np.linalg.norm(x, axis=1)).max() < 0.02
+
+
+@at_both_precisions
+def test_weights_are_held_only_in_that_form(
+    precision: str, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    g, weights = Graph(), rng.standard_normal([512, 1024], "f4")
+    path = g.output(g.op("MatMul", g.input(np.zeros([1, 512], "f4")), weights)).save(
+        tmp_path / "m.onnx"
+    )
+    flags = ["--precision", precision, "--force-precision", "--json"]
+    held = json.loads(tensord("inspect", path, *flags).stdout)["model_bytes"]
+    assert held < weights.size * {"bf16": 2, "int8": 1}[precision] * 1.2
+
+
+@at_both_precisions
+def test_a_cpu_that_gains_nothing_runs_fp32_and_says_so(
+    precision: str, serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    layers = save_layers(tmp_path, rng)[:1]
+    server = serve(layers[0].path, env={"TENSORD_CPU": "c", "TENSORD_PRECISION": precision})
+    np.testing.assert_allclose(layers[0].answer(server), layers[0].expected(), atol=1e-5)
+    assert f"runs in fp32, since this CPU (c) gains nothing from {precision}" in server.log
+
+
+def test_a_model_can_have_a_precision_of_its_own(
+    serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    weights, x = rng.standard_normal([32, 128], "f4"), rng.standard_normal([1, 128], "f4")
+    for name, value in {"wide": " FP32", "odd": "fp8", "plain": None}.items():
+        (tmp_path / name / "1").mkdir(parents=True)
+        save_dense(tmp_path / name / "1/model.json", weights)
+        parameter = f'parameters {{ key: "precision" value {{ string_value: "{value}" }} }}'
+        (tmp_path / name / "config.pbtxt").write_text(parameter if value else "")
+    server = start(serve, "this", "bf16", tmp_path)
+    np.testing.assert_allclose(server.infer("wide", [x])[0], x @ weights.T, atol=1e-4)
+    for name in ("odd", "plain"):
+        rounded = as_bf16(x) @ as_bf16(weights).T
+        np.testing.assert_allclose(server.infer(name, [x])[0], rounded, atol=1e-4)
+    assert "'precision', which is none of fp32|bf16|int8, is ignored" in server.log
+
+
+def test_bench_says_how_far_the_outputs_moved(tmp_path: Path, rng: np.random.Generator) -> None:
+    weights, x = rng.standard_normal([32, 128], "f4"), rng.standard_normal([3, 128], "f4")
+    path = save_dense(tmp_path / "m.json", weights)
+    np.save(tmp_path / "x.npy", x)
+    arguments = [path, tmp_path / "x.npy", "--precision", "bf16", "--force-precision"]
+    wide, narrow = x.astype("f8") @ weights.T, as_bf16(x).astype("f8") @ as_bf16(weights).T
+    cosines = (wide * narrow).sum(1) / np.linalg.norm(wide, axis=1) / np.linalg.norm(narrow, axis=1)
+    (moved,) = bench(*arguments)["from_fp32"]
+    assert moved["output"] == "y"
+    assert 1 - moved["least_cosine"] == pytest.approx(1 - cosines.min(), rel=0.01)
+    assert moved["largest_difference"] == pytest.approx(np.abs(wide - narrow).max(), rel=0.01)
+    assert moved["largest_value"] == pytest.approx(np.abs(wide).max(), rel=1e-5)
+    assert "Distance from fp32" in tensord("bench", *arguments, "--runs", 1).stdout
+    assert "from_fp32" not in bench(path)
+
+
+@pytest.mark.skipif(not IS_X86, reason="it needs a tier that is known to gain from int8")
+def test_the_log_suggests_the_flag_once_for_large_models(
+    serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    g = Graph()
+    g.output(g.op("MatMul", g.input(np.zeros([1, 2048], "f4")), np.ones([2048, 2048], "f4")))
+    large = [g.save(tmp_path / f"{name}.onnx") for name in "ab"]
+    small = save_dense(tmp_path / "m.json", rng.standard_normal([32, 128], "f4"))
+    assert serve(*large, env={"TENSORD_CPU": "avx2"}).log.count("--precision int8") == 1
+    assert "--precision" not in serve(large[0], env={"TENSORD_CPU": "c"}).log
+    assert "--precision" not in serve(small, env={"TENSORD_CPU": "avx2"}).log
