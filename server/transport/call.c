@@ -315,6 +315,17 @@ static enum MHD_Result begin_call(td_connection *connection, const char *path, c
     return send_reply(call);
 }
 
+/* libmicrohttpd replies only after the whole body, and to read one that is refused costs as much as
+ * to read one that is served. A reply that needs headers of its own still waits. */
+static bool cut_short(td_call *call) {
+    const td_reply *reply = &call->reply;
+    if (!reply->text.size || call->declared_bytes < call->received_bytes + DRAINED_BYTES ||
+        call->allowed_origin || call->headers.request_id)
+        return false;
+    td_connection_write_reply(call->connection, (unsigned)reply->status, reply->text.data);
+    return call->is_cut_short = call->connection->should_linger = true;
+}
+
 enum MHD_Result td_call_on_progress(void *context, struct MHD_Connection *handle, const char *path,
                                     const char *method, const char *version, const char *upload,
                                     size_t *upload_size, void **request) {
@@ -329,7 +340,7 @@ enum MHD_Result td_call_on_progress(void *context, struct MHD_Connection *handle
     if (*upload_size) {
         receive(call, upload, *upload_size);
         *upload_size = 0;
-        return MHD_YES;
+        return cut_short(call) ? MHD_NO : MHD_YES;
     }
     if (!call->is_handled && !call->reply.status) {
         call->is_handled = true;
@@ -377,7 +388,7 @@ void td_call_on_end(void *context, struct MHD_Connection *handle, void **request
     if (!call)
         return;
     if (http->settings->access_log)
-        log_call(call, reason == MHD_REQUEST_TERMINATED_COMPLETED_OK);
+        log_call(call, reason == MHD_REQUEST_TERMINATED_COMPLETED_OK || call->is_cut_short);
     connection->call = NULL;
     td_reply_free(&call->reply);
     if (call->responder)

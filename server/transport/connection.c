@@ -66,26 +66,29 @@ static gnutls_session_t session_of(const td_connection *self) {
     return MHD_get_connection_info(self->handle, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session;
 }
 
-void td_connection_refuse(td_connection *self, unsigned status, const char *message) {
-    char reply[512];
-    int size = snprintf(reply, sizeof reply,
-                        "HTTP/1.1 %u %s\r\nConnection: close\r\nContent-Type: " TD_JSON_TYPE
-                        "\r\nContent-Length: %zu\r\n\r\n{\"error\":\"%s\"}",
-                        status, MHD_get_reason_phrase_for(status),
-                        strlen("{\"error\":\"\"}") + strlen(message), message);
+void td_connection_write_reply(td_connection *self, unsigned status, const char *json) {
+    char reply[1024];
+    int size =
+        snprintf(reply, sizeof reply,
+                 "HTTP/1.1 %u %s\r\nConnection: close\r\n%sContent-Type: " TD_JSON_TYPE
+                 "\r\nContent-Length: %zu\r\n\r\n%s",
+                 status, MHD_get_reason_phrase_for(status),
+                 status == 503 || status == 429 ? "Retry-After: 1\r\n" : "", strlen(json), json);
+    size_t length = TD_MIN((size_t)size, sizeof reply - 1);
     if (self->certificate)
-        gnutls_record_send(session_of(self), reply, (size_t)size);
+        gnutls_record_send(session_of(self), reply, length);
     else
-        send(self->socket, reply, (size_t)size, MSG_DONTWAIT | MSG_NOSIGNAL);
+        send(self->socket, reply, length, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 static void time_out(td_connection *self) {
     if (self->state == TD_CONNECTION_RECEIVING && !self->has_hung_up) {
         char message[128];
-        snprintf(message, sizeof message,
-                 "the request took more than the %g s of --request-timeout to arrive",
-                 self->http->settings->request_timeout);
-        td_connection_refuse(self, MHD_HTTP_REQUEST_TIMEOUT, message);
+        snprintf(
+            message, sizeof message,
+            "{\"error\":\"the request took more than the %g s of --request-timeout to arrive\"}",
+            self->http->settings->request_timeout);
+        td_connection_write_reply(self, MHD_HTTP_REQUEST_TIMEOUT, message);
     }
     self->deadline_ns = TD_NEVER;
     shutdown(self->socket, SHUT_RDWR);

@@ -81,8 +81,9 @@ void td_connection_set_resident(td_connection *connection, bool is_resident);
 /* Gives the pages of an idle connection's buffer back. */
 void td_connection_shrink(td_connection *connection);
 
-/* Writes an error by hand, where libmicrohttpd cannot. The connection must close afterwards. */
-void td_connection_refuse(td_connection *connection, unsigned status, const char *message);
+/* Writes a short error by hand, where libmicrohttpd cannot. The connection must close afterwards.
+ */
+void td_connection_write_reply(td_connection *connection, unsigned status, const char *json);
 void td_connections_close_lingering(td_http *http);
 void td_connections_on_hangup(uv_poll_t *poll, int status, int events);
 

@@ -13,8 +13,9 @@ enum {
 };
 
 static void refuse(td_connection *self) {
-    td_connection_refuse(self, MHD_HTTP_REQUEST_HEADER_FIELDS_TOO_LARGE,
-                         "the request's line and headers pass the limit of 31 KiB");
+    td_connection_write_reply(
+        self, MHD_HTTP_REQUEST_HEADER_FIELDS_TOO_LARGE,
+        "{\"error\":\"the request's line and headers pass the limit of 31 KiB\"}");
     shutdown(self->socket, SHUT_WR);
     self->should_linger = true;
 }

@@ -58,7 +58,7 @@ struct td_call {
     struct td_connection *connection;
     td_ticket ticket;
     size_t received_bytes, streamed_bytes;
-    bool is_handled, is_suspended;
+    bool is_handled, is_suspended, is_cut_short;
 };
 
 typedef struct td_http_handlers {

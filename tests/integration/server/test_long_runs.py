@@ -9,6 +9,7 @@ import pytest
 from tests.support import Model
 from tests.support import serving as s
 from tests.support.server import Serve, Server
+from tests.support.text_models import save_embedder
 
 pytestmark = pytest.mark.concurrency
 TURNS = ("--max-loop-iterations", s.FOREVER)
@@ -68,6 +69,17 @@ def test_a_model_may_have_a_timeout_of_its_own(serve: Serve, tmp_path: Path) -> 
     files = {"spin/1/model.tflite": s.spinner(), "spin/config.pbtxt": config}
     reply = s.ask(serve(s.put(tmp_path, files), *TURNS), "spin", s.FOREVER)
     assert "0.05 s of --run-timeout" in reply.json()["error"]
+
+
+def test_texts_keep_to_the_timeout_and_to_the_budget(
+    serve: Serve, rng: np.random.Generator, tmp_path: Path
+) -> None:
+    save_embedder(rng, tmp_path / "model")
+    # This protocol has 429 for 503, and 422 for 413.
+    for flag, value, status in ("--run-timeout", "0.01ms", 429), ("--max-in-flight", "1M", 422):
+        server = serve(tmp_path / "model", flag, value)
+        reply = server.post("/embed_all", {"inputs": ["a b a b a b"] * 2000})
+        assert (reply.status, flag in reply.json()["error"]) == (status, True)
 
 
 def test_the_end_of_the_grace_period_stops_a_run(serve: Serve, models: Path) -> None:

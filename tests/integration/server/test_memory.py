@@ -74,6 +74,18 @@ def test_large_bodies_wait_their_turn(serve: Serve, tmp_path: Path, is_chunked: 
         assert (s.values(held.reply()), s.values(later.result())) == ([2], [6, 8])
 
 
+def test_a_body_that_finds_no_room_is_refused_before_its_end(serve: Serve, models: Path) -> None:
+    server = serve(models, "--max-in-flight", "4M")
+    with s.raw(server, s.head("sum/infer", 4_000_000) + bytes(3_900_000)):
+        s.until(lambda: s.metric(server, "tensord_in_flight_bytes") == 3_900_000)
+        with s.raw(server, s.head("sum/infer", 3_000_000) + bytes(400_000)) as client:
+            replies = [s.read_reply(client)]
+        replies.append(server.post("/v2/models/sum/infer", bytes(4_000_000)))
+    for reply in replies:
+        assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
+        assert "--max-in-flight" in reply.json()["error"]
+
+
 @pytest.mark.concurrency
 def test_a_stalled_stream_loses_nothing_and_starves_nobody(serve: Serve, models: Path) -> None:
     server, counts = serve(models, "--max-in-flight", "16M"), [1] * 200 + [100_000] * 100
