@@ -16,9 +16,10 @@ static bool grow(td_buffer *buffer, size_t bytes) {
     if (!td_size_add(buffer->size, bytes, &needed) || needed > PTRDIFF_MAX / 2)
         return false;
     size_t capacity = TD_MAX(needed, TD_MAX(2 * buffer->capacity, (size_t)FIRST_CAPACITY));
-    if (!td_heap_reserve(capacity - buffer->capacity)) { /* There may be room for less. */
+    if (!td_heap_reserve_growth(buffer->size,
+                                capacity - buffer->capacity)) { /* There may be room for less. */
         capacity = TD_MAX(needed, buffer->capacity + buffer->capacity / 16);
-        if (!td_heap_reserve(capacity - buffer->capacity))
+        if (!td_heap_reserve_growth(buffer->size, capacity - buffer->capacity))
             return false;
     }
     char *data = realloc(buffer->data, capacity + 1 + TD_SLACK);

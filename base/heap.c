@@ -37,7 +37,7 @@ static atomic_size_t promised; /* Granted or set aside, and not yet resident. */
 static _Atomic uint64_t next_trim_ns;
 
 static _Thread_local td_meter *meter;
-static _Thread_local size_t credit, uncommitted;
+static _Thread_local size_t credit, uncommitted, being_copied;
 
 static void advise(void) {
     mallopt(M_MMAP_THRESHOLD, favours_release ? 64 << 10 : TD_MIN(kept_bytes, 32 << 20));
@@ -104,9 +104,10 @@ static bool promise_under(size_t ceiling, size_t bytes) {
     return true;
 }
 
-/* Small blocks may use half of the margin, so that large requests do not shut small ones out. */
+/* Small blocks may use a quarter of the margin, so that large requests do not shut small ones out.
+ */
 static bool promise(size_t bytes) {
-    size_t ceiling = limit - (bytes < CREDIT_BYTES ? margin / 2 : margin);
+    size_t ceiling = limit - (bytes < CREDIT_BYTES ? margin - margin / 4 : margin);
     if (promise_under(ceiling, bytes))
         return true;
     if (td_now_ns() < next_trim_ns)
@@ -141,18 +142,26 @@ void td_heap_set_meter(td_meter *next) {
     meter = next;
 }
 
-bool td_heap_reserve(size_t bytes) {
+bool td_heap_reserve_growth(size_t size, size_t bytes) {
     if (!meter || spend_credit(bytes))
         return true;
-    if ((meter->reserve && !meter->reserve(meter, bytes)) || (limit && !promise(bytes)))
+    if ((meter->reserve && !meter->reserve(meter, bytes)) || (limit && !promise(size + bytes)))
         return false;
     uncommitted = limit ? bytes : 0;
+    being_copied = limit ? size : 0;
     credit = CREDIT_BYTES;
     return true;
 }
 
+bool td_heap_reserve(size_t bytes) {
+    return td_heap_reserve_growth(0, bytes);
+}
+
 /* A piece at a time, so that little of it counts both as promised and as resident. */
 void td_heap_commit(void *memory) {
+    if (being_copied)
+        promised -= being_copied;
+    being_copied = 0;
     for (size_t at = 0; uncommitted;) {
         size_t piece = TD_MIN(uncommitted, (size_t)CREDIT_BYTES);
         for (size_t end = at + piece; memory && at < end; at += page_bytes)

@@ -35,9 +35,11 @@ typedef struct td_meter {
 
 void td_heap_set_meter(td_meter *meter); /* NULL: none. */
 
-/* For allocators. If the first agrees, allocate, and give the second the new bytes or NULL. It may
+/* For allocators. If the first agrees, allocate, and give the last the new bytes or NULL. It may
  * overwrite them, to make them resident. */
 bool td_heap_reserve(size_t bytes);
+/* The same, to grow a block of `size` bytes, which may be copied on the way. */
+bool td_heap_reserve_growth(size_t size, size_t bytes);
 void td_heap_commit(void *memory);
 
 #endif

@@ -236,7 +236,8 @@ static void receive(td_call *call, const char *bytes, size_t size) {
     check_size(call, total);
     if (!call->reply.status && !td_budget_hold(budget, &call->body_held, total))
         refuse_for_room(call);
-    if (!call->reply.status && !td_heap_has_room(size))
+    /* A body that outgrows its buffer may be copied. */
+    if (!call->reply.status && !td_heap_has_room(total > body->capacity ? total : size))
         td_reply_error(&call->reply, 503, "out of memory");
     if (!call->reply.status) {
         if (total > body->capacity && total < call->declared_bytes)
