@@ -7,7 +7,8 @@
 
 typedef struct matmul matmul;
 
-typedef void product_fn(const matmul *self, const char *a, const char *b, char *y, char *scratch);
+typedef void product_fn(const matmul *self, const char *a, const char *b, char *y, size_t rows,
+                        char *scratch);
 
 struct matmul {
     size_t rows, depth, columns;
@@ -17,6 +18,7 @@ struct matmul {
     size_t a_strides[TD_MAX_RANK], b_strides[TD_MAX_RANK]; /* In matrices. */
     size_t a_bytes, b_bytes; /* Of scratch: for a transposed, and for b transposed or packed. */
     product_fn *product;
+    size_t bands, band_rows; /* A unit is one band of the rows of one product. */
     td_tier tier;
     td_linear linear;
     /* For sums of 64 bits. */
@@ -33,38 +35,38 @@ static const char *transposed(const matmul *self, const char *from, size_t rows,
     return to;
 }
 
-static void multiply_reals(const matmul *self, const char *a, const char *b, char *y,
+static void multiply_reals(const matmul *self, const char *a, const char *b, char *y, size_t rows,
                            char *scratch) {
     if (self->adj_y)
         b = transposed(self, b, self->depth, self->columns, sizeof(float), scratch);
-    td_gemm gemm = td_gemm_of_matrices(a, b, y, self->rows, self->depth, self->columns);
+    td_gemm gemm = td_gemm_of_matrices(a, b, y, rows, self->depth, self->columns);
     td_gemm_for(self->tier)->real(&gemm);
 }
 
 static void multiply_constant(const matmul *self, const char *a, const char *b, char *y,
-                              char *scratch) {
+                              size_t rows, char *scratch) {
     (void)b;
-    td_product product = {.x = a, .rows = self->rows, .to = {y}, .end = self->columns};
+    td_product product = {.x = a, .rows = rows, .to = {y}, .end = self->columns};
     td_linear_multiply(&self->linear, &product, scratch);
 }
 
 static void pack_and_multiply(const matmul *self, const char *a, const char *b, char *y,
-                              char *scratch) {
+                              size_t rows, char *scratch) {
     td_linear linear = self->linear;
     linear.dense.layer.weights.data = (void *)b;
     td_dense_pack(memset(scratch, 0, linear.dense.bytes), &linear.dense);
     td_dense_attach(&linear.dense, scratch);
-    td_product product = {.x = a, .rows = self->rows, .to = {y}, .end = self->columns};
+    td_product product = {.x = a, .rows = rows, .to = {y}, .end = self->columns};
     td_linear_multiply(&linear, &product, scratch + self->b_bytes);
 }
 
 /* Types that no vector kernel multiplies: 16 by 16 bits, and plain integers. */
-static void multiply_wide(const matmul *self, const char *a, const char *b, char *y,
+static void multiply_wide(const matmul *self, const char *a, const char *b, char *y, size_t rows,
                           char *scratch) {
     if (!self->adj_y)
         b = transposed(self, b, self->columns, self->depth, self->b_size, scratch);
     const int32_t *zero = self->zero_points;
-    for (size_t at = 0; at < self->rows * self->columns; at++) {
+    for (size_t at = 0; at < rows * self->columns; at++) {
         size_t i = at / self->columns * self->depth, j = at % self->columns * self->depth;
         uint64_t sum = 0;
         for (size_t end = i + self->depth; i < end; i++, j++) {
@@ -90,18 +92,20 @@ static void multiply_wide(const matmul *self, const char *a, const char *b, char
 static void compute(const void *params, const td_part *part) {
     const matmul *self = params;
     for (size_t unit = part->begin; unit < part->end; unit++) {
-        size_t a_index = 0, b_index = 0, rest = unit;
+        size_t matrix = unit / self->bands, first = unit % self->bands * self->band_rows;
+        size_t a_index = 0, b_index = 0, rest = matrix;
         for (int axis = self->batch.rank - 1; axis >= 0; rest /= (size_t)self->batch.dims[axis--]) {
             a_index += rest % (size_t)self->batch.dims[axis] * self->a_strides[axis];
             b_index += rest % (size_t)self->batch.dims[axis] * self->b_strides[axis];
         }
         const char *a = part->inputs[TD_MATMUL_A], *b = part->inputs[TD_MATMUL_B];
-        a += a_index * self->rows * self->depth * self->a_size;
+        a += (a_index * self->rows + first) * self->depth * self->a_size;
         b += b_index * self->columns * self->depth * self->b_size;
         if (self->adj_x)
             a = transposed(self, a, self->rows, self->depth, self->a_size, part->scratch);
-        self->product(self, a, b,
-                      (char *)part->output + unit * self->rows * self->columns * self->y_size,
+        char *y =
+            (char *)part->output + (matrix * self->rows + first) * self->columns * self->y_size;
+        self->product(self, a, b, y, TD_MIN(self->band_rows, self->rows - first),
                       (char *)part->scratch + self->a_bytes);
     }
 }
@@ -196,6 +200,15 @@ static td_status prepare_dense(td_prep *prep, matmul *self, td_layer_spec spec, 
     return TD_OK;
 }
 
+/* So that a long product can be shared among threads, and stopped. Each band lays out the right
+ * side again, which takes as long as a few rows do. */
+static void divide_into_bands(matmul *self) {
+    enum { BAND_MACS = 1 << 27, ROW_MULTIPLE = 96 };
+    size_t rows = td_round_up(td_divide_up(BAND_MACS, self->depth * self->columns), ROW_MULTIPLE);
+    self->band_rows = self->adj_x ? self->rows : TD_MIN(rows, self->rows);
+    self->bands = td_divide_up(self->rows, self->band_rows);
+}
+
 static td_status prepare(td_prep *prep) {
     TD_PARAMS(prep, matmul, self);
     const td_tensor *a = prep->inputs[TD_MATMUL_A], *b = prep->inputs[TD_MATMUL_B];
@@ -235,7 +248,8 @@ static td_status prepare(td_prep *prep) {
         TD_TRY(prepare_dense(prep, self, spec, is_constant));
     }
     action->part = compute;
-    action->units = td_shape_count(&self->batch);
+    divide_into_bands(self);
+    action->units = td_shape_count(&self->batch) * self->bands;
     action->scratch_bytes += self->a_bytes + self->b_bytes;
     action->macs = (uint64_t)td_shape_count(&shape) * self->depth;
     return TD_OK;

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.generated.onnx_oracle import REFUSALS
-from tests.support import Array, RequestError, Server, random_tensor
+from tests.support import Array, RequestError, Serve, Server, random_tensor
 from tests.support.onnx_graphs import Graph, session
 from tests.support.oracle import difference
 
@@ -148,3 +148,13 @@ def test_a_fixed_batch_takes_rows_though_no_size_can_be_guessed(
     (ours,) = serve(g.save(tmp_path / "m.onnx")).infer("m", {x: rows})
     theirs = np.concatenate([g.expected({x: row[None]})[0] for row in rows])
     assert difference(ours, theirs, 1e-5, 1e-5) is None
+
+
+def test_a_long_product_runs_in_bands(
+    serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    g = Graph()
+    a, b = (random_tensor(rng, shape) for shape in ([2, 250, 1200], [1200, 1200]))
+    g.output(g.op("MatMul", g.input(a), g.input(b)))
+    (actual,) = serve(g.save(tmp_path / "m.onnx")).infer("m", g.feed)
+    np.testing.assert_allclose(actual, a.astype("f8") @ b, atol=1e-5 * np.abs(a @ b).max())
