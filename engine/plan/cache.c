@@ -22,10 +22,6 @@ static bool suits(const td_plan *plan, int subgraph, const td_tensor *inputs, in
     return true;
 }
 
-static size_t held_bytes(const td_plan *plan) {
-    return plan->pool.bytes + plan->own_arena_bytes;
-}
-
 static bool is_cheap(const td_plan *plan) {
     return plan->macs / PLANNING_MACS_PER_BYTE / CHEAP_RATIO > plan->pool.bytes;
 }
@@ -35,7 +31,7 @@ static void make_room(td_plan_cache *cache) {
     size_t bytes = 0;
     int cheap = 0;
     for (int i = 0; i < cache->count; i++) {
-        bytes += held_bytes(cache->plans[i]);
+        bytes += cache->plans[i]->pool.bytes;
         cheap += is_cheap(cache->plans[i]);
     }
     for (int i = cache->count - 1; i > 0; i--) {
@@ -43,7 +39,7 @@ static void make_room(td_plan_cache *cache) {
         bool is_full = cache->count >= TD_CACHED_PLANS || bytes > CACHED_BYTES;
         if (plan->is_running || !(is_full || (cheap > CHEAP_PLANS && is_cheap(plan))))
             continue;
-        bytes -= held_bytes(plan);
+        bytes -= plan->pool.bytes;
         cheap -= is_cheap(plan);
         td_plan_free(plan);
         cache->count--;

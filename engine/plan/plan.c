@@ -111,6 +111,5 @@ void td_plan_free(td_plan *plan) {
     if (!plan)
         return;
     td_pool_clear(&plan->pool);
-    free(plan->own_arena);
     free(plan);
 }

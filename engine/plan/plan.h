@@ -25,8 +25,6 @@ typedef struct td_plan {
      * whose first axis is fixed is taken to stay as it is. */
     bool keeps_rows_apart;
     bool is_running;
-    void *own_arena; /* For a subgraph's plan; an entry point's arena is the workspace's. */
-    size_t own_arena_bytes;
 } td_plan;
 
 /* Only the types and shapes of `inputs` are read. `merged_rows` is 0 for the graph as it is
