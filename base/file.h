@@ -38,7 +38,8 @@ void td_file_close(const td_file *file);
 /* Exactly `size` bytes from `offset`. */
 td_status td_file_read_at(const td_file *file, uint64_t offset, size_t size, void *data,
                           td_error *error);
-/* Fails if it has been written to since it was opened, so that its parts may not belong together. */
+/* Fails if it has been written to since it was opened, so that its parts may not belong together.
+ */
 td_status td_file_check_unchanged(const td_file *file, td_error *error);
 
 #endif

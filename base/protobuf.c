@@ -99,8 +99,8 @@ size_t td_proto_numbers(td_proto message, uint32_t number, td_wire wire, void *o
         if (found.wire != wire && found.wire != TD_WIRE_BYTES)
             mark_broken(&message);
         bool is_single = found.wire == wire;
-        while (is_single ||
-               (found.contents.bytes.size && td_proto_take_number(&found.contents, wire, &found.value))) {
+        while (is_single || (found.contents.bytes.size &&
+                             td_proto_take_number(&found.contents, wire, &found.value))) {
             if (out)
                 memcpy((char *)out + count * width, &found.value, width);
             count++;

@@ -22,14 +22,16 @@ static td_status check_object(const td_region *region, uint64_t end, td_error *e
 td_status td_region_open(const char *name, const char *key, uint64_t offset, uint64_t size,
                          td_region **region, td_error *error) {
     if (!size || size > INT64_MAX || offset > INT64_MAX - size)
-        return td_fail(error, TD_INVALID, "a region needs at least one byte, and must end in range");
+        return td_fail(error, TD_INVALID,
+                       "a region needs at least one byte, and must end in range");
     td_region *self = malloc(sizeof *self + strlen(name) + strlen(key) + 2);
     if (!self)
         return td_fail_memory(error);
     char *name_copy = (char *)(self + 1), *key_copy = stpcpy(name_copy, name) + 1;
     memcpy(key_copy, key, strlen(key) + 1);
     /* shm_open follows no link, and takes no slash but at the start. */
-    *self = (td_region){1, shm_open(key, O_RDWR | O_NONBLOCK, 0), offset, size, name_copy, key_copy};
+    *self =
+        (td_region){1, shm_open(key, O_RDWR | O_NONBLOCK, 0), offset, size, name_copy, key_copy};
     td_status status = self->descriptor >= 0
                            ? check_object(self, offset + size, error)
                            : td_fail(error, TD_INVALID, "cannot open shared memory '%.300s': %s",

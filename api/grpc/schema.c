@@ -136,7 +136,8 @@ static node *read_map(td_schema *self, node *message) {
     for (size_t i = 0; i < name.size; i++)
         if (name.data[i] != '_')
             *end++ = (char)(i && name.data[i - 1] != '_' ? name.data[i] : toupper(name.data[i]));
-    node *entry = add(self, message, TD_SCHEMA_MESSAGE, td_text_between(room, stpcpy(end, "Entry")));
+    node *entry =
+        add(self, message, TD_SCHEMA_MESSAGE, td_text_between(room, stpcpy(end, "Entry")));
     entry->is_map_entry = true;
     add_field(self, entry, key, td_text("key"))->number = 1;
     add_field(self, entry, value, td_text("value"))->number = 2;

@@ -10,7 +10,8 @@ td_status td_grpc_add_axis(td_shape *shape, int64_t size, td_error *error) {
         return td_fail(error, TD_INVALID, "the shape has more than %d axes", TD_MAX_RANK);
     shape->dims[shape->rank++] = size;
     if (size < 0)
-        return td_fail(error, TD_INVALID, "the shape has %" PRId64 "; expected the real size", size);
+        return td_fail(error, TD_INVALID, "the shape has %" PRId64 "; expected the real size",
+                       size);
     return td_shape_check(shape, error) == TD_OK ? TD_OK : (error->status = TD_INVALID);
 }
 
@@ -52,7 +53,8 @@ static td_status append_number(const filler *self, uint64_t value) {
     if (self->wire == TD_WIRE_VARINT && type != TD_BOOL && self->width < sizeof value) {
         const td_type_traits *range = &td_types[td_types[type].is_float ? TD_UINT16 : type];
         if ((int64_t)value < range->min || (int64_t)value > (int64_t)range->max)
-            return td_fail(self->error, TD_INVALID, "element %zu is %" PRId64 ", which %s cannot be",
+            return td_fail(self->error, TD_INVALID,
+                           "element %zu is %" PRId64 ", which %s cannot be",
                            self->out->size / self->width, (int64_t)value, td_types[type].name);
     }
     return append(self, &value, self->width);

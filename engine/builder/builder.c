@@ -100,7 +100,8 @@ static void append(td_builder *builder, const td_op *op, const td_call_spec *cal
     for (int i = 0; succeeded && i < call->attrs.count; i++)
         succeeded = !call->attrs.items[i].name ||
                     td_node_set_attr(builder->graph, node, &call->attrs.items[i]);
-    if (!td_build_allocated(builder, succeeded))
+    td_build_allocated(builder, succeeded);
+    if (!succeeded)
         return;
     node->op = op;
     for (int i = 0; i < output_count; i++) {
@@ -171,7 +172,7 @@ void td_build_node(td_builder *builder, const td_call_spec *call, int *outputs, 
 }
 
 int td_build_op(td_builder *builder, const td_call_spec *call) {
-    int output;
+    int output = TD_NO_VALUE;
     td_build_node(builder, call, &output, 1);
     return output;
 }

@@ -90,10 +90,11 @@ static td_status match_inputs(td_text_model *model, const td_signature *signatur
             feed++;
         if ((int)feed == TD_MOST_FEEDS || !td_type_in(port->type, TD_TYPES_INDEX) ||
             port->shape.rank != 2 || port->shape.dims[1] != TD_ANY_SIZE)
-            return td_fail(error, TD_UNSUPPORTED,
-                           "it takes '%.100s' as %s%s; for text, expected input_ids, attention_mask "
-                           "and token_type_ids as integers of any length",
-                           port->name, td_types[port->type].name, td_shape_text(&port->shape).text);
+            return td_fail(
+                error, TD_UNSUPPORTED,
+                "it takes '%.100s' as %s%s; for text, expected input_ids, attention_mask "
+                "and token_type_ids as integers of any length",
+                port->name, td_types[port->type].name, td_shape_text(&port->shape).text);
         model->feeds[i] = feed; /* Names are unique, so there is room. */
         has_ids |= feed == TD_FEED_IDS;
     }
@@ -119,8 +120,7 @@ static td_status choose_output(td_text_model *model, const td_signature *signatu
     int pooled = output_named(signature, "sentence_embedding");
     model->is_pooled_by_engine = pooled >= 0 && (tokens < 0 || !modules->has_pooling);
     model->output = model->is_pooled_by_engine ? pooled : TD_MAX(tokens, 0);
-    if (!model->is_pooled_by_engine && tokens < 0 &&
-        strstr(signature->outputs->name, "logits"))
+    if (!model->is_pooled_by_engine && tokens < 0 && strstr(signature->outputs->name, "logits"))
         return td_fail(error, TD_UNSUPPORTED,
                        "it gives no last_hidden_state, and config.json names no classifier; export "
                        "it with `--task feature-extraction`");
@@ -154,7 +154,8 @@ static td_status take_result(const td_text_model *model, size_t tokens, td_tenso
     const td_shape *shape = &output->shape;
     int64_t width = shape->rank ? shape->dims[shape->rank - 1] : 0;
     int64_t rows = has_row_for_each_token(model) ? (int64_t)tokens : 1;
-    td_shape expected = has_row_for_each_token(model) ? TD_SHAPE(1, rows, width) : TD_SHAPE(1, width);
+    td_shape expected =
+        has_row_for_each_token(model) ? TD_SHAPE(1, rows, width) : TD_SHAPE(1, width);
     if (!width || !td_types[output->type].is_float || !td_shape_equal(shape, &expected))
         return td_fail(error, TD_UNSUPPORTED,
                        "for %zu tokens its output '%.100s' is %s%s; expected floats of shape %s",
@@ -173,7 +174,8 @@ static td_status take_result(const td_text_model *model, size_t tokens, td_tenso
 }
 
 static td_status run_in(const td_text_model *model, const td_encoding *tokens,
-                        td_workspace *workspace, td_pool *pool, td_tensor *result, td_error *error) {
+                        td_workspace *workspace, td_pool *pool, td_tensor *result,
+                        td_error *error) {
     const td_signature *signature = td_model_describe(model->engine)->signatures;
     td_tensor inputs[TD_MOST_FEEDS];
     for (int i = 0; i < signature->input_count; i++) {
@@ -210,10 +212,11 @@ static td_status try_run(const td_text_model *model, size_t *width, td_error *er
     int32_t zeros[3] = {0};
     td_tensor result = {0};
     td_workspace *workspace = td_workspace_new();
-    td_status status = workspace
-                           ? td_exported_run(model, &(td_encoding){TD_COUNT_OF(zeros), zeros, zeros, NULL, false},
-                                             workspace, &result, error)
-                           : td_fail_memory(error);
+    td_status status =
+        workspace
+            ? td_exported_run(model, &(td_encoding){TD_COUNT_OF(zeros), zeros, zeros, NULL, false},
+                              workspace, &result, error)
+            : td_fail_memory(error);
     *width = (size_t)result.shape.dims[1];
     free(result.data);
     td_workspace_free(workspace);

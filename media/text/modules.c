@@ -105,10 +105,10 @@ static void read_module(loader *self, const td_config *entry, bool is_first) {
 }
 
 static void read_transformer_settings(loader *self) {
-    static const char *const names[] = {
-        "sentence_bert_config.json", "sentence_roberta_config.json",
-        "sentence_distilbert_config.json", "sentence_camembert_config.json",
-        "sentence_xlm-roberta_config.json"};
+    static const char *const names[] = {"sentence_bert_config.json", "sentence_roberta_config.json",
+                                        "sentence_distilbert_config.json",
+                                        "sentence_camembert_config.json",
+                                        "sentence_xlm-roberta_config.json"};
     static const td_config_rule rules[] = {{"processing_kwargs", "{}"}, {0}};
     size_t at = 0;
     while (at + 1 < TD_COUNT_OF(names) && !td_file_exists(self->modules->transformer, names[at]))
@@ -151,7 +151,8 @@ td_status td_modules_load(td_text_model *model, const char *folder, const td_mod
                           td_modules *modules, td_error *error) {
     *modules = (td_modules){.transformer = folder};
     loader self = {
-        model, folder, options, modules, td_config_open(folder, "modules.json", true, error), error};
+        model, folder, options, modules, td_config_open(folder, "modules.json", true, error),
+        error};
     cJSON *first = self.list.json ? self.list.json->child : NULL;
     for (cJSON *entry = first; entry && error->status == TD_OK; entry = entry->next)
         read_module(&self, &(td_config){self.list.name, entry, error}, entry == first);

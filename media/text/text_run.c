@@ -58,7 +58,8 @@ static td_status run_stages(const td_text_model *model, td_tensor *embedding,
             continue;
         }
         td_tensor input = *embedding;
-        td_model_run(model->stages[i], 0, &(td_job){&input, embedding, .error = error}, 1, workspace);
+        td_model_run(model->stages[i], 0, &(td_job){&input, embedding, .error = error}, 1,
+                     workspace);
         free(input.data);
         TD_TRY(error->status);
     }
@@ -78,8 +79,8 @@ static td_status answer(const td_text_model *model, const td_text_job *job, cons
                            .shape = TD_SHAPE(1, (int64_t)width * model->pooling.count)};
     if (!(embedding.data = malloc(td_tensor_bytes(&embedding))))
         return td_fail_memory(job->error);
-    td_pool_tokens(&model->pooling, rows, row_count > 1 ? job->input->unpooled : 0, row_count, width,
-                   embedding.data);
+    td_pool_tokens(&model->pooling, rows, row_count > 1 ? job->input->unpooled : 0, row_count,
+                   width, embedding.data);
     TD_TRY(run_stages(model, &embedding, workspace, job->error));
     memcpy(job->values, embedding.data, bytes);
     free(embedding.data);
@@ -98,7 +99,8 @@ static void run_exported(const td_text_model *model, const td_text_job *job,
     if ((size_t)result.shape.dims[1] == width)
         answer(model, job, result.data, (size_t)result.shape.dims[0], workspace);
     else
-        td_error_set(job->error, TD_UNSUPPORTED, "the width of the model's output follows the text");
+        td_error_set(job->error, TD_UNSUPPORTED,
+                     "the width of the model's output follows the text");
     free(result.data);
 }
 

@@ -39,17 +39,18 @@ static bool is_listed(const cJSON *list, const char *name) {
 
 /* Other tokenisers have a vocab.txt too, and would silently get BERT's rules. */
 static void check_vocab_is_enough(const char *folder, const td_config *config, const char *class) {
-    static const char *const kin[] = {"BertTokenizer",       "DistilBertTokenizer",
-                                      "ElectraTokenizer",    "MobileBertTokenizer",
-                                      "ConvBertTokenizer",   "SqueezeBertTokenizer"};
+    static const char *const kin[] = {"BertTokenizer",     "DistilBertTokenizer",
+                                      "ElectraTokenizer",  "MobileBertTokenizer",
+                                      "ConvBertTokenizer", "SqueezeBertTokenizer"};
     bool is_kin = !class[0];
     for (size_t i = 0; i < TD_COUNT_OF(kin); i++)
         is_kin |= td_text_starts(td_text(class), kin[i]);
     if (!is_kin)
-        td_config_fail(config, TD_UNSUPPORTED,
-                       "tokenizer_class is \"%.100s\", which needs a tokenizer.json; write one with "
-                       "AutoTokenizer's save_pretrained()",
-                       class);
+        td_config_fail(
+            config, TD_UNSUPPORTED,
+            "tokenizer_class is \"%.100s\", which needs a tokenizer.json; write one with "
+            "AutoTokenizer's save_pretrained()",
+            class);
     td_config added = td_config_open(folder, "added_tokens.json", false, config->error);
     if (added.json && added.json->child)
         td_config_fail(&added, TD_UNSUPPORTED,

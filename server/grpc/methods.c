@@ -41,7 +41,8 @@ static bool names_service(const char *name);
 
 /* A service is as ready as the server. A model's name will also do, for one who has a key. */
 static void answer_health(td_server *server, td_call *call, const td_target *target) {
-    const td_catalogue_model *model = td_catalogue_find(&server->repository.catalogue, target->name);
+    const td_catalogue_model *model =
+        td_catalogue_find(&server->repository.catalogue, target->name);
     const td_catalogue_version *version = td_catalogue_find_version(model, -1);
     td_target chosen = *target;
     chosen.servable = version ? version->servable : NULL;
@@ -141,7 +142,8 @@ static void reflect(const td_schema *schema, const td_method *method, td_call *c
 #define TF "/tensorflow.serving."
 #define MODEL td_grpc_read_model_name
 #define SPEC td_grpc_read_model_spec
-#define ROW(method, need, ...) {.path = method, .needs = TD_NEEDS_##need, __VA_ARGS__}
+#define ROW(method, need, ...)                                                                     \
+    { .path = method, .needs = TD_NEEDS_##need, __VA_ARGS__ }
 
 /* clang-format off */
 static const td_method methods[] = {

@@ -60,7 +60,8 @@ static ssize_t measure_data(nghttp2_session *session, int32_t id, uint8_t *into,
         stream->read_by_ns = TD_NEVER;
         return NGHTTP2_ERR_DEFERRED;
     }
-    size_t left = message ? TD_GRPC_PREFIX_BYTES + message->call.reply.size - message->sent_bytes : 0;
+    size_t left =
+        message ? TD_GRPC_PREFIX_BYTES + message->call.reply.size - message->sent_bytes : 0;
     *flags |= message ? NGHTTP2_DATA_FLAG_NO_COPY : 0;
     if (!message || (left <= room && stream->status && stream->message_count == 1)) {
         header_list trailers;
@@ -128,9 +129,10 @@ static int send_headers(td_grpc_stream *stream, const td_grpc_message *message) 
     const td_reply *reply = message ? &message->call.reply : NULL;
     header_list list;
     list.count = 0;
-    add_constant(&list, ":status", stream->status == 415   ? "415"
-                                   : stream->status == 405 ? "405"
-                                                           : "200");
+    add_constant(&list, ":status",
+                 stream->status == 415   ? "415"
+                 : stream->status == 405 ? "405"
+                                         : "200");
     add_constant(&list, "content-type", TD_GRPC_TYPE);
     add_constant(&list, "grpc-accept-encoding", "identity,deflate,gzip");
     if (stream->request_id)
@@ -138,7 +140,8 @@ static int send_headers(td_grpc_stream *stream, const td_grpc_message *message) 
                     (const char *)nghttp2_rcbuf_get_buf(stream->request_id).base);
     if (reply && stream->encoding)
         add_constant(&list, "grpc-encoding", stream->encoding);
-    for (int i = 0; reply && stream->method->kind == TD_METHOD_UNARY && i < reply->header_count; i++)
+    for (int i = 0; reply && stream->method->kind == TD_METHOD_UNARY && i < reply->header_count;
+         i++)
         if (!td_text_starts(td_text(reply->headers[i].name), "Content-"))
             add_varying(&list, reply->headers[i].name, reply->headers[i].value);
     if (!reply)

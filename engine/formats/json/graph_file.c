@@ -135,7 +135,8 @@ static td_status read_texts(scope *s, const char *name, const cJSON *list, td_no
             return td_graph_file_fail(s->reader, "'%s' mixes text with other values", name);
         texts[attr.count++] = td_text(item->valuestring);
     }
-    return td_node_set_attr(s->reader->graph, node, &attr) ? TD_OK : td_fail_memory(s->reader->error);
+    return td_node_set_attr(s->reader->graph, node, &attr) ? TD_OK
+                                                           : td_fail_memory(s->reader->error);
 }
 
 static td_status read_attribute(scope *s, const char *name, const cJSON *value, td_node *node) {

@@ -51,7 +51,8 @@ static int lower_bit_cast(td_onnx_node *node) {
     int x = td_onnx_input(node, 0);
     if (td_type_of(b, x) == TD_BOOL)
         x = td_build_cast(b, x, TD_UINT8);
-    return td_build_op(b, &(td_call_spec){"BITCAST", TD_INPUTS(x), .type = td_onnx_type_attr(node, "to", TD_UNTYPED)});
+    return td_build_op(b, &(td_call_spec){"BITCAST", TD_INPUTS(x),
+                                          .type = td_onnx_type_attr(node, "to", TD_UNTYPED)});
 }
 
 const td_onnx_rule td_onnx_elementwise_rules[] = {

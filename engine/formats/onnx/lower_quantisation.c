@@ -14,7 +14,8 @@ int td_onnx_quantise(const td_onnx_node *node, int real, int first) {
     td_builder *b = node->builder;
     int scale = td_onnx_input(node, first), zero_point = td_onnx_input(node, first + 1);
     td_type type = td_type_of(b, td_onnx_either(zero_point, td_onnx_input(node, 0)));
-    return td_build_trimmed(b, (td_call_spec){"ONNX_QUANTIZE_LINEAR", TD_INPUTS(real, scale, zero_point), .type = type});
+    return td_build_trimmed(b, (td_call_spec){"ONNX_QUANTIZE_LINEAR",
+                                              TD_INPUTS(real, scale, zero_point), .type = type});
 }
 
 int td_onnx_centre(td_builder *b, int stored, int zero_point, td_type type) {
@@ -24,7 +25,8 @@ int td_onnx_centre(td_builder *b, int stored, int zero_point, td_type type) {
 
 static int convert(td_onnx_node *node, td_type type) {
     td_attrs attrs = TD_ATTRS(td_onnx_pass(node, "axis"), td_onnx_pass(node, "block_size"));
-    return td_build_op(node->builder, &(td_call_spec){node->rule->op, node->inputs, node->input_count, attrs, type});
+    return td_build_op(node->builder, &(td_call_spec){node->rule->op, node->inputs,
+                                                      node->input_count, attrs, type});
 }
 
 static int lower_quantise(td_onnx_node *node) {
@@ -40,14 +42,16 @@ static int lower_quantise(td_onnx_node *node) {
 static int lower_dequantise(td_onnx_node *node) {
     if (node->input_count <= SCALE)
         return TD_NO_VALUE;
-    td_type type = td_onnx_type_attr(node, "output_dtype", td_type_of(node->builder, node->inputs[SCALE]));
+    td_type type =
+        td_onnx_type_attr(node, "output_dtype", td_type_of(node->builder, node->inputs[SCALE]));
     node->inputs[SCALE] = td_onnx_widen(node, node->inputs[SCALE]);
     return td_onnx_narrow(node, convert(node, td_onnx_is_half(type) ? TD_FP32 : type), type);
 }
 
 const td_onnx_rule td_onnx_quantisation_rules[] = {
     {"QuantizeLinear", .op = "ONNX_QUANTIZE_LINEAR", .lower = lower_quantise},
-    {"DequantizeLinear", .op = "ONNX_DEQUANTIZE_LINEAR", .lower = lower_dequantise, .keeps_halves = true},
+    {"DequantizeLinear", .op = "ONNX_DEQUANTIZE_LINEAR", .lower = lower_dequantise,
+     .keeps_halves = true},
     {"DynamicQuantizeLinear", .op = "ONNX_DYNAMIC_QUANTIZE_LINEAR"},
     {0},
 };

@@ -4,7 +4,8 @@ bool td_onnx_read_window(const td_onnx_node *node, int weights, td_onnx_window *
     td_attr kernel = td_onnx_pass(node, "kernel_shape");
     int64_t axes = kernel.name ? (int64_t)kernel.count : td_rank_of(node->builder, weights) - 2;
     if (axes < 1 || axes > TD_ONNX_MAX_SPATIAL) {
-        td_build_fail(node->builder, TD_UNSUPPORTED, "expected weights or a kernel_shape of 1 to 3 axes");
+        td_build_fail(node->builder, TD_UNSUPPORTED,
+                      "expected weights or a kernel_shape of 1 to 3 axes");
         return false;
     }
     *window = (td_onnx_window){.axes = (int)axes,
@@ -42,7 +43,8 @@ int td_onnx_slide(td_builder *b, const td_onnx_window *window, td_call_spec call
     int count = 0;
     for (; count < call.attrs.count; count++)
         attrs[count] = call.attrs.items[count];
-    for (int axis = 0, row = TD_ONNX_MAX_SPATIAL - window->axes; axis < window->axes; axis++, row++) {
+    for (int axis = 0, row = TD_ONNX_MAX_SPATIAL - window->axes; axis < window->axes;
+         axis++, row++) {
         attrs[count++] = TD_INTS(names[row].stride, &window->strides[axis], 1);
         attrs[count++] = TD_INTS(names[row].dilation, &window->dilations[axis], 1);
         if (!window->has_weights)
@@ -51,8 +53,9 @@ int td_onnx_slide(td_builder *b, const td_onnx_window *window, td_call_spec call
     attrs[count++] = TD_TEXT("padding", window->padding);
     const int64_t line_pads[] = {0, window->pads[0], 0, window->pads[1]};
     if (window->has_pads)
-        attrs[count++] = window->axes == 1 ? TD_INTS("pads", line_pads, TD_COUNT_OF(line_pads))
-                                           : TD_INTS("pads", window->pads, 2 * (size_t)window->axes);
+        attrs[count++] = window->axes == 1
+                             ? TD_INTS("pads", line_pads, TD_COUNT_OF(line_pads))
+                             : TD_INTS("pads", window->pads, 2 * (size_t)window->axes);
     call.attrs = (td_attrs){attrs, count};
     return td_build_trimmed(b, call);
 }

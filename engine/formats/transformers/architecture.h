@@ -45,7 +45,8 @@ typedef struct td_architecture {
         td_linear_module up, gate;
         const char *down, *mlp_norm;
     } layer;
-    /* If there is one, each layer's norms come before its parts, and the first of all is left out. */
+    /* If there is one, each layer's norms come before its parts, and the first of all is left out.
+     */
     const char *final_norm;
     bool biases_are_optional;
 

@@ -111,7 +111,8 @@ static void read_local_layers(const td_config *config, td_encoder_settings *sett
     td_config kinds = td_config_list(config, "layer_types");
     for (int i = 0; i < settings->layers; i++) {
         td_string kind = td_text(cJSON_GetStringValue(cJSON_GetArrayItem(kinds.json, i)));
-        settings->is_local[i] = kinds.json ? td_text_is(kind, "sliding_attention") : i % period != 0;
+        settings->is_local[i] =
+            kinds.json ? td_text_is(kind, "sliding_attention") : i % period != 0;
         if (kinds.json && !settings->is_local[i] && !td_text_is(kind, "full_attention"))
             td_config_fail(config, TD_UNSUPPORTED,
                            "layer_types has \"%.*s\" for layer %d; tensord supports only "
@@ -170,12 +171,14 @@ static const td_architecture modernbert = {
 /* Nomic's own code and transformers have different keys for the same things. */
 static void configure_nomic(const td_config *config, td_encoder_settings *settings) {
     td_config rope = td_config_object(config, "rope_parameters");
-    const char *older_key = td_config_member(config, "rope_theta") ? "rope_theta" : "rotary_emb_base";
+    const char *older_key =
+        td_config_member(config, "rope_theta") ? "rope_theta" : "rotary_emb_base";
     settings->rotary_base[0] = read_rotary_base(config, &rope, older_key, 1000);
     settings->activation = td_config_text(config, "hidden_act", "silu");
     int64_t size = settings->width / settings->heads;
     if (td_config_int(config, "head_dim", size, 1, INT32_MAX) != size)
-        td_config_fail(config, TD_UNSUPPORTED, "head_dim is not the width over the number of heads");
+        td_config_fail(config, TD_UNSUPPORTED,
+                       "head_dim is not the width over the number of heads");
 }
 
 static const td_architecture nomic_bert = {

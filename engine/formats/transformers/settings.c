@@ -69,9 +69,8 @@ static void fail_unknown(const td_config *config, const char *model_type) {
 
 void td_encoder_settings_read(const td_config *config, td_encoder_settings *settings) {
     static const td_config_rule common_rules[] = {
-        {"is_decoder", "false"},         {"add_cross_attention", "false"},
-        {"pruned_heads", "{}"},          {"quantization_config", "null"},
-        {"is_encoder_decoder", "false"}, {0},
+        {"is_decoder", "false"},         {"add_cross_attention", "false"}, {"pruned_heads", "{}"},
+        {"quantization_config", "null"}, {"is_encoder_decoder", "false"},  {0},
     };
     const char *model_type = td_config_text(config, "model_type", NULL);
     const td_architecture *known = model_type ? td_architecture_named(model_type) : NULL;

@@ -73,9 +73,9 @@ static td_status run_unpad(td_run *run) {
     int64_t count;
     TD_TRY(count_tokens(run, &count));
     for (int i = 0; i < run->output_count; i++)
-        TD_TRY(td_run_output(run, i, i < PACKED ? TD_INT32 : TD_INT64,
-                             i == PLACES ? padded
-                                         : &TD_SHAPE(i == FIRSTS ? padded->dims[0] : count)));
+        TD_TRY(
+            td_run_output(run, i, i < PACKED ? TD_INT32 : TD_INT64,
+                          i == PLACES ? padded : &TD_SHAPE(i == FIRSTS ? padded->dims[0] : count)));
     const int64_t *mask = run->inputs[0]->data;
     int32_t *texts = run->outputs[TEXTS]->data, *firsts = run->outputs[FIRSTS]->data;
     int32_t *tokens = run->outputs[TOKENS]->data, *places = run->outputs[PLACES]->data;
@@ -127,8 +127,9 @@ const td_op td_token_ops[] = {
         .types = TD_TYPE(INT32),
         .attributes = "limit padding_id",
         .operands = "texts, ids? -> positions",
-        .note = "Counts from 0 in each run of equal numbers, and fails for one longer than `limit`. "
-                "With `ids` it counts from `padding_id` + 1, and that id gets itself, as in RoBERTa.",
+        .note =
+            "Counts from 0 in each run of equal numbers, and fails for one longer than `limit`. "
+            "With `ids` it counts from `padding_id` + 1, and that id gets itself, as in RoBERTa.",
     },
     {
         .name = "UNPAD_TOKENS",
@@ -141,9 +142,10 @@ const td_op td_token_ops[] = {
         .types = TD_TYPE(INT64),
         .flags = TD_OP_SHAPES_AT_RUN,
         .operands = "mask, x... -> texts, firsts, tokens, places, packed...",
-        .note = "Keeps the cells of each [batch, length] `x` where the mask, ones and then zeros, is "
-                "1. `texts` has the row of each, `firsts` where each row starts, `tokens` their "
-                "indices, and `places` the index of each cell, or their count for padding.",
+        .note =
+            "Keeps the cells of each [batch, length] `x` where the mask, ones and then zeros, is "
+            "1. `texts` has the row of each, `firsts` where each row starts, `tokens` their "
+            "indices, and `places` the index of each cell, or their count for padding.",
     },
     {0},
 };

@@ -48,7 +48,7 @@ void td_rows_keep_all(td_prep *prep, int end, unsigned mixed) {
 
 void td_rows_drop_axes(td_prep *prep, int input, unsigned dropped) {
     int axis = td_rows_axis(prep, input);
-    if (lies_outside(prep, input, dropped))
+    if (axis >= 0 && !(dropped >> axis & 1))
         td_rows_move(prep, input, axis - __builtin_popcount(dropped & ~TD_AXES_FROM(axis)));
 }
 

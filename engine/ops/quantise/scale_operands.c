@@ -109,7 +109,8 @@ static td_status plan_conversion(td_prep *prep, td_type stored, td_type result) 
     }
     prep->action.run = convert;
     if (block && td_tensor_count(scales) != 1) /* Each row then has scales of its own. */
-        td_rows_keep_all(prep, zeros ? TD_QUANTISE_ZERO_POINT + 1 : TD_QUANTISE_ZERO_POINT, 1u << axis);
+        td_rows_keep_all(prep, zeros ? TD_QUANTISE_ZERO_POINT + 1 : TD_QUANTISE_ZERO_POINT,
+                         1u << axis);
     else
         td_rows_keep(prep, TD_QUANTISE_INPUT, td_tensor_count(scales) == 1 ? 0 : 1u << axis);
     return td_prep_output(prep, 0, result, shape);

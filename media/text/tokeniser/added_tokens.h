@@ -1,5 +1,5 @@
-/* Tokens that are found in the text as they are written, before it is split into words. Once loaded,
- * any thread may use them. */
+/* Tokens that are found in the text as they are written, before it is split into words. Once
+ * loaded, any thread may use them. */
 #ifndef TD_MEDIA_TEXT_TOKENISER_ADDED_TOKENS_H
 #define TD_MEDIA_TEXT_TOKENISER_ADDED_TOKENS_H
 

@@ -42,8 +42,8 @@ td_status td_charsmap_load(td_charsmap *self, td_string base64, td_pool *pool, t
         return td_fail(error, TD_INVALID, "'precompiled_charsmap' is cut short");
     self->units = words + 1;
     self->unit_count = words[0] / sizeof *words;
-    self->texts = td_text_between((const char *)(self->units + self->unit_count),
-                                  (const char *)words + size);
+    self->texts =
+        td_text_between((const char *)(self->units + self->unit_count), (const char *)words + size);
     for (size_t code = 0; code < TD_COUNT_OF(self->is_plain); code++)
         self->is_plain[code] = code != '\r' && !look_up(self, (td_string){&(char){(char)code}, 1});
     return td_utf8_check(self->texts, "a text of 'precompiled_charsmap'", error);

@@ -9,7 +9,7 @@
 typedef struct td_charsmap {
     const uint32_t *units; /* A Darts double-array trie, whose values are places in `texts`. */
     size_t unit_count;
-    td_string texts; /* Each ends with a NUL. */
+    td_string texts;    /* Each ends with a NUL. */
     bool is_plain[128]; /* Stays as it is wherever more ASCII follows. */
 } td_charsmap;
 

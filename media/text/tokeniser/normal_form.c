@@ -45,7 +45,8 @@ static void order_marks(character *text, size_t count) {
     for (size_t start = 0, end; start < count; start = end + 1) {
         bool is_ordered = true;
         for (end = start; end < count && text[end].combining_class; end++)
-            is_ordered &= end == start || text[end - 1].combining_class <= text[end].combining_class;
+            is_ordered &=
+                end == start || text[end - 1].combining_class <= text[end].combining_class;
         if (!is_ordered)
             qsort(text + start, end - start, sizeof *text, compare_marks);
     }

@@ -200,13 +200,15 @@ static const normaliser_kind kinds[] = {
     {"Lowercase", NULL, write_characters, SAME_TEXT_AND_OFFSETS, .lowercases = true},
     {"NFC", NULL, write_form, SAME_TEXT_AND_OFFSETS, .form = TD_FORM_COMPOSED},
     {"NFD", NULL, write_form, SAME_TEXT_AND_OFFSETS, .form = 0},
-    {"NFKC", NULL, write_form, SAME_TEXT_AND_OFFSETS, .form = TD_FORM_COMPOSED | TD_FORM_COMPATIBLE},
+    {"NFKC", NULL, write_form, SAME_TEXT_AND_OFFSETS,
+     .form = TD_FORM_COMPOSED | TD_FORM_COMPATIBLE},
     {"NFKD", NULL, write_form, SAME_TEXT_AND_OFFSETS, .form = TD_FORM_COMPATIBLE},
     {"Precompiled", load_precompiled, write_precompiled, .locality = SAME_TEXT},
     {"Prepend", load_prepend, write_prepend, .locality = NEEDS_WHOLE},
     {"Replace", load_replace, write_replace, .locality = NEEDS_WHOLE},
     {"Strip", load_strip, write_strip, .locality = NEEDS_WHOLE},
-    {"StripAccents", NULL, write_characters, SAME_TEXT_AND_OFFSETS, .dropped_classes = TD_CHAR_MARK},
+    {"StripAccents", NULL, write_characters, SAME_TEXT_AND_OFFSETS,
+     .dropped_classes = TD_CHAR_MARK},
 };
 
 static td_status add_step(void *context, td_string type, const td_setting *settings,

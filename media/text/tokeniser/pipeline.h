@@ -2,7 +2,8 @@
  *
  *   raw added tokens -> normaliser -> normalised added tokens -> pre-tokeniser -> model
  *
- * Each hands on a piece as soon as it has one, so the work can stop when there are tokens enough. */
+ * Each hands on a piece as soon as it has one, so the work can stop when there are tokens enough.
+ */
 #ifndef TD_MEDIA_TEXT_TOKENISER_PIPELINE_H
 #define TD_MEDIA_TEXT_TOKENISER_PIPELINE_H
 

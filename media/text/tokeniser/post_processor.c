@@ -144,7 +144,8 @@ static td_status add_step(void *context, td_string type, const td_setting *setti
 td_status td_post_processor_load(td_post_processor *self, const td_setting *settings,
                                  const td_tokeniser_options *options, td_error *error) {
     static const td_template_item bare[] = {{0, 0, 0}, {1, 0, 1}};
-    TD_TRY(td_setting_components(settings, "processors", add_step, &(loader){self, options}, error));
+    TD_TRY(
+        td_setting_components(settings, "processors", add_step, &(loader){self, options}, error));
     for (size_t i = 0; !self->has_templates && i < TD_COUNT_OF(self->templates); i++)
         TD_TRY(append(&self->templates[i], bare, i + 1, error));
     return TD_OK;

@@ -175,7 +175,8 @@ static td_status load_digits(step *self, const td_setting *settings, const loade
 
 static td_status load_metaspace(step *self, const td_setting *settings, const loader *from,
                                 td_error *error) {
-    static const char *const schemes[] = {[NEVER] = "never", [FIRST] = "first", [ALWAYS] = "always"};
+    static const char *const schemes[] = {
+        [NEVER] = "never", [FIRST] = "first", [ALWAYS] = "always"};
     const td_setting *replacement;
     TD_TRY(td_setting_require(settings, "replacement", TD_SETTING_STRING, &replacement, error));
     td_string space = replacement->text;

@@ -9,7 +9,8 @@
 typedef struct td_pre_tokeniser {
     struct td_pre_tokeniser_step *steps;
     size_t count;
-    /* A text that is cut between something visible and a space gives the same words in two parts. */
+    /* A text that is cut between something visible and a space gives the same words in two parts.
+     */
     bool works_in_parts;
     bool needs_offsets; /* Even for ids alone. */
 } td_pre_tokeniser;

@@ -86,7 +86,8 @@ td_status td_tokeniser_from_vocab(td_string lines, const td_tokeniser_options *o
     td_buffer json = {0};
     td_status status = write_tokeniser(&json, td_text_without_bom(lines), specials, error);
     if (status == TD_OK)
-        status = td_tokeniser_from_json((td_string){json.data, json.size}, options, tokeniser, error);
+        status =
+            td_tokeniser_from_json((td_string){json.data, json.size}, options, tokeniser, error);
     td_buffer_free(&json);
     return status;
 }
