@@ -9,7 +9,7 @@ engine_sources += \
 	engine/run/ports.c engine/run/ports.h \
 	engine/run/runtime.c \
 	engine/run/state.c engine/run/state.h \
-	engine/run/survey.c \
+	engine/run/signatures.c \
 	engine/run/tier.h \
 	engine/run/trim.c \
 	engine/run/workspace.c engine/run/workspace.h
