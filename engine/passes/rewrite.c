@@ -338,7 +338,8 @@ static void adopt_new_nodes(td_rewrite *self, td_constant_folding folding) {
     }
 }
 
-static void offer(td_rewrite *self, td_node *node, td_rule *rule, td_constant_folding folding) {
+static void apply_rule(td_rewrite *self, td_node *node, td_rule *rule,
+                       td_constant_folding folding) {
     td_builder *builder = &self->builder;
     refresh(self, node);
     builder->name = node->output_count ? value_at(self, td_result_of(node))->tensor.name : NULL;
@@ -388,7 +389,7 @@ td_status td_rewrite_subgraph(td_program *program, td_subgraph *subgraph, td_rul
         subgraph->node_capacity = TD_MAX(subgraph->node_capacity, count);
         subgraph->node_count = 0;
         for (int n = 0; n < count && td_build_ok(&self.builder); n++)
-            offer(&self, &nodes[n], rule, folding);
+            apply_rule(&self, &nodes[n], rule, folding);
         close_gaps(subgraph);
     }
     free(nodes);

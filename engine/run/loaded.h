@@ -35,6 +35,6 @@ td_session *td_session_take(td_model *model);
 void td_session_return(td_model *model, td_session *session);
 
 /* Fills in the signatures and the figures of model->info, planning each entry point on the way. */
-td_status td_model_survey(td_model *model, td_session *session, td_error *error);
+td_status td_model_describe_signatures(td_model *model, td_session *session, td_error *error);
 
 #endif

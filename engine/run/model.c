@@ -139,7 +139,7 @@ static td_status build(td_model *model, td_error *error) {
         return td_fail_memory(error);
     td_status status = make_initial_state(model, session, error);
     if (status == TD_OK)
-        status = td_model_survey(model, session, error);
+        status = td_model_describe_signatures(model, session, error);
     td_session_return(model, session);
     model->info.format = program->graph.format;
     model->info.float_weights = count_float_weights(&program->graph);

@@ -20,7 +20,7 @@ enum { MAX_ATTEMPTS = 8 };
 /* Tried for free axes after the declared size, which is often a 1 that no window fits into. */
 static const int64_t trial_sizes[] = {0, 64, 224, 7};
 
-typedef struct survey {
+typedef struct analysis {
     td_model *model;
     td_session *session;
     int subgraph;
@@ -29,15 +29,15 @@ typedef struct survey {
     td_tensor *trial; /* One per input. */
     int free_inputs;  /* How many have a free first axis. */
     td_error *error;
-} survey;
+} analysis;
 
-static td_status plan_trial(survey *self, int64_t merged_rows, td_plan **plan) {
+static td_status plan_trial(analysis *self, int64_t merged_rows, td_plan **plan) {
     return td_plan_cache_get(&self->session->plans, &self->model->program, self->subgraph,
                              self->trial, merged_rows, plan, self->error);
 }
 
 /* Sets the free axes from `first_axis` on to `size`, unless it is 0. Says whether there are any. */
-static bool set_trial(survey *self, int first_axis, int64_t size) {
+static bool set_trial(analysis *self, int first_axis, int64_t size) {
     bool any = false;
     for (int i = 0; i < self->signature->input_count; i++) {
         const td_port *port = &self->inputs[i];
@@ -56,7 +56,7 @@ static void free_all_axes(td_shape *shape) {
         shape->dims[axis] = TD_ANY_SIZE;
 }
 
-static void adopt_example(survey *self, const td_plan *plan) {
+static void adopt_example(analysis *self, const td_plan *plan) {
     for (int i = 0; i < self->signature->input_count; i++)
         self->inputs[i].example = self->trial[i].shape;
     for (int i = 0; i < self->signature->output_count; i++) {
@@ -74,7 +74,7 @@ static void adopt_example(survey *self, const td_plan *plan) {
     }
 }
 
-static void free_axes_that_differ(survey *self, const td_plan *plan) {
+static void free_axes_that_differ(analysis *self, const td_plan *plan) {
     for (int i = 0; i < self->signature->output_count; i++) {
         const td_slot *slot = td_plan_output(plan, i);
         td_shape *shape = &self->outputs[i].shape;
@@ -92,12 +92,12 @@ static bool all_lead_with_one(const td_port *ports, int count) {
     return count > 0;
 }
 
-static bool is_fixed_at_one(const survey *self) {
+static bool is_fixed_at_one(const analysis *self) {
     return !self->free_inputs && all_lead_with_one(self->inputs, self->signature->input_count);
 }
 
 /* Finds example shapes that can be planned, and which output axes follow the other free axes. */
-static td_status explore_shapes(survey *self, int first_axis, bool *has_example) {
+static td_status explore_shapes(analysis *self, int first_axis, bool *has_example) {
     td_error first_error = {TD_OK, ""};
     int planned = *has_example;
     bool has_free_axes = set_trial(self, first_axis, 0);
@@ -151,7 +151,7 @@ static size_t add_broadcast_sizes(const td_plan *single, attempt *attempts, size
 
 /* Whether the graph, as it is written, can take more than one along its free first axes. Such an
  * axis may have to match another free one, or a size that it is broadcast to. */
-static td_status takes_several(survey *self, const td_plan *single, bool *does) {
+static td_status takes_several(analysis *self, const td_plan *single, bool *does) {
     attempt attempts[MAX_ATTEMPTS] = {{2, 0}, {2, 2}};
     size_t count = add_broadcast_sizes(single, attempts, 2);
     *does = false;
@@ -174,7 +174,7 @@ static bool merging_pays(const td_plan *single) {
 }
 
 /* The example's cost is every row's only if no other axis is free. */
-static int count_cheap_rows(survey *self, const td_plan *single) {
+static int count_cheap_rows(analysis *self, const td_plan *single) {
     if (!self->signature->merges_rows || !td_plan_gives_rows(single) || set_trial(self, 1, 0))
         return 0;
     uint64_t cost = single->macs + single->arena_bytes;
@@ -189,7 +189,7 @@ static int count_cheap_rows(survey *self, const td_plan *single) {
 }
 
 /* Each row is then a request that the model takes, so running them in turn needs no proof. */
-static td_status adopt_fixed_batch(survey *self) {
+static td_status adopt_fixed_batch(analysis *self) {
     td_signature *signature = self->signature;
     td_plan *single;
     set_trial(self, 0, 0);
@@ -204,7 +204,7 @@ static td_status adopt_fixed_batch(survey *self) {
     return TD_OK;
 }
 
-static bool are_declared_one_row(const survey *self) {
+static bool are_declared_one_row(const analysis *self) {
     for (int i = 0; i < self->signature->output_count; i++)
         if (self->outputs[i].shape.rank < 1 || self->outputs[i].shape.dims[0] != 1)
             return false;
@@ -212,7 +212,7 @@ static bool are_declared_one_row(const survey *self) {
 }
 
 /* For a model whose inputs and outputs all lead with 1 in the example. */
-static td_status explore_rows(survey *self) {
+static td_status explore_rows(analysis *self) {
     td_signature *signature = self->signature;
     if (!self->free_inputs)
         return adopt_fixed_batch(self);
@@ -234,7 +234,7 @@ static td_status explore_rows(survey *self) {
 }
 
 /* Looks for an example in which all inputs of free rank have the same one. */
-static td_status try_ranks(survey *self) {
+static td_status try_ranks(analysis *self) {
     static const int ranks[] = {1, 2, 3, 4, 5, 0};
     td_status status = TD_INVALID;
     for (size_t t = 0; status != TD_OK && status != TD_NO_MEMORY && t < TD_COUNT_OF(ranks); t++) {
@@ -250,7 +250,7 @@ static td_status try_ranks(survey *self) {
 }
 
 /* No axis counts rows then, and the outputs have what holds for every rank. */
-static td_status explore_any_rank(survey *self) {
+static td_status explore_any_rank(analysis *self) {
     const td_subgraph *subgraph = &self->model->program.graph.subgraphs[self->subgraph];
     td_status status = try_ranks(self);
     if (status == TD_NO_MEMORY || status == TD_UNSUPPORTED)
@@ -276,7 +276,7 @@ static td_status check_port_types(const td_port *ports, int count, const char *r
     return TD_OK;
 }
 
-static td_status explore(survey *self) {
+static td_status explore(analysis *self) {
     td_signature *signature = self->signature;
     TD_TRY(check_port_types(self->inputs, signature->input_count, "input", self->error));
     for (int i = 0; i < signature->input_count; i++) {
@@ -314,7 +314,7 @@ static td_status add_signature(td_model *model, td_session *session,
     td_graph *graph = &model->program.graph;
     const td_subgraph *subgraph = &graph->subgraphs[entry->subgraph];
     td_metadata metadata = entry->subgraph == 0 ? graph->metadata : (td_metadata){0};
-    survey self = {
+    analysis self = {
         .model = model,
         .session = session,
         .subgraph = entry->subgraph,
@@ -354,7 +354,7 @@ static const td_graph_signature *default_signature(const td_graph *graph) {
     return found;
 }
 
-td_status td_model_survey(td_model *model, td_session *session, td_error *error) {
+td_status td_model_describe_signatures(td_model *model, td_session *session, td_error *error) {
     td_graph *graph = &model->program.graph;
     size_t most = (size_t)graph->signature_count + 1;
     td_signature *signatures = TD_POOL_NEW(&graph->pool, td_signature, most);

@@ -206,7 +206,7 @@ static inline uint32_t merge_at(const bpe *self, const symbol *symbols, int32_t 
     return *slot_of(self, symbols[left].id, symbols[symbols[left].next].id);
 }
 
-static inline void offer(const bpe *self, const symbol *symbols, int32_t left, heap *queue) {
+static inline void queue_merge(const bpe *self, const symbol *symbols, int32_t left, heap *queue) {
     uint32_t found = merge_at(self, symbols, left);
     if (found)
         push(queue, (uint64_t)(found - 1) << 32 | (uint32_t)left);
@@ -216,7 +216,7 @@ static inline void offer(const bpe *self, const symbol *symbols, int32_t left, h
 static void merge_all(const bpe *self, symbol *symbols, int32_t count, heap *queue) {
     symbols[count - 1].next = NONE;
     for (int32_t i = 0; i < count; i++)
-        offer(self, symbols, i, queue);
+        queue_merge(self, symbols, i, queue);
     while (queue->count) {
         uint64_t key = pop(queue);
         int32_t index = (int32_t)(uint32_t)key, result = self->merges[key >> 32].result;
@@ -228,8 +228,8 @@ static void merge_all(const bpe *self, symbol *symbols, int32_t count, heap *que
         right->id = TD_NO_TOKEN;
         if (left->next != NONE)
             symbols[left->next].previous = index;
-        offer(self, symbols, left->previous, queue);
-        offer(self, symbols, index, queue);
+        queue_merge(self, symbols, left->previous, queue);
+        queue_merge(self, symbols, index, queue);
     }
 }
 
