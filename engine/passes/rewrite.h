@@ -1,6 +1,6 @@
 /* How a pass rewrites a subgraph. For the loading thread.
  *
- * Each node is offered in turn to the pass's rule, which may build others in its place. All that
+ * Each node is shown in turn to the pass's rule, which may build others in its place. All that
  * it can look back on has been rewritten, inferred and folded already, and a node goes as soon as
  * nothing reads it. So a rule only recognises and builds:
  *
@@ -119,7 +119,7 @@ bool td_build_like(td_rewrite *self, const td_node *model, const td_call_spec *c
                    const int *outputs);
 
 /* Makes `value` stand for `output`, which has the same encoding and belongs to the node that is
- * offered. Gives true. */
+ * shown. Gives true. */
 bool td_replace_output(td_rewrite *self, int output, int value);
 
 static inline bool td_replace(td_rewrite *self, const td_node *node, int value) {

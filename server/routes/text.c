@@ -32,7 +32,8 @@ static bool suits(const td_servable *servable, const td_protocol *protocol) {
     return is_of_kind(servable, protocol->text_kinds | protocol->other_text_kinds);
 }
 
-static void survey(const td_catalogue *catalogue, const td_protocol *protocol, choice *found) {
+static void find_candidates(const td_catalogue *catalogue, const td_protocol *protocol,
+                            choice *found) {
     size_t first_rate = 0;
     *found = (choice){0};
     for (size_t i = 0; i < catalogue->count; i++) {
@@ -57,7 +58,7 @@ static td_servable *sole_of(const choice *found) {
 
 td_servable *td_sole_text_model(const td_catalogue *catalogue, const td_protocol *protocol) {
     choice found;
-    survey(catalogue, protocol, &found);
+    find_candidates(catalogue, protocol, &found);
     return sole_of(&found);
 }
 
@@ -81,7 +82,7 @@ static td_status choose(const td_catalogue *catalogue, const td_protocol *protoc
         return td_fail(error, TD_NOT_FOUND, "model '%s' is not being served: %s", named->name,
                        named->versions->reason);
     choice found;
-    survey(catalogue, protocol, &found);
+    find_candidates(catalogue, protocol, &found);
     if (!found.count)
         return fail_for_none(protocol, error);
     if ((*servable = found.only))
@@ -163,7 +164,7 @@ static td_status find_servable(td_server *server, td_call *call, const td_protoc
     *servable = NULL;
     if (call->responder != &searching) {
         choice found;
-        survey(catalogue, protocol, &found);
+        find_candidates(catalogue, protocol, &found);
         if (!found.any)
             return fail_for_none(protocol, error);
         if ((*servable = sole_of(&found)))
