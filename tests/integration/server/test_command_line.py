@@ -133,9 +133,9 @@ def test_the_pool_follows_the_cpu_quota(
 
 @pytest.mark.parametrize("file", ["memory.max", "memory/memory.limit_in_bytes"])
 def test_requests_may_hold_half_the_memory_limit(serve: Serve, tmp_path: Path, file: str) -> None:
-    server = serve("--cgroup-root", s.put(tmp_path, {file: "2000000\n"}))
-    refused = server.post("/v2/models/digits/infer", bytes(1_000_001))
-    assert "1000000 bytes of --max-in-flight" in refused.json()["error"]
+    server = serve("--cgroup-root", s.put(tmp_path, {file: "100000000\n"}))
+    refused = server.post("/v2/models/digits/infer", bytes(50_000_001))
+    assert "50000000 bytes of --max-in-flight" in refused.json()["error"]
 
 
 def test_names_stay_text_in_logs_and_metrics(serve: Serve, tmp_path: Path) -> None:
