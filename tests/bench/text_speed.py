@@ -114,15 +114,19 @@ def readiness(folder: Path, python: str) -> Row:
     return title, f"{best:.2f} s", f"{min(theirs):.1f} s", f"{min(theirs) / best:.0f}x"
 
 
-def memory(server: Server, folder: Path, count: int) -> Row:
+def memory(server: Server, folder: Path, count: int) -> Iterator[Row]:
     """A third each are passages, sentences and queries."""
     texts = passages(count, TURNS)
     texts = [" ".join(text.split()[: (None, 20, 6)[i % 3]]) for i, text in enumerate(texts)]
     embed_from_many(server, texts, 8)
-    held = metric(server, "process_resident_memory_bytes")
     size = (folder / "model.safetensors").stat().st_size
-    title = f"Memory after {count:,} mixed texts, against the file"
-    return title, f"{held / 1e6:.0f} MB", f"{size / 1e6:.0f} MB", f"{held / size:.2f} of it"
+    for title, pause in (
+        (f"Memory as {count:,} mixed texts end, against the file", 0),
+        ("Memory ten seconds later", 10),
+    ):
+        time.sleep(pause)
+        held = metric(server, "process_resident_memory_bytes")
+        yield title, f"{held / 1e6:.0f} MB", f"{size / 1e6:.0f} MB", f"{held / size:.2f} of it"
 
 
 def latency(server: Server, count: int) -> Row:
@@ -168,7 +172,7 @@ def measure(python: str, scale: float) -> Iterator[Row]:
             server = running.enter_context(serve(folder))
         yield from throughput(server, folder, python, max(2, round(128 * scale)))
         yield latency(server, max(2, round(400 * scale)))
-        yield memory(server, folder, round(10_000 * scale))
+        yield from memory(server, folder, round(10_000 * scale))
     yield readiness(folder, python)
     yield tokenising(folder)
 
