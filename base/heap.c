@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -71,6 +72,19 @@ void td_heap_trim_own(void) {
 void td_heap_trim(void) {
     malloc_trim(0);
     td_heap_trim_own();
+}
+
+size_t td_whole_pages(const void *block, size_t bytes, char **first) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)block % page;
+    size_t size = bytes > lead ? (bytes - lead) / page * page : 0;
+    *first = size ? (char *)block + lead : NULL;
+    return size;
+}
+
+size_t td_heap_drop_pages(const void *block, size_t bytes) {
+    char *first;
+    size_t size = td_whole_pages(block, bytes, &first);
+    return size && madvise(first, size, MADV_DONTNEED) == 0 ? size : 0;
 }
 
 void td_heap_limit(size_t bytes, size_t threads) {

@@ -16,6 +16,12 @@ void td_heap_favour_release(void);
 void td_heap_trim(void);
 void td_heap_trim_own(void);
 
+/* The whole pages that lie inside a block: sets their start and gives their size, which may be 0.
+ */
+size_t td_whole_pages(const void *block, size_t bytes, char **first);
+/* Gives those back to the system, and their contents up. Says how many bytes went. */
+size_t td_heap_drop_pages(const void *block, size_t bytes);
+
 /* Sets the ceiling a margin below `bytes`, past which the process would be killed. SIZE_MAX sets
  * none. Call it once, before starting the `threads` that will allocate for requests. */
 void td_heap_limit(size_t bytes, size_t threads);

@@ -11,11 +11,11 @@
 #include "base/numeric.h"
 
 enum { FIRST_BLOCK_BYTES = 2048, LARGEST_SHARED_BLOCK_BYTES = 32768, SMALL_ALIGNMENT = 16 };
-enum { HUGE_PAGE_BYTES = 2 << 20, OVERHEAD = TD_ALIGNMENT + TD_SLACK };
+enum { OVERHEAD = TD_ALIGNMENT + TD_SLACK };
 
 /* Each block of a swept pool may waste most of a huge page, so they are large. What lies beyond
  * that page is never touched, and takes no memory. */
-enum { SWEPT_BLOCK_BYTES = 16 * HUGE_PAGE_BYTES };
+enum { SWEPT_BLOCK_BYTES = 16 * TD_HUGE_PAGE_BYTES };
 
 /* The block's memory starts at the next multiple of TD_ALIGNMENT after this header. */
 struct td_pool_block {
@@ -29,7 +29,7 @@ static void *allocate(size_t alignment, size_t bytes, size_t used) {
         return NULL;
     if (posix_memalign(&memory, alignment, bytes) != 0)
         memory = NULL;
-    else if (alignment == HUGE_PAGE_BYTES)
+    else if (alignment == TD_HUGE_PAGE_BYTES)
         madvise(memory, bytes, MADV_HUGEPAGE); /* Only advice, so a refusal changes nothing. */
     td_heap_commit(memory);
     return memory;
@@ -40,9 +40,9 @@ void *td_alloc_padded(size_t bytes) {
 }
 
 static void *allocate_swept(size_t bytes, size_t used) {
-    if (bytes < HUGE_PAGE_BYTES / 4 || bytes > PTRDIFF_MAX / 2)
+    if (bytes < TD_HUGE_PAGE_BYTES / 4 || bytes > PTRDIFF_MAX / 2)
         return td_alloc_padded(bytes);
-    return allocate(HUGE_PAGE_BYTES, td_round_up(bytes + TD_SLACK, HUGE_PAGE_BYTES), used);
+    return allocate(TD_HUGE_PAGE_BYTES, td_round_up(bytes + TD_SLACK, TD_HUGE_PAGE_BYTES), used);
 }
 
 void *td_alloc_swept(size_t bytes) {
@@ -82,7 +82,7 @@ static char *take(td_pool *pool, size_t count, size_t size) {
     size_t gap = -(uintptr_t)pool->next & (alignment - 1);
     size_t room = (uintptr_t)pool->end - (uintptr_t)pool->next;
     if (!pool->next || gap > room || bytes > room - gap) {
-        if (pool->is_swept && bytes < PTRDIFF_MAX / 2 && pool->bytes >= HUGE_PAGE_BYTES / 4)
+        if (pool->is_swept && bytes < PTRDIFF_MAX / 2 && pool->bytes >= TD_HUGE_PAGE_BYTES / 4)
             block_bytes = td_round_up(bytes + OVERHEAD, SWEPT_BLOCK_BYTES) - OVERHEAD;
         else if (bytes > block_bytes / 2)
             return add_block(pool, bytes);

@@ -7,6 +7,7 @@
 
 enum {
     TD_ALIGNMENT = 64,
+    TD_HUGE_PAGE_BYTES = 2 << 20,
     /* Kernels may read, never write, this far past the end of a buffer, which spares them a
      * masked load in every tail. All memory from this header has that slack. */
     TD_SLACK = 64,

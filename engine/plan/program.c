@@ -1,8 +1,8 @@
 #include "engine/plan/program.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
+
+#include "base/heap.h"
 
 /* From here on, a private constant has just one reader. One that has none is released. */
 static td_status narrow_private(td_program *program, td_subgraph *subgraph, td_error *error) {
@@ -30,10 +30,7 @@ static td_status narrow_private(td_program *program, td_subgraph *subgraph, td_e
 }
 
 static void release_pages(td_program *program, const void *data, size_t bytes) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), before = -(uintptr_t)data % page;
-    bytes = bytes > before ? (bytes - before) / page * page : 0;
-    if (bytes && madvise((char *)data + before, bytes, MADV_DONTNEED) == 0)
-        program->released_bytes += bytes;
+    program->released_bytes += td_heap_drop_pages(data, bytes);
 }
 
 void td_program_release(td_program *program, const td_value *value) {

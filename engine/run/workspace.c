@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
+#include "base/heap.h"
 #include "engine/run/parallel.h"
 
 enum {
@@ -13,7 +13,6 @@ enum {
     MIN_CHUNK_ROWS = 7,
     MAX_CHUNKS_EACH = 6,
     MAX_CHUNKS = 1 << 16,
-    HUGE_PAGE_BYTES = 2 << 20,
     SPINS_BEFORE_YIELDING = 2000,
 };
 
@@ -59,12 +58,10 @@ void td_workspace_free(td_workspace *workspace) {
 
 static void give_back(td_workspace *workspace, arena *held) {
     /* free() alone would keep the pages resident in this thread's heap. */
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)held->memory % page;
-    if (held->capacity >= lead + page)
-        madvise((char *)held->memory + lead, (held->capacity - lead) / page * page, MADV_DONTNEED);
+    td_heap_drop_pages(held->memory, held->capacity);
     /* Otherwise any small block that is put there later would hold a whole huge page. */
-    if (held->memory && (uintptr_t)held->memory % HUGE_PAGE_BYTES == 0)
-        madvise(held->memory, td_round_up(held->capacity + TD_SLACK, HUGE_PAGE_BYTES),
+    if (held->memory && (uintptr_t)held->memory % TD_HUGE_PAGE_BYTES == 0)
+        madvise(held->memory, td_round_up(held->capacity + TD_SLACK, TD_HUGE_PAGE_BYTES),
                 MADV_NOHUGEPAGE);
     free(held->memory);
     workspace->arena_bytes -= held->capacity;

@@ -1,7 +1,5 @@
 /* libmicrohttpd clears a connection's whole buffer after each request, and so keeps it resident.
  * A page of zeros can be given back unnoticed, since it reads as zeros afterwards. */
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/heap.h"
 #include "server/transport/connection.h"
@@ -29,13 +27,10 @@ void td_connection_set_resident(td_connection *self, bool is_resident) {
 }
 
 void td_connection_shrink(td_connection *self) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)self->buffer % page;
-    size_t size = (uintptr_t)self->buffer_end - (uintptr_t)self->buffer;
+    char *first;
+    size_t size =
+        td_whole_pages(self->buffer, (uintptr_t)self->buffer_end - (uintptr_t)self->buffer, &first);
     td_connection_set_resident(self, false);
-    if (size < lead + page)
-        return;
-    char *first = (char *)self->buffer + lead;
-    size = (size - lead) / page * page;
-    if (first[0] == 0 && memcmp(first, first + 1, size - 1) == 0)
-        madvise(first, size, MADV_DONTNEED);
+    if (size && first[0] == 0 && memcmp(first, first + 1, size - 1) == 0)
+        td_heap_drop_pages(first, size);
 }
