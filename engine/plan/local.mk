@@ -6,6 +6,7 @@ engine_sources += \
 	engine/plan/plan.c engine/plan/plan.h \
 	engine/plan/prep.c \
 	engine/plan/program.c engine/plan/program.h \
+	engine/plan/residual.c \
 	engine/plan/rows.c engine/plan/rows.h \
 	engine/plan/step.c engine/plan/step.h \
 	engine/plan/widen.c

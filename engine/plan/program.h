@@ -29,6 +29,8 @@ typedef enum td_pass {
     TD_PASS_LAYOUT = 1 << 18,
     TD_PASS_SCALES = 1 << 19,
     TD_PASS_QDQ = 1 << 20,
+    TD_PASS_EPILOGUES = 1 << 21,
+    TD_PASS_PROJECTIONS = 1 << 22,
 } td_pass;
 
 typedef struct td_shared_block {

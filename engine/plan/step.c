@@ -61,7 +61,11 @@ static td_status call_prepare(td_prep *prep) {
     for (int i = 0; td_op_widens_half(op) && i < prep->input_count; i++)
         if (prep->inputs[i] && prep->inputs[i]->type == TD_FP16)
             return td_prepare_widened(prep);
-    return op->prepare(prep);
+    td_status status = op->prepare(prep);
+    if (status != TD_INVALID || !td_residual_broadcasts(prep))
+        return status;
+    prep->error->status = TD_OK;
+    return td_prepare_residual_apart(prep);
 }
 
 /* A constant has no rows, and a shape that was computed from others counts them already. */

@@ -97,4 +97,9 @@ td_status td_step_blame(const td_step *step, td_error *error);
 /* Calls prepare on FP32 stand-ins for the FP16 operands, and wraps the action in conversions. */
 td_status td_prepare_widened(td_prep *prep);
 
+/* After a layer's prepare has failed: whether its residual has another shape than its result. If
+ * so, the second prepares the layer and a broadcasting ADD as one action. */
+bool td_residual_broadcasts(const td_prep *prep);
+td_status td_prepare_residual_apart(td_prep *prep);
+
 #endif

@@ -10,7 +10,7 @@
 
 /* For the manual. */
 #define TD_EPILOGUE_NOTE                                                                           \
-    "With FP32 input, a residual of y's shape is added before the activation, which may also be "  \
+    "With FP32 input, a residual is added before the activation, which may also be "               \
     "GELU, GELU_TANH or SILU."
 
 struct td_layer;

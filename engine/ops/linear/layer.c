@@ -90,8 +90,12 @@ td_status td_layer_prepare(td_prep *prep, const td_layer_spec *spec, td_layer *l
 void td_layer_keep_rows(td_prep *prep, td_rows rows, unsigned mixed) {
     td_rows residual =
         td_prep_input(prep, TD_LAYER_RESIDUAL) ? td_prep_rows(prep, TD_LAYER_RESIDUAL) : rows;
-    if (rows.kind == TD_ROWS_STACKED && !(mixed >> rows.axis & 1) && residual.kind == rows.kind &&
-        residual.axis == rows.axis && residual.groups == rows.groups)
+    if (rows.kind != TD_ROWS_STACKED || (mixed >> rows.axis & 1))
+        return;
+    bool broadcasts = residual.kind == TD_ROWS_SHARED &&
+                      prep->inputs[TD_LAYER_RESIDUAL]->shape.dims[rows.axis] == 1;
+    if (broadcasts || (residual.kind == rows.kind && residual.axis == rows.axis &&
+                       residual.groups == rows.groups))
         td_rows_stack(prep, rows.axis, rows.groups);
 }
 

@@ -175,6 +175,24 @@ def test_no_pass_loses_the_epilogue(rng: np.random.Generator) -> None:
     check(cases)
 
 
+def test_the_pass_fuses_and_free_sizes_still_broadcast(
+    rng: np.random.Generator, tmp_path: Path
+) -> None:
+    first, second = random_tensor(rng, [2, 6, 6])
+    m = Model(".json")
+    x, residual = m.input(shape=[-1, -1, 6]), m.input(shape=[-1, -1, 6])
+    hidden = m.op("GELU", layer_of(m, x, m.constant(first), keep_num_dims=True))
+    y = m.op("ADD", residual, layer_of(m, hidden, m.constant(second), keep_num_dims=True))
+    m.output(m.op("RELU", y))
+    path = m.save(tmp_path / "m.json")
+    assert [step["kernel"] for step in profile(path)] == ["gemm-f32"] * 2
+    with serve(path) as server:
+        for sizes in [(2, 3), (2, 3)], [(2, 3), (1, 3)], [(2, 1), (2, 3)], [(1, 3), (2, 1)]:
+            a, b = (random_tensor(rng, [*size, 6]) for size in sizes)
+            expected = (product(FUNCTIONS["GELU"](product(a, first)), second) + b).clip(0)
+            np.testing.assert_allclose(server.infer("m", [a, b])[0], expected, atol=SUM_TOLERANCE)
+
+
 def test_refusals(rng: np.random.Generator) -> None:
     def refused(form: str, *rest: Array, **options: Any) -> str:
         layer = random_layer(rng, FORMATS[form], [2, 4], [3, 4], suffix=".json")
@@ -182,7 +200,7 @@ def test_refusals(rng: np.random.Generator) -> None:
         m.output(layer_of(m, layer.x, layer.weights, layer.bias, *rest, quant=quant, **options))
         return refusal(m)
 
-    assert "expected [2,3]" in refused("fp32", np.zeros([1, 3], "f4"))
+    assert "broadcast" in refused("fp32", np.zeros([2, 2], "f4"))
     assert "expected FP32" in refused("fp32", np.zeros([2, 3], "i4"))
     assert "needs floats" in refused("int8", np.zeros([2, 3], "f4"))
     assert "needs floats" in refused("int8", fused_activation_function="GELU")
