@@ -41,7 +41,7 @@ typedef struct merger {
 } merger;
 
 static int64_t row_count(const td_job *job) {
-    return job->inputs[0].shape.dims[0];
+    return job->windows ? (int64_t)job->windows : job->inputs[0].shape.dims[0];
 }
 
 static size_t row_bytes(const td_tensor *tensor) {
@@ -104,9 +104,11 @@ static td_status deliver(batch *self, span to, int64_t from, int64_t rows_run) {
             (output->data && !td_shape_equal(&output->shape, &shape)))
             return td_fail(error, TD_INVALID,
                            "output '%s' has shape %s for row %" PRId64
-                           ", which does not stack with the others; send one row at a time",
+                           ", which does not stack with the others; %s",
                            self->signature->outputs[i].name, td_shape_text(&result->shape).text,
-                           to.first);
+                           to.first,
+                           to.job->windows ? "infer_stream answers each window alone"
+                                           : "send one row at a time");
         if (!output->data) {
             TD_TRY(td_shape_check(&shape, error));
             *output = (td_tensor){result->name, result->type, shape, result->quant, NULL};
@@ -147,6 +149,39 @@ static void run_row(batch *self, td_job *job, int64_t index) {
         execute(self, plan, self->inputs, self->outputs, job->state, job->error) != TD_OK)
         return;
     deliver(self, row, 0, 1);
+    td_free_tensors(self->outputs, self->signature->output_count);
+}
+
+static td_status take_window(batch *self, td_job *job, int64_t index) {
+    for (int i = 0; i < self->signature->input_count; i++) {
+        const td_port *port = &self->signature->inputs[i];
+        td_tensor *input = &self->inputs[i];
+        *input = job->inputs[i];
+        if (!port->has_any_rank && input->shape.rank == port->shape.rank + 1) {
+            input->data = span_data((span){job, index, 1}, i);
+            input->shape.rank--;
+            memmove(input->shape.dims, input->shape.dims + 1,
+                    (size_t)input->shape.rank * sizeof(int64_t));
+        }
+        TD_TRY(td_port_check(port, input->type, &input->shape, job->error));
+    }
+    return TD_OK;
+}
+
+static void run_window(batch *self, td_job *job, int64_t index) {
+    td_plan *plan;
+    if (take_window(self, job, index) != TD_OK ||
+        find_plan(self, self->inputs, 1, &plan, job->error) != TD_OK ||
+        execute(self, plan, self->inputs, self->outputs, job->state, job->error) != TD_OK)
+        return;
+    for (int i = 0; i < self->signature->output_count; i++) {
+        td_shape *shape = &self->outputs[i].shape;
+        if (shape->rank == TD_MAX_RANK || (shape->rank && shape->dims[0] == 1))
+            continue;
+        memmove(shape->dims + 1, shape->dims, (size_t)shape->rank++ * sizeof(int64_t));
+        shape->dims[0] = 1;
+    }
+    deliver(self, (span){job, index, 1}, 0, 1);
     td_free_tensors(self->outputs, self->signature->output_count);
 }
 
@@ -195,12 +230,12 @@ static bool run_merged(batch *self, const merger *waiting) {
 }
 
 static void run_in_turn(batch *self, span rows) {
-    if (row_count(rows.job) == 1) {
+    if (row_count(rows.job) == 1 && !rows.job->windows) {
         run_whole(self, rows.job);
         return;
     }
     for (int64_t r = 0; r < rows.count && rows.job->error->status == TD_OK; r++)
-        run_row(self, rows.job, rows.first + r);
+        (rows.job->windows ? run_window : run_row)(self, rows.job, rows.first + r);
 }
 
 /* If the rows fail together, running them in turn finds whose fault it was. */
@@ -295,11 +330,11 @@ static bool can_pause(const td_signature *signature) {
 }
 
 static void run_job(batch *self, merger *waiting, td_job *job) {
-    for (int i = 0; i < self->signature->input_count; i++)
+    for (int i = 0; !job->windows && i < self->signature->input_count; i++)
         if (td_port_check(&self->signature->inputs[i], job->inputs[i].type, &job->inputs[i].shape,
                           job->error) != TD_OK)
             return;
-    if (!divides_into_rows(self, job)) {
+    if (!job->windows && !divides_into_rows(self, job)) {
         if (job->error->status == TD_OK)
             run_whole(self, job);
         job->rows_done = self->signature->takes_rows ? (size_t)TD_MAX(row_count(job), 1) : 1;
@@ -310,7 +345,7 @@ static void run_job(batch *self, merger *waiting, td_job *job) {
         rows.count = TD_MIN(rows.count, (int64_t)job->slice_rows * run_growth(self, job));
     job->rows_done += (size_t)rows.count;
     job->has_finished = (int64_t)job->rows_done == row_count(job);
-    if (self->signature->merges_rows && !job->state)
+    if (self->signature->merges_rows && !job->state && !job->windows)
         merge(self, waiting, rows);
     else
         run_in_turn(self, rows);

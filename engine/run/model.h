@@ -144,6 +144,11 @@ typedef struct td_job {
     size_t slice_rows;
     size_t rows_done;  /* Starts at 0. A job that runs whole counts all its rows, and at least 1. */
     bool has_finished; /* It has succeeded or failed. */
+
+    /* If not 0, the job is this many runs in turn, which count as its rows. An input with one more
+     * axis than its port has a tensor for each run, and the others go to them all. An output is
+     * joined along its first axis if that is 1, and otherwise along a new one. */
+    size_t windows;
 } td_job;
 
 /* Runs the jobs, which may differ in shape. Each succeeds or fails alone, and gets the answer that

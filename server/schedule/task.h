@@ -83,6 +83,7 @@ struct td_task {
     td_tensor *outputs;
     int input_count, output_count;
     const bool *is_wanted; /* By output. */
+    size_t windows;
     /* In place of those, for a text runner. */
     const struct td_text_job *texts;
     size_t text_count;

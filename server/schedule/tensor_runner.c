@@ -21,7 +21,8 @@ static td_status add_job(const td_runner *runner, td_task *task, td_pool *pool, 
                   .outputs = task->outputs,
                   .error = &task->error,
                   .slice_rows = task->slice < task->cost ? task->slice : 0,
-                  .rows_done = task->cost_done};
+                  .rows_done = task->cost_done,
+                  .windows = task->windows};
     if (supplies_for(runner, task))
         TD_TRY(td_supply_inputs(supplies_for(runner, task), task, pool, &job.inputs));
     if (task->sequence && !(job.state = td_sequence_draft(task, model)))
