@@ -1,7 +1,8 @@
 # One make for the whole tree. Each folder's local.mk adds its files to the lists below.
 
 AM_CPPFLAGS = -I$(srcdir) -I$(builddir) -D_GNU_SOURCE \
-	$(ENGINE_CFLAGS) $(TEXT_CFLAGS) $(MEDIA_CFLAGS) $(API_CFLAGS) $(SERVER_CFLAGS) $(CMOCKA_CFLAGS)
+	$(ENGINE_CFLAGS) $(TEXT_CFLAGS) $(AUDIO_CFLAGS) $(MEDIA_CFLAGS) \
+	$(API_CFLAGS) $(SERVER_CFLAGS) $(CMOCKA_CFLAGS)
 # Contraction would let a * b + c round differently from tier to tier.
 common_flags = -Wall -Wextra -Wformat-security -Wvla -pthread -ffp-contract=off -fno-math-errno \
 	$(TD_CFLAGS)

@@ -20,6 +20,7 @@ AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 # utf8proc reports the version of its ABI, which trails that of its release.
 
 PKG_CHECK_MODULES([ENGINE], [libcjson >= 1.7.15 libzip >= 1.7.3])
+PKG_CHECK_MODULES([AUDIO], [speexdsp >= 1.2rc1])
 PKG_CHECK_MODULES([TEXT], [libutf8proc >= 2.4.1 libpcre2-8 >= 10.39])
 PKG_CHECK_MODULES([MEDIA], [libjpeg >= 2.1.0 libpng >= 1.6.37])
 PKG_CHECK_MODULES([API], [zlib >= 1.2.11])

@@ -21,6 +21,7 @@ static const fuzz_target targets[] = {
     {"tokeniser", fuzz_tokeniser, 1},
     {"safetensors", fuzz_safetensors, 1},
     {"folder", fuzz_folder, 1},
+    {"sound", fuzz_sound, 1},
 };
 
 const fuzz_target *fuzz_target_named(const char *name) {

@@ -55,6 +55,7 @@ void fuzz_model(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_request(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_grpc(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_upload(td_string input, unsigned variant, fuzz_outcome *outcome);
+void fuzz_sound(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_tokeniser(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_safetensors(td_string input, unsigned variant, fuzz_outcome *outcome);
 void fuzz_folder(td_string input, unsigned variant, fuzz_outcome *outcome);

@@ -3,7 +3,8 @@ allocator_sources = tests/fuzz/allocator.c tests/fuzz/allocator.h
 allocator_flags = $(AM_LDFLAGS) \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free,--wrap=getentropy
 fuzz_sources = $(allocator_sources) tests/fuzz/config.c tests/fuzz/fuzz.c tests/fuzz/fuzz.h \
-	tests/fuzz/folder.c tests/fuzz/model.c tests/fuzz/request.c tests/fuzz/text_models.c tests/fuzz/tokeniser.c
+	tests/fuzz/folder.c tests/fuzz/model.c tests/fuzz/request.c tests/fuzz/sound.c \
+	tests/fuzz/text_models.c tests/fuzz/tokeniser.c
 
 check_PROGRAMS += tests/fuzz/replay tests/fuzz/faulty_tensord
 tests_fuzz_replay_SOURCES = $(fuzz_sources) tests/fuzz/replay.c
@@ -21,7 +22,8 @@ tests_fuzz_fuzzer_LDADD = $(server_libraries)
 
 # `make fuzz` needs `scripts/install-packages fuzz`. It works in the build folder's fuzz/, keeps its
 # corpus there for the next run, and stops at the first finding.
-FUZZ_TARGETS = tflite onnx graph xgboost lightgbm request grpc upload config tokeniser safetensors folder
+FUZZ_TARGETS = tflite onnx graph xgboost lightgbm request grpc upload sound config \
+	tokeniser safetensors folder
 FUZZ_SECONDS = 600
 fuzz_folder = $(abs_builddir)/fuzz
 fuzz_flags = -O1 -gline-tables-only -fsanitize=fuzzer-no-link

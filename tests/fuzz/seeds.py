@@ -20,7 +20,7 @@ import numpy as np
 import onnx
 from PIL import Image
 
-from tests.support import Model, graph_file, rpc
+from tests.support import Model, graph_file, rpc, sounds
 from tests.support.dtypes import numpy_type, strings
 from tests.support.onnx_graphs import Graph
 from tests.support.tables import classes, table, train_lightgbm, train_xgboost
@@ -291,11 +291,24 @@ def lightgbm_models() -> Seeds:
         yield name, "".join(booster.model_to_string().partition("end of trees\n")[:2]).encode()
 
 
+def sound_files() -> Seeds:
+    data = sounds.chunk(b"data", bytes(range(240)))
+    note = sounds.chunk(b"LIST", b"INFOISFT\1\0\0\0x")
+    yield "float", sounds.wav(sounds.chord(150, 11025), 11025)
+    yield "stereo", sounds.riff(sounds.format_chunk(sounds.PCM, 16, 2, 44100), note, data)
+    yield "extensible", sounds.riff(sounds.format_chunk(sounds.PCM, 24, 5, 8000, True), data)
+    yield "piped", sounds.riff(sounds.format_chunk(sounds.MU_LAW, 8), b"data\xff\xff\xff\xffab")
+    sizes = sounds.chunk(b"ds64", struct.pack("<QQQI", 0, 8, 2, 0))
+    long_data = sounds.chunk(b"data", bytes(range(8)), 2**32 - 1)
+    yield "long", sounds.riff(sizes, sounds.format_chunk(sounds.PCM, 32), long_data, name=b"RF64")
+
+
 def write(folder: Path) -> None:
     makers = {
         "request": requests,
         "grpc": grpc_messages,
         "upload": uploads,
+        "sound": sound_files,
         "config": configs,
         "onnx": onnx_nodes,
         "graph": graphs,

@@ -8,7 +8,7 @@ from tests.support.server import BINARY, ROOT
 
 CORPUS = ROOT / "tests" / "fuzz" / "corpus"
 TARGETS = ["tflite", "onnx", "graph", "request", "upload", "config", "tokeniser"]
-TARGETS += ["safetensors", "folder", "xgboost", "lightgbm", "grpc"]
+TARGETS += ["safetensors", "folder", "xgboost", "lightgbm", "grpc", "sound"]
 
 
 def replay(target: str, pattern: str, *flags: str) -> dict[str, int]:
