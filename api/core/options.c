@@ -161,9 +161,9 @@ td_status td_output_want(td_request *request, td_string name, td_wanted_output *
 
 td_status td_output_share(td_request *request, td_wanted_output *wanted,
                           const td_span_request *span, td_error *error) {
-    if (request->is_split || !request->exchange->can_rank)
+    if (request->is_split)
         return td_fail(error, TD_UNSUPPORTED,
-                       "outputs cannot go to shared memory from a stream of rows or an NPY reply");
+                       "outputs cannot go to shared memory from a stream of rows");
     request->exchange->has_output_spans = true;
     return td_span_open(request->limits->regions, span, &wanted->span, error);
 }

@@ -42,3 +42,7 @@ bool td_prefers(const char *header, const char *choice, const char *rival) {
     int rating = quality(header, choice);
     return rating > 0 && rating >= quality(header, rival);
 }
+
+bool td_accepts(const char *header, const char *choice) {
+    return quality(header, choice) > 0;
+}

@@ -8,6 +8,9 @@
  * least as highly as it names `rival`. */
 bool td_prefers(const char *header, const char *choice, const char *rival);
 
+/* Whether it names `choice` at all, and does not rate it 0. */
+bool td_accepts(const char *header, const char *choice);
+
 /* The value of `name` in `type; name=value; other="value"`. `data` is NULL if there is none. */
 td_string td_header_parameter(td_string header, const char *name);
 

@@ -15,6 +15,9 @@ td_status td_upload_read(td_request *request, td_error *error);
  * One with Inference-Header-Content-Length never is. */
 bool td_is_upload(const td_http_request *http);
 
+/* Settles the outputs, and chooses between JSON and the files that Accept may name. */
+td_status td_v2_settle_reply(td_request *request, td_error *error);
+
 td_write_fn td_v2_write, td_npy_reply_write;
 
 /* Members of a v2 reply, which a stream's events share. The first two end with a comma, and the

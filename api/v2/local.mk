@@ -1,6 +1,7 @@
 api_sources += \
 	api/v2/bodies.h \
 	api/v2/documents.c api/v2/documents.h \
+	api/v2/file_replies.c \
 	api/v2/protocol.c api/v2/protocol.h \
 	api/v2/regions.c api/v2/regions.h \
 	api/v2/reply.c \

@@ -1,7 +1,6 @@
-/* Tells which kind of body a request has, and which it wants back. */
+/* Tells which kind of body a request has. */
 #include "api/v2/protocol.h"
 
-#include "api/http/negotiation.h"
 #include "api/json/reader.h"
 #include "api/v2/bodies.h"
 
@@ -47,20 +46,10 @@ static td_status read_body(td_request *request, td_error *error) {
 }
 
 static td_status read_request(td_request *request, td_error *error) {
-    td_exchange *exchange = request->exchange;
-    bool wants_npy = td_prefers(request->http.accept, TD_NPY_TYPE, TD_JSON_TYPE);
-    exchange->write = wants_npy ? td_npy_reply_write : td_v2_write;
-    exchange->can_rank = !wants_npy;
     TD_TRY(td_query_read(request, error));
     TD_TRY(read_body(request, error));
     TD_TRY(td_inputs_close(request, error));
-    TD_TRY(td_outputs_settle(request, error));
-    const td_signature *signature = exchange->signature;
-    if (wants_npy && exchange->wanted_count != 1)
-        return td_fail(error, TD_INVALID,
-                       "an NPY reply holds one output; choose it with ?output= from %s",
-                       td_port_names(signature->outputs, signature->output_count).text);
-    return TD_OK;
+    return td_v2_settle_reply(request, error);
 }
 
 const td_protocol td_v2_protocol = {
