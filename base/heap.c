@@ -34,8 +34,13 @@ static int kept_bytes = 128 << 20; /* Free, at the end of each thread's heap. */
 
 static size_t limit, margin, page_bytes; /* A limit of 0 is none. */
 static int statm = -1;
-static atomic_size_t promised; /* Granted or set aside, and not yet resident. */
+/* What has ever been promised or set aside, and how much of that is resident or called off. One
+ * count of the difference would not show that a whole promise came and went while a thread was
+ * reading the resident size, and that thread would be granted the same room. */
+static atomic_size_t promised, settled;
 static _Atomic uint64_t next_trim_ns;
+
+td_meter td_heap_ceiling;
 
 static _Thread_local td_meter *meter;
 static _Thread_local size_t credit, uncommitted, being_copied;
@@ -110,12 +115,16 @@ static size_t resident_bytes(void) {
 }
 
 static bool promise_under(size_t ceiling, size_t bytes) {
-    size_t others = promised; /* First, so that what is committed meanwhile is not missed. */
-    do {
-        if (bytes > ceiling || others + resident_bytes() > ceiling - bytes)
+    for (;;) {
+        /* In this order, what becomes resident meanwhile may count twice, but is never missed. */
+        size_t done = settled;
+        size_t all = promised;
+        bool fits = bytes <= ceiling && all - done + resident_bytes() <= ceiling - bytes;
+        if (!fits && settled - done < CREDIT_BYTES)
             return false;
-    } while (!atomic_compare_exchange_strong(&promised, &others, others + bytes));
-    return true;
+        if (fits && atomic_compare_exchange_strong(&promised, &all, all + bytes))
+            return true;
+    }
 }
 
 /* Small blocks may use a quarter of the margin, so that large requests do not shut small ones out.
@@ -143,23 +152,30 @@ bool td_heap_has_room(size_t bytes) {
         return true;
     if (!promise(bytes))
         return false;
-    promised -= bytes;
+    settled += bytes;
     credit = CREDIT_BYTES;
     return true;
 }
 
 void td_heap_set_aside(ptrdiff_t bytes) {
-    promised += (size_t)bytes;
+    if (bytes > 0)
+        promised += (size_t)bytes;
+    else
+        settled += (size_t)-bytes;
 }
 
-void td_heap_set_meter(td_meter *next) {
+td_meter *td_heap_set_meter(td_meter *next) {
+    td_meter *before = meter;
     meter = next;
+    return before;
 }
 
 bool td_heap_reserve_growth(size_t size, size_t bytes) {
-    if (!meter || spend_credit(bytes))
+    bytes = meter ? bytes : 0;
+    if (meter ? spend_credit(size + bytes) : size < CREDIT_BYTES)
         return true;
-    if ((meter->reserve && !meter->reserve(meter, bytes)) || (limit && !promise(size + bytes)))
+    if ((meter && meter->reserve && !meter->reserve(meter, bytes)) ||
+        (limit && !promise(size + bytes)))
         return false;
     uncommitted = limit ? bytes : 0;
     being_copied = limit ? size : 0;
@@ -174,13 +190,13 @@ bool td_heap_reserve(size_t bytes) {
 /* A piece at a time, so that little of it counts both as promised and as resident. */
 void td_heap_commit(void *memory) {
     if (being_copied)
-        promised -= being_copied;
+        settled += being_copied;
     being_copied = 0;
     for (size_t at = 0; uncommitted;) {
         size_t piece = TD_MIN(uncommitted, (size_t)CREDIT_BYTES);
         for (size_t end = at + piece; memory && at < end; at += page_bytes)
             ((volatile char *)memory)[at] = 0;
-        promised -= piece;
+        settled += piece;
         uncommitted -= piece;
     }
 }

@@ -39,7 +39,11 @@ typedef struct td_meter {
     bool (*reserve)(struct td_meter *meter, size_t bytes); /* NULL leaves it to the ceiling. */
 } td_meter;
 
-void td_heap_set_meter(td_meter *meter); /* NULL: none. */
+extern td_meter td_heap_ceiling; /* The one that asks nobody else. */
+
+/* Gives the one before. NULL is none: such a thread asks td_heap_has_room before it writes much,
+ * and only the copy of a large block that grows is reserved for it. */
+td_meter *td_heap_set_meter(td_meter *meter);
 
 /* For allocators. If the first agrees, allocate, and give the last the new bytes or NULL. It may
  * overwrite them, to make them resident. */

@@ -62,8 +62,8 @@ static char *add_block(td_pool *pool, size_t bytes) {
     size_t total;
     if (!td_size_add(bytes, TD_ALIGNMENT, &total) || total > PTRDIFF_MAX - TD_SLACK)
         return NULL;
-    struct td_pool_block *block = pool->is_swept ? allocate_swept(total, TD_MIN(total, pool->bytes))
-                                                 : allocate_block(total + TD_SLACK);
+    struct td_pool_block *block =
+        pool->is_swept ? allocate_swept(total, 0) : allocate_block(total + TD_SLACK);
     if (!block)
         return NULL;
     block->previous = pool->blocks;
@@ -72,10 +72,7 @@ static char *add_block(td_pool *pool, size_t bytes) {
     return (char *)block + TD_ALIGNMENT - (uintptr_t)block % TD_ALIGNMENT;
 }
 
-static char *take(td_pool *pool, size_t count, size_t size) {
-    size_t bytes;
-    if (!td_size_mul(count, size, &bytes))
-        return NULL;
+static char *take_bytes(td_pool *pool, size_t bytes) {
     pool->bytes += pool->is_swept && bytes < PTRDIFF_MAX / 2 ? bytes : 0;
     size_t block_bytes = TD_CLAMP(pool->bytes, FIRST_BLOCK_BYTES, LARGEST_SHARED_BLOCK_BYTES);
     size_t alignment = bytes < TD_ALIGNMENT ? SMALL_ALIGNMENT : TD_ALIGNMENT;
@@ -95,6 +92,23 @@ static char *take(td_pool *pool, size_t count, size_t size) {
     }
     char *memory = pool->next + gap;
     pool->next = memory + bytes;
+    return memory;
+}
+
+/* The blocks of a swept pool become resident only as they are handed out. */
+static char *take(td_pool *pool, size_t count, size_t size) {
+    size_t bytes;
+    if (!td_size_mul(count, size, &bytes))
+        return NULL;
+    char *memory = take_bytes(pool, bytes);
+    if (!memory || !pool->is_swept)
+        return memory;
+    if (!td_heap_reserve(bytes)) {
+        pool->next = pool->next == memory + bytes ? memory : pool->next;
+        pool->bytes -= bytes;
+        return NULL;
+    }
+    td_heap_commit(memory);
     return memory;
 }
 

@@ -17,8 +17,10 @@ include server/transport/local.mk
 server_libraries = server/libserver.a server/demo/libdemo.a $(api_libraries) $(engine_libraries) \
 	$(SERVER_LIBS)
 
-unit_tests += tests/unit/admission tests/unit/scheduling
+unit_tests += tests/unit/admission tests/unit/ceiling tests/unit/scheduling
 tests_unit_admission_LDADD = $(server_libraries) $(CMOCKA_LIBS)
+tests_unit_ceiling_LDADD = base/libbase.a $(CMOCKA_LIBS)
+tests_unit_ceiling_LDFLAGS = $(AM_LDFLAGS) -pthread -Wl,--wrap=pread
 tests_unit_scheduling_LDADD = $(server_libraries) $(CMOCKA_LIBS)
 
 bin_PROGRAMS += tensord

@@ -16,6 +16,10 @@ const td_shape *td_prep_declared_shape(const td_prep *prep, int index);
 /* Fails if `bytes` more, which the operator holds itself, would pass the run's limit. */
 td_status td_run_afford(td_run *run, size_t bytes);
 
+/* Whatever computes a step, in either form and on any thread, asks this every few milliseconds if
+ * it may take long. Once it is true, it may return as if done: the executor fails the run. */
+bool td_run_is_stopped(void);
+
 /* Zeroed memory that lasts until the whole run ends, as for the bytes of new strings. */
 void *td_run_alloc(td_run *run, size_t count, size_t size);
 

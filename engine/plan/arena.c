@@ -77,7 +77,8 @@ static void share_memory(td_plan *plan) {
     }
     for (int i = 0; i < plan->scope.subgraph->output_count; i++) {
         td_slot *root = td_plan_output(plan, i)->root;
-        if (root->storage == TD_ARENA && !root->value->is_variable && root->output < 0)
+        if ((root->storage == TD_ARENA || root->storage == TD_DYNAMIC) &&
+            !root->value->is_variable && root->output < 0)
             root->output = i;
     }
 }

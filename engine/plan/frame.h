@@ -11,9 +11,10 @@ typedef struct td_frame {
     struct td_plan_cache *plans;
     struct td_workspace *workspace;
     struct td_state *state;
-    bool keeps_state;  /* Variables are stored in `state` after the run. */
-    td_pool *strings;  /* For td_run_alloc. */
-    size_t held_bytes; /* Counted against the run's limit. */
+    struct td_job *job; /* If not NULL, the run's outputs are this job's. */
+    bool keeps_state;   /* Variables are stored in `state` after the run. */
+    td_pool *strings;   /* For td_run_alloc. */
+    size_t held_bytes;  /* Counted against the run's limit. */
     size_t iterations, calls, depth;
     int threads;
 } td_frame;

@@ -69,12 +69,14 @@ static td_status keep_strings(batch *self, const td_tensor *tensor, td_error *er
 }
 
 static td_status execute(batch *self, td_plan *plan, const td_tensor *inputs, td_tensor *outputs,
-                         td_state *state, td_error *error) {
+                         td_job *job, td_error *error) {
+    td_state *state = job ? job->state : NULL;
     td_state passing = {.parent = &self->model->initial_state};
     td_frame frame = {.program = &self->model->program,
                       .plans = &self->session->plans,
                       .workspace = self->workspace,
                       .state = state ? state : &passing,
+                      .job = job && outputs == job->outputs ? job : NULL,
                       .keeps_state = state != NULL,
                       .strings = &self->strings};
     td_status status = td_execute(&frame, plan, inputs, outputs, error);
@@ -88,7 +90,7 @@ static td_status execute(batch *self, td_plan *plan, const td_tensor *inputs, td
 static void run_whole(batch *self, td_job *job) {
     td_plan *plan;
     if (find_plan(self, job->inputs, 1, &plan, job->error) == TD_OK)
-        execute(self, plan, job->inputs, job->outputs, job->state, job->error);
+        execute(self, plan, job->inputs, job->outputs, job, job->error);
 }
 
 /* Copies rows of the run's outputs, from `from` on, to their job, whose outputs are made for its
@@ -117,6 +119,7 @@ static td_status deliver(batch *self, span to, int64_t from, int64_t rows_run) {
                 return td_fail(error, TD_OVER_LIMIT,
                                "output '%s' takes %zu bytes; the limit is %zu",
                                self->signature->outputs[i].name, bytes, limit);
+            TD_TRY(td_job_reserve(to.job, bytes));
             if (!(output->data = td_alloc_padded(bytes)))
                 return td_fail_memory(error);
         }
@@ -146,7 +149,7 @@ static void run_row(batch *self, td_job *job, int64_t index) {
         self->inputs[i].data = span_data(row, i);
     td_plan *plan;
     if (find_plan(self, self->inputs, 1, &plan, job->error) != TD_OK ||
-        execute(self, plan, self->inputs, self->outputs, job->state, job->error) != TD_OK)
+        execute(self, plan, self->inputs, self->outputs, job, job->error) != TD_OK)
         return;
     deliver(self, row, 0, 1);
     td_free_tensors(self->outputs, self->signature->output_count);
@@ -172,7 +175,7 @@ static void run_window(batch *self, td_job *job, int64_t index) {
     td_plan *plan;
     if (take_window(self, job, index) != TD_OK ||
         find_plan(self, self->inputs, 1, &plan, job->error) != TD_OK ||
-        execute(self, plan, self->inputs, self->outputs, job->state, job->error) != TD_OK)
+        execute(self, plan, self->inputs, self->outputs, job, job->error) != TD_OK)
         return;
     for (int i = 0; i < self->signature->output_count; i++) {
         td_shape *shape = &self->outputs[i].shape;
@@ -208,6 +211,20 @@ static bool gather_inputs(batch *self, const merger *waiting) {
     return true;
 }
 
+/* A merged run makes its outputs before any job has its own. False if a job has failed. */
+static bool reserve_ahead(const batch *self, const merger *waiting, const td_plan *plan) {
+    size_t each = td_plan_output_bytes(plan, false) / (size_t)waiting->rows, bytes;
+    for (const span *at = waiting->spans; at < waiting->spans + waiting->count; at++) {
+        if (at->first || !td_size_mul(each, (size_t)row_count(at->job), &bytes) ||
+            bytes > self->model->program.limits.run_bytes)
+            continue;
+        if (td_job_reserve(at->job, bytes) != TD_OK)
+            return false;
+        at->job->reserved_ahead = bytes;
+    }
+    return true;
+}
+
 static bool run_merged(batch *self, const merger *waiting) {
     if (!rows_keep_apart(self, waiting->spans[0].job))
         return false;
@@ -215,7 +232,7 @@ static bool run_merged(batch *self, const merger *waiting) {
     td_plan *plan;
     shape_inputs(self, waiting->spans[0].job, waiting->rows);
     bool has_run = find_plan(self, self->inputs, waiting->rows, &plan, &ignored) == TD_OK &&
-                   gather_inputs(self, waiting) &&
+                   reserve_ahead(self, waiting, plan) && gather_inputs(self, waiting) &&
                    execute(self, plan, self->inputs, self->outputs, NULL, &ignored) == TD_OK;
     td_free_tensors(self->inputs, self->signature->input_count);
     if (!has_run)
@@ -230,7 +247,7 @@ static bool run_merged(batch *self, const merger *waiting) {
 }
 
 static void run_in_turn(batch *self, span rows) {
-    if (row_count(rows.job) == 1 && !rows.job->windows) {
+    if (row_count(rows.job) == 1 && !rows.job->windows && rows.job->error->status == TD_OK) {
         run_whole(self, rows.job);
         return;
     }

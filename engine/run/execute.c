@@ -71,6 +71,8 @@ static td_status compute(td_frame *frame, const td_step *step, void *scratch, si
                          bool may_be_long, td_error *error) {
     const td_action *action = &step->action;
     size_t bands = may_be_long && (step->chain || action->part) ? count_bands(step) : 0;
+    td_status status = TD_OK;
+    td_step_stop_flag = td_workspace_stop_flag(frame->workspace);
     if (step->chain) {
         td_part whole = {.end = td_chain_units(step->chain), .scratch = scratch};
         td_parallel_for(frame->workspace,
@@ -82,9 +84,10 @@ static td_status compute(td_frame *frame, const td_step *step, void *scratch, si
                                             td_step_whole_part(step, scratch), scratch_stride,
                                             frame->threads, action->band.reach > 0, bands});
     } else if (td_action_compute(step, scratch, frame, error) != TD_OK) {
-        return td_step_blame(step, error);
+        status = td_step_blame(step, error);
     }
-    return TD_OK;
+    td_step_stop_flag = NULL;
+    return status;
 }
 
 static td_status compute_deferred(td_frame *frame, td_step *step, const td_scope *scope,
@@ -98,8 +101,11 @@ static td_status compute_deferred(td_frame *frame, td_step *step, const td_scope
     size_t stride = td_round_up(step->action.scratch_bytes + TD_SLACK, TD_ALIGNMENT);
     size_t bytes = stride * (size_t)(step->action.part ? frame->threads : 1);
     TD_TRY(td_frame_afford(frame, stride, error));
-    void *scratch = td_pool_alloc(scope->pool, bytes, 1);
-    return scratch ? compute(frame, step, scratch, stride, true, error) : td_fail_memory(error);
+    void *scratch = td_alloc_padded(bytes);
+    td_status status =
+        scratch ? compute(frame, step, scratch, stride, true, error) : td_fail_memory(error);
+    free(scratch);
+    return status;
 }
 
 static size_t bytes_touched(const td_step *step) {
@@ -207,12 +213,30 @@ static td_status move_variables(td_frame *frame, const td_plan *plan, bool stori
     return TD_OK;
 }
 
+td_status td_job_reserve(td_job *job, size_t bytes) {
+    if (!job || !job->reserve)
+        return TD_OK;
+    size_t ahead = TD_MIN(bytes, job->reserved_ahead);
+    job->reserved_ahead -= ahead;
+    return bytes > ahead ? job->reserve(job, bytes - ahead) : TD_OK;
+}
+
+size_t td_plan_output_bytes(const td_plan *plan, bool are_dynamic) {
+    size_t bytes = 0;
+    for (int i = 0; i < plan->scope.subgraph->output_count; i++) {
+        const td_slot *slot = td_plan_output(plan, i);
+        if ((slot->storage == TD_DYNAMIC) == are_dynamic)
+            bytes += td_tensor_bytes(&slot->tensor);
+    }
+    return bytes;
+}
+
 static td_status bind_memory(td_plan *plan, char *arena, const td_tensor *inputs,
                              td_tensor *outputs, td_error *error) {
     const td_subgraph *subgraph = plan->scope.subgraph;
     for (int i = 0; i < subgraph->output_count; i++) {
         const td_slot *slot = td_plan_output(plan, i);
-        if (slot->root->output == i &&
+        if (slot->root->output == i && slot->storage != TD_DYNAMIC &&
             !(outputs[i].data = td_alloc_padded(td_tensor_bytes(&slot->tensor))))
             return td_fail_memory(error);
     }
@@ -230,11 +254,18 @@ static td_status bind_memory(td_plan *plan, char *arena, const td_tensor *inputs
     return TD_OK;
 }
 
-static td_status collect_outputs(const td_plan *plan, td_tensor *outputs, td_error *error) {
-    for (int i = 0; i < plan->scope.subgraph->output_count; i++) {
-        const td_tensor *result = &td_plan_output(plan, i)->tensor;
+/* Backwards, since the first output that names a dynamic tensor takes its memory. */
+static td_status collect_outputs(td_frame *frame, const td_plan *plan, td_tensor *outputs,
+                                 td_error *error) {
+    for (int i = plan->scope.subgraph->output_count - 1; i >= 0; i--) {
+        td_slot *slot = td_plan_output(plan, i);
+        td_tensor *result = &slot->tensor;
         void *data = outputs[i].data;
-        if (!data) {
+        if (slot->storage == TD_DYNAMIC && slot->output == i && result->data) {
+            data = result->data;
+            result->data = NULL;
+            frame->held_bytes -= td_tensor_bytes(result);
+        } else if (!data) {
             if (!(data = td_alloc_padded(td_tensor_bytes(result))))
                 return td_fail_memory(error);
             memcpy(data, result->data, td_tensor_bytes(result));
@@ -248,6 +279,9 @@ static td_status collect_outputs(const td_plan *plan, td_tensor *outputs, td_err
 static td_status run_plan(td_frame *frame, td_plan *plan, const td_tensor *inputs,
                           td_tensor *outputs, td_error *error) {
     TD_TRY(td_frame_afford(frame, 0, error));
+    td_job *job = frame->depth ? NULL : frame->job;
+    if (job)
+        TD_TRY(td_job_reserve(job, td_plan_output_bytes(plan, false)));
     char *arena =
         td_workspace_arena(frame->workspace, frame->depth,
                            plan->arena_bytes + plan->scratch_bytes * (size_t)frame->threads);
@@ -259,7 +293,9 @@ static td_status run_plan(td_frame *frame, td_plan *plan, const td_tensor *input
     TD_TRY(run_steps(frame, plan, arena + plan->arena_bytes, error));
     if (plan->has_variables && (frame->keeps_state || frame->depth > 0))
         TD_TRY(move_variables(frame, plan, true, error));
-    return collect_outputs(plan, outputs, error);
+    if (job && plan->has_deferred)
+        TD_TRY(td_job_reserve(job, td_plan_output_bytes(plan, true)));
+    return collect_outputs(frame, plan, outputs, error);
 }
 
 td_status td_execute(td_frame *frame, td_plan *plan, const td_tensor *inputs, td_tensor *outputs,

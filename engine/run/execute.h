@@ -19,6 +19,12 @@ td_status td_frame_afford(const td_frame *frame, size_t bytes, td_error *error);
 /* Gives a dynamic tensor its memory. */
 td_status td_frame_allocate(td_frame *frame, td_tensor *tensor, td_error *error);
 
+/* Of the outputs whose sizes the plan knows, or else of those that its run has found. */
+size_t td_plan_output_bytes(const td_plan *plan, bool are_dynamic);
+
+/* Asks the job's caller, if it wants that, for `bytes` more of outputs. NULL will do. */
+td_status td_job_reserve(td_job *job, size_t bytes);
+
 void td_free_tensors(td_tensor *tensors, int count);
 
 #endif

@@ -137,6 +137,9 @@ typedef struct td_job {
      * in order, and leave their changes in it. */
     td_state *state;
     td_error *error; /* The caller's; `error->status` is the job's result. */
+    /* If set, it is asked before memory is taken for outputs, and may fail the job. */
+    td_status (*reserve)(struct td_job *job, size_t bytes);
+    void *context; /* The caller's. */
 
     /* If not 0, a job of more independent rows than this may stop after about as many, so that
      * other work gets a turn. Its outputs are then allocated but partly filled: give the same job
@@ -144,6 +147,7 @@ typedef struct td_job {
     size_t slice_rows;
     size_t rows_done;  /* Starts at 0. A job that runs whole counts all its rows, and at least 1. */
     bool has_finished; /* It has succeeded or failed. */
+    size_t reserved_ahead; /* The engine's; starts at 0. */
 
     /* If not 0, the job is this many runs in turn, which count as its rows. An input with one more
      * axis than its port has a tensor for each run, and the others go to them all. An output is

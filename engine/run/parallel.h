@@ -13,6 +13,10 @@ void *td_workspace_arena(td_workspace *workspace, size_t depth, size_t bytes);
 /* The flag of td_workspace_watch; never NULL. */
 const atomic_bool *td_workspace_stop_flag(const td_workspace *workspace);
 
+/* That flag, while this thread computes a step. It is NULL while a plan is made, whose constants
+ * outlast the run. */
+extern _Thread_local const atomic_bool *td_step_stop_flag;
+
 /* Asks for assistance if a run of `macs` is worth it. Gives how many threads to allow for. */
 int td_parallel_begin(td_workspace *workspace, uint64_t macs);
 void td_parallel_end(td_workspace *workspace);

@@ -1,7 +1,6 @@
 /* What an operator's run function may ask of the executor. */
 #include "engine/graph/runtime.h"
 
-#include "base/heap.h"
 #include "engine/run/execute.h"
 #include "engine/run/parallel.h"
 #include "engine/run/state.h"
@@ -17,8 +16,13 @@ td_status td_run_output(td_run *run, int index, td_type type, const td_shape *sh
 }
 
 td_status td_run_afford(td_run *run, size_t bytes) {
-    TD_TRY(td_frame_afford(run->frame, bytes, run->error));
-    return td_heap_has_room(bytes) ? TD_OK : td_fail_memory(run->error);
+    return td_frame_afford(run->frame, bytes, run->error);
+}
+
+_Thread_local const atomic_bool *td_step_stop_flag;
+
+bool td_run_is_stopped(void) {
+    return td_step_stop_flag && atomic_load_explicit(td_step_stop_flag, memory_order_relaxed);
 }
 
 void *td_run_alloc(td_run *run, size_t count, size_t size) {
@@ -42,6 +46,7 @@ td_status td_run_subgraph(td_run *run, int index, const td_tensor *inputs, td_te
     if (++frame->calls / TD_CALLS_PER_ITERATION > frame->program->limits.loop_iterations)
         return td_fail(run->error, TD_OVER_LIMIT, "the run passed its limit of %zu subgraph calls",
                        frame->calls - 1);
+    td_step_stop_flag = NULL;
     td_plan *plan;
     TD_TRY(td_plan_cache_get(frame->plans, frame->program, index, inputs, 0, &plan, run->error));
     frame->depth++;

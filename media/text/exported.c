@@ -167,7 +167,7 @@ static td_status take_result(const td_text_model *model, size_t tokens, td_tenso
         output->data = NULL;
         return TD_OK;
     }
-    float *values = result->data = malloc(td_tensor_bytes(result));
+    float *values = result->data = td_alloc_padded(td_tensor_bytes(result));
     for (size_t i = 0; values && i < td_tensor_count(result); i++)
         values[i] = (float)td_tensor_real(output, i);
     return values ? TD_OK : td_fail_memory(error);

@@ -77,7 +77,7 @@ static td_status answer(const td_text_model *model, const td_text_job *job, cons
     size_t width = model->info.token_dimensions;
     td_tensor embedding = {.type = TD_FP32,
                            .shape = TD_SHAPE(1, (int64_t)width * model->pooling.count)};
-    if (!(embedding.data = malloc(td_tensor_bytes(&embedding))))
+    if (!(embedding.data = td_alloc_padded(td_tensor_bytes(&embedding))))
         return td_fail_memory(job->error);
     td_pool_tokens(&model->pooling, rows, row_count > 1 ? job->input->unpooled : 0, row_count,
                    width, embedding.data);

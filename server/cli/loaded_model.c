@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/heap.h"
 #include "base/text.h"
 #include "server/cli/pull.h"
 #include "server/demo/demo.h"
@@ -111,7 +112,10 @@ td_status td_loaded_model_open(td_loaded_model *self, const char *path, td_error
     if (!self->usual_name || !(self->workspace = td_workspace_new()))
         return td_fail_memory(error);
     uint64_t start = td_now_ns();
+    /* As in the server. The allocator's defaults would map each run's large tensors anew. */
+    td_heap_favour_release();
     TD_TRY(load_model(self, path, error));
+    td_heap_favour_reuse();
     self->load_ns = td_now_ns() - start;
     if (!self->text && (self->query || self->prompt_name))
         return td_fail(error, TD_INVALID, "--query and --prompt-name need a model that takes text");

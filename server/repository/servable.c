@@ -275,11 +275,13 @@ td_status td_servable_load(const td_servable_source *source, const td_settings *
     if (!self)
         return td_fail_memory(error);
     td_heap_favour_release();
+    td_meter *meter = td_heap_set_meter(&td_heap_ceiling);
     td_status status = prepare(self, source, settings, error);
     if (status == TD_OK && self->text)
         warm_text(self->text);
     else if (status == TD_OK && self->model)
         warm(self);
+    td_heap_set_meter(meter);
     td_heap_favour_reuse();
     if (status != TD_OK) {
         td_servable_free(self);

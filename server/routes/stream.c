@@ -1,7 +1,8 @@
 /* infer_stream. A window of items is in the queue, or has results waiting to be sent. An item's
  * place is given to the next only once its event has been sent, so a slow reader holds back its
  * own stream and nothing else. The window is bounded in bytes too, by the size of recent events. An
- * item that finds the stream's share of the budget taken by the others is put off, not failed. */
+ * item that finds no memory is put off, not failed: until the stream's other items have gone, and
+ * then for a while longer. */
 #include "api/v2/stream.h"
 
 #include <stdlib.h>
@@ -15,6 +16,8 @@
 enum { FIRST_WINDOW = 2, WIDEST_WINDOW = 128 };
 /* What the items of one stream may hold, unless there is just one. */
 enum { BUDGET_SHARE = 8, MOST_WINDOW_BYTES = 32 << 20 };
+/* A lone item that finds no memory tries again after these pauses, which double. */
+enum { FIRST_PAUSE_MS = 20, LAST_PAUSE_MS = 2560 };
 
 typedef struct item {
     struct stream *stream;
@@ -46,6 +49,8 @@ typedef struct stream {
     atomic_size_t event_bytes; /* Of the events that are not yet sent. Workers add to it. */
     LIST_HEAD(, item) items;
     td_buffer put_off;   /* Of size_t: the indices of items that are to start over. */
+    uv_timer_t pause;    /* No item starts while it is active. */
+    uint64_t pause_ms;   /* The next. */
     td_task_list unsent; /* Items whose events are ready. */
     td_buffer summary;
     size_t sent_bytes; /* Of the event that is going out. */
@@ -72,6 +77,10 @@ static void close_source(stream *self) {
     td_repository_release(&self->server->repository, self->servable);
 }
 
+static void free_when_closed(uv_handle_t *pause) {
+    free(pause->data);
+}
+
 static void free_if_unused(stream *self) {
     if (self->call || self->item_count)
         return;
@@ -81,23 +90,23 @@ static void free_if_unused(stream *self) {
     td_buffer_free(&self->summary);
     td_buffer_free(&self->put_off);
     td_pool_clear(&self->texts);
-    free(self);
+    uv_close((uv_handle_t *)&self->pause, free_when_closed);
 }
 
 static item *item_of(const td_task *task) {
     return TD_CONTAINER(task, item, work.task);
 }
 
-/* A step of a sequence cannot be, since the next would pass it. */
-static bool can_put_off(const item *self) {
-    return !self->is_alone && !self->work.task.step.id &&
-           (self->work.task.stage != TD_TASK_UNREAD ||
-            !self->work.task.queue->settings.is_stateful);
+/* Such an item must not be passed by the next. */
+static bool may_be_step(const item *self) {
+    const td_task *task = &self->work.task;
+    return task->step.id || (task->stage == TD_TASK_UNREAD && task->queue->settings.is_stateful);
 }
 
 static td_status encode_item(td_task *task) {
     item *self = item_of(task);
-    if (can_put_off(self) && self->stream->event_bytes > 2 * window_bytes(self->stream)) {
+    if (!self->is_alone && !may_be_step(self) &&
+        self->stream->event_bytes > 2 * window_bytes(self->stream)) {
         task->lacks_memory = true;
         return td_fail(&task->error, TD_UNAVAILABLE, "the stream's earlier results are unread");
     }
@@ -137,15 +146,27 @@ static bool follow_line(item *self) {
     return true;
 }
 
-/* True if the item is freed, to start over once the stream holds less. */
+static void end_pause(uv_timer_t *pause) {
+    const stream *self = pause->data;
+    if (self->call)
+        td_call_resume(self->call);
+}
+
+/* True if the item is freed, to start over once the stream, or the server, holds less. */
 static bool put_off(item *self) {
     stream *owner = self->stream;
-    if (!self->work.task.lacks_memory || !can_put_off(self) || !owner->call)
+    if (!self->work.task.lacks_memory || !owner->call ||
+        (may_be_step(self) && self->index + 1 < owner->started) ||
+        (self->is_alone && owner->pause_ms > LAST_PAUSE_MS))
         return false;
     td_buffer_append(&owner->put_off, &self->index, sizeof self->index);
     if (owner->put_off.failed)
         return false;
     owner->window = 1;
+    if (self->is_alone) {
+        uv_timer_start(&owner->pause, end_pause, owner->pause_ms, 0);
+        owner->pause_ms *= 2;
+    }
     free_item(self);
     td_call_resume(owner->call);
     return true;
@@ -158,6 +179,7 @@ static void finish_item(td_task *task) {
         return;
     self->item_bytes = TD_MAX(TD_MAX(task->held_bytes, 1), self->item_bytes - self->item_bytes / 8);
     done->is_submitted = false;
+    self->pause_ms = task->lacks_memory ? self->pause_ms : FIRST_PAUSE_MS;
     td_request_task_conclude(&done->work);
     if (td_task_has_failed(task)) {
         td_buffer_free(&done->event);
@@ -197,7 +219,13 @@ static size_t affordable_items(const stream *self) {
     return TD_CLAMP(bytes / TD_MAX(self->item_bytes, 1), 1, self->window);
 }
 
+static bool is_paused(const stream *self) {
+    return uv_is_active((const uv_handle_t *)&self->pause);
+}
+
 static void fill_window(stream *self) {
+    if (is_paused(self))
+        return;
     for (size_t most = affordable_items(self); self->item_count < most && has_unstarted(self);) {
         item *next = malloc(sizeof *next);
         if (!next)
@@ -265,7 +293,7 @@ static ssize_t read_events(td_call *call, char *into, size_t room) {
     }
     if (size)
         return (ssize_t)size;
-    if (!self->item_count)
+    if (!self->item_count && !is_paused(self))
         return self->has_summary ? TD_BODY_ENDED : TD_BODY_BROKEN;
     td_call_suspend(call);
     return 0;
@@ -373,6 +401,9 @@ void td_route_infer_stream(td_server *server, td_call *call, const td_target *ta
     self->server = server;
     self->call = call;
     TAILQ_INIT(&self->unsent);
+    uv_timer_init(server->repository.loop, &self->pause);
+    self->pause.data = self;
+    self->pause_ms = FIRST_PAUSE_MS;
     call->responder = &responder;
     call->work = self;
     self->version = target->version;

@@ -21,23 +21,17 @@ static bool reserve(td_meter *meter, size_t more) {
 }
 
 static td_status refuse(const task_meter *self) {
-    td_task *task = self->task;
-    size_t bytes = self->refused_bytes + task->body_bytes, limit = self->budget->limit;
-    if (bytes > limit)
-        return td_fail(&task->error, TD_OVER_LIMIT,
-                       "the request needs at least %zu bytes; --max-in-flight is %zu", bytes,
-                       limit);
-    task->lacks_memory = true;
-    return td_fail(&task->error, TD_UNAVAILABLE, TD_BUDGET_MESSAGE, limit);
+    return td_task_refuse(self->task, self->budget, self->refused_bytes);
 }
 
 /* Does `work`, unless it is NULL, and leaves the task holding just what it then has. */
 static td_status within_budget(td_task *task, td_status (*work)(td_task *), td_budget *budget) {
     task_meter self = {{reserve}, task, budget, 0};
     if (work) {
-        td_heap_set_meter(&self.meter);
+        td_meter *before = td_heap_set_meter(&self.meter);
         td_status status = work(task);
-        td_heap_set_meter(NULL);
+        td_heap_set_meter(before);
+        task->lacks_memory |= status == TD_NO_MEMORY && !self.refused_bytes;
         if (status != TD_OK)
             return status == TD_NO_MEMORY && self.refused_bytes ? refuse(&self) : status;
     }
@@ -100,10 +94,7 @@ static void run(td_batch *batch, td_run_space *space, td_budget *budget, td_budg
     space->scratch.size = 0;
 
     uint64_t start = td_now_ns();
-    td_meter ceiling = {NULL}; /* A run has its own limit, in place of a share of the budget. */
-    td_heap_set_meter(&ceiling);
     td_run_size size = batch->runner->run(batch->runner, &batch->tasks, space);
-    td_heap_set_meter(NULL);
     uint64_t end = td_now_ns();
     batch->cost = TD_MAX(batch->cost, size.cost);
 
@@ -114,10 +105,11 @@ static void run(td_batch *batch, td_run_space *space, td_budget *budget, td_budg
         timing->queue =
             end - task->submitted_ns - timing->infer - (timing->decode - task->early_decode_ns);
         timing->batch_size = TD_MAX(timing->batch_size, size.rows);
-        task->failed_in_run = td_task_has_failed(task);
-        if (!task->failed_in_run && task->cost_done >= task->cost && cache_for(task))
+        task->failed_in_run = td_task_has_failed(task) && !task->is_over_budget;
+        task->lacks_memory |= task->error.status == TD_NO_MEMORY;
+        if (!td_task_has_failed(task) && task->cost_done >= task->cost && cache_for(task))
             fill_cache(task);
-        if (!task->failed_in_run)
+        if (!td_task_has_failed(task))
             task->error.status = conclude(task, budget, state_budget);
         encode_ns += timing->encode;
     }

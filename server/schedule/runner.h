@@ -10,6 +10,7 @@
 /* What a worker keeps from one run to the next. */
 typedef struct td_run_space {
     td_workspace *workspace;
+    td_budget *budget; /* In which tasks hold their outputs. */
     td_buffer scratch; /* Empty at the start of each run, with the room that it had. */
 } td_run_space;
 

@@ -133,6 +133,7 @@ static void work(void *argument) {
     worker *me = argument;
     td_scheduler *self = me->scheduler;
     pthread_setname_np(pthread_self(), "tensord-worker");
+    td_heap_set_meter(&td_heap_ceiling);
     uv_mutex_lock(&self->lock);
     while (!self->is_stopping) {
         td_workspace *borrower = me->borrower;
@@ -311,6 +312,7 @@ static int start_worker(td_scheduler *self, worker *member, size_t threads) {
     if (code != 0)
         return code;
     member->scheduler = self;
+    member->space.budget = self->budget;
     member->space.workspace = td_workspace_new();
     code = UV_ENOMEM;
     if (member->space.workspace) {

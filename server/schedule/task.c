@@ -14,6 +14,16 @@ void td_task_init(td_task *task, const td_task_callbacks *callbacks, td_queue *q
     TAILQ_INIT(&task->family.born);
 }
 
+td_status td_task_refuse(td_task *task, const td_budget *budget, size_t bytes) {
+    task->is_over_budget = true;
+    if (bytes + task->body_bytes > budget->limit)
+        return td_fail(&task->error, TD_OVER_LIMIT,
+                       "the request needs at least %zu bytes; --max-in-flight is %zu",
+                       bytes + task->body_bytes, budget->limit);
+    task->lacks_memory = true;
+    return td_fail(&task->error, TD_UNAVAILABLE, TD_BUDGET_MESSAGE, budget->limit);
+}
+
 static td_outcome outcome_of(const td_task *task) {
     if (task->error.status == TD_CANCELLED)
         return TD_OUTCOME_CANCELLED;

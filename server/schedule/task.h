@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/timing.h"
 #include "engine/graph/tensor.h"
+#include "server/schedule/budget.h"
 
 typedef struct td_task td_task;
 typedef TAILQ_HEAD(td_task_list, td_task) td_task_list;
@@ -106,7 +107,7 @@ struct td_task {
 
     /* The result. */
     td_timing timing;
-    bool failed_in_run;
+    bool failed_in_run, is_over_budget;
     bool lacks_memory;   /* It failed because others held the memory that it needed. */
     bool lacks_sequence; /* It failed because its sequence is not open in this queue. */
     td_error error;      /* Its status is the task's. It comes last, to be left uncleared. */
@@ -119,6 +120,9 @@ void td_task_init(td_task *task, const td_task_callbacks *callbacks, struct td_q
 static inline bool td_task_has_failed(const td_task *task) {
     return task->error.status != TD_OK;
 }
+
+/* Fails one whose share of the budget could not grow to `bytes`. */
+td_status td_task_refuse(td_task *task, const td_budget *budget, size_t bytes);
 
 /* Adds a task that is over to its queue's statistics. On the loop. */
 void td_task_count(const td_task *task);

@@ -15,11 +15,23 @@ static const td_supply *supplies_for(const td_runner *runner, const td_task *tas
     return task->signature ? NULL : TD_CONTAINER(runner, const td_tensor_runner, runner)->supplies;
 }
 
-static td_status add_job(const td_runner *runner, td_task *task, td_pool *pool, td_buffer *jobs) {
+static td_status hold_outputs(td_job *job, size_t bytes) {
+    td_task *task = TD_CONTAINER(job->error, td_task, error);
+    bytes += task->held_bytes;
+    return td_budget_hold(job->context, &task->held_bytes, bytes)
+               ? TD_OK
+               : td_task_refuse(task, job->context, bytes);
+}
+
+static td_status add_job(const td_runner *runner, td_task *task, td_pool *pool,
+                         td_run_space *space) {
     td_model *model = model_of(runner);
+    td_buffer *jobs = &space->scratch;
     td_job job = {.inputs = task->inputs,
                   .outputs = task->outputs,
                   .error = &task->error,
+                  .reserve = hold_outputs,
+                  .context = space->budget,
                   .slice_rows = task->slice < task->cost ? task->slice : 0,
                   .rows_done = task->cost_done,
                   .windows = task->windows};
@@ -36,7 +48,7 @@ static td_run_size run(const td_runner *runner, td_task_list *tasks, td_run_spac
     td_pool supplied = {0};
     td_task *task;
     TAILQ_FOREACH(task, tasks, link)
-    add_job(runner, task, &supplied, &space->scratch);
+    add_job(runner, task, &supplied, space);
     td_job *jobs = (td_job *)space->scratch.data;
     size_t count = space->scratch.size / sizeof *jobs, rows = 0;
     if (count)

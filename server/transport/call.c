@@ -13,7 +13,8 @@
 enum {
     /* A refused body up to this size is read and dropped, which keeps its connection open. */
     DRAINED_BYTES = 1 << 20,
-    /* Room for a body runs at most this many times ahead of what has arrived. */
+    /* Until it is admitted, room for a body runs at most this many times ahead of what has arrived.
+     */
     BODY_GROWTH = 8,
     /* A request takes about this many times its body, if that has binary tensors or if not. */
     BINARY_EXPANSION = 2,
@@ -227,6 +228,13 @@ static void ask_for_admission(td_call *call) {
         refuse_for_room(call);
 }
 
+/* One that is admitted gets all its room at once, so that the loop never copies much of it. */
+static size_t room_for_body(const td_call *call) {
+    return call->ticket.state == TD_TICKET_UNUSED
+               ? TD_MIN(call->declared_bytes, call->received_bytes * BODY_GROWTH)
+               : call->declared_bytes;
+}
+
 static void receive(td_call *call, const char *bytes, size_t size) {
     td_budget *budget = call->connection->http->budget;
     td_buffer *body = &call->body;
@@ -236,12 +244,11 @@ static void receive(td_call *call, const char *bytes, size_t size) {
     check_size(call, total);
     if (!call->reply.status && !td_budget_hold(budget, &call->body_held, total))
         refuse_for_room(call);
-    /* A body that outgrows its buffer may be copied. */
-    if (!call->reply.status && !td_heap_has_room(total > body->capacity ? total : size))
+    if (!call->reply.status && !td_heap_has_room(size))
         td_reply_error(&call->reply, 503, "out of memory");
     if (!call->reply.status) {
         if (total > body->capacity && total < call->declared_bytes)
-            td_buffer_reserve(body, TD_MIN(call->declared_bytes, total * BODY_GROWTH) - body->size);
+            td_buffer_reserve(body, room_for_body(call) - body->size);
         td_buffer_append(body, bytes, size);
         if (body->failed)
             td_reply_error(&call->reply, 503, "out of memory");

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "engine/graph/runtime.h"
 #include "engine/ops/common/operands.h"
 
@@ -43,7 +44,10 @@ static td_status push(progress *self, stack *onto, const td_tensor *result) {
         size_t capacity = 2 * used + bytes;
         self->stacked_bytes += capacity - onto->capacity;
         TD_TRY(td_run_afford(run, self->stacked_bytes));
-        void *larger = realloc(onto->turn.data, capacity);
+        if (!td_heap_reserve_growth(used, capacity - used))
+            return td_fail_memory(run->error);
+        char *larger = realloc(onto->turn.data, capacity);
+        td_heap_commit(larger ? larger + used : NULL);
         if (!larger)
             return td_fail_memory(run->error);
         onto->turn.data = larger;

@@ -2,6 +2,7 @@
  * lack. The reader turns the usual equations into BATCH_MATMUL instead. */
 #include <string.h>
 
+#include "engine/graph/runtime.h"
 #include "engine/ops/common/operands.h"
 #include "engine/ops/common/wide.h"
 
@@ -77,7 +78,7 @@ static td_status run_einsum(td_run *run) {
         while (advance(self, self->kept, self->count - 1, at, operands, run->input_count));
         td_wide_store(domain, &sum, y->type, to, 1);
         to += td_element_size(y);
-    } while (advance(self, 0, self->kept, at, operands, run->input_count));
+    } while (advance(self, 0, self->kept, at, operands, run->input_count) && !td_run_is_stopped());
     return TD_OK;
 }
 

@@ -2,6 +2,7 @@
  * maxima, or by the Lp norm. Channels come first. */
 #include <math.h>
 
+#include "engine/graph/runtime.h"
 #include "engine/ops/common/operands.h"
 
 enum { AXES = 3 };
@@ -61,7 +62,8 @@ static td_status run_pool(td_run *run) {
     const pool *self = run->params;
     const td_window_axis *axes = self->axes;
     int64_t plane_size = axes[0].input * axes[1].input * axes[2].input;
-    for (int64_t i = 0, count = (int64_t)td_tensor_count(run->outputs[0]); i < count; i++) {
+    int64_t count = (int64_t)td_tensor_count(run->outputs[0]);
+    for (int64_t i = 0; i < count && !td_run_is_stopped(); i++) {
         int64_t position[AXES], plane = i, best;
         for (int axis = AXES - 1; axis >= 0; plane /= axes[axis--].output)
             position[axis] = plane % axes[axis].output;

@@ -1,4 +1,5 @@
 #include "engine/ops/recurrent/sequence.h"
+#include "engine/graph/runtime.h"
 
 #include <string.h>
 
@@ -54,7 +55,7 @@ static void run_direction(const td_run *run, const td_recurrence *self, const td
     if (self->steps)
         multiply_inputs(run, self, way);
 
-    for (size_t step = 0; step < self->steps; step++) {
+    for (size_t step = 0; step < self->steps && !td_run_is_stopped(); step++) {
         if (cell->from_state)
             td_linear_run(cell->from_state, hidden, self->rows, from_state, scratch);
         for (size_t row = 0; row < self->rows; row++) {

@@ -1,6 +1,7 @@
 /* ARG_MAX, ARG_MIN and TOPK_V2. */
 #include <string.h>
 
+#include "engine/graph/runtime.h"
 #include "engine/ops/reduce/totals.h"
 
 /* The places of the inputs. */
@@ -80,11 +81,18 @@ static void sink(candidate *heap, size_t count, size_t at, candidate item) {
     heap[at] = item;
 }
 
-/* Leaves the best of a line in `heap`, best first. */
-static void select_best(const search_params *search, const td_total *line, candidate *heap) {
+static bool should_stop(size_t turn) {
+    enum { TURNS_BETWEEN_LOOKS = 4096 };
+    return turn % TURNS_BETWEEN_LOOKS == 0 && td_run_is_stopped();
+}
+
+/* Leaves the best of a line in `heap`, best first. False if the run was stopped. */
+static bool select_best(const search_params *search, const td_total *line, candidate *heap) {
     size_t k = search->k, length = search->lines.length;
     uint64_t flip = search->smallest ? UINT64_MAX : 0;
     for (size_t i = 0; i < length; i++) {
+        if (should_stop(i))
+            return false;
         size_t position = search->last ? length - 1 - i : i;
         candidate item = {rank_of(search->type, line[position * search->lines.inner]) ^ flip, i};
         if (i < k)
@@ -93,10 +101,13 @@ static void select_best(const search_params *search, const td_total *line, candi
             sink(heap, k, 0, item);
     }
     for (size_t count = k - 1; count; count--) {
+        if (should_stop(count))
+            return false;
         candidate worst = heap[0];
         sink(heap, count, 0, heap[count]);
         heap[count] = worst;
     }
+    return true;
 }
 
 /* The positions are the last output, and the values any before it. */
@@ -109,7 +120,8 @@ static td_status run_select(td_run *run) {
     for (size_t outer = 0; outer < lines.outer; outer++) {
         td_totals_load(run->inputs[0], outer * block, block, values);
         for (size_t inner = 0; inner < lines.inner; inner++) {
-            select_best(search, values + inner, best);
+            if (!select_best(search, values + inner, best))
+                return TD_OK;
             for (size_t i = 0; i < search->k; i++) {
                 size_t at = search->last ? lines.length - 1 - best[i].position : best[i].position;
                 size_t from = outer * block + at * lines.inner + inner;

@@ -4,8 +4,11 @@ import json
 import os
 import re
 import shutil
+import signal
 import socket
+import struct
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -113,6 +116,22 @@ def test_a_supervisor_hears_of_readiness_and_stopping(serve: Serve, tmp_path: Pa
         server.process.terminate()
         assert supervisor.recv(99) == b"STOPPING=1"
         server.process.wait(60)
+
+
+def test_a_supervisor_is_asked_for_time_while_a_model_loads(serve: Serve, tmp_path: Path) -> None:
+    warm_up = """model_warmup { name: "endless" count: 1000000
+        inputs { key: "x" value { data_type: TYPE_FP32 dims: [1, 1] input_data_file: "x" } } }"""
+    files = {"m/1/model.tflite": s.spinner(), "m/config.pbtxt": warm_up}
+    models = s.put(tmp_path, files | {"m/warmup/x": struct.pack("<f", 900_000)})
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as supervisor:
+        supervisor.bind(f"\0tensord-test-{os.getpid()}")
+        supervisor.settimeout(60)
+        env = {"NOTIFY_SOCKET": f"@tensord-test-{os.getpid()}"}
+        process = serve(models, env=env, wait_for="/v2/health/live", kill=True).process
+        process.send_signal(signal.SIGSTOP)  # The time passes with no work done.
+        time.sleep(5)
+        process.send_signal(signal.SIGCONT)
+        assert supervisor.recv(99) == b"EXTEND_TIMEOUT_USEC=60000000"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A run stops when its clients have gone, at its timeout, and when the server does."""
 
+import json
 import socket
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 from tests.support import Model
 from tests.support import serving as s
-from tests.support.server import Serve, Server
+from tests.support.server import RequestError, Serve, Server
 from tests.support.text_models import save_embedder
 
 pytestmark = pytest.mark.concurrency
@@ -69,6 +70,17 @@ def test_a_model_may_have_a_timeout_of_its_own(serve: Serve, tmp_path: Path) -> 
     files = {"spin/1/model.tflite": s.spinner(), "spin/config.pbtxt": config}
     reply = s.ask(serve(s.put(tmp_path, files), *TURNS), "spin", s.FOREVER)
     assert "0.05 s of --run-timeout" in reply.json()["error"]
+
+
+def test_a_single_step_that_does_not_divide_is_stopped(serve: Serve, tmp_path: Path) -> None:
+    """Its windows have 10^11 taps in all."""
+    node = {"op": "ONNX_POOL", "inputs": ["x"], "outputs": ["y"]}
+    nodes = [node | {"attributes": {"kernel_shape": [100_000], "auto_pad": "SAME_UPPER"}}]
+    inputs = [{"name": "x", "datatype": "FP32", "shape": [1, 1, -1]}]
+    graph = {"tensord_graph": 1, "inputs": inputs, "nodes": nodes, "outputs": ["y"]}
+    server = serve(s.put(tmp_path, {"m.json": json.dumps(graph)}), "--run-timeout", 0.05)
+    with pytest.raises(RequestError, match="--run-timeout"):
+        server.infer("m", [np.ones([1, 1, 1_100_000], "f4")])
 
 
 def test_texts_keep_to_the_timeout_and_to_the_budget(

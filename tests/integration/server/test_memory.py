@@ -5,6 +5,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support import heavy
@@ -44,8 +45,37 @@ def test_a_reply_is_refused_before_it_is_written(serve: Serve, models: Path) -> 
     idle = heavy.memory_mib(server)
     reply = server.post("/v2/models/fill/infer", heavy.size(5_000_000))
     assert (reply.status, "--max-in-flight" in reply.json()["error"]) == (413, True)
-    assert heavy.memory_mib(server, "VmHWM") < idle + 50  # The run has its output twice.
+    assert heavy.memory_mib(server, "VmHWM") < idle + 30
     assert len(s.values(server.post("/v2/models/fill/infer", heavy.size(2_500_000)))) == 2_500_000
+
+
+@measures_memory
+def test_outputs_are_refused_before_they_are_made(serve: Serve, tmp_path: Path) -> None:
+    server = serve(s.put(tmp_path, {"wide.tflite": s.widener(2_000_000)}), "--max-in-flight", "20M")
+    assert s.ask(server, "wide", 1, binary_data_output=True).status == 200
+    before = heavy.memory_mib(server, "VmHWM")
+    reply = s.ask(server, "wide", *range(20), binary_data_output=True)
+    assert (reply.status, "--max-in-flight" in reply.json()["error"]) == (413, True)
+    assert heavy.memory_mib(server, "VmHWM") < before + 80  # They would take 160 MB.
+
+
+@measures_memory
+def test_a_model_that_does_not_fit_is_not_loaded(serve: Serve, tmp_path: Path) -> None:
+    models = s.put(tmp_path / "models", {"double.tflite": s.times(2)})
+    server = serve(models, *heavy.mock_cgroup(tmp_path, 32), "--model-control")
+    s.put(models, {"large.tflite": s.dense([np.ones([2700, 2700], "f4")])})
+    assert "out of memory" in server.post("/v2/repository/models/large/load").json()["error"]
+    assert s.values(s.ask(server, "double", 1)) == [2]
+
+
+@pytest.mark.concurrency
+def test_a_stream_waits_while_others_fill_the_budget(serve: Serve, models: Path) -> None:
+    server = serve(models, "--max-in-flight", "4M")
+    with s.raw(server, s.head("sum/infer", 4_000_000) + bytes(3_900_000)):
+        s.until(lambda: s.metric(server, "tensord_in_flight_bytes") == 3_900_000)
+        stream = s.Pending(server, "fill/infer_stream", b"\n".join([heavy.size(100_000)] * 3))
+        s.until(lambda: s.metric(server, "nv_inference_exec_count") >= 4)
+    assert json.loads(stream.reply().body.splitlines()[-1])["summary"]["succeeded"] == 3
 
 
 def test_sequences_keep_to_their_memory(serve: Serve, models: Path) -> None:

@@ -1,0 +1,93 @@
+/* The ceiling on memory, with a resident size that the tests set, and other threads that act at the
+ * worst moment. */
+#include <pthread.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#include "base/heap.h"
+#include "base/memory.h"
+
+#define MIB ((size_t)1 << 20)
+
+enum { LIMIT_MIB = 512, CEILING_MIB = 472 };
+
+static size_t resident;
+static void *(*after_reading)(void *);
+
+static bool on_another_thread(void *(*work)(void *)) {
+    pthread_t thread;
+    void *result;
+    assert_int_equal(pthread_create(&thread, NULL, work, &resident), 0);
+    pthread_join(thread, &result);
+    return result != NULL;
+}
+
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's name. */
+ssize_t __wrap_pread(int file, void *text, size_t room, off_t offset) {
+    (void)file, (void)offset;
+    int size = snprintf(text, room, "0 %zu 0 0", resident / (size_t)sysconf(_SC_PAGESIZE));
+    void *(*work)(void *) = after_reading;
+    after_reading = NULL;
+    if (work)
+        assert_true(on_another_thread(work));
+    return size;
+}
+
+static void *take_300_mib(void *yes) {
+    td_heap_set_meter(&td_heap_ceiling);
+    if (!td_heap_reserve(300 * MIB))
+        return NULL;
+    resident += 300 * MIB;
+    td_heap_commit(NULL);
+    return yes;
+}
+
+static int start(void **state) {
+    (void)state;
+    resident = 0;
+    td_heap_set_meter(&td_heap_ceiling);
+    return 0;
+}
+
+static void room_that_is_taken_during_the_check_is_not_granted_again(void **state) {
+    (void)state;
+    after_reading = take_300_mib;
+    assert_false(td_heap_reserve(300 * MIB));
+    assert_int_equal(resident, 300 * MIB);
+}
+
+static void a_thread_with_no_meter_holds_room_while_it_copies(void **state) {
+    (void)state;
+    td_heap_set_meter(NULL);
+    assert_true(td_heap_reserve_growth(200 * MIB, 200 * MIB));
+    assert_false(on_another_thread(take_300_mib));
+    td_heap_commit(NULL);
+    assert_true(on_another_thread(take_300_mib));
+    assert_false(td_heap_reserve_growth(200 * MIB, 1));
+}
+
+static void a_swept_pool_asks_for_what_it_hands_out(void **state) {
+    (void)state;
+    td_pool pool = {.is_swept = true};
+    assert_non_null(td_pool_alloc(&pool, 2, MIB));
+    resident = (CEILING_MIB - 1) * MIB;
+    assert_null(td_pool_alloc(&pool, 4, MIB));
+    resident = 0;
+    assert_non_null(td_pool_alloc(&pool, 4, MIB));
+    assert_int_equal(pool.bytes, 6 * MIB);
+    td_pool_clear(&pool);
+}
+
+int main(void) {
+    td_heap_limit(LIMIT_MIB * MIB, 2);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup(room_that_is_taken_during_the_check_is_not_granted_again, start),
+        cmocka_unit_test_setup(a_thread_with_no_meter_holds_room_while_it_copies, start),
+        cmocka_unit_test_setup(a_swept_pool_asks_for_what_it_hands_out, start),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
