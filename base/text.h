@@ -69,7 +69,18 @@ static inline td_string td_text_take(td_string *rest, char separator) {
     return td_text_trim(taken);
 }
 
-/* The same for a line, which ends with LF, CR or both. */
+/* The position of `text` among words with bars between, ignoring letter case; or -1. */
+static inline int td_text_choice(const char *choices, td_string text) {
+    td_string rest = td_text(choices);
+    for (int index = 0; rest.size; index++) {
+        td_string choice = td_text_take(&rest, '|');
+        if (choice.size == text.size && strncasecmp(choice.data, text.data, text.size) == 0)
+            return index;
+    }
+    return -1;
+}
+
+/* As td_text_take for a line, which ends with LF, CR or both. */
 static inline td_string td_text_take_line(td_string *rest) {
     size_t size = 0;
     while (size < rest->size && rest->data[size] != '\n' && rest->data[size] != '\r')

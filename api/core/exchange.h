@@ -30,8 +30,10 @@ typedef struct td_given_input {
     td_string framed; /* Binary BYTES elements that are yet to be split. */
     td_span span;     /* Where its bytes are yet to be copied from, into `copy`. */
     td_buffer copy;
-    td_buffer storage; /* Elements that were parsed. */
-    void *converted;   /* Elements that were quantised, cast or made from images. */
+    td_buffer storage;        /* Elements that were parsed. */
+    void *converted;          /* Elements that were quantised, cast or made from images. */
+    td_placement *placements; /* If it was made from images: one for each. */
+    size_t placement_count;
 } td_given_input;
 
 /* Makes the body of an empty reply. */
@@ -102,6 +104,8 @@ td_status td_inputs_close(td_request *request, td_error *error);
 /* The bytes that adapting would have to read; SIZE_MAX if there are images. */
 size_t td_inputs_work(const td_request *request);
 td_status td_inputs_adapt(td_request *request, td_error *error);
+/* After that: where each photo lies in the first input that was sent photos. NULL if none was. */
+const td_placement *td_inputs_placements(const td_request *request, size_t *count);
 
 /* For a protocol whose metadata is the model file's, and not the configuration's. */
 static inline void td_request_follow_file(td_request *request) {

@@ -350,9 +350,13 @@ static td_status adapt(td_request *request, int index, td_error *error) {
     if (!(input->data = given->converted = td_alloc_padded(td_tensor_bytes(input))))
         return td_fail_memory(error);
     request->exchange->converted_bytes += td_tensor_bytes(input);
-    TD_TRY(has_images
-               ? td_photos_convert(&sent, port, request->model, request->limits, input, error)
-               : td_cast(&sent, input, error));
+    given->placement_count = has_images ? td_tensor_count(&sent) : 0;
+    if (has_images &&
+        !(given->placements = TD_POOL_NEW(&request->pool, td_placement, given->placement_count)))
+        return td_fail_memory(error);
+    TD_TRY(has_images ? td_photos_convert(&sent, port, request->model, request->limits, input,
+                                          given->placements, error)
+                      : td_cast(&sent, input, error));
     td_buffer_free(&given->storage);
     return TD_OK;
 }
@@ -364,4 +368,13 @@ td_status td_inputs_adapt(td_request *request, td_error *error) {
     if (signature && request->texts)
         TD_TRY(td_texts_from_inputs(request, error));
     return request->texts ? td_texts_tokenise(request, error) : TD_OK;
+}
+
+const td_placement *td_inputs_placements(const td_request *request, size_t *count) {
+    const td_exchange *exchange = request->exchange;
+    *count = 0;
+    for (int i = 0; exchange->signature && i < exchange->signature->input_count; i++)
+        if ((*count = exchange->given[i].placement_count))
+            return exchange->given[i].placements;
+    return NULL;
 }

@@ -50,25 +50,40 @@ td_status td_photos_shape(const td_tensor *files, const td_port *port, const td_
     return TD_OK;
 }
 
-/* What the user said, and otherwise what the file does. */
-static td_port_metadata normalisation_of(const td_port *port, const td_presentation *model) {
+static bool is_from_outside(const td_declared *declared, td_setting setting) {
+    const char *source = declared->sources[setting];
+    return source && strcmp(source, TD_SOURCE_MODEL_FILE) != 0;
+}
+
+/* A model's file may give each input its own. */
+static td_port_metadata normalisation_of(const td_port *port, const td_declared *declared) {
     td_port_metadata result = port->metadata;
-    if (model->mean_count) {
-        result.mean = model->mean;
-        result.mean_count = model->mean_count;
+    if (is_from_outside(declared, TD_SETTING_MEAN) || (!result.mean_count && declared->task)) {
+        result.mean = declared->image.mean.values;
+        result.mean_count = declared->image.mean.count;
     }
-    if (model->std_count) {
-        result.std = model->std;
-        result.std_count = model->std_count;
+    if (is_from_outside(declared, TD_SETTING_STD) || (!result.std_count && declared->task)) {
+        result.std = declared->image.std.values;
+        result.std_count = declared->image.std.count;
     }
     return result;
 }
 
+static td_placement stretched(const td_image *stored, const td_image_wish *wish) {
+    bool turns = td_image_is_sideways(stored);
+    td_image_size photo = {turns ? stored->height : stored->width,
+                           turns ? stored->width : stored->height};
+    return (td_placement){photo,
+                          {wish->width, wish->height},
+                          .scale_x = (double)wish->width / (double)photo.width,
+                          .scale_y = (double)wish->height / (double)photo.height};
+}
+
 td_status td_photos_convert(const td_tensor *files, const td_port *port,
                             const td_presentation *model, const td_api_limits *limits,
-                            td_tensor *input, td_error *error) {
+                            td_tensor *input, td_placement *placements, td_error *error) {
     td_image_layout layout = layout_of(port);
-    td_port_metadata normalisation = normalisation_of(port, model);
+    td_port_metadata normalisation = normalisation_of(port, &model->declared);
     td_pixel_table table;
     TD_TRY(td_pixel_table_init(&table, input, layout.channels, &normalisation, error));
     const int64_t *sizes = input->shape.dims + layout.height_axis;
@@ -77,7 +92,13 @@ td_status td_photos_convert(const td_tensor *files, const td_port *port,
     td_status status = TD_OK;
     for (size_t i = 0, count = td_tensor_count(files); i < count && status == TD_OK; i++) {
         td_image image;
-        status = td_image_file_read(((const td_string *)files->data)[i], &wish, &image, error);
+        td_string file = ((const td_string *)files->data)[i];
+        status = td_image_file_read(file, &(td_image_wish){.pixel_limit = wish.pixel_limit}, &image,
+                                    error);
+        if (status == TD_OK) {
+            placements[i] = stretched(&image, &wish);
+            status = td_image_file_read(file, &wish, &image, error);
+        }
         if (status == TD_OK)
             status = td_image_store(&image, &table, &layout, input, i, error);
         if (status != TD_OK && count > 1)

@@ -14,6 +14,6 @@ td_status td_photos_shape(const td_tensor *files, const td_port *port, const td_
 /* Fills the data of `input`, which has that shape and the port's type and quantisation. */
 td_status td_photos_convert(const td_tensor *files, const td_port *port,
                             const td_presentation *model, const td_api_limits *limits,
-                            td_tensor *input, td_error *error);
+                            td_tensor *input, td_placement *placements, td_error *error);
 
 #endif

@@ -1,7 +1,6 @@
 #include "api/core/presentation.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 #include "api/core/exchange.h"
 #include "api/core/text_signatures.h"
@@ -77,6 +76,18 @@ static td_status copy_label_file(const td_label_file *file, td_pool *pool, td_st
     return text->data ? TD_OK : td_fail_memory(error);
 }
 
+/* Nothing ties declared classes to an output, so only one of their number takes them. DETR's has
+ * one more, for no object. */
+static bool scores_classes(const td_port *port, size_t classes) {
+    const td_shape *shape = &port->shape;
+    int64_t count = (int64_t)classes, last = shape->rank ? shape->dims[shape->rank - 1] : 0;
+    if (!count || strstr(port->name, "box"))
+        return false;
+    return last == count || (shape->rank == 3 && last == count + 1) ||
+           (shape->rank == 4 && shape->dims[1] == count) ||
+           (last == TD_ANY_SIZE && strcmp(port->name, "logits") == 0);
+}
+
 static td_status label_outputs(td_presentation *model, const td_presentation_settings *settings,
                                const td_signature *signature, const td_labels **result,
                                td_error *error) {
@@ -93,6 +104,8 @@ static td_status label_outputs(td_presentation *model, const td_presentation_set
             TD_TRY(copy_label_file(file, &model->pool, &text, error));
         if (text.size)
             TD_TRY(read_labels(text, port, &model->pool, &labels[i], error));
+        else if (!file && !model->text && scores_classes(port, model->classes.count))
+            labels[i] = model->classes;
         warning = file && !warning ? labels[i].warning : warning;
         warning = warning || file ? warning : port->metadata.warning;
         any_fits |= file && !labels[i].warning;
@@ -102,15 +115,33 @@ static td_status label_outputs(td_presentation *model, const td_presentation_set
     return TD_OK;
 }
 
-static td_status copy_numbers(td_presentation *model, const float *values, size_t count,
-                              bool is_divisor, const float **copy, td_error *error) {
+static td_status declare(td_presentation *model, const td_presentation_settings *settings,
+                         td_error *error) {
+    td_declared *declared = &model->declared;
+    TD_TRY(td_declared_read(model->info, settings->path, settings->folder, &model->pool, declared,
+                            error));
+    const td_declared *users[] = {settings->configured, settings->flags};
+    for (size_t i = 0; i < TD_COUNT_OF(users); i++) {
+        if (!users[i])
+            continue;
+        for (size_t k = 0; k < users[i]->image.std.count; k++)
+            if (users[i]->image.std.values[k] == 0)
+                return td_fail(error, TD_INVALID,
+                               "std is 0; expected a finite number other than 0");
+        td_declared_merge(declared, users[i]);
+    }
+    if (!declared->labels.size || !td_is_utf8(declared->labels))
+        return TD_OK;
+    size_t count = 0;
+    for (td_string rest = declared->labels; rest.size; count++)
+        td_text_take_line(&rest);
+    td_string *names = TD_POOL_NEW(&model->pool, td_string, count), rest = declared->labels;
+    if (!names)
+        return td_fail_memory(error);
     for (size_t i = 0; i < count; i++)
-        if (!isfinite(values[i]) || (is_divisor && values[i] == 0))
-            return td_fail(error, TD_INVALID, "%s is %g; expected a finite number%s",
-                           is_divisor ? "std" : "mean", values[i],
-                           is_divisor ? " other than 0" : "");
-    *copy = td_pool_copy(&model->pool, values, count, sizeof *values);
-    return *copy ? TD_OK : td_fail_memory(error);
+        names[i] = td_text_take_line(&rest);
+    model->classes = (td_labels){names, count, NULL};
+    return TD_OK;
 }
 
 static td_status name_model(td_presentation *model, const char *name, td_error *error) {
@@ -149,8 +180,7 @@ static td_status fill(td_presentation *model, const td_presentation_settings *se
         model->max_batch = TD_MAX(settings->max_batch, 1);
     TD_TRY(make_configs(model, error));
     TD_TRY(name_model(model, settings->name, error));
-    TD_TRY(copy_numbers(model, settings->mean, settings->mean_count, false, &model->mean, error));
-    TD_TRY(copy_numbers(model, settings->std, settings->std_count, true, &model->std, error));
+    TD_TRY(declare(model, settings, error));
     const td_labels **labels =
         TD_POOL_NEW(&model->pool, const td_labels *, (size_t)model->info->signature_count);
     if (!(model->labels = labels))
@@ -217,8 +247,6 @@ td_status td_presentation_init(td_presentation *presentation, const td_model_inf
         .version = settings->version,
         .text = settings->text,
         .no_batch_axis = settings->no_batch_axis,
-        .mean_count = settings->mean_count,
-        .std_count = settings->std_count,
     };
     td_status status = fill(presentation, settings, error);
     if (status != TD_OK)

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "engine/run/model.h"
+#include "media/declared/declared.h"
 #include "media/text/text_model.h"
 
 /* The contents of a label file, for the output of that name. */
@@ -13,7 +14,7 @@ typedef struct td_label_file {
     td_string text;
 } td_label_file;
 
-/* What the user said. Labels, mean and deviation that are left zero come from the model's file. */
+/* What the user said. What is left zero comes from what the model declares. */
 typedef struct td_presentation_settings {
     const char *name;
     int64_t version;
@@ -21,10 +22,10 @@ typedef struct td_presentation_settings {
     bool no_batch_axis; /* The user says that it has none. */
     const td_label_file *label_files;
     size_t label_file_count;
-    const float *mean, *std; /* One value, or one per channel. */
-    size_t mean_count, std_count;
-    const td_text_model *text; /* For a text model, whose engine `info` describes. */
-    bool shows_tensors_first;  /* Its default signature takes token ids, and not text. */
+    const char *path, *folder;             /* As td_declared_read takes them. */
+    const td_declared *configured, *flags; /* Either may be NULL. The flags win. */
+    const td_text_model *text;             /* For a text model, whose engine `info` describes. */
+    bool shows_tensors_first; /* Its default signature takes token ids, and not text. */
 } td_presentation_settings;
 
 /* By class index. A class with no label has a size of 0. */
@@ -62,8 +63,8 @@ typedef struct td_presentation {
     int64_t version;
     size_t max_batch; /* 0 if the default signature takes no rows, or with `no_batch_axis`. */
     bool no_batch_axis;
-    const float *mean, *std;
-    size_t mean_count, std_count;
+    td_declared declared;           /* All that is in force. */
+    td_labels classes;              /* Those that it declares, whichever outputs they fit. */
     const td_labels *const *labels; /* By signature, then by output. */
     td_signature_config *configs;   /* By signature. Its maker may fill them before any use. */
     /* If not 0, the signature that is the default one but for more inputs, which are optional. */

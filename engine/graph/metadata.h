@@ -14,9 +14,15 @@ typedef struct td_port_metadata {
     const char *warning; /* Why the labels that the file names could not be read. */
 } td_port_metadata;
 
-/* The arrays run parallel to the inputs and outputs of subgraph 0, or are NULL. */
+/* A note on the whole model, such as one of ONNX's metadata_props. */
+typedef struct td_property {
+    const char *key, *value;
+} td_property;
+
 typedef struct td_metadata {
-    td_port_metadata *inputs, *outputs;
+    td_port_metadata *inputs, *outputs; /* Parallel to those of subgraph 0, or NULL. */
+    const td_property *properties;
+    size_t property_count;
 } td_metadata;
 
 /* What a user asks of boosted trees in place of their library's prediction, as the parameters of

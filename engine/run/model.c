@@ -142,6 +142,8 @@ static td_status build(td_model *model, td_error *error) {
         status = td_model_describe_signatures(model, session, error);
     td_session_return(model, session);
     model->info.format = program->graph.format;
+    model->info.properties = program->graph.metadata.properties;
+    model->info.property_count = program->graph.metadata.property_count;
     model->info.float_weights = count_float_weights(&program->graph);
     model->program.is_loaded = true;
     model->info.weight_bytes =

@@ -90,6 +90,8 @@ typedef struct td_model_info {
     size_t weight_bytes; /* All that the model holds when loaded. */
     td_precision precision, precision_asked;
     size_t float_weights; /* How many its dense and convolutional layers have. */
+    const td_property *properties;
+    size_t property_count;
 } td_model_info;
 
 typedef struct td_model td_model;

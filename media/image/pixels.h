@@ -4,8 +4,7 @@
 #define TD_MEDIA_IMAGE_PIXELS_H
 
 #include "engine/graph/metadata.h"
-
-enum { TD_MAX_CHANNELS = 4 };
+#include "media/image/recipe.h"
 
 /* How a tensor holds images. */
 typedef struct td_image_layout {

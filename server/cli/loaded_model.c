@@ -77,10 +77,8 @@ static td_status init_presentation(td_loaded_model *self, td_error *error) {
         .version = 1,
         .label_files = &labels,
         .label_file_count = image->labels || !self->path,
-        .mean = image->mean.values,
-        .mean_count = image->mean.count,
-        .std = image->std.values,
-        .std_count = image->std.count,
+        .path = self->path,
+        .flags = &image->declared,
         .text = self->text,
     };
     return td_presentation_init(&self->presentation, td_model_describe(self->model), &settings,

@@ -166,6 +166,20 @@ static bool starts_with_number(const char *value) {
     return td_is_digit(value[strspn(value, "[( \t+-.")]);
 }
 
+/* Another back end may have its own values for a name. */
+static td_status read_setting(reader *self, const td_pbtxt *field, const char *key,
+                              td_setting setting, const char *value) {
+    bool is_numbers = setting == TD_SETTING_MEAN || setting == TD_SETTING_STD;
+    if (self->names_backend && is_numbers && !starts_with_number(value))
+        return ignore_parameter(self, field, key, ", which is not numbers,");
+    td_error fault;
+    if (td_declared_set(&self->config->declared, setting, value, TD_CONFIG_NAME, &fault) == TD_OK)
+        return TD_OK;
+    if (self->names_backend && !is_numbers)
+        return ignore_parameter(self, field, key, ", whose value tensord does not take,");
+    return td_fail(self->error, TD_INVALID, "line %zu: %s: %s", field->line, key, fault.message);
+}
+
 static td_status read_batch_tokens(reader *self, const td_pbtxt *field, const char *value) {
     uint64_t tokens;
     if (!td_text_to_unsigned(td_text_trim(td_text(value)), &tokens) || !tokens)
@@ -268,8 +282,9 @@ static td_status read_parameter(reader *self, const rule *how, const td_pbtxt *f
     }
     if (td_text_is_like(name, "precision"))
         return read_precision(self, field, value);
-    bool is_labels = td_text_is_like(name, "labels"), is_mean = td_text_is_like(name, "mean");
-    if (!is_labels && !is_mean && !td_text_is_like(name, "std"))
+    bool is_labels = td_text_is_like(name, "labels");
+    td_setting setting = td_setting_named(name);
+    if (!is_labels && setting == TD_SETTING_COUNT)
         return ignore_parameter(self, field, key, "");
     if (!value || !td_text_trim(td_text(value)).size)
         return ignore_parameter(self, field, key, ", which has no string_value,");
@@ -278,13 +293,7 @@ static td_status read_parameter(reader *self, const rule *how, const td_pbtxt *f
                    ? add_labels(self, NULL, value)
                    : ignore_parameter(self, field, key,
                                       ", which is no file in the model's folder,");
-    if (self->names_backend && !starts_with_number(value))
-        return ignore_parameter(self, field, key, ", which is not numbers,");
-    td_channel_values *values = is_mean ? &self->config->mean : &self->config->std;
-    td_status status = td_parse_channel_values(value, values, self->error);
-    if (status != TD_OK)
-        td_error_prefix(self->error, "line %zu: %s", field->line, key);
-    return status;
+    return read_setting(self, field, key, setting, value);
 }
 
 /* For a message that is read later, beside the model: only its unknown members matter here. */

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "engine/graph/metadata.h"
+#include "media/declared/declared.h"
 #include "server/repository/pbtxt.h"
 #include "server/settings/flags.h"
 
@@ -45,7 +46,7 @@ typedef struct td_model_config {
     td_config_number precision; /* A td_precision. */
     bool no_batch_axis;         /* The file states max_batch_size: 0. */
     const td_config_labels *labels;
-    td_channel_values mean, std;
+    td_declared declared;
     td_class_output classes;
 
     /* The version policy: these, or else all, or else the latest few; by default the latest. */

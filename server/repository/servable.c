@@ -56,17 +56,15 @@ static td_status read_labels(const td_servable_source *source, const td_settings
 
 static td_status present(td_servable *self, const td_servable_source *source,
                          const td_settings *settings, size_t max_batch, td_error *error) {
-    const td_image_settings *image = &settings->image;
-    const td_channel_values *mean = image->mean.count ? &image->mean : &source->config->mean;
-    const td_channel_values *std = image->std.count ? &image->std : &source->config->std;
     td_presentation_settings shown = {.name = source->name,
                                       .version = source->version,
                                       .max_batch = max_batch,
                                       .no_batch_axis = source->config->no_batch_axis,
-                                      .mean = mean->count ? mean->values : NULL,
-                                      .mean_count = mean->count,
-                                      .std = std->count ? std->values : NULL,
-                                      .std_count = std->count,
+                                      .path = source->path ? source->path : source->text_folder,
+                                      .folder = source->path || source->text_folder ? source->folder
+                                                                                    : NULL,
+                                      .configured = &source->config->declared,
+                                      .flags = &settings->image.declared,
                                       .text = self->text,
                                       .shows_tensors_first = source->path != NULL};
     td_pool scratch = {0};
@@ -345,4 +343,6 @@ void td_servable_announce(const td_servable *self) {
     announce_precision(shown->info);
     if (shown->warning)
         td_log(TD_LOG_WARNING, "%s: %s", shown->name, shown->warning);
+    if (shown->declared.warning)
+        td_log(TD_LOG_WARNING, "%s: %s", shown->name, shown->declared.warning);
 }

@@ -1,12 +1,12 @@
 #include "server/settings/flags.h"
 
 #include <ctype.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
+#include "media/declared/declared.h"
 #include "server/settings/suggest.h"
 
 enum { HELP_COLUMN = 30, HELP_WIDTH = 100, LONGEST_NAME = 64 };
@@ -36,24 +36,6 @@ void td_usage_error(const td_command *command, const char *format, ...) {
     exit(TD_EXIT_USAGE);
 }
 
-td_status td_parse_channel_values(const char *text, td_channel_values *values, td_error *error) {
-    static const char separators[] = "[](), \t\r\n";
-    values->count = 0;
-    const char *at = text + strspn(text, separators);
-    while (*at && values->count < TD_MAX_CHANNELS) {
-        char *end;
-        float value = strtof(at, &end);
-        if (end == at || !isfinite(value) || !strchr(separators, *end))
-            break;
-        values->values[values->count++] = value;
-        at = end + strspn(end, separators);
-    }
-    if (*at || !values->count)
-        return td_fail(error, TD_INVALID, "expected one to %d numbers with commas between",
-                       TD_MAX_CHANNELS);
-    return TD_OK;
-}
-
 static bool parse_quantity(td_string text, const unit *units, double *value) {
     char *end;
     *value = strtod(text.data, &end);
@@ -66,17 +48,6 @@ static bool parse_quantity(td_string text, const unit *units, double *value) {
     return units->suffix != NULL;
 }
 
-/* The position of `text` among words with bars between, or -1. */
-static int find_choice(const char *choices, td_string text) {
-    td_string rest = td_text(choices);
-    for (int index = 0; rest.size; index++) {
-        td_string choice = td_text_take(&rest, '|');
-        if (choice.size == text.size && strncasecmp(choice.data, text.data, text.size) == 0)
-            return index;
-    }
-    return -1;
-}
-
 static td_status store_size(const td_flag *flag, uint64_t size, size_t *value, td_error *error) {
     if (size < flag->least)
         return td_fail(error, TD_INVALID, "expected at least %zu", flag->least);
@@ -86,14 +57,15 @@ static td_status store_size(const td_flag *flag, uint64_t size, size_t *value, t
     return TD_OK;
 }
 
-static td_status store(const td_flag *flag, const char *given, void *value, td_error *error) {
+static td_status store(const td_flag *flag, const char *given, const char *source, void *value,
+                       td_error *error) {
     td_string text = td_text_trim(td_text(given));
     uint64_t count;
     double quantity;
     int choice;
     switch (flag->kind) {
     case TD_FLAG_SWITCH:
-        if ((choice = find_choice("0|1|false|true|no|yes|off|on", text)) < 0)
+        if ((choice = td_text_choice("0|1|false|true|no|yes|off|on", text)) < 0)
             return td_fail(error, TD_INVALID, "expected true or false");
         *(bool *)value = choice % 2;
         break;
@@ -110,7 +82,7 @@ static td_status store(const td_flag *flag, const char *given, void *value, td_e
         break;
     }
     case TD_FLAG_CHOICE:
-        if ((*(int *)value = find_choice(flag->placeholder, text)) < 0)
+        if ((*(int *)value = td_text_choice(flag->placeholder, text)) < 0)
             return td_fail(error, TD_INVALID, "expected one of %s", flag->placeholder);
         break;
     case TD_FLAG_COUNT:
@@ -126,8 +98,8 @@ static td_status store(const td_flag *flag, const char *given, void *value, td_e
             return td_fail(error, TD_INVALID, "expected a time such as 30, 0.5, 200ms or 5m");
         *(double *)value = quantity;
         break;
-    case TD_FLAG_CHANNELS:
-        return td_parse_channel_values(given, value, error);
+    case TD_FLAG_DECLARED:
+        return td_declared_set(value, td_setting_named(td_text(flag->name)), given, source, error);
     }
     return TD_OK;
 }
@@ -209,7 +181,7 @@ static char **take_flag(const td_command *command, const td_flag_group *groups, 
             if (!given || (!equals && strncmp(given, "--", 2) == 0))
                 td_usage_error(command, "--%s needs a value: %s", name, flag->placeholder);
             td_error error;
-            if (store(flag, given, value_of(group, flag), &error) != TD_OK)
+            if (store(flag, given, "command line", value_of(group, flag), &error) != TD_OK)
                 td_usage_error(command, "--%s: %s, but got '%s'", name, error.message, given);
             *taken = flag;
             return word;
@@ -230,7 +202,7 @@ static void take_variable(const td_command *command, const td_flag *flag, void *
     const char *given = getenv(name);
     td_error error;
     if (given && *given && !is_service_link(td_text(given)) &&
-        store(flag, given, value, &error) != TD_OK)
+        store(flag, given, "environment", value, &error) != TD_OK)
         td_usage_error(command, "%s: %s, but got '%s'", name, error.message, given);
 }
 

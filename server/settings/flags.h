@@ -8,17 +8,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "media/image/pixels.h"
 #include "server/settings/command.h"
-
-/* One number, or one for each channel of an image. */
-typedef struct td_channel_values {
-    float values[TD_MAX_CHANNELS];
-    size_t count;
-} td_channel_values;
-
-/* Reads "127.5", "123.7,116.3,103.5" or "[123.7, 116.3, 103.5]". Any thread. */
-td_status td_parse_channel_values(const char *text, td_channel_values *values, td_error *error);
 
 enum { TD_MAX_REPEATS = 64 };
 
@@ -36,7 +26,7 @@ typedef enum td_flag_kind {
     TD_FLAG_COUNT,    /* size_t */
     TD_FLAG_BYTES,    /* size_t, perhaps given with K, M or G. */
     TD_FLAG_SECONDS,  /* double, perhaps given with ms, s or m. */
-    TD_FLAG_CHANNELS, /* td_channel_values */
+    TD_FLAG_DECLARED, /* td_declared, whose setting of the flag's name it sets. */
 } td_flag_kind;
 
 /* A table of these ends with a zeroed entry. */

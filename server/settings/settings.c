@@ -40,9 +40,25 @@ const td_flag td_engine_flags[] = {
 
 const td_flag td_image_flags[] = {
     IMAGE("labels", TEXT, labels, "FILE", .help = "Class names, one on each line"),
-    IMAGE("mean", CHANNELS, mean, "X[,X,X]",
+    IMAGE("resize", DECLARED, declared, TD_RESIZE_CHOICES,
+          .help = "Stretch a photo to the size, cover the size, fit in it, or fit in its middle"),
+    IMAGE("image-size", DECLARED, declared, "N|WxH",
+          .help = "The size that a photo is resized to; by default the input's"),
+    IMAGE("max-side", DECLARED, declared, "N",
+          .help = "With --resize shorter, the most that the longer side may become"),
+    IMAGE("size-multiple", DECLARED, declared, "N",
+          .help = "Round the resized sides to a multiple of this"),
+    IMAGE("crop", DECLARED, declared, "N|WxH|none", .help = "Then keep this much of the middle"),
+    IMAGE("resize-filter", DECLARED, declared, "NAME",
+          .help = "area, OpenCV's linear, or Pillow's bilinear, bicubic, nearest, lanczos, box or "
+                  "hamming"),
+    IMAGE("pad-value", DECLARED, declared, "X[,X,X]",
+          .help = "The pixel that fills what a photo leaves of the input"),
+    IMAGE("channel-order", DECLARED, declared, TD_CHANNEL_ORDER_CHOICES,
+          .help = "The order of colours in the input"),
+    IMAGE("mean", DECLARED, declared, "X[,X,X]",
           .help = "Pixels from 0 to 255 become (pixel - mean) / std"),
-    IMAGE("std", CHANNELS, std, "X[,X,X]", .help = "The divisor that goes with --mean"),
+    IMAGE("std", DECLARED, declared, "X[,X,X]", .help = "The divisor that goes with --mean"),
     {0},
 };
 

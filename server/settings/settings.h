@@ -12,7 +12,7 @@ extern const td_flag td_engine_flags[];
 /* For any command that takes images or shows labels. Starts zeroed. */
 typedef struct td_image_settings {
     const char *labels; /* A path. */
-    td_channel_values mean, std;
+    td_declared declared;
 } td_image_settings;
 extern const td_flag td_image_flags[];
 

@@ -99,7 +99,7 @@ typedef struct echo {
 } echo;
 
 static td_status present(const char *name, echo *self, td_error *error) {
-    static const float scale = 0.5f, mean[] = {1, 2, 3};
+    static const float scale = 0.5f;
     static const int32_t zero_point = 3;
     static const td_label_file labels = {NULL, {"cat\n\"dog\"\n", 10}};
     const td_text_model *text = fuzz_text_model(name);
@@ -130,10 +130,10 @@ static td_status present(const char *name, echo *self, td_error *error) {
     self->info = (td_model_info){"graph", self->signatures, .signature_count = 2};
     td_presentation_settings settings = {
         .name = "m", .label_files = &labels, .label_file_count = 1};
-    if (td_types[port.type].is_float) {
-        settings.mean = settings.std = mean;
-        settings.mean_count = settings.std_count = port.shape.rank == 4 ? 3 : 1;
-    }
+    td_channel_values numbers = {{1, 2, 3}, port.shape.rank == 4 ? 3 : 1};
+    td_declared flags = {.image = {.mean = numbers, .std = numbers},
+                         .sources = {[TD_SETTING_MEAN] = "flag", [TD_SETTING_STD] = "flag"}};
+    settings.flags = td_types[port.type].is_float ? &flags : NULL;
     return td_presentation_init(&self->presentation, &self->info, &settings, error);
 }
 

@@ -22,6 +22,17 @@ static void adopt_subgraphs(td_onnx *onnx, td_graph *graph) {
     graph->subgraph_count = (int)count;
 }
 
+static void read_properties(td_onnx *onnx, td_proto model, td_metadata *metadata) {
+    size_t count = td_proto_count(model, MODEL_PROPERTY);
+    td_property *properties = td_build_alloc(&onnx->builder, count, sizeof *properties);
+    metadata->properties = properties;
+    for (td_proto entry; properties && metadata->property_count < count &&
+                         td_proto_next(&model, MODEL_PROPERTY, &entry);)
+        properties[metadata->property_count++] =
+            (td_property){td_onnx_keep(onnx, td_proto_string(entry, PROPERTY_KEY)),
+                          td_onnx_keep(onnx, td_proto_string(entry, PROPERTY_VALUE))};
+}
+
 td_status td_read_onnx(td_graph *graph, const td_model_file *source, td_error *error) {
     td_onnx onnx = {{graph, .limit = source->limit, .error = error}, .source = source};
     td_proto model = {{source->data, source->size}, &onnx.is_broken};
@@ -30,6 +41,7 @@ td_status td_read_onnx(td_graph *graph, const td_model_file *source, td_error *e
     td_proto main_graph = td_proto_message(model, MODEL_GRAPH);
     if (!main_graph.bytes.data || !td_proto_count(model, MODEL_OPSET))
         onnx.is_broken = true;
+    read_properties(&onnx, model, &graph->metadata);
     td_onnx_read_opsets(&onnx, model);
     td_onnx_take_inventory(&onnx, model);
 
