@@ -6,6 +6,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/amx.h \
 	kernels/arm/dot.h \
 	kernels/arm/neon.h \
+	kernels/attention.h \
 	kernels/bfloat.h \
 	kernels/binary.h \
 	kernels/convert.h \
@@ -23,6 +24,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/move.h \
 	kernels/normalise.h \
 	kernels/output_stage.h \
+	kernels/portable/attention.c \
 	kernels/portable/binary.c \
 	kernels/portable/convert.c \
 	kernels/portable/depthwise.c \
@@ -52,6 +54,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/tier.h \
 	kernels/trees.h \
 	kernels/unary.h \
+	kernels/vector/bfloat.h \
 	kernels/vector/dot.h \
 	kernels/vector/elements.h \
 	kernels/vector/gemm_loops.h \
@@ -68,6 +71,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/x86/tiles.h
 
 vector_sources = \
+	kernels/vector/attention.c \
 	kernels/vector/binary.c \
 	kernels/vector/convert.c \
 	kernels/vector/depthwise.c \
@@ -120,6 +124,7 @@ check_PROGRAMS += tests/kernels/check_kernels
 tests_kernels_check_kernels_SOURCES = \
 	tests/kernels/check.c \
 	tests/kernels/check.h \
+	tests/kernels/check_attention.c \
 	tests/kernels/check_binary.c \
 	tests/kernels/check_convert.c \
 	tests/kernels/check_depthwise.c \

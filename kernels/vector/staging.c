@@ -1,6 +1,6 @@
 #include "kernels/staging.h"
 
-#include "kernels/bfloat.h"
+#include "kernels/vector/bfloat.h"
 #include "kernels/vector/stored.h"
 
 TD_INLINE vi quantise_lanes(const td_staging *staging, const uint8_t *x) {
@@ -55,19 +55,13 @@ TD_INLINE void stage_from(const td_staging *staging, const void *x, void *y, con
         stage_runs(*staging, x, y, *runs, from, false);
 }
 
-/* Sign-extended, so that packing them does not saturate. */
-TD_INLINE vi bfloat_lanes(const uint8_t *x) {
-    vu bits = (vu)vi_load(x);
-    vi is_nan = ((vi)bits & INT32_MAX) > (vi)vf_splat(INFINITY);
-    return vi_select(is_nan, vi_splat(TD_BFLOAT_NAN), (vi)(bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-}
-
 static void stage_bfloats(const uint8_t *x, uint8_t *y, td_runs runs) {
     for (; runs.runs; runs.runs--, x += runs.x_stride, y += runs.y_stride) {
         for (size_t at = 0; at < runs.count; at += 2 * (size_t)TD_LANES) {
-            vi first = bfloat_lanes(x + 4 * at);
-            vi second = at + TD_LANES < runs.count ? bfloat_lanes(x + 4 * (at + TD_LANES)) : first;
-            vs_store(y + 2 * at, vi_pack_i16(first, second));
+            vu first = vu_rounded_bfloat(vf_load(x + 4 * at)), second = first;
+            if (at + TD_LANES < runs.count)
+                second = vu_rounded_bfloat(vf_load(x + 4 * (at + TD_LANES)));
+            vs_store(y + 2 * at, vs_high_halves(first, second));
         }
     }
 }

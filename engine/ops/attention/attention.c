@@ -1,16 +1,15 @@
 /* softmax(scale * q k' + mask) v for each head, a block of queries at a time, so that the scores
- * stay in cache and the heads are never copied apart. Each step rounds as the separate operators
- * would, so infinities and rows that are masked whole give what they give. */
+ * stay in cache and the heads are never copied apart. Infinities and rows that are masked whole
+ * give what the separate operators would. */
 #include <math.h>
 #include <string.h>
 
-#include "engine/ops/attention/head.h"
+#include "engine/ops/attention/masks.h"
 #include "engine/ops/common/common.h"
 #include "engine/ops/common/rows.h"
 #include "engine/ops/operands.h"
-#include "kernels/binary.h"
 
-enum { MAX_MASKS = 3, MAX_INPUTS = TD_ATTENTION_MASK + MAX_MASKS };
+enum { MAX_INPUTS = TD_ATTENTION_MASK + TD_MAX_MASKS };
 _Static_assert((int)MAX_INPUTS <= TD_PART_INPUTS, "a part must hold every mask");
 
 /* The axes of the scores. */
@@ -30,7 +29,7 @@ typedef struct attention {
     operand q, k, v, y; /* The scores have the length of y, and that of v for each. */
     float scale, beta, fill;
     bool nan_to_zero;
-    mask masks[MAX_MASKS];
+    mask masks[TD_MAX_MASKS];
     int mask_count;
     td_head head;
 } attention;
@@ -39,7 +38,9 @@ typedef struct attention {
 typedef struct head {
     const void *const *inputs;
     size_t batch, index;
-    float *scales, *fills, *spare; /* A row of each. */
+    td_head_rows queries, keys, values;
+    td_masks masks;
+    float bound; /* See score_bound; negative until it is needed. */
 } head;
 
 /* A mask may have more queries or keys than there are, and a single one then stands for all. */
@@ -50,70 +51,72 @@ static td_head_rows rows_of(const attention *self, const head *at, const operand
     return (td_head_rows){start, of->length > 1 ? of->heads * of->size : 0};
 }
 
-static void fill_row(float *row, size_t count, float value) {
-    for (size_t i = 0; i < count; i++)
-        row[i] = value;
+static td_masks masks_of(const attention *self, const head *at, float *room) {
+    td_masks masks = {self->head.tier, .count = self->mask_count, .keys = self->v.length,
+                      .fill = self->fill, .room = room};
+    for (int i = 0; i < self->mask_count; i++) {
+        const mask *given = &self->masks[i];
+        size_t first = at->batch * given->strides[BATCH] + at->index * given->strides[HEAD];
+        masks.list[i] = (td_mask){(const char *)at->inputs[given->input] +
+                                      first * (given->is_condition ? 1 : sizeof(float)),
+                                  given->is_condition, given->strides[QUERY], given->strides[KEY]};
+    }
+    return masks;
 }
 
-static void apply_mask(const attention *self, const head *at, const mask *given, size_t query,
-                       float *scores) {
-    const td_binary_kernels *kernels = td_binary_for(self->head.tier);
-    size_t keys = self->v.length;
-    size_t first = at->batch * given->strides[BATCH] + at->index * given->strides[HEAD] +
-                   query * given->strides[QUERY];
-    if (given->is_condition) {
-        const uint8_t *kept = (const uint8_t *)at->inputs[given->input] + first;
-        if (given->strides[KEY])
-            kernels->select(kept, scores, at->fills, scores, keys, sizeof(float));
-        else if (!*kept)
-            fill_row(scores, keys, self->fill);
-        return;
-    }
-    /* Even one term for a whole row matters: a large one swallows the scores. */
-    const float *terms = (const float *)at->inputs[given->input] + first;
-    if (!given->strides[KEY]) {
-        fill_row(at->spare, keys, *terms);
-        terms = at->spare;
-    }
-    kernels->real[TD_BINARY_ADD](scores, terms, scores, keys, -INFINITY, INFINITY);
+/* No scaled score is larger in size, with room for rounding. NaN unless all operands are finite: a
+ * weight of 0 would not hide one that is not. */
+static float score_bound(const attention *self, const head *at) {
+    const td_attention_kernels *kernels = td_attention_for(self->head.tier);
+    size_t keys = self->v.length, size = self->q.size;
+    float sums = kernels->magnitude(at->queries.data, at->queries.stride, self->y.length, size) *
+                 kernels->magnitude(at->keys.data, at->keys.stride, keys, size) * (float)size *
+                 1.25f;
+    float values = kernels->magnitude(at->values.data, at->values.stride, keys, self->v.size);
+    return isfinite(sums) && values < 0x1p127f ? sums * fabsf(self->scale) : NAN;
 }
 
-/* Scaling the keys would be less work, but would round every sum unlike the graph as exporters
- * write it, and a quantised layer that follows magnifies the difference. */
-static void weigh(const attention *self, const head *at, const td_head *core, size_t query,
-                  td_query_block block) {
-    td_binary_real_fn *scale = td_binary_for(core->tier)->real[TD_BINARY_MUL];
-    size_t keys = core->length;
-    for (size_t row = 0; row < block.rows; row++) {
-        float *line = core->scores + row * keys;
-        scale(line, at->scales, line, keys, -INFINITY, INFINITY);
-        for (int i = 0; i < self->mask_count; i++)
-            apply_mask(self, at, &self->masks[i], query + row, line);
-    }
-    td_head_weigh(core, block, self->beta);
-    /* One NaN spreads through the sum to its whole row. */
-    for (size_t row = 0; self->nan_to_zero && row < block.rows; row++)
-        if (isnan(core->scores[row * keys]))
-            fill_row(core->scores + row * keys, keys, 0);
+/* The keys that some of `rows` queries give a weight to. */
+static td_query_block keys_seen(const attention *self, head *at, size_t query, size_t rows) {
+    td_query_block all = {rows, .end = self->v.length};
+    td_query_block guess = td_masks_guess(&at->masks, query, rows);
+    if (guess.end - guess.first == all.end)
+        return all;
+    if (at->bound < 0)
+        at->bound = score_bound(self, at);
+    return isfinite(at->bound) && td_masks_prove(&at->masks, query, guess, at->bound, self->beta)
+               ? guess
+               : all;
 }
 
 static void attend(const attention *self, head *at, float *output, float *scratch) {
     const operand *y = &self->y;
     td_head core = self->head;
-    at->scales = scratch + td_head_scratch_bytes(&core) / sizeof(float);
-    at->fills = at->scales + core.length;
-    at->spare = at->fills + core.length;
-    fill_row(at->scales, core.length, self->scale);
-    fill_row(at->fills, core.length, self->fill);
-    td_head_load(&core, rows_of(self, at, &self->k, TD_ATTENTION_KEY),
-                 rows_of(self, at, &self->v, TD_ATTENTION_VALUE), y->length, scratch);
+    at->queries = rows_of(self, at, &self->q, TD_ATTENTION_QUERY);
+    at->keys = rows_of(self, at, &self->k, TD_ATTENTION_KEY);
+    at->values = rows_of(self, at, &self->v, TD_ATTENTION_VALUE);
+    at->masks = masks_of(self, at, scratch + td_head_scratch_bytes(&core) / sizeof(float));
+    at->bound = -1;
+    /* For a few queries, the proof would cost more than the keys that it leaves out. */
+    bool narrows = y->length >= TD_QUERY_BLOCK, is_by_key = td_masks_are_by_key(&at->masks);
+    td_query_block block = {.end = core.length};
+    if (narrows && is_by_key) {
+        block = keys_seen(self, at, 0, 1);
+        td_masks_drop_idle(&at->masks, block);
+        core.length = block.end;
+    }
+    td_head_load(&core, at->keys, at->values, y->length, scratch);
 
-    td_head_rows queries = rows_of(self, at, &self->q, TD_ATTENTION_QUERY);
     for (size_t query = 0; query < y->length; query += TD_QUERY_BLOCK) {
-        td_query_block block = {TD_MIN(TD_QUERY_BLOCK, y->length - query), .end = core.length};
-        td_head_score(&core, block,
-                      (td_head_rows){queries.data + query * queries.stride, queries.stride});
-        weigh(self, at, &core, query, block);
+        block.rows = TD_MIN(TD_QUERY_BLOCK, y->length - query);
+        if (narrows && !is_by_key)
+            block = keys_seen(self, at, query, block.rows);
+        td_head_score(
+            &core, block,
+            (td_head_rows){at->queries.data + query * at->queries.stride, at->queries.stride});
+        td_masks_weigh(&at->masks, query, block, &core, self->scale, self->beta);
+        if (self->nan_to_zero)
+            td_head_clear_nan(&core, block);
         td_head_mix(&core, block,
                     output + ((at->batch * y->length + query) * y->heads + at->index) * y->size,
                     y->heads * y->size);
@@ -243,18 +246,17 @@ static td_status prepare(td_prep *prep) {
     self->fill = (float)td_attr_real(prep, "fill", -INFINITY);
     self->nan_to_zero = td_attr_flag(prep, "nan_to_zero", false);
     TD_REQUIRE(prep, self->beta > 0, "beta is %g; expected more than 0", (double)self->beta);
-    self->head =
-        (td_head){prep->tier, self->v.length, .key_size = self->k.size, .value_size = self->v.size};
+    self->head = td_head_of(prep, self->v.length, self->k.size, self->v.size);
 
     td_action *action = &prep->action;
-    action->kernel = "attention-f32";
+    action->kernel = td_head_kernel_name(&self->head);
     if (!self->v.length || !td_tensor_count(prep->outputs[0])) {
         action->run = sum_no_values;
         return TD_OK;
     }
     action->part = compute;
     action->units = y->batch * y->heads;
-    if (!td_size_add(td_head_scratch_bytes(&self->head), 3 * self->v.length * sizeof(float),
+    if (!td_size_add(td_head_scratch_bytes(&self->head), td_masks_room_bytes(self->v.length),
                      &action->scratch_bytes))
         action->scratch_bytes = SIZE_MAX;
     action->macs = (uint64_t)action->units * y->length * self->v.length * (self->q.size + y->size);

@@ -3,7 +3,9 @@
 #ifndef TD_ENGINE_OPS_ATTENTION_HEAD_H
 #define TD_ENGINE_OPS_ATTENTION_HEAD_H
 
-#include "kernels/tier.h"
+#include "engine/graph/op.h"
+#include "kernels/attention.h"
+#include "kernels/gemm.h"
 
 enum { TD_QUERY_BLOCK = 24 };
 
@@ -14,20 +16,32 @@ typedef struct td_head_rows {
 
 typedef struct td_head {
     td_tier tier;
+    const td_gemm_kernels *products;
+    bool in_bfloats;
     size_t length; /* How many keys and values there are. */
     size_t key_size, value_size;
 
-    /* Set by td_head_load. */
+    /* Set by td_head_load. In bf16, a float here is a word of two values. */
     float *keys; /* Transposed. */
-    size_t key_stride;
     td_head_rows values;
-    float *scores; /* For each query of the block, a dense row over the keys that it sees. */
+    float *queries;
+    float *scores; /* For each query of the block, a row over the keys that it sees. */
+    size_t stride; /* Of the keys and the scores. */
+    float inverses[TD_QUERY_BLOCK];
 } td_head;
 
-/* Up to TD_QUERY_BLOCK queries, which see keys `first` up to `end`. */
+/* Up to TD_QUERY_BLOCK queries, which see keys `first` up to `end`. `first` is a multiple of
+ * TD_SCORE_UNIT, which keeps vectors aligned and bf16's pairs whole. */
 typedef struct td_query_block {
     size_t rows, first, end;
 } td_query_block;
+
+/* Its products are in bf16 if the model's precision allows that and the CPU gains from it. */
+td_head td_head_of(const td_prep *prep, size_t length, size_t key_size, size_t value_size);
+
+static inline const char *td_head_kernel_name(const td_head *head) {
+    return head->in_bfloats ? "attention-bf16" : "attention-f32";
+}
 
 /* A multiple of TD_ALIGNMENT, which also serves any shorter length. SIZE_MAX on overflow. */
 size_t td_head_scratch_bytes(const td_head *head);
@@ -38,8 +52,12 @@ void td_head_load(td_head *head, td_head_rows keys, td_head_rows values, size_t 
 
 /* scores = q k' */
 void td_head_score(const td_head *head, td_query_block block, td_head_rows queries);
-/* scores = softmax(factor * scores), for a factor above zero. */
-void td_head_weigh(const td_head *head, td_query_block block, float factor);
+/* scores = softmax(factor * (scale * scores + terms)), for a factor above zero. The terms' `data`
+ * may be NULL, and is otherwise at key `first`. */
+void td_head_weigh(td_head *head, td_query_block block, float scale, td_head_rows terms,
+                   float factor);
+/* Gives no weight to any key in the rows whose softmax is NaN. */
+void td_head_clear_nan(td_head *head, td_query_block block);
 /* y = scores v */
 void td_head_mix(const td_head *head, td_query_block block, float *y, size_t y_stride);
 

@@ -111,19 +111,25 @@ static void attend(const packed *self, const td_part *part, text at, size_t inde
     if (self->distance_bias)
         spread_biases(self, index, at.length, spare.biases);
 
+    bool is_in_place = !part->inputs[QUERIES] && !part->inputs[ROTATIONS];
     for (size_t row = at.row, end = row + at.rows; row < end; row += TD_QUERY_BLOCK) {
         td_query_block block = {TD_MIN(TD_QUERY_BLOCK, end - row), .first = at.length};
         for (size_t r = 0; r < block.rows; r++) {
             size_t token = token_of(part, row + r);
-            take(self, part, q, token, spare.queries + r * size);
+            if (!is_in_place)
+                take(self, part, q, token, spare.queries + r * size);
             block.first = TD_MIN(block.first, window_first(self, token - at.start));
             block.end = TD_MAX(block.end, window_end(self, token - at.start, at.length));
         }
-        td_head_score(&head, block, (td_head_rows){spare.queries, size});
+        block.first -= block.first % TD_SCORE_UNIT;
+        td_head_rows queries = {spare.queries, size};
+        if (is_in_place)
+            queries = (td_head_rows){q + row * stride, stride};
+        td_head_score(&head, block, queries);
         for (size_t r = 0; r < block.rows; r++)
             bias_and_mask(self, block, token_of(part, row + r) - at.start, at.length, spare.biases,
-                          head.scores + r * (block.end - block.first));
-        td_head_weigh(&head, block, self->scale);
+                          head.scores + r * head.stride);
+        td_head_weigh(&head, block, 1, (td_head_rows){0}, self->scale);
         td_head_mix(&head, block, (float *)part->output + row * width + index * size, width);
     }
 }
@@ -197,7 +203,7 @@ static td_status prepare(td_prep *prep) {
     }
     int64_t rows = queries ? queries->shape.dims[0] : tokens;
     *self = (packed){
-        .head = {prep->tier, (size_t)tokens, (size_t)size, (size_t)size},
+        .head = td_head_of(prep, (size_t)tokens, (size_t)size, (size_t)size),
         .heads = (size_t)heads,
         .query_count = (size_t)rows,
         .window = (size_t)td_attr_int(prep, "window", INT32_MAX, 0, INT32_MAX),
@@ -213,7 +219,7 @@ static td_status prepare(td_prep *prep) {
     action->scratch_bytes =
         td_head_scratch_bytes(&self->head) + room_floats(self) * sizeof(float) + TD_SLACK;
     action->macs = 2 * (uint64_t)(rows * TD_MIN(tokens, USUAL_LENGTH)) * (uint64_t)(heads * size);
-    action->kernel = "attention-f32";
+    action->kernel = td_head_kernel_name(&self->head);
     return td_prep_output(prep, 0, TD_FP32, &TD_SHAPE(rows, heads * size));
 }
 

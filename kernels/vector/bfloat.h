@@ -1,0 +1,31 @@
+/* kernels/bfloat.h for vectors. */
+#ifndef TD_KERNELS_VECTOR_BFLOAT_H
+#define TD_KERNELS_VECTOR_BFLOAT_H
+
+#include "kernels/bfloat.h"
+#include "kernels/vector/simd.h"
+
+/* td_float_to_bfloat, in the high half of each lane. The low half is left over. */
+TD_INLINE vu vu_rounded_bfloat(vf x) {
+    vu bits = (vu)x;
+    /* NOLINTNEXTLINE(misc-redundant-expression) */
+    return (vu)vi_select(x != x, vi_splat(TD_BFLOAT_NAN << 16),
+                         (vi)(bits + 0x7fff + (bits >> 16 & 1)));
+}
+
+/* The high half of each lane of a, and then of b. */
+TD_INLINE vs vs_high_halves(vu a, vu b) {
+#define ODD_FOUR(first) (first) + 1, (first) + 3, (first) + 5, (first) + 7
+#if TD_LANES == 16
+    return __builtin_shufflevector((vs)a, (vs)b, ODD_FOUR(0), ODD_FOUR(8), ODD_FOUR(16),
+                                   ODD_FOUR(24), ODD_FOUR(32), ODD_FOUR(40), ODD_FOUR(48),
+                                   ODD_FOUR(56));
+#elif TD_LANES == 8
+    return vi_pack_i16((vi)a >> 16, (vi)b >> 16);
+#else
+    return __builtin_shufflevector((vs)a, (vs)b, ODD_FOUR(0), ODD_FOUR(8));
+#endif
+#undef ODD_FOUR
+}
+
+#endif
