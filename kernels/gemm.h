@@ -54,7 +54,7 @@ typedef struct td_gemm_kernels {
     void (*row_sums)(const td_gemm *gemm, int32_t *sums);
     /* If not NULL, faster integer kernels for small weights that have no zero point. */
     const struct td_gemm_kernels *for_small_weights;
-    /* Each column's words are packed two together, and a segment has an even number of them. */
+    /* Each column's words are packed two together, and each segment starts a pair. */
     bool pairs_words;
 } td_gemm_kernels;
 

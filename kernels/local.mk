@@ -21,6 +21,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/fold.h \
 	kernels/gates.h \
 	kernels/gemm.h \
+	kernels/gemm_thin.h \
 	kernels/move.h \
 	kernels/normalise.h \
 	kernels/output_stage.h \
@@ -96,11 +97,13 @@ tier_libraries =
 
 if X86_64
 tier_libraries += kernels/libavx2.a kernels/libavxvnni.a kernels/libavx512vnni.a kernels/libamx.a
-kernels_libavx2_a_SOURCES = $(vector_sources) kernels/vector/gemm_bf16.c
+kernels_libavx2_a_SOURCES = $(vector_sources) kernels/vector/gemm_bf16.c \
+	kernels/vector/gemm_thin.c
 kernels_libavx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c
 kernels_libavxvnni_a_SOURCES = kernels/vector/depthwise.c kernels/vector/gemm.c
 kernels_libavxvnni_a_CFLAGS = $(kernels_libavx2_a_CFLAGS) -DTD_AVX_VNNI
-kernels_libavx512vnni_a_SOURCES = $(vector_sources) kernels/vector/gemm_bf16.c
+kernels_libavx512vnni_a_SOURCES = $(vector_sources) kernels/vector/gemm_bf16.c \
+	kernels/vector/gemm_thin.c
 kernels_libavx512vnni_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c \
 	-mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
 kernels_libamx_a_SOURCES = kernels/vector/amx.c

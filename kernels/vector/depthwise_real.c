@@ -2,7 +2,7 @@
 
 #include "kernels/vector/dot.h"
 
-enum { MAX_PIXELS = 8, MAX_WIDTH = 5 };
+enum { MAX_PIXELS = 8, MAX_WIDTH = 7, MAX_SLIDING = TD_VECTOR_REGISTERS == 32 ? 5 : 3 };
 
 #define EACH(i, count) TD_UNROLL for (ptrdiff_t i = 0; (i) < (count); (i)++)
 
@@ -14,6 +14,8 @@ typedef struct line {
     ptrdiff_t step; /* Floats from pixel to pixel. */
     ptrdiff_t x_width, y_width, pad;
 } line;
+
+/* ---- A tile of outputs at a time ---- */
 
 /* A window width of 0 stands for any window, stride and dilation. */
 typedef struct tile {
@@ -94,24 +96,123 @@ TD_INLINE void convolve_line(const td_depthwise_row *row, line on, ptrdiff_t wid
     }
 }
 
-static void convolve_adjacent(const td_depthwise_row *row, const line *on) {
-    if (row->window_width == 3 && row->stride == 1)
-        convolve_line(row, *on, 3, 1);
-    else if (row->window_width == 3)
-        convolve_line(row, *on, 3, 2);
-    else if (row->stride == 1)
-        convolve_line(row, *on, 5, 1);
+/* ---- Sliding along the row, with all the weights in registers ---- */
+
+typedef struct window {
+    ptrdiff_t rows, width, stride;
+} window;
+
+typedef struct slider {
+    vf weights[MAX_SLIDING][MAX_SLIDING], bias;
+    /* Of the windows that have begun, the youngest first. */
+    vf sums[MAX_SLIDING];
+} slider;
+
+TD_INLINE ptrdiff_t open_windows(window shape) {
+    return (shape.width + shape.stride - 1) / shape.stride;
+}
+
+/* Opens a window at column `at`, which `x` points to, and gives the oldest, now complete. */
+TD_INLINE vf slide(slider *self, const line *on, const float *x, size_t x_stride, ptrdiff_t at,
+                   window shape, bool at_edge) {
+    const ptrdiff_t oldest = open_windows(shape) - 1;
+    EACH(age, oldest) self->sums[oldest - age] = self->sums[oldest - age - 1];
+    self->sums[0] = self->bias;
+    EACH(column, shape.stride) {
+        if (at_edge && (size_t)(at + column) >= (size_t)on->x_width)
+            continue;
+        EACH(r, shape.rows) {
+            vi value = vi_settled(vi_load(x + column * on->step + (size_t)r * x_stride));
+            EACH(age, oldest + 1) {
+                ptrdiff_t tap = column + age * shape.stride;
+                if (tap < shape.width)
+                    self->sums[age] = vf_fma((vf)value, self->weights[r][tap], self->sums[age]);
+            }
+        }
+    }
+    return self->sums[oldest];
+}
+
+TD_INLINE void slide_channels(const td_depthwise_row *row, const line *on, size_t c, size_t bytes,
+                              window shape) {
+    slider self = {.bias = vf_load(row->bias + c)};
+    const float *weights = row->weights + c;
+    EACH(r, shape.rows) EACH(tap, shape.width) {
+        self.weights[r][tap] = vf_load(weights);
+        weights += row->weight_stride;
+    }
+    const vf min = vf_splat(row->min), max = vf_splat(row->max);
+    const ptrdiff_t x_step = shape.stride * on->step;
+    ptrdiff_t at = -on->pad, lead = (open_windows(shape) - 1) * shape.stride;
+    ptrdiff_t end = at + lead + on->y_width * shape.stride;
+    const float *x = on->x + c + at * on->step;
+    float *y = on->y + c;
+    EACH(i, open_windows(shape) - 1) {
+        slide(&self, on, x, row->x_stride, at, shape, true);
+        at += shape.stride, x += x_step;
+    }
+    ptrdiff_t inner_end = TD_MIN(end, on->x_width - shape.stride + 1);
+    for (; at < inner_end; at += shape.stride, x += x_step, y += on->step) {
+        vf sum = slide(&self, on, x, row->x_stride, at, shape, false);
+        vb_store_piece(y, (vb)vf_clamp(sum, min, max), 0, TD_VECTOR_BYTES, bytes);
+    }
+    for (; at < end; at += shape.stride, x += x_step, y += on->step) {
+        vf sum = slide(&self, on, x, row->x_stride, at, shape, true);
+        vb_store_piece(y, (vb)vf_clamp(sum, min, max), 0, TD_VECTOR_BYTES, bytes);
+    }
+}
+
+TD_INLINE void slide_line(const td_depthwise_row *row, line on, window shape) {
+    size_t c = 0;
+    for (; c + TD_LANES <= row->channels; c += TD_LANES)
+        slide_channels(row, &on, c, TD_VECTOR_BYTES, shape);
+    if (c < row->channels)
+        slide_channels(row, &on, c, sizeof(float) * (row->channels - c), shape);
+}
+
+/* Near the top and the bottom of the image, a window may have too few rows to slide. */
+TD_INLINE void convolve_known(const td_depthwise_row *job, const line *on, ptrdiff_t width,
+                              ptrdiff_t stride) {
+    const td_depthwise_row row = *job; /* A copy, which stores to y cannot change. */
+    bool slides = width <= MAX_SLIDING && on->pad <= (width - 1) / stride * stride;
+    if (slides && row.window_rows == (size_t)width)
+        slide_line(&row, *on, (window){width, width, stride});
+    else if (slides && row.window_rows == 2 && width == 3)
+        slide_line(&row, *on, (window){2, width, stride});
     else
-        convolve_line(row, *on, 5, 2);
+        convolve_line(&row, *on, width, stride);
+}
+
+typedef void line_fn(const td_depthwise_row *row, const line *on);
+
+#define DEFINE_WINDOW(width, stride)                                                               \
+    static void convolve_##width##_##stride(const td_depthwise_row *row, const line *on) {         \
+        convolve_known(row, on, width, stride);                                                    \
+    }
+DEFINE_WINDOW(3, 1)
+DEFINE_WINDOW(3, 2)
+DEFINE_WINDOW(5, 1)
+DEFINE_WINDOW(5, 2)
+DEFINE_WINDOW(7, 1)
+
+/* NULL if the row's window has no code of its own. */
+static line_fn *known_window(const td_depthwise_row *row) {
+    static line_fn *const by_width_and_stride[MAX_WIDTH + 1][2] = {
+        [3] = {convolve_3_1, convolve_3_2},
+        [5] = {convolve_5_1, convolve_5_2},
+        [7] = {convolve_7_1}};
+    if (row->window_width > MAX_WIDTH || row->stride > 2)
+        return NULL;
+    bool has_lines = row->dilation == 1 || (row->stride == 1 && row->pad % row->dilation == 0 &&
+                                            row->dilation <= row->x_width);
+    return has_lines ? by_width_and_stride[row->window_width][row->stride - 1] : NULL;
 }
 
 static void convolve(const td_depthwise_row *job) {
     const td_depthwise_row row = *job; /* A copy, which stores to y cannot change. */
     const ptrdiff_t channels = (ptrdiff_t)row.channels, spacing = row.dilation;
-    bool is_known = (row.window_width == 3 || row.window_width == 5) &&
-                    (row.stride == 1 || (row.stride == 2 && spacing == 1)) &&
-                    row.pad % spacing == 0 && spacing <= row.x_width;
-    if (!is_known) {
+    line_fn *known = known_window(&row);
+    if (!known) {
         convolve_line(&row, (line){row.x, row.y, channels, row.x_width, row.y_width, row.pad}, 0,
                       row.stride);
         return;
@@ -125,7 +226,7 @@ static void convolve(const td_depthwise_row *job) {
             .y_width = (row.y_width - phase + spacing - 1) / spacing,
             .pad = row.pad / spacing,
         };
-        convolve_adjacent(&row, &on);
+        known(job, &on);
     }
 }
 

@@ -16,7 +16,9 @@ static void draw_values(td_depthwise_row *row) {
 static void compare(td_tier tier) {
     td_depthwise_row row = {.window_rows = (size_t)check_int(0, 5), .channels = check_size(50)};
     row.x_width = check_int(1, 40);
-    row.window_width = check_int(0, 2) ? 3 + 2 * check_int(0, 1) : check_int(1, 7);
+    row.window_width = check_int(0, 2) ? 3 + 2 * check_int(0, 2) : check_int(1, 7);
+    if (check_int(0, 1))
+        row.window_rows = (size_t)row.window_width;
     row.stride = check_int(0, 5) ? check_int(1, 2) : 3;
     row.dilation = check_int(0, 1) ? 1 : check_int(2, 4);
     row.pad = check_int(0, 3) ? row.dilation * check_int(0, 2) : check_int(0, 9);

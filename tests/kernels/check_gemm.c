@@ -2,6 +2,7 @@
 
 #include "kernels/amx.h"
 #include "kernels/bfloat.h"
+#include "kernels/gemm_thin.h"
 #include "kernels/reduced.h"
 #include "tests/kernels/requantiser.h"
 
@@ -23,6 +24,7 @@ static size_t x_count(const problem *p) {
 
 static void pack(const problem *p, const td_gemm_kernels *kernels, size_t size, td_gemm *gemm) {
     size_t words = td_gemm_words(gemm), padded = td_round_up(p->columns, kernels->lanes);
+    words += words & kernels->pairs_words;
     size_t bytes = 4 * padded * words * p->segments;
     uint8_t *packed = memset(check_bytes(bytes + TD_AMX_WEIGHT_SLACK), 0,
                              bytes + (p->as_bf16 ? TD_AMX_WEIGHT_SLACK : 0));
@@ -221,6 +223,40 @@ static void time_kernels(td_tier tier) {
 }
 
 CHECK_FAMILY(gemm, compare, time_kernels)
+
+/* ---- Few columns ---- */
+
+/* Where rows do not overlap, what follows each is made NaN. */
+static void compare_thin(td_tier tier) {
+    const td_gemm_kernels *kernels = td_gemm_thin_for(tier);
+    if (!kernels)
+        return;
+    problem p = random_shape(false);
+    p.length = TD_MAX(p.length, 2);
+    p.is_real = true;
+    draw_values(&p);
+    for (size_t row = 0; p.segments == 1 && p.row_step > p.length && row + 1 < p.rows; row++)
+        ((float *)p.x)[row * p.row_step + p.length] = NAN;
+    td_gemm expected = lay_out(&p, &td_gemm_c), actual = lay_out(&p, kernels);
+    size_t count = p.rows * actual.y_stride / 4;
+    expected.fused = actual.fused = random_fused(count);
+    td_gemm_c.real(&expected);
+    kernels->real(&actual);
+    check_close(expected.y, actual.y, count, 2e-5f, "thin %zux%zu", p.rows, p.columns);
+}
+
+static void time_thin(td_tier tier) {
+    const td_gemm_kernels *kernels = td_gemm_thin_for(tier);
+    if (!kernels)
+        return;
+    problem p = {.rows = 48, .columns = 24, .segments = 1, .length = 64, .row_step = 64};
+    p.is_real = true;
+    draw_values(&p);
+    td_gemm gemm = lay_out(&p, kernels);
+    CHECK_TIME("24 columns", 2.0 * 48 * 24 * 64, kernels->real(&gemm));
+}
+
+CHECK_FAMILY(gemm_thin, compare_thin, time_thin)
 
 /* ---- Reduced precision ---- */
 

@@ -6,6 +6,7 @@
 #include "engine/ops/linear/narrow.h"
 #include "engine/ops/linear/rotated.h"
 #include "kernels/bfloat.h"
+#include "kernels/gemm_thin.h"
 #include "kernels/reduced.h"
 
 /* ---- When each applies ---- */
@@ -52,6 +53,20 @@ bool td_rounds_to_bf16(const td_layer *layer, const td_dense_shape *shape) {
 static bool suits_bf16(const td_dense *dense, td_format_query *query) {
     (void)query;
     return td_rounds_to_bf16(&dense->layer, &dense->shape);
+}
+
+/* Costs are in tenths of a vector's multiplication, for one row. A panel that is one vector wide
+ * waits for its loads, and the thin kernel has to add up its lanes. */
+static bool is_thin(const td_dense *dense, td_format_query *query) {
+    enum { MAX_VECTORS = 6, PRODUCT = 10, WAITING = 2, ADDING = 15 };
+    (void)query;
+    const td_gemm_kernels *plain = td_gemm_for(dense->layer.tier);
+    size_t vectors = td_divide_up(dense->shape.columns, plain->lanes);
+    size_t halves = dense->group_stride / dense->kernels->lanes;
+    bool waits = vectors * plain->lanes % plain->panel == plain->lanes;
+    return dense->shape.segment_length >= 2 && vectors <= MAX_VECTORS &&
+           dense->words / 2 * halves * PRODUCT + vectors * ADDING <
+               td_dense_depth(&dense->shape) * (vectors * PRODUCT + (waits ? WAITING : 0));
 }
 
 static bool is_symmetric(const td_dense *dense, td_format_query *query) {
@@ -125,6 +140,7 @@ static inline int64_t pack_words(const td_dense *dense, void *group_weights, siz
             for (size_t i = 0; i < TD_MIN(values, shape->segment_length - at); i++, depth++)
                 sum += put(from, td_dense_locate(shape, column, depth), word, i);
         }
+        words += words & place.is_paired;
     }
     return sum;
 }
@@ -233,6 +249,9 @@ static size_t gathered_bytes(const td_dense *dense, size_t rows) {
 #define BFLOATS                                                                                    \
     .kernel_names = {[TD_ARITHMETIC_REAL] = "gemm-bf16"}, .suits = suits_bf16, .value_bytes = 2,   \
     .pack = pack_bfloat_pairs, .stage = stage_bfloats
+#define REALS                                                                                      \
+    .kernel_names = {[TD_ARITHMETIC_REAL] = "gemm-f32"}, .value_bytes = 4, .pack = pack_reals,     \
+    .stage = stage_unchanged, .multiply = multiply_reals
 #define WIDENED(name)                                                                              \
     .kernel_names = {[TD_ARITHMETIC_REAL] = (name)}, .kernels = td_gemm_for, .value_bytes = 4,     \
     .least_block_rows = 96, .stage = stage_unchanged, .scratch_bytes = td_widened_panel_bytes
@@ -256,13 +275,9 @@ static const td_weight_format formats[] = {
      .pack = td_pack_bfloats, .multiply = td_multiply_bfloats},
     {WIDENED("gemm-f32-fp16"), .suits = td_fits_halves, .column_bytes = td_16_bit_column_bytes,
      .pack = td_pack_halves, .multiply = td_multiply_halves},
-    /* fp32 */
-    {.kernel_names = {[TD_ARITHMETIC_REAL] = "gemm-f32"},
-     .kernels = td_gemm_for,
-     .value_bytes = 4,
-     .pack = pack_reals,
-     .stage = stage_unchanged,
-     .multiply = multiply_reals},
+    /* fp32, for few columns and for any number */
+    {REALS, .kernels = td_gemm_thin_for, .suits = is_thin},
+    {REALS, .kernels = td_gemm_for},
     /* int8 on AMX, without and with zero points */
     {AMX_QUADS, .suits = is_large_and_symmetric},
     {AMX_QUADS, .suits = is_large, .takes_row_sums = true},
@@ -282,7 +297,8 @@ static bool try_format(const td_weight_format *format, td_dense *dense, td_forma
         return false;
     dense->format = format;
     dense->value_bytes = format->value_bytes;
-    dense->words = shape->segments * td_divide_up(shape->segment_length * format->value_bytes, 4);
+    size_t words = td_divide_up(shape->segment_length * format->value_bytes, 4);
+    dense->words = shape->segments * (words + (words & dense->kernels->pairs_words));
     dense->group_stride = td_round_up(shape->columns, dense->kernels->lanes);
     return !format->suits || format->suits(dense, query);
 }
