@@ -8,5 +8,6 @@ media_libraries = media/libmedia.a $(AUDIO_LIBS) $(MEDIA_LIBS)
 include media/audio/local.mk
 include media/declared/local.mk
 include media/image/local.mk
+include media/folder/local.mk
 include media/text/tokeniser/local.mk
 include media/text/local.mk

@@ -248,6 +248,8 @@ static size_t tokenising_work(const td_request *request) {
     enum { PER_BYTE = 32, PER_TEXT = 1024 };
     const td_signature *signature = request->exchange->signature;
     size_t rows = request->schedule.rows, bytes = request->texts->bytes;
+    if (td_text_model_describe(request->model->text)->image_tokens)
+        return SIZE_MAX; /* Any of them may prove to be an image. */
     for (int i = 0; signature && i < signature->input_count; i++) {
         td_string framed = request->exchange->given[i].framed;
         bytes += framed.data ? framed.size : td_tensor_text_bytes(&request->inputs[i]);

@@ -8,6 +8,7 @@ api_sources += \
 	api/core/presentation.c api/core/presentation.h \
 	api/core/request.c api/core/request.h \
 	api/core/shared_memory.c api/core/shared_memory.h \
+	api/core/text_images.c \
 	api/core/text_signatures.c api/core/text_signatures.h \
 	api/core/texts.c api/core/texts.h \
 	api/core/versions.h

@@ -56,8 +56,8 @@ typedef struct td_signature_config {
 
 typedef struct td_presentation {
     const td_model_info *info;
-    /* Or NULL. Of its signatures, those that take text are `info`'s alone, and the one that is left
-     * is the engine's default. */
+    /* Or NULL. Of its signatures, those that take text are `info`'s alone, and the rest are the
+     * engine's. */
     const td_text_model *text;
     const char *name;
     int64_t version;
@@ -76,6 +76,14 @@ typedef struct td_presentation {
 
 static inline bool td_takes_text(const td_presentation *model, const td_signature *signature) {
     return model->text && signature->inputs->type == TD_STRING;
+}
+
+/* The engine's number for the signature at `index`, which takes no text. */
+static inline int td_engine_signature(const td_presentation *model, int index) {
+    if (!model->text)
+        return index;
+    int images = td_text_model_image_signature(model->text);
+    return images >= 0 && model->info->signatures[index].inputs->type == TD_FP32 ? images : 0;
 }
 
 /* Whether clients put their rows along the first axis of every input and get them back so. Unlike

@@ -74,6 +74,10 @@ const td_model_info *td_text_signatures(const td_text_model *model, bool shows_t
                            .takes_rows = true,
                            .merges_rows = true};
     }
+    /* CLIP reads nothing after the end of a first text, so it has no use for pairs. */
+    if (info->image_tokens)
+        shown->signatures[shows_tensors_first + 1] =
+            shown->info.signatures[td_text_model_image_signature(model)];
     shown->info.signatures = shown->signatures;
     shown->info.signature_count = SIGNATURE_COUNT;
     shown->info.weight_bytes = info->bytes;

@@ -113,6 +113,9 @@ static td_status encode_item(td_request *request, td_text_item *item, td_error *
     td_text_encode_options options = request->exchange->text_options;
     if (item->ids)
         return encode_ids(request, item, error);
+    TD_TRY(td_texts_encode_image(request, item, error));
+    if (item->kind == TD_ITEM_IMAGE)
+        return TD_OK;
     if (item->second.data)
         TD_TRY(limit_second(request, item, &options, error));
     size_t most_shown = request->limits->body_bytes / SHOWN_TOKEN_BYTES;
@@ -158,7 +161,7 @@ td_status td_texts_tokenise(td_request *request, td_error *error) {
         td_text_item *item = td_texts_item(texts, i);
         td_status status = encode_item(request, item, error);
         if (status != TD_OK && texts->count > 1)
-            td_error_prefix(error, "text %zu", i);
+            td_error_prefix(error, "%s %zu", item->kind == TD_ITEM_IMAGE ? "input" : "text", i);
         TD_TRY(status);
         texts->tokens += item->input.tokens.count;
         texts->truncated += item->input.tokens.is_truncated;

@@ -9,10 +9,14 @@
 /* By td_text_kind: "embedder", "reranker" and so on. */
 extern const char *const td_text_kind_names[];
 
+/* What the client said that an item is. If nothing, a model that takes images goes by its looks. */
+typedef enum td_item_kind { TD_ITEM_UNSTATED, TD_ITEM_TEXT, TD_ITEM_IMAGE } td_item_kind;
+
 typedef struct td_text_item {
     td_string first, second; /* `second.data` is NULL unless it is a pair. */
     const int64_t *ids;      /* If not NULL, these stand for the text. */
     size_t id_count;
+    td_item_kind kind; /* An image is in `first`: its file, perhaps as base64 or a data: URL. */
     td_text_input input;
 } td_text_item;
 
@@ -26,7 +30,7 @@ typedef struct td_texts {
     void *form; /* Whatever its writer needs to know. */
 
     td_buffer items; /* Of td_text_item. */
-    size_t count, bytes;
+    size_t count, bytes, pixel_bytes;
 
     /* Known once the request is decoded. The jobs' values lie one after another, and their `error`
      * is left for whoever runs them. */
@@ -42,6 +46,9 @@ static inline td_text_item *td_texts_item(const td_texts *texts, size_t index) {
  * positions, `error` comes to say so. */
 void td_request_explain_run(const td_request *request, td_error *error);
 
+/* Whether it is an image file, and not a text that begins as one does. */
+bool td_is_image_and_no_text(td_string bytes);
+
 /* ---- The rest is private to api/. ---- */
 
 /* Gives the request its empty `texts`, which ask for the model's usual output. */
@@ -51,6 +58,9 @@ td_status td_texts_add(td_request *request, td_text_item item, td_error *error);
 /* Adds the elements of the inputs of a signature that takes text. */
 td_status td_texts_from_inputs(td_request *request, td_error *error);
 td_status td_texts_tokenise(td_request *request, td_error *error);
+
+/* text_images.c. Finds whether the item is an image, and if so makes its input. */
+td_status td_texts_encode_image(td_request *request, td_text_item *item, td_error *error);
 
 /* After the run. Fills the outputs of a signature that takes text. */
 td_status td_texts_to_outputs(td_request *request, td_error *error);

@@ -1,7 +1,7 @@
 #include "api/openai/embeddings.h"
 
 #include "api/json/writer.h"
-#include "api/text/body.h"
+#include "api/text/content.h"
 #include "base/base64.h"
 
 typedef struct reply_form {
@@ -52,7 +52,9 @@ static td_status read_body(td_text_body *body) {
     form->is_base64 = td_text_is_like(name, "base64");
     if (!form->is_base64 && !td_text_is_like(name, "float"))
         return td_fail(body->error, TD_INVALID, "\"encoding_format\" must be float or base64");
-    td_string input;
+    td_string input = td_body_find(body, "input"), messages = td_body_find(body, "messages");
+    if (!input.data && messages.data)
+        return td_body_add_messages(body, messages);
     TD_TRY(td_body_require(body, "input", &input));
     return td_body_add_texts(body, input);
 }

@@ -4,6 +4,7 @@
 #include "api/cohere/rerank.h"
 #include "api/json/writer.h"
 #include "api/tei/replies.h"
+#include "api/text/content.h"
 #include "api/text/ranking.h"
 
 static td_tei_form *begin(const td_text_body *body, td_write_fn *write) {

@@ -5,7 +5,7 @@
 #include "api/json/tensor.h"
 
 static const td_lifted_key lifted_keys[] = {
-    {"input", 1}, {"inputs", 1}, {"query", 1}, {"texts", 1}, {"documents", 1}, {0},
+    {"input", 1}, {"inputs", 1}, {"query", 1}, {"texts", 1}, {"documents", 1}, {"messages", 1}, {0},
 };
 
 static td_status parse(const td_request *request, td_envelope *envelope, td_error *error) {
@@ -144,51 +144,44 @@ td_status td_body_each(const td_text_body *body, td_string list, td_element_fn *
     return *at == ']' ? TD_OK : td_json_unexpected("a comma or ]", at, end, body->error);
 }
 
-td_status td_body_member(const td_text_body *body, td_string object, const char *name,
-                         td_string *json) {
+td_status td_body_each_member(const td_text_body *body, td_string object, td_member_fn *visit,
+                              void *context) {
     const char *at = object.data, *end = at + object.size;
-    for (bool goes_on = *td_json_skip_space(at + 1) != '}'; goes_on; goes_on = *at == ',') {
-        td_string key;
+    if (*at != '{')
+        return td_json_unexpected("an object", at, end, body->error);
+    if (*td_json_skip_space(at + 1) == '}')
+        return TD_OK;
+    do {
+        td_string key, value;
         at++;
         TD_TRY(take_value(body, &at, end, &key));
         TD_TRY(td_body_string(body, key, &key));
         if (*at++ != ':')
             return td_json_unexpected("a colon", at - 1, end, body->error);
-        TD_TRY(take_value(body, &at, end, json));
-        if (td_text_is(key, name))
-            return TD_OK;
-    }
-    return td_fail(body->error, TD_INVALID, "an object has no \"%s\"", name);
+        TD_TRY(take_value(body, &at, end, &value));
+        TD_TRY(visit(body, key, value, context));
+    } while (*at == ',');
+    return *at == '}' ? TD_OK : td_json_unexpected("a comma or }", at, end, body->error);
 }
 
-static td_status add_ids(const td_text_body *body, td_string json) {
-    td_request *request = body->request;
-    td_json_tensor list = {TD_INT64, &json, 1, false, 0, request->limits->body_bytes};
-    td_buffer ids = {0};
-    td_shape shape;
-    td_status status = td_json_read_tensor(&list, &request->pool, &ids, &shape, body->error);
-    td_text_item item = {.first = td_text(""), .id_count = ids.size / sizeof(int64_t)};
-    if (status == TD_OK && shape.rank != 1)
-        status =
-            td_fail(body->error, TD_INVALID, "expected a flat list of token ids for each text");
-    if (status == TD_OK &&
-        !(item.ids = td_pool_copy(&request->pool, ids.data, item.id_count, sizeof(int64_t))))
-        status = td_fail_memory(body->error);
-    td_buffer_free(&ids);
-    return status == TD_OK ? td_texts_add(request, item, body->error) : status;
+typedef struct wanted_member {
+    const char *name;
+    td_string json;
+} wanted_member;
+
+static td_status keep_first(const td_text_body *body, td_string key, td_string json,
+                            void *context) {
+    (void)body;
+    wanted_member *wanted = context;
+    if (!wanted->json.data && td_text_is(key, wanted->name))
+        wanted->json = json;
+    return TD_OK;
 }
 
-static td_status add_one(const td_text_body *body, td_string json, void *context) {
-    (void)context;
-    if (*json.data == '[')
-        return add_ids(body, json);
-    td_text_item item = {0};
-    TD_TRY(td_body_string(body, json, &item.first));
-    return td_texts_add(body->request, item, body->error);
-}
-
-td_status td_body_add_texts(const td_text_body *body, td_string json) {
-    char first = *td_json_skip_space(json.data + 1);
-    bool is_one = *json.data != '[' || td_is_digit(first) || first == '-';
-    return is_one ? add_one(body, json, NULL) : td_body_each(body, json, add_one, NULL);
+td_status td_body_member(const td_text_body *body, td_string object, const char *name,
+                         td_string *json) {
+    wanted_member wanted = {.name = name};
+    TD_TRY(td_body_each_member(body, object, keep_first, &wanted));
+    *json = wanted.json;
+    return json->data ? TD_OK : td_fail(body->error, TD_INVALID, "an object has no \"%s\"", name);
 }

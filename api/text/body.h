@@ -49,8 +49,9 @@ td_status td_body_member(const td_text_body *body, td_string object, const char 
 typedef td_status td_element_fn(const td_text_body *body, td_string json, void *context);
 td_status td_body_each(const td_text_body *body, td_string list, td_element_fn *visit,
                        void *context);
-
-/* Adds a string, or a list of token ids, or a list of either, to the request's texts. */
-td_status td_body_add_texts(const td_text_body *body, td_string json);
+typedef td_status td_member_fn(const td_text_body *body, td_string key, td_string json,
+                               void *context);
+td_status td_body_each_member(const td_text_body *body, td_string object, td_member_fn *visit,
+                              void *context);
 
 #endif

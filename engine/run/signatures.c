@@ -96,6 +96,25 @@ static bool is_fixed_at_one(const analysis *self) {
     return !self->free_inputs && all_lead_with_one(self->inputs, self->signature->input_count);
 }
 
+/* Whether the example has real sizes for its free axes, and inference confirms each size that it
+ * gave the outputs, but that of the rows. More trials would then only pack weights for sizes that
+ * may never come. */
+static bool example_suffices(const analysis *self) {
+    for (int i = 0; i < self->signature->input_count; i++)
+        for (int axis = 1; axis < self->inputs[i].shape.rank; axis++)
+            if (self->inputs[i].shape.dims[axis] == TD_ANY_SIZE &&
+                self->inputs[i].example.dims[axis] <= 1)
+                return false;
+    const td_subgraph *subgraph = &self->model->program.graph.subgraphs[self->subgraph];
+    for (int i = 0; i < subgraph->output_count; i++) {
+        td_shape known = td_known_shape(subgraph, subgraph->outputs[i]);
+        known.dims[0] = 1;
+        if (known.rank < 1 || !td_shape_equal(&known, &self->outputs[i].example))
+            return false;
+    }
+    return true;
+}
+
 /* Finds example shapes that can be planned, and which output axes follow the other free axes. */
 static td_status explore_shapes(analysis *self, int first_axis, bool *has_example) {
     td_error first_error = {TD_OK, ""};
@@ -111,6 +130,8 @@ static td_status explore_shapes(analysis *self, int first_axis, bool *has_exampl
             return status;
         else if (first_error.status == TD_OK)
             first_error = *self->error;
+        if (t == 0 && planned && first_axis == 1 && example_suffices(self))
+            has_free_axes = false;
     }
     *has_example = planned > 0;
     for (int i = 0; has_free_axes && planned < 2 && i < self->signature->output_count; i++) {

@@ -1,76 +1,8 @@
 /* A text model that was exported to ONNX. It takes padded batches, so each text runs alone, at its
  * own length. */
-#include <dirent.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-#include "base/buffer.h"
-#include "base/file.h"
 #include "media/text/loaded_text.h"
-
-#define ENDING ".onnx"
-
-static const char *const places[] = {"", "onnx/"};
-
-/* ---- Choosing a file ---- */
-
-static int is_onnx(const struct dirent *entry) {
-    const char *dot = strrchr(entry->d_name, '.');
-    return entry->d_name[0] != '.' && dot && strcasecmp(dot, ENDING) == 0;
-}
-
-/* Adds ", NAME" to `names` for each, and gives how many there are. */
-static int list_files(const char *folder, td_buffer *names) {
-    int total = 0;
-    for (size_t i = 0; i < TD_COUNT_OF(places); i++) {
-        char path[PATH_MAX];
-        struct dirent **entries;
-        bool fits = snprintf(path, sizeof path, "%s/%s", folder, places[i]) < (int)sizeof path;
-        int count = fits ? scandir(path, &entries, is_onnx, alphasort) : -1;
-        for (int e = 0; e < count; e++) {
-            td_buffer_format(names, ", %s%s", places[i], entries[e]->d_name);
-            free(entries[e]);
-        }
-        if (count >= 0)
-            free((void *)entries);
-        total += TD_MAX(count, 0);
-    }
-    return total;
-}
-
-bool td_has_onnx_file(const char *folder) {
-    td_buffer names = {0};
-    int count = list_files(folder, &names);
-    td_buffer_free(&names);
-    return count > 0;
-}
-
-static td_status choose_file(td_text_model *model, const char *folder, const char *wanted,
-                             td_error *error) {
-    for (size_t i = 0; i < 2 * TD_COUNT_OF(places); i++) {
-        const char *name = model->info.weights_file = td_pool_format(
-            &model->pool, "%s%s%s", places[i / 2], wanted ? wanted : "model", i % 2 ? "" : ENDING);
-        if (!name)
-            return td_fail_memory(error);
-        if (name[0] != '/' && !strstr(name, "..") && td_file_exists(folder, name))
-            return TD_OK;
-    }
-    td_buffer names = {0};
-    int count = list_files(folder, &names);
-    if (names.failed)
-        (void)td_fail_memory(error);
-    else if (!wanted && count == 1)
-        model->info.weights_file = td_text_keep(model, names.data + 2, error);
-    else if (wanted)
-        td_error_set(error, TD_NOT_FOUND, "the folder has no ONNX file '%.200s'; it has %s", wanted,
-                     count ? names.data + 2 : "none");
-    else
-        td_error_set(error, TD_INVALID, "the folder has no model.onnx; choose one of %s",
-                     count ? names.data + 2 : "its files");
-    td_buffer_free(&names);
-    return error->status;
-}
 
 /* ---- Its inputs and outputs ---- */
 
@@ -240,7 +172,8 @@ static td_status load_file(td_text_model *model, const td_modules *modules,
 
 td_status td_exported_load(td_text_model *model, const td_modules *modules,
                            const td_text_options *options, size_t *width, td_error *error) {
-    TD_TRY(choose_file(model, modules->transformer, options->onnx_file, error));
+    TD_TRY(td_hub_folder_choose_onnx(modules->transformer, options->onnx_file, &model->pool,
+                                     &model->info.weights_file, error));
     td_status status = load_file(model, modules, options->engine, width, error);
     if (status != TD_OK)
         td_error_prefix(error, "%.200s", model->info.weights_file);

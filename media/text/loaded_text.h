@@ -3,6 +3,7 @@
 #define TD_MEDIA_TEXT_LOADED_TEXT_H
 
 #include "engine/formats/transformers/transformers.h"
+#include "media/folder/hub_folder.h"
 #include "media/text/pooling.h"
 #include "media/text/text_model.h"
 
@@ -22,6 +23,7 @@ struct td_text_model {
     td_feed feeds[TD_MOST_FEEDS];
     int output;
     bool is_pooled_by_engine;
+    int64_t end_id; /* For CLIP, as in td_transformer_facts. */
 
     td_pooling pooling;
     bool pools_without_prompt;
@@ -49,14 +51,12 @@ td_status td_modules_measure(td_text_model *model, td_error *error);
 
 /* ---- tokeniser_files.c ---- */
 
-bool td_has_tokeniser_file(const char *folder);
 /* Gives the tokeniser's own limit on tokens, or 0. */
 td_status td_text_load_tokeniser(td_text_model *model, const td_modules *modules,
                                  size_t *max_tokens, td_error *error);
 
 /* ---- exported.c: ONNX files ---- */
 
-bool td_has_onnx_file(const char *folder);
 /* Sets the engine and how to run it. Gives how many numbers it has for a token or a text. */
 td_status td_exported_load(td_text_model *model, const td_modules *modules,
                            const td_text_options *options, size_t *width, td_error *error);

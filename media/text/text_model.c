@@ -1,8 +1,8 @@
 /* Loading and freeing a text model. */
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "engine/formats/safetensors/checkpoint.h"
+#include "engine/formats/transformers/vision_settings.h"
 #include "media/text/loaded_text.h"
 
 /* Enough that reading the weights costs little beside multiplying them, and few enough that the
@@ -10,16 +10,6 @@
 enum { BATCH_TOKENS = 256 };
 /* Where no file states one. */
 enum { USUAL_MAX_TOKENS = 512 };
-
-td_text_folder td_text_folder_at(const char *path) {
-    if (!td_file_exists(path, "config.json"))
-        return TD_TEXT_FOLDER_NONE;
-    if (td_checkpoint_file(path))
-        return TD_TEXT_FOLDER_WEIGHTS;
-    if (td_has_onnx_file(path))
-        return td_has_tokeniser_file(path) ? TD_TEXT_FOLDER_ONNX : TD_TEXT_FOLDER_NONE;
-    return td_checkpoint_foreign_file(path) ? TD_TEXT_FOLDER_WEIGHTS : TD_TEXT_FOLDER_NONE;
-}
 
 const char *td_text_keep(td_text_model *model, const char *text, td_error *error) {
     const char *copy = td_pool_string(&model->pool, text, strlen(text));
@@ -90,14 +80,28 @@ static td_status load_packed(td_text_model *model, const td_modules *modules,
     return TD_OK;
 }
 
+/* CLIP's graph pools, projects and normalises by itself. */
+static td_status adopt_clip(td_text_model *model, const td_modules *modules,
+                            const td_transformer_facts *facts, td_error *error) {
+    if (modules->has_pooling)
+        return td_fail(error, TD_UNSUPPORTED, "modules.json has Pooling, and CLIP has its own");
+    error->status = TD_OK;
+    td_config config = td_config_open(modules->transformer, "config.json", false, error);
+    td_vision_settings vision;
+    td_vision_settings_read(&config, &vision);
+    td_config_close(&config);
+    model->info.image_tokens = (size_t)(vision.vit.grid[0] * vision.vit.grid[1] + 1);
+    model->info.normalises = model->is_pooled_by_engine = true;
+    model->end_id = facts->end_id;
+    return error->status;
+}
+
 static td_status load_engine(td_text_model *model, const td_modules *modules,
                              const td_text_options *options, size_t *width, td_error *error) {
     const char *folder = modules->transformer;
     if (!options->onnx_file) {
         td_status status = load_packed(model, modules, *options->engine, width, error);
-        bool is_unusable =
-            status == TD_UNSUPPORTED || (status != TD_OK && !td_checkpoint_file(folder));
-        if (!is_unusable || model->engine || !td_has_onnx_file(folder))
+        if (model->engine || !td_hub_folder_falls_back(folder, status))
             return status;
     }
     error->status = TD_OK;
@@ -140,6 +144,8 @@ static td_status load(td_text_model *model, const char *folder, const td_text_op
     TD_TRY(load_engine(model, &modules, options, &width, error));
     *error = tokeniser_error;
     TD_TRY(status);
+    if (td_model_describe(model->engine)->signature_count > TD_IMAGE_SIGNATURE)
+        TD_TRY(adopt_clip(model, &modules, &facts, error));
 
     info->max_tokens = lower_limit(modules.max_tokens ? modules.max_tokens : tokeniser_limit,
                                    (size_t)facts.max_tokens);
@@ -182,6 +188,10 @@ const td_text_info *td_text_model_describe(const td_text_model *model) {
 
 const td_tokeniser *td_text_model_tokeniser(const td_text_model *model) {
     return model->tokeniser;
+}
+
+int td_text_model_image_signature(const td_text_model *model) {
+    return model->info.image_tokens ? TD_IMAGE_SIGNATURE : -1;
 }
 
 td_model *td_text_model_engine(const td_text_model *model) {

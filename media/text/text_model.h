@@ -13,18 +13,6 @@ typedef struct td_text_model td_text_model;
 
 /* ---- Loading ---- */
 
-typedef enum td_text_folder {
-    TD_TEXT_FOLDER_NONE,
-    /* config.json beside safetensors, or beside weights that loading refuses with advice, such as
-     * a pickle. */
-    TD_TEXT_FOLDER_WEIGHTS,
-    /* config.json, a tokeniser, and ONNX files at the top or in onnx/, with no safetensors. */
-    TD_TEXT_FOLDER_ONNX,
-} td_text_folder;
-
-/* Whether `path` is a text model's folder. It goes by the names of files, and opens none. */
-td_text_folder td_text_folder_at(const char *path);
-
 typedef struct td_text_options {
     const td_model_options *engine;
     /* Serves this ONNX file, even beside safetensors: "onnx/model_int8.onnx", "model_int8.onnx" or
@@ -64,10 +52,12 @@ typedef struct td_text_info {
     /* For an embedder; otherwise 0 and NULL. */
     size_t dimensions, token_dimensions;
     /* "cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean" or "lasttoken", or several
-     * joined by "+". It is "model" for an export that pools by itself, which has no
-     * `token_dimensions`. */
+     * joined by "+". It is "model" for CLIP and for an export that pools by itself, which have
+     * no `token_dimensions`. */
     const char *pooling;
     bool normalises; /* The model's own embedding has length 1. */
+    /* If not 0, it embeds images too, as CLIP does, and makes this many tokens of each. */
+    size_t image_tokens;
 
     /* For the other kinds: one for each logit. */
     const char *const *labels;
@@ -85,6 +75,8 @@ const td_tokeniser *td_text_model_tokeniser(const td_text_model *model);
  * From safetensors, the default signature takes INT64 input_ids, attention_mask and, if the model
  * has token types, token_type_ids, each [batch, length]. */
 td_model *td_text_model_engine(const td_text_model *model);
+/* The engine's signature that takes images, or -1. */
+int td_text_model_image_signature(const td_text_model *model);
 
 /* ---- Encoding ---- */
 
@@ -107,6 +99,9 @@ typedef struct td_text_input {
     td_string text;
     size_t prompt_bytes;
     size_t unpooled; /* Leading tokens that pooling leaves out, as include_prompt: false asks. */
+    /* If not NULL, it is an image: one row of the image signature's input. `tokens` then has only
+     * its count. */
+    const float *pixels;
 } td_text_input;
 
 /* Encodes `text`, or a pair unless `second` is NULL, into memory of `pool`. TD_INVALID for an

@@ -18,6 +18,17 @@ size_t td_text_output_count(const td_text_model *model, const td_text_input *inp
     return info->label_count * (info->kind == TD_TEXT_TOKEN_CLASSIFIER ? input->tokens.count : 1);
 }
 
+/* The token from which CLIP makes its embedding, or their count if there is none. */
+static size_t end_token(const td_text_model *model, const td_encoding *tokens) {
+    size_t found = 0;
+    if (model->end_id != TD_HIGHEST_ID)
+        while (found < tokens->count && tokens->ids[found] != model->end_id)
+            found++;
+    for (size_t i = 1; model->end_id == TD_HIGHEST_ID && i < tokens->count; i++)
+        found = tokens->ids[i] > tokens->ids[found] ? i : found;
+    return found;
+}
+
 static td_status check_job(const td_text_model *model, const td_text_job *job) {
     static const char *const names[] = {"embeddings", "embeddings of tokens", "logits"};
     const td_text_info *info = &model->info;
@@ -26,6 +37,12 @@ static td_status check_job(const td_text_model *model, const td_text_job *job) {
         return td_fail(job->error, TD_INVALID, "the text has no tokens");
     if (!td_text_output_count(model, job->input, job->output))
         return td_fail(job->error, TD_INVALID, "the model gives no %s", names[job->output]);
+    if (job->input->pixels)
+        return TD_OK;
+    if (info->image_tokens && end_token(model, tokens) == tokens->count)
+        return td_fail(job->error, TD_INVALID,
+                       "the text lacks the token %d, from which the model makes its embedding",
+                       (int)model->end_id);
     if (tokens->count > info->max_tokens)
         return td_fail(job->error, TD_OVER_LIMIT, "the text has %zu tokens; the limit is %zu",
                        tokens->count, info->max_tokens);
@@ -41,6 +58,8 @@ static td_status check_job(const td_text_model *model, const td_text_job *job) {
 
 static span rows_read(const td_text_model *model, const td_text_job *job) {
     size_t count = job->input->tokens.count, token;
+    if (model->info.image_tokens)
+        return (span){end_token(model, &job->input->tokens), 1};
     if (job->output == TD_TEXT_LOGITS && model->info.kind != TD_TEXT_TOKEN_CLASSIFIER)
         return (span){0, 1};
     if (job->output == TD_TEXT_EMBEDDING &&
@@ -104,18 +123,33 @@ static void run_exported(const td_text_model *model, const td_text_job *job,
     free(result.data);
 }
 
-/* Consecutive jobs that share one run of the engine. Those that have failed take no part. */
+static void run_image(const td_text_model *model, const td_text_job *job, td_workspace *workspace) {
+    const td_port *port = td_model_describe(model->engine)->signatures[TD_IMAGE_SIGNATURE].inputs;
+    td_tensor pixels = {NULL, port->type, port->example, .data = (void *)job->input->pixels},
+              result;
+    td_model_run(model->engine, TD_IMAGE_SIGNATURE,
+                 &(td_job){&pixels, &result, .error = job->error}, 1, workspace);
+    if (job->error->status == TD_OK)
+        answer(model, job, result.data, 1, workspace);
+    free(result.data);
+}
+
+/* Consecutive jobs that share one run of the engine. */
 typedef struct pass {
     const td_text_job *first, *end;
     size_t tokens;
 } pass;
+
+static bool takes_part(const td_text_job *job) {
+    return job->error->status == TD_OK && !job->input->pixels;
+}
 
 static void pack(const td_text_model *model, pass jobs, int64_t *memory, td_tensor *inputs) {
     int64_t *ids = memory, *types = ids + jobs.tokens;
     int32_t *texts = (int32_t *)(types + jobs.tokens), *rows = texts + jobs.tokens;
     int32_t at = 0, row_count = 0, text = 0;
     for (const td_text_job *job = jobs.first; job < jobs.end; job++) {
-        if (job->error->status != TD_OK)
+        if (!takes_part(job))
             continue;
         const td_encoding *tokens = &job->input->tokens;
         span read = rows_read(model, job);
@@ -148,7 +182,7 @@ static td_status run_together(const td_text_model *model, pass jobs, td_workspac
     TD_TRY(error->status);
     const float *rows = result.data;
     for (const td_text_job *job = jobs.first; job < jobs.end; job++) {
-        if (job->error->status != TD_OK)
+        if (!takes_part(job))
             continue;
         size_t count = rows_read(model, job).count;
         answer(model, job, rows, count, workspace);
@@ -165,7 +199,7 @@ static void run_pass(const td_text_model *model, pass jobs, td_workspace *worksp
         return;
     for (const td_text_job *job = jobs.first; job < jobs.end; job++) {
         pass alone = {job, job + 1, job->input->tokens.count};
-        if (job->error->status == TD_OK &&
+        if (takes_part(job) &&
             (alone.tokens == jobs.tokens || run_together(model, alone, workspace, &error) != TD_OK))
             *job->error = error;
     }
@@ -178,8 +212,8 @@ void td_text_model_run(const td_text_model *model, td_text_job *jobs, size_t job
         td_text_job *job = &jobs[j];
         if ((job->error->status = check_job(model, job)) != TD_OK)
             continue;
-        if (!model->is_packed) {
-            run_exported(model, job, workspace);
+        if (job->input->pixels || !model->is_packed) {
+            (job->input->pixels ? run_image : run_exported)(model, job, workspace);
             continue;
         }
         if (waiting.tokens + job->input->tokens.count > model->info.batch_tokens) {

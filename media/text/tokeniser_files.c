@@ -6,16 +6,6 @@
 /* transformers writes 10^30 for no limit. */
 enum { LARGEST_LIMIT = 1 << 24 };
 
-static const char *tokeniser_file(const char *folder) {
-    return td_file_exists(folder, "tokenizer.json") ? "tokenizer.json"
-           : td_file_exists(folder, "vocab.txt")    ? "vocab.txt"
-                                                    : NULL;
-}
-
-bool td_has_tokeniser_file(const char *folder) {
-    return tokeniser_file(folder) != NULL;
-}
-
 static td_override read_override(const td_config *config, const char *key) {
     return !td_config_member(config, key)       ? TD_OVERRIDE_NONE
            : td_config_flag(config, key, false) ? TD_OVERRIDE_TRUE
@@ -88,7 +78,7 @@ static void load(td_text_model *model, const td_modules *modules, const char *na
 
 td_status td_text_load_tokeniser(td_text_model *model, const td_modules *modules,
                                  size_t *max_tokens, td_error *error) {
-    const char *folder = modules->transformer, *name = tokeniser_file(folder);
+    const char *folder = modules->transformer, *name = td_hub_folder_tokeniser(folder);
     if (!name)
         return td_fail(error, TD_NOT_FOUND,
                        "the folder has no tokenizer.json and no vocab.txt; write one with "

@@ -6,9 +6,11 @@
 #include <unistd.h>
 #include <uv.h>
 
+#include "api/core/texts.h"
 #include "api/json/writer.h"
 #include "api/v2/protocol.h"
 #include "base/text.h"
+#include "media/folder/hub_folder.h"
 #include "server/hub/hub.h"
 
 enum { CHUNK_BYTES = 1 << 16 };
@@ -29,7 +31,8 @@ bool td_input_is_text(const char *operand) {
 bool td_input_check(const td_command *command, const char *model, char *const *operands,
                     int count) {
     for (int i = 0; i < count; i++)
-        if (td_input_is_text(operands[i]) && (td_is_hub_name(model) || td_text_folder_at(model)))
+        if (td_input_is_text(operands[i]) &&
+            (td_is_hub_name(model) || (td_hub_folder_at(model) && td_hub_folder_takes_text(model))))
             return false;
     bool are_named = count > 0 && td_input_is_named(operands[0]);
     for (int i = 1; i < count; i++)
@@ -132,7 +135,8 @@ static td_status read_one(td_input *self, const td_loaded_model *loaded, const c
     TD_TRY(append_file(&self->body, operand, loaded->limits.body_bytes, error));
     td_string text =
         td_text_trim(td_text_without_bom((td_string){self->body.data, self->body.size}));
-    if (!loaded->text || td_text_starts(text, "{") || td_text_starts(text, "\x93NUMPY"))
+    if (!loaded->text || td_text_starts(text, "{") || td_text_starts(text, "\x93NUMPY") ||
+        (td_text_model_describe(loaded->text)->image_tokens && td_is_image_and_no_text(text)))
         return TD_OK;
     return wrap_texts(self, loaded, text, true, error);
 }

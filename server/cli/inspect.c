@@ -100,6 +100,8 @@ static void write_text_facts(td_buffer *out, const td_text_info *info) {
     if (info->kind == TD_TEXT_EMBEDDER)
         td_buffer_format(out, ",\"dimensions\":%zu,\"pooling\":\"%s\",\"normalised\":%s",
                          info->dimensions, info->pooling, info->normalises ? "true" : "false");
+    if (info->image_tokens)
+        td_buffer_format(out, ",\"image_tokens\":%zu", info->image_tokens);
     TD_WRITE(out, ",\"labels\":[");
     for (size_t i = 0; i < info->label_count; i++) {
         td_json_text(out, info->labels[i]);
@@ -221,6 +223,10 @@ static td_status print_text_facts(const td_text_info *info, td_error *error) {
         td_table_cell(&table, "embedding");
         td_table_cell(&table, "%zu dimensions, %s pooling, %snormalised", info->dimensions,
                       info->pooling, info->normalises ? "" : "not ");
+    }
+    if (info->image_tokens) {
+        td_table_cell(&table, "images");
+        td_table_cell(&table, "embedded too, each as %zu tokens", info->image_tokens);
     }
     for (size_t i = 0; i < TD_MIN(info->label_count, MOST_LABELS_SHOWN); i++) {
         td_table_cell(&table, "label %zu", i);

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/heap.h"
 #include "base/text.h"
+#include "media/folder/hub_folder.h"
 #include "server/cli/pull.h"
 #include "server/demo/demo.h"
 #include "server/repository/layout.h"
@@ -31,12 +32,15 @@ void td_loaded_model_init(td_loaded_model *self) {
     *self = (td_loaded_model){.engine = td_model_defaults, .limits = td_api_default_limits};
 }
 
-static td_status load_text(td_loaded_model *self, const char *folder, td_error *error) {
-    if (!td_text_folder_at(folder))
+static td_status load_folder(td_loaded_model *self, const char *folder, td_error *error) {
+    if (!td_hub_folder_at(folder))
         return td_fail(error, TD_INVALID,
                        "%s is a folder; expected a model file, or a folder with config.json and "
                        "weights",
                        folder);
+    if (!td_hub_folder_takes_text(folder))
+        return td_hub_folder_load(folder, &self->engine, &self->pool, &self->graph_path,
+                                  &self->model, error);
     td_text_options options = {.engine = &self->engine, .onnx_file = self->engine.onnx_file};
     TD_TRY(td_text_model_load(folder, &options, &self->text, error));
     self->model = td_text_model_engine(self->text);
@@ -54,7 +58,7 @@ static td_status load_model(td_loaded_model *self, const char *path, td_error *e
                                    error);
     self->path = self->graph_path = path;
     td_status status = exists && S_ISDIR(facts.st_mode)
-                           ? load_text(self, path, error)
+                           ? load_folder(self, path, error)
                            : td_model_load(path, &self->engine, &self->model, error);
     if (status == TD_NOT_FOUND && !exists)
         td_suggest_file(path, &self->pool, error);
@@ -104,8 +108,8 @@ static td_status choose_signature(td_loaded_model *self, td_error *error) {
 td_status td_loaded_model_open(td_loaded_model *self, const char *path, td_error *error) {
     TD_TRY(td_pull_if_named(&path, &self->name, &self->engine, &self->pool, error));
     td_string stem = td_stem(path);
-    self->usual_name = td_text_folder_at(path) ? td_layout_folder_name(path, &self->pool)
-                                               : td_pool_string(&self->pool, stem.data, stem.size);
+    self->usual_name = td_hub_folder_at(path) ? td_layout_folder_name(path, &self->pool)
+                                              : td_pool_string(&self->pool, stem.data, stem.size);
     self->name = self->name ? self->name : self->usual_name;
     if (!self->usual_name || !(self->workspace = td_workspace_new()))
         return td_fail_memory(error);
@@ -200,7 +204,7 @@ td_status td_loaded_model_answer(td_loaded_model *self, td_request *request, td_
         td_pool_clear(&pool);
         return status;
     }
-    td_model_run(self->model, self->text ? 0 : request->schedule.signature,
+    td_model_run(self->model, td_engine_signature(&self->presentation, request->schedule.signature),
                  &(td_job){request->inputs, request->outputs, NULL, .error = error}, 1,
                  self->workspace);
     if (error->status != TD_OK)
@@ -216,7 +220,7 @@ td_status td_loaded_model_compute(td_loaded_model *self, const td_tensor *inputs
         td_pool_clear(&pool);
         return status;
     }
-    td_model_run(self->model, self->text ? 0 : self->signature_index,
+    td_model_run(self->model, td_engine_signature(&self->presentation, self->signature_index),
                  &(td_job){inputs, outputs, NULL, .error = error}, 1, self->workspace);
     return error->status;
 }

@@ -12,7 +12,7 @@
 #include "base/file.h"
 #include "base/protobuf.h"
 #include "engine/formats/onnx/fields.h"
-#include "engine/formats/transformers/settings.h"
+#include "engine/formats/transformers/transformers.h"
 
 enum { LARGEST_JSON = 64 << 20, DEEPEST_SUBGRAPH = 256 };
 
@@ -24,6 +24,7 @@ typedef struct chooser {
     const td_hub_job *job;
     td_hub_choice *choice;
     td_error *error;
+    td_modalities takes; /* As far as config.json was asked. */
 } chooser;
 
 static int by_path(const void *a, const void *b) {
@@ -268,9 +269,8 @@ static td_status find_named_onnx(chooser *self, const char *name, td_hub_file **
 static td_status check_config(chooser *self, td_hub_file *file) {
     td_config config = {file->path, NULL, self->error};
     TD_TRY(read_json(self, file, &config.json));
-    td_encoder_settings settings;
     self->error->status = TD_OK;
-    td_encoder_settings_read(&config, &settings);
+    self->takes = td_transformers_check(&config);
     td_config_close(&config);
     return self->error->status;
 }
@@ -309,13 +309,18 @@ static td_status find_model(chooser *self, td_hub_file *config, td_hub_file **fi
 }
 
 td_status td_hub_choose(const td_hub_job *job, td_hub_choice *choice, td_error *error) {
-    chooser self = {job, choice, error};
+    chooser self = {job, choice, error, .takes.texts = true};
     td_hub_file *config = take_or_note(&self, "config.json"), *model;
     TD_TRY(find_model(&self, config, &model));
     choice->model = take(model);
-    take(find(&self, "preprocessor_config.json"));
-    bool is_text =
-        config && (take_or_note(&self, "tokenizer.json") || take_or_note(&self, "vocab.txt"));
+    bool is_text = config && self.takes.texts &&
+                   (take_or_note(&self, "tokenizer.json") || take_or_note(&self, "vocab.txt"));
+    if (config && (!is_text || self.takes.images)) {
+        if (!take_or_note(&self, "preprocessor_config.json"))
+            take_or_note(&self, "processor_config.json");
+    } else {
+        take(find(&self, "preprocessor_config.json"));
+    }
     if (is_text) {
         take_or_note(&self, "tokenizer_config.json");
         take(find(&self, "special_tokens_map.json"));

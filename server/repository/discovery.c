@@ -12,7 +12,7 @@ static int by_name_then_path(const void *a, const void *b) {
     return order ? order : strcmp(left->path, right->path);
 }
 
-/* For the models from `first` on, which one path gave. A text model takes the place of the part
+/* For the models from `first` on, which one path gave. A hub folder takes the place of the part
  * that has its name. */
 static void name_models(const td_settings *settings, size_t path, td_buffer *list, size_t first) {
     td_found_model *found = (td_found_model *)list->data + first;
@@ -20,9 +20,9 @@ static void name_models(const td_settings *settings, size_t path, td_buffer *lis
     const char *name = settings->path_names ? settings->path_names[path] : NULL;
     if (name)
         found->name = name;
-    if (name && found->text_folder)
+    if (name && found->hub_folder)
         list->size = (first + 1) * sizeof *found;
-    if (name || !found->text_folder)
+    if (name || !found->hub_folder)
         return;
     name = settings->name && settings->path_count == 1 ? settings->name : found->name;
     for (size_t i = 1; i < count; i++) {

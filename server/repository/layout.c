@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "engine/formats/formats.h"
 #include "engine/formats/json/graph_file.h"
-#include "media/text/text_model.h"
+#include "media/folder/hub_folder.h"
 #include "server/settings/suggest.h"
 
 #define MODEL_SUFFIXES ".tflite, .lite, .circle, .onnx, .json, .ubj or LightGBM .txt"
@@ -187,7 +187,7 @@ static td_status add_folder(const char *name, const char *path, const listing *f
     for (const entry *item = folder->entries; item < folder->entries + folder->count; item++)
         if (is_version(item))
             versions[found++] = (td_found_version){version_number(item), item->path};
-    if (!found && (has_model(folder) || td_text_folder_at(path)))
+    if (!found && (has_model(folder) || td_hub_folder_at(path)))
         versions[found++] = (td_found_version){1, path};
     qsort(versions, found, sizeof *versions, highest_first);
     for (size_t i = 0; i < found; i++) /* "1" and "001" are one version. */
@@ -200,8 +200,8 @@ static bool is_one_model(const listing *folder) {
     return count_where(folder, is_config, NULL) || count_where(folder, is_version, NULL);
 }
 
-static td_status add_subfolder(const entry *item, bool takes_text, td_pool *pool, td_buffer *models,
-                               td_error *error) {
+static td_status add_subfolder(const entry *item, bool takes_hub_folder, td_pool *pool,
+                               td_buffer *models, td_error *error) {
     listing folder;
     if (list(item->path, pool, &folder, error) != TD_OK) /* Such as lost+found. */
         return errno == EACCES ? TD_OK : error->status;
@@ -209,7 +209,7 @@ static td_status add_subfolder(const entry *item, bool takes_text, td_pool *pool
         count_where(&folder, is_onnx_folder, NULL) ||
         count_where(&folder, is_binary_model, NULL) == 1 ||
         count_where(&folder, is_booster_file, NULL) == 1 ||
-        (takes_text && td_text_folder_at(item->path)))
+        (takes_hub_folder && td_hub_folder_at(item->path)))
         return add_folder(item->name, item->path, &folder, pool, models, error);
     return TD_OK;
 }
@@ -257,19 +257,19 @@ td_status td_layout_scan(const char *path, td_pool *pool, td_buffer *models, td_
     TD_TRY(list(path, pool, &folder, error));
     if (is_one_model(&folder))
         return add_folder(folder_name(path, pool), path, &folder, pool, models, error);
-    bool is_text = td_text_folder_at(path) != TD_TEXT_FOLDER_NONE;
+    bool is_hub_folder = td_hub_folder_at(path) != TD_HUB_FOLDER_NONE;
     size_t first = models->size / sizeof(td_found_model);
-    if (is_text)
+    if (is_hub_folder)
         TD_TRY(add_folder(td_layout_folder_name(path, pool), path, &folder, pool, models, error));
     for (const entry *item = folder.entries; item < folder.entries + folder.count; item++) {
         if (item->is_folder)
-            TD_TRY(add_subfolder(item, !is_text, pool, models, error));
+            TD_TRY(add_subfolder(item, !is_hub_folder, pool, models, error));
         else if (is_model_file(item))
             TD_TRY(add_file(item->path, pool, models, error));
     }
-    for (size_t i = first; is_text && i < models->size / sizeof(td_found_model); i++) {
+    for (size_t i = first; is_hub_folder && i < models->size / sizeof(td_found_model); i++) {
         td_found_model *model = (td_found_model *)models->data + i;
-        model->text_folder = path;
+        model->hub_folder = path;
         model->is_part = i > first;
     }
     return TD_OK;
@@ -369,6 +369,6 @@ uint64_t td_layout_stamp(uint64_t stamp, const char *path) {
     if (stat(path, &facts) != 0)
         return stamp + 1;
     return S_ISDIR(facts.st_mode)
-               ? mix_folder(stamp, AT_FDCWD, path, td_text_folder_at(path) ? INTO_ALL : INTO_ONNX)
+               ? mix_folder(stamp, AT_FDCWD, path, td_hub_folder_at(path) ? INTO_ALL : INTO_ONNX)
                : mix_file(stamp, &facts);
 }

@@ -1,4 +1,4 @@
-/* Finds the models under a path: a file, a folder of files, a text model's folder, one model's
+/* Finds the models under a path: a file, a folder of files, a hub folder, one model's
  * folder of versions, or a repository of those. Hidden names are passed over and links are
  * followed, which is how a Kubernetes volume presents itself. Blocks on the disk; any thread. */
 #ifndef TD_SERVER_REPOSITORY_LAYOUT_H
@@ -22,11 +22,11 @@ typedef struct td_found_model {
     bool is_folder;                   /* Then `path` may hold a configuration and labels. */
     const td_found_version *versions; /* The highest first. There may be none. */
     size_t version_count;
-    /* Set for the text model at the top of a path, and for its parts: the models that the files
+    /* Set for the hub folder at the top of a path, and for its parts: the models that the files
      * in its folder are by themselves. It comes before them. */
-    const char *text_folder;
+    const char *hub_folder;
     bool is_part;
-    const td_found_version *namesake; /* The caller's: of a part that the text model replaces. */
+    const td_found_version *namesake; /* The caller's: of a part that the hub folder replaces. */
 } td_found_model;
 
 /* Appends a td_found_model to `models` for each. What they point to is in `pool`. */
@@ -41,7 +41,7 @@ td_status td_layout_model_file(const td_found_version *version, const char *pref
 const char *td_layout_folder_name(const char *path, td_pool *pool);
 
 /* Mixes into `stamp` what changes when a file does, or any file directly in a folder or in its
- * NAME.onnx folders, or in any subfolder of a text model. */
+ * NAME.onnx folders, or in any subfolder of a hub folder. */
 uint64_t td_layout_stamp(uint64_t stamp, const char *path);
 
 #endif

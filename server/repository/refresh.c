@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/numeric.h"
+#include "media/folder/hub_folder.h"
 #include "server/observe/log.h"
 #include "server/repository/catalogue.h"
 #include "server/repository/discovery.h"
@@ -128,7 +129,7 @@ static uint64_t stamp_files(builder *self, const candidate *model,
     for (const char *at = model->entry->config; at && *at; at++)
         stamp = mix(stamp, (unsigned char)*at);
     if (model->found->is_part)
-        stamp = td_layout_stamp(stamp, model->found->text_folder);
+        stamp = td_layout_stamp(stamp, model->found->hub_folder);
     if (model->found->is_folder)
         stamp = td_layout_stamp(stamp, model->found->path);
     return version->path ? td_layout_stamp(stamp, version->path) : stamp;
@@ -147,14 +148,14 @@ static bool is_onnx(const char *path) {
     return dot && strcasecmp(dot, ".onnx") == 0;
 }
 
-/* A model file that its folder would be served by, were it no text model's, keeps its name and its
- * tensors. It gains text if it is ONNX. */
+/* A model file that its folder would be served by, were it no hub folder, keeps its name and its
+ * tensors. It gains any text if it is ONNX. */
 static td_status find_files(builder *self, const candidate *model, const td_found_version *version,
                             td_servable_source *source, td_error *error) {
     const td_found_model *found = model->found;
-    const char *preferred = model->config.model_filename, *folder = found->text_folder;
+    const char *preferred = model->config.model_filename, *folder = found->hub_folder;
     const td_found_version *plain = folder && !found->is_part ? found->namesake : version;
-    if (!folder && td_text_folder_at(version->path))
+    if (!folder && td_hub_folder_at(version->path))
         folder = version->path;
     td_status status =
         plain ? td_layout_model_file(plain, preferred, &self->scratch, &source->path, error)
@@ -166,7 +167,7 @@ static td_status find_files(builder *self, const candidate *model, const td_foun
         source->path = NULL;
     if (source->path && !is_onnx(source->path))
         return TD_OK;
-    source->text_folder = folder;
+    source->hub_folder = folder;
     source->needs_path = source->path && (found->is_part || preferred || !is_chosen);
     return TD_OK;
 }
@@ -395,7 +396,7 @@ static void build_ensemble(builder *self, candidate *model, int depth) {
     model->progress = BUILT;
 }
 
-/* A part repeats the weights of its text model, so it takes no memory until it is asked for. */
+/* A part repeats the weights of its hub folder, so it takes no memory until it is asked for. */
 static void defer_part(builder *self, const td_found_model *found) {
     td_catalogue_model *entry = add_model(self, found->name, 1);
     if (!entry)
@@ -406,17 +407,17 @@ static void defer_part(builder *self, const td_found_model *found) {
                     .number = 1, .reason = "loaded when a request names it", .awaits_use = true});
 }
 
-/* Where the text model has failed, its parts are all that there is. */
+/* Where the hub folder has failed, its parts are all that there is. */
 static void load_parts_of_failed(builder *self, const td_found_model *found, size_t count) {
     for (const td_found_model *whole = found; whole < found + count; whole++) {
-        if (!whole->text_folder || whole->is_part)
+        if (!whole->hub_folder || whole->is_part)
             continue;
         const td_catalogue_model *entry = td_catalogue_find(self->next, whole->name);
         if (!td_catalogue_failure(entry) || td_catalogue_find_version(entry, -1))
             continue;
         for (const td_found_model *part = found; part < found + count; part++) {
             entry = td_catalogue_find(self->next, part->name);
-            if (part->text_folder == whole->text_folder && td_catalogue_awaits_use(entry))
+            if (part->hub_folder == whole->hub_folder && td_catalogue_awaits_use(entry))
                 refresh_model(self, part, NULL);
         }
     }

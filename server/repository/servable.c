@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/heap.h"
 #include "base/numeric.h"
+#include "media/folder/hub_folder.h"
 #include "server/demo/demo.h"
 #include "server/observe/log.h"
 #include "server/repository/config_json.h"
@@ -44,7 +45,7 @@ static td_status read_labels(const td_servable_source *source, const td_settings
         files[shown->label_file_count++].text = (td_string){text, size};
         return TD_OK;
     }
-    if (!source->path && !source->text_folder && !source->members)
+    if (!source->path && !source->hub_folder && !source->members)
         files[shown->label_file_count++].text = (td_string){td_demo_labels, td_demo_labels_size};
     for (const td_config_labels *named = source->config->labels; named; named = named->next) {
         TD_TRY(td_file_read_inside(source->folder, named->file, MAX_LABEL_BYTES, pool, &text, &size,
@@ -60,9 +61,9 @@ static td_status present(td_servable *self, const td_servable_source *source,
                                       .version = source->version,
                                       .max_batch = max_batch,
                                       .no_batch_axis = source->config->no_batch_axis,
-                                      .path = source->path ? source->path : source->text_folder,
-                                      .folder = source->path || source->text_folder ? source->folder
-                                                                                    : NULL,
+                                      .path = source->path ? source->path : source->hub_folder,
+                                      .folder = source->path || source->hub_folder ? source->folder
+                                                                                   : NULL,
                                       .configured = &source->config->declared,
                                       .flags = &settings->image.declared,
                                       .text = self->text,
@@ -131,10 +132,10 @@ static td_status load_text(td_servable *self, const td_servable_source *source,
                                config->max_batch_tokens ? config->max_batch_tokens
                                                         : settings->max_batch_tokens};
     if (source->needs_path) {
-        options.onnx_file = source->path + strlen(source->text_folder);
+        options.onnx_file = source->path + strlen(source->hub_folder);
         options.onnx_file += strspn(options.onnx_file, "/");
     }
-    td_status status = td_text_model_load(source->text_folder, &options, &self->text, error);
+    td_status status = td_text_model_load(source->hub_folder, &options, &self->text, error);
     if (status == TD_OK) {
         self->model = td_text_model_engine(self->text);
         td_text_runner_init(&self->texts, self->text);
@@ -144,6 +145,20 @@ static td_status load_text(td_servable *self, const td_servable_source *source,
         return status;
     td_log(TD_LOG_WARNING, "%s takes tensors only, and no text: %s", source->name, error->message);
     return td_model_load(source->path, engine, &self->model, error);
+}
+
+static td_status load_folder(td_servable *self, const td_servable_source *source,
+                             const td_settings *settings, const td_model_options *engine,
+                             td_error *error) {
+    if (td_hub_folder_takes_text(source->hub_folder))
+        return load_text(self, source, settings, engine, error);
+    if (source->needs_path)
+        return td_model_load(source->path, engine, &self->model, error);
+    td_model_options options = *engine;
+    if (source->config->onnx_file)
+        options.onnx_file = source->config->onnx_file;
+    return td_hub_folder_load(source->hub_folder, &options, &self->pool, &(const char *){NULL},
+                              &self->model, error);
 }
 
 /* The optional inputs that the model takes only as constants so far. NULL when memory is short. */
@@ -165,7 +180,7 @@ static td_tensor *list_overridable(td_servable *self, const td_model_config *con
 /* Requests that send no such input keep the model that could fold it into its weights. */
 static td_status load_overriding(td_servable *self, const td_servable_source *source,
                                  td_model_options *options, td_error *error) {
-    if (self->text || strcmp(self->info.format, "onnx") != 0)
+    if (self->text || !source->path || strcmp(self->info.format, "onnx") != 0)
         return TD_OK;
     if (!(options->overridable =
               list_overridable(self, source->config, &options->overridable_count)))
@@ -198,10 +213,10 @@ static td_status load_model(td_servable *self, const td_servable_source *source,
         td_parent_runner_init(&self->steps);
         return TD_OK;
     }
-    TD_TRY(source->text_folder ? load_text(self, source, settings, options, error)
-           : source->path      ? td_model_load(source->path, options, &self->model, error)
-                               : td_model_load_bytes(td_demo_model, td_demo_model_size, options,
-                                                     &self->model, error));
+    TD_TRY(source->hub_folder ? load_folder(self, source, settings, options, error)
+           : source->path     ? td_model_load(source->path, options, &self->model, error)
+                              : td_model_load_bytes(td_demo_model, td_demo_model_size, options,
+                                                    &self->model, error));
     self->info = *td_model_describe(self->model);
     return td_config_forgive(source->config, td_pbtxt_member(&source->config->root, "input"),
                              load_overriding(self, source, options, error), error);

@@ -50,9 +50,9 @@ typedef struct td_servable_source {
     const char *path;   /* NULL for the demo. */
     const char *folder; /* Which the configuration's label files must lie in. */
     const td_model_config *config;
-    /* A text model's folder, or NULL. `path` is then NULL, or an ONNX file in it whose tensors
+    /* A hub folder, or NULL. `path` is then NULL, or an ONNX file in it whose tensors
      * clients may count on, and which is served by itself if the folder cannot be. */
-    const char *text_folder;
+    const char *hub_folder;
     bool needs_path;             /* No other weights may stand in for that file. */
     td_servable *const *members; /* For an ensemble, by step. */
 } td_servable_source;

@@ -23,7 +23,7 @@ static void describe(td_request_task *self) {
     td_task *task = &self->task;
     task->runner = &self->servable->tensors.runner;
     task->cost = task->rows = request->schedule.rows;
-    task->signature = request->model->text ? 0 : request->schedule.signature;
+    task->signature = td_engine_signature(request->model, request->schedule.signature);
     task->priority = request->schedule.priority;
     task->timeout_us = request->schedule.timeout_us;
     task->step = td_request_step(request);

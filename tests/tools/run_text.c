@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "media/folder/hub_folder.h"
 #include "media/text/text_model.h"
 
 static void *must(void *memory) {
@@ -197,7 +198,7 @@ int main(int count, char **arguments) {
         return 0;
     }
     cJSON *description = describe(td_text_model_describe(model));
-    add_count(description, "folder", td_text_folder_at(arguments[1]));
+    add_count(description, "folder", td_hub_folder_at(arguments[1]));
     print_line(description);
 
     td_workspace *workspace = must(td_workspace_new());

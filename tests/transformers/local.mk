@@ -1,5 +1,6 @@
 # PyTorch is large, so it gets an environment of its own, unless PYTHON_WITH_TORCH names a Python
-# that has requirements.txt of this folder. The first run downloads 2.5 GB of models.
+# that has requirements.txt of this folder. The first run downloads 3.2 GB of models.
+# Published vision models are tried on the photos in $TENSORD_TEST_MODELS/photos.
 transformers_folder = $(abs_builddir)/transformers
 transformers_source = $(abs_srcdir)/tests/transformers
 PYTHON_WITH_TORCH = $(transformers_folder)/env/bin/python3
@@ -18,10 +19,11 @@ run_transformers = cd $(abs_srcdir) && PYTHONDONTWRITEBYTECODE=1 HF_HUB_DISABLE_
 	$(PYTHON_WITH_TORCH) -m pytest -q --noconftest tests/transformers
 
 .PHONY: check-transformers
-check-transformers: tests/tools/run_text $(PYTHON_WITH_TORCH) $(transformers_folder)/pytest \
+check-transformers: tensord tests/tools/run_text $(PYTHON_WITH_TORCH) $(transformers_folder)/pytest \
 		$(transformers_folder)/newer
 	newer=; $(run_transformers) -k 'not nomic'
 	newer=:$(transformers_folder)/newer; $(run_transformers) -k 'nomic or modernbert'
 
 EXTRA_DIST += tests/transformers/requirements.txt tests/transformers/requirements-newer.txt \
-	tests/transformers/requirements-pytest.txt tests/transformers/test_transformers.py
+	tests/transformers/requirements-pytest.txt tests/transformers/test_transformers.py \
+	tests/transformers/test_vision.py

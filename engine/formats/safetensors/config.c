@@ -103,6 +103,30 @@ int64_t td_config_int(const td_config *config, const char *key, int64_t fallback
     return fallback;
 }
 
+int td_config_ints(const td_config *config, const char *key, int fewest, int most, int64_t max,
+                   int64_t *values) {
+    const cJSON *list = td_config_list(config, key).json;
+    if (!list)
+        return 0;
+    int count = cJSON_GetArraySize(list);
+    if (count < fewest || count > most) {
+        td_config_fail(config, TD_INVALID, "%s has %d elements; expected %s %d", key, count,
+                       count < fewest ? "at least" : "at most", count < fewest ? fewest : most);
+        return 0;
+    }
+    for (const cJSON *at = list->child; at; at = at->next) {
+        double value = cJSON_GetNumberValue(at);
+        if (value >= 1 && value <= (double)max && value == floor(value))
+            continue;
+        td_config_fail(config, TD_INVALID, "%s is not a list of whole numbers from 1 to %" PRId64,
+                       key, max);
+        return 0;
+    }
+    for (const cJSON *at = list->child; at; at = at->next)
+        *values++ = (int64_t)at->valuedouble;
+    return count;
+}
+
 double td_config_real(const td_config *config, const char *key, double fallback) {
     const cJSON *member = member_of_kind(config, key, cJSON_IsNumber, "a number");
     if (member && isfinite(member->valuedouble) && member->valuedouble >= 0)

@@ -37,6 +37,10 @@ td_config td_config_list(const td_config *config, const char *key);
 
 int64_t td_config_int(const td_config *config, const char *key, int64_t fallback, int64_t min,
                       int64_t max);
+/* A list of `fewest` to `most` whole numbers, each from 1 to `max`. Gives how many there are, or 0
+ * with `values` as they were. */
+int td_config_ints(const td_config *config, const char *key, int fewest, int most, int64_t max,
+                   int64_t *values);
 /* Finite and not negative. */
 double td_config_real(const td_config *config, const char *key, double fallback);
 bool td_config_flag(const td_config *config, const char *key, bool fallback);

@@ -20,12 +20,16 @@ typedef struct td_classifier {
 
 typedef struct td_architecture {
     const char *model_types; /* Separated by spaces. */
+    /* If not NULL, it is half of a CLIP: it sees only earlier tokens, its keys are in text_config,
+     * and this module makes the embedding from the token that ends the text. */
+    const char *projection;
 
     struct {
         td_setting vocabulary, positions, token_types, width, inner, layers, heads, epsilon;
         /* If there is one, positions count from after this id, and skip it. */
         td_setting padding_id;
         const char *activation;
+        const char *usual_activation; /* Where the config names none; NULL for "gelu". */
     } keys;
     const td_config_rule *rules;
     /* Reads what no key above can say. May be NULL. */
@@ -41,12 +45,11 @@ typedef struct td_architecture {
     struct {
         td_linear_module qkv[3];
         const char *attention_output, *attention_norm;
-        /* down(activation(up(x)) * gate(x)), or the same with no gate. */
-        td_linear_module up, gate;
-        const char *down, *mlp_norm;
+        td_mlp_modules mlp;
+        const char *mlp_norm;
     } layer;
-    /* If there is one, each layer's norms come before its parts, and the first of all is left out.
-     */
+    /* If there is one, each layer's norms come before its parts. That of the embeddings, if any,
+     * then stands for the first of all. */
     const char *final_norm;
     bool biases_are_optional;
 

@@ -18,7 +18,7 @@ static const td_config_rule absolute_positions[] = {{"position_embedding_type", 
     .norm = "embeddings.LayerNorm"
 
 #define BERT_MLP                                                                                   \
-    .up = {"intermediate.dense"}, .down = "output.dense", .mlp_norm = "output.LayerNorm"
+    .mlp = {.up = {"intermediate.dense"}, .down = "output.dense"}, .mlp_norm = "output.LayerNorm"
 
 #define BERT_LAYER                                                                                 \
     .qkv = {{"attention.self.query"}, {"attention.self.key"}, {"attention.self.value"}},           \
@@ -84,8 +84,7 @@ static const td_architecture distilbert = {
     .layer = {.qkv = {{"attention.q_lin"}, {"attention.k_lin"}, {"attention.v_lin"}},
               .attention_output = "attention.out_lin",
               .attention_norm = "sa_layer_norm",
-              .up = {"ffn.lin1"},
-              .down = "ffn.lin2",
+              .mlp = {.up = {"ffn.lin1"}, .down = "ffn.lin2"},
               .mlp_norm = "output_layer_norm"},
     .sequence_head = {"pre_classifier", "relu", .output = "classifier"},
     .token_head = {.output = "classifier"},
@@ -158,9 +157,7 @@ static const td_architecture modernbert = {
     .layer = {.qkv = {{"attn.Wqkv", 0, 3}, {"attn.Wqkv", 1, 3}, {"attn.Wqkv", 2, 3}},
               .attention_output = "attn.Wo",
               .attention_norm = "attn_norm",
-              .up = {"mlp.Wi", 0, 2},
-              .gate = {"mlp.Wi", 1, 2},
-              .down = "mlp.Wo",
+              .mlp = {.up = {"mlp.Wi", 0, 2}, .gate = {"mlp.Wi", 1, 2}, .down = "mlp.Wo"},
               .mlp_norm = "mlp_norm"},
     .final_norm = "final_norm",
     .biases_are_optional = true,
@@ -174,7 +171,6 @@ static void configure_nomic(const td_config *config, td_encoder_settings *settin
     const char *older_key =
         td_config_member(config, "rope_theta") ? "rope_theta" : "rotary_emb_base";
     settings->rotary_base[0] = read_rotary_base(config, &rope, older_key, 1000);
-    settings->activation = td_config_text(config, "hidden_act", "silu");
     int64_t size = settings->width / settings->heads;
     if (td_config_int(config, "head_dim", size, 1, INT32_MAX) != size)
         td_config_fail(config, TD_UNSUPPORTED,
@@ -191,7 +187,8 @@ static const td_architecture nomic_bert = {
              .layers = {"n_layer", "num_hidden_layers", 12},
              .heads = {"n_head", "num_attention_heads", 12},
              .epsilon = {"layer_norm_epsilon", "layer_norm_eps", 1e-12},
-             .activation = "hidden_act"},
+             .activation = "hidden_act",
+             .usual_activation = "silu"},
     .rules = (const td_config_rule[]){{"moe_every_n_layers", "0"},
                                       {"activation_function", "\"swiglu\""},
                                       {"causal", "false"},
@@ -214,18 +211,41 @@ static const td_architecture nomic_bert = {
     .layer = {.qkv = {{"attn.Wqkv", 0, 3}, {"attn.Wqkv", 1, 3}, {"attn.Wqkv", 2, 3}},
               .attention_output = "attn.out_proj",
               .attention_norm = "norm1",
-              .up = {"mlp.fc12"},
-              .gate = {"mlp.fc11"},
-              .down = "mlp.fc2",
+              .mlp = {.up = {"mlp.fc12"}, .gate = {"mlp.fc11"}, .down = "mlp.fc2"},
               .mlp_norm = "norm2"},
     .biases_are_optional = true,
     .sequence_head = {BERT_HEAD},
     .token_head = {.output = "classifier"},
 };
 
+/* ---- CLIP's half for texts ---- */
+
+static const td_architecture clip = {
+    .model_types = "clip",
+    .projection = "text_projection",
+    .keys = {.vocabulary = {"vocab_size", .fallback = 49408},
+             .positions = {"max_position_embeddings", .fallback = 77},
+             .width = {"hidden_size", .fallback = 512},
+             .inner = {"intermediate_size", .fallback = 2048},
+             .layers = {"num_hidden_layers", .fallback = 12},
+             .heads = {"num_attention_heads", .fallback = 8},
+             .epsilon = {"layer_norm_eps", .fallback = 1e-5},
+             .activation = "hidden_act",
+             .usual_activation = "quick_gelu"},
+    .embeddings = {.words = "embeddings.token_embedding",
+                   .positions = "embeddings.position_embedding"},
+    .layers = "encoder.layers",
+    .layer = {.qkv = {{"self_attn.q_proj"}, {"self_attn.k_proj"}, {"self_attn.v_proj"}},
+              .attention_output = "self_attn.out_proj",
+              .attention_norm = "layer_norm1",
+              .mlp = {.up = {"mlp.fc1"}, .down = "mlp.fc2"},
+              .mlp_norm = "layer_norm2"},
+    .final_norm = "final_layer_norm",
+};
+
 const td_architecture *td_architecture_at(size_t index) {
-    static const td_architecture *const all[] = {&bert,  &distilbert, &roberta,
-                                                 &mpnet, &modernbert, &nomic_bert};
+    static const td_architecture *const all[] = {&bert,       &distilbert, &roberta, &mpnet,
+                                                 &modernbert, &nomic_bert, &clip};
     return index < TD_COUNT_OF(all) ? all[index] : NULL;
 }
 

@@ -72,6 +72,14 @@ static int spread_distance_bias(encoder *self) {
     return TD_OP(b, "TRANSPOSE", spread, TD_LIST(b, 1, 0));
 }
 
+/* A bias by distance, whose ends stand for all that lie further off. */
+static int hide_later_tokens(encoder *self) {
+    td_builder *b = self->builder;
+    b->name = "causal_mask";
+    int each = td_build_constant(b, TD_FP32, TD_SHAPE(1, 3), (float[]){0, 0, -INFINITY});
+    return TD_OP(b, "BROADCAST_TO", each, TD_LIST(b, self->settings->heads, 3));
+}
+
 /* The angles are rounded to FP32 as in training, which shows at thousands of tokens. */
 static int make_rotations(encoder *self, double base) {
     td_builder *b = self->builder;
@@ -86,12 +94,6 @@ static int make_rotations(encoder *self, double base) {
     int angles = TD_OP(b, "MUL", column, frequencies);
     int cosines = TD_OP(b, "COS", angles), sines = TD_OP(b, "SIN", angles);
     return TD_OP_WITH(b, "CONCATENATION", TD_ATTRS(TD_INT("axis", 1)), cosines, sines);
-}
-
-/* To the model's width, with `residual` added. */
-static int project(encoder *self, const char *module, int64_t inputs, int x, int residual) {
-    td_linear_layer layer = {TD_MODULE(module), .inputs = inputs, .outputs = self->settings->width};
-    return td_layers_linear(&self->layers, layer, x, residual);
 }
 
 /* `rows` are the tokens to compute, or TD_NO_VALUE for all. */
@@ -109,33 +111,25 @@ static int attend(encoder *self, bool is_local, int rows, int x) {
                       self->distance_bias);
 }
 
-static int expand(encoder *self, int x) {
-    const td_encoder_settings *settings = self->settings;
-    td_linear_layer layer = {&self->names->layer.up, 1,
-                             settings->width,        settings->inner,
-                             settings->activation,   settings->activation_key};
-    int y = td_layers_linear(&self->layers, layer, x, TD_NO_VALUE);
-    if (!self->names->layer.gate.name)
-        return y;
-    layer.modules = &self->names->layer.gate;
-    layer.activation = NULL;
-    return TD_OP(self->builder, "MUL", y, td_layers_linear(&self->layers, layer, x, TD_NO_VALUE));
-}
-
 static int add_layer(encoder *self, int index, int rows, int x) {
     const td_encoder_settings *settings = self->settings;
     const td_architecture *names = self->names;
     td_layers_enter(&self->layers, "%s%s.%d.", self->layers.prefix, names->layers, index);
     bool norms_first = names->final_norm != NULL;
 
-    int y = norm(self, norms_first && index > 0 ? names->layer.attention_norm : NULL, x);
+    bool is_normed = index == 0 && names->embeddings.norm;
+    int y = norm(self, norms_first && !is_normed ? names->layer.attention_norm : NULL, x);
     y = attend(self, settings->is_local[index], rows, y);
     x = rows == TD_NO_VALUE ? x : TD_OP(self->builder, "GATHER", x, rows);
-    x = project(self, names->layer.attention_output, settings->width, y, x);
+    td_linear_layer output = {TD_MODULE(names->layer.attention_output), .inputs = settings->width,
+                              .outputs = settings->width};
+    x = td_layers_linear(&self->layers, output, y, x);
     x = norm(self, norms_first ? NULL : names->layer.attention_norm, x);
 
-    y = expand(self, norm(self, norms_first ? names->layer.mlp_norm : NULL, x));
-    x = project(self, names->layer.down, settings->inner, y, x);
+    td_mlp mlp = {&names->layer.mlp, settings->width, settings->inner, settings->activation,
+                  settings->activation_key};
+    y = norm(self, norms_first ? names->layer.mlp_norm : NULL, x);
+    x = td_layers_mlp(&self->layers, mlp, y, x);
     return norm(self, norms_first ? NULL : names->layer.mlp_norm, x);
 }
 
@@ -158,13 +152,21 @@ static int classify(encoder *self, const td_classifier *head, int x) {
         layers->scope = head->dense_is_in_base ? layers->prefix : "";
         td_linear_layer dense = {TD_MODULE(head->dense), settings->width, settings->width,
                                  head->activation ? head->activation : settings->head_activation,
-                                 "classifier_activation"};
+                                 .activation_key = "classifier_activation"};
         x = td_layers_linear(layers, dense, x, TD_NO_VALUE);
     }
     layers->scope = "";
     td_linear_layer output = {TD_MODULE(head->output), .inputs = settings->width,
                               .outputs = settings->facts.labels};
     return td_layers_linear(layers, output, norm(self, head->norm, x), TD_NO_VALUE);
+}
+
+static int project(encoder *self, int x) {
+    self->layers.scope = "";
+    td_linear_layer layer = {TD_MODULE(self->names->projection), self->settings->width,
+                             self->settings->facts.projection, .has_no_bias = true};
+    x = td_layers_linear(&self->layers, layer, x, TD_NO_VALUE);
+    return TD_OP(self->builder, "L2_NORMALIZATION", x);
 }
 
 int td_build_encoder(td_builder *builder, const td_checkpoint *checkpoint,
@@ -182,7 +184,9 @@ int td_build_encoder(td_builder *builder, const td_checkpoint *checkpoint,
     td_layers_find_prefix(&self.layers, names->embeddings.words);
     self.layers.scope = self.layers.prefix;
     self.positions = find_positions(&self);
-    self.distance_bias = names->distance_bias ? spread_distance_bias(&self) : TD_NO_VALUE;
+    self.distance_bias = names->distance_bias ? spread_distance_bias(&self)
+                         : names->projection  ? hide_later_tokens(&self)
+                                              : TD_NO_VALUE;
     int x = embed(&self);
 
     td_task_head head = settings->facts.head;
@@ -195,6 +199,8 @@ int td_build_encoder(td_builder *builder, const td_checkpoint *checkpoint,
     x = norm(&self, names->final_norm, x);
     if (takes_mean)
         x = mean_of_each_text(&self, x);
+    if (names->projection)
+        return project(&self, x);
     if (head == TD_HEAD_NONE)
         return x;
     return classify(&self, head == TD_HEAD_SEQUENCE ? &names->sequence_head : &names->token_head,

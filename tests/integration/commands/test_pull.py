@@ -351,6 +351,30 @@ def test_completes_a_snapshot_that_would_load_but_answer_wrongly(user: User) -> 
     assert not user.hub.requests
 
 
+@pytest.mark.parametrize("kind", ["vit", "clip"])
+def test_completes_a_vision_model_that_lacks_its_preprocessor(user: User, kind: str) -> None:
+    files = {"config.json": as_json({"model_type": kind}), "model.safetensors": WEIGHTS}
+    files |= without(PLAIN, *files) if kind == "clip" else {}
+    needed = files | {"preprocessor_config.json": b"{}"}
+    user.hub.add(MODEL, needed | SPARE)
+    snapshot = user.library_fetch(user.cache, list(files))
+    assert "lacks preprocessor_config.json" in user.run("pull", NAME, HF_HUB_OFFLINE="1")[1]
+    assert user.pull() == snapshot
+    assert contents(snapshot) == needed
+
+
+def test_a_timm_model_is_judged_before_its_weights_are_fetched(user: User) -> None:
+    def files(architecture: str) -> dict[str, bytes]:
+        config = {"architecture": architecture, "pretrained_cfg": {}}
+        return {"config.json": as_json(config), "model.safetensors": WEIGHTS}
+
+    user.hub.add(MODEL, files("seresnet50"))
+    assert 'architecture is "seresnet50"' in user.run("pull", NAME, code=1)[1]
+    assert user.hub.downloads() == ["config.json"]
+    user.hub.add(MODEL, files("resnet50") | SPARE)
+    assert contents(user.pull()) == files("resnet50")
+
+
 @pytest.mark.parametrize("lost", ["model.safetensors", "1_Pool/config.json", "config.json"])
 def test_a_lost_blob_is_noticed_and_fetched_again(user: User, lost: str) -> None:
     user.hub.add(MODEL, NEEDED)

@@ -45,7 +45,7 @@ def assert_answers(model: TextModel, encoder: Encoder) -> None:
         ("bert", "pruned_heads", {"0": [1]}),
         ("bert", "quantization_config", {"bits": 4}),
         ("bert", "hidden_act", "mish"),
-        ("distilbert", "activation", "quick_gelu"),
+        ("distilbert", "activation", "mish"),
         ("mpnet", "relative_attention_num_buckets", 64),
         ("modernbert", "rope_scaling", {"rope_type": "yarn"}),
         ("modernbert", "classifier_pooling", "max"),
