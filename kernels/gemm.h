@@ -50,6 +50,9 @@ typedef struct td_gemm_kernels {
     td_dot dot;
     void (*real)(const td_gemm *gemm);
     void (*integer)(const td_gemm *gemm);
+    /* If not NULL: `integer` and then the real output stage, with the same bits, for whole panels.
+     * The clamp and what is fused are the product's, and its columns index the stage's tables. */
+    void (*scaled)(const td_gemm *gemm, const td_real_stage *stage);
     /* For quads: the sum of each row of x. Pairs have room for the weights' zero point. */
     void (*row_sums)(const td_gemm *gemm, int32_t *sums);
     /* If not NULL, faster integer kernels for small weights that have no zero point. */

@@ -59,6 +59,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/vector/dot.h \
 	kernels/vector/elements.h \
 	kernels/vector/gemm_loops.h \
+	kernels/vector/gemm_scaled.h \
 	kernels/vector/gemm_tile.h \
 	kernels/vector/math.h \
 	kernels/vector/simd.h \

@@ -1,7 +1,7 @@
 #include "kernels/gemm.h"
 
 #define TD_GEMM_DOT vi_dot
-#include "kernels/vector/gemm_loops.h"
+#include "kernels/vector/gemm_scaled.h"
 
 __attribute__((noinline)) static void multiply_plain(const td_gemm *gemm) {
     multiply(gemm, 1, false);
@@ -17,6 +17,10 @@ static void multiply_reals(const td_gemm *gemm) {
 
 static void multiply_integers(const td_gemm *gemm) {
     multiply(gemm, INTEGER_VALUES, false);
+}
+
+static void multiply_scaled(const td_gemm *gemm, const td_real_stage *stage) {
+    multiply_and_scale(gemm, stage, INTEGER_VALUES);
 }
 
 #if TD_HAS_QUADS
@@ -61,11 +65,16 @@ static void multiply_small_quads(const td_gemm *gemm) {
     multiply(gemm, 4, false);
 }
 
+static void scale_small_quads(const td_gemm *gemm, const td_real_stage *stage) {
+    multiply_and_scale(gemm, stage, 4);
+}
+
 static const td_gemm_kernels small_quads = {
     .lanes = TD_LANES,
     .panel = PANEL,
     .dot = TD_DOT_UNSIGNED_QUADS,
     .integer = multiply_small_quads,
+    .scaled = scale_small_quads,
 };
 #endif
 
@@ -75,6 +84,7 @@ TD_TIER_KERNELS(gemm) = {
     .dot = TD_THIS_DOT,
     .real = multiply_reals,
     .integer = multiply_integers,
+    .scaled = multiply_scaled,
 #if TD_HAS_QUADS
     .row_sums = row_sums,
 #endif

@@ -45,6 +45,8 @@ TD_INLINE void accumulate(const td_gemm *gemm, const panel *at, size_t row, tile
 TD_INLINE size_t multiply_tiles(const td_gemm *gemm, const panel *at, size_t row, tile shape) {
     for (; row + shape.rows <= gemm->rows; row += shape.rows) {
         tile_sums sums;
+        if (shape.is_fused)
+            fetch_destination(gemm, at->y + row * gemm->y_stride, shape);
         start_sums(gemm, row, at->column, shape, sums);
         accumulate(gemm, at, row, shape, sums);
         store_tile(gemm, at, row, shape, sums);

@@ -67,6 +67,20 @@ TD_INLINE void start_sums(const td_gemm *gemm, size_t row, size_t column, tile s
     }
 }
 
+/* For a tile of floats that is about to be summed. Its rows lie too far apart for the core to guess
+ * them. */
+TD_INLINE void fetch_destination(const td_gemm *gemm, const uint8_t *y, tile shape) {
+    const uint8_t *residual = (const uint8_t *)gemm->fused.residual;
+    if (!residual)
+        return;
+    residual += y - (const uint8_t *)gemm->y;
+    EACH_ROW(r) {
+        TD_UNROLL
+        for (size_t at = 0; at < shape.vectors * TD_VECTOR_BYTES; at += LINE_BYTES)
+            fetch((uintptr_t)residual + r * gemm->y_stride + at);
+    }
+}
+
 TD_INLINE vi add_sums(vi a, vi b, tile shape) {
     return shape.values == 1 ? (vi)((vf)a + (vf)b) : (vi)((vu)a + (vu)b);
 }

@@ -1,5 +1,6 @@
-/* The mean is found before the deviations are squared: one pass would cancel when it is large. */
 #include "kernels/normalise.h"
+
+#include <math.h>
 
 #include "kernels/vector/dot.h"
 #include "kernels/vector/elements.h"
@@ -33,28 +34,40 @@ TD_INLINE vf sum_vectors(bool squares, const float *x, size_t count, size_t step
     return total;
 }
 
-/* In doubles, so that the result hardly depends on the vectors' width. A dynamically quantised
- * layer that follows takes its scale from one value here, and magnifies a change in its last bit.
- */
-TD_INLINE double sum_along(bool squares, const float *x, size_t length, double mean) {
+typedef struct moments {
+    double sum, squares;
+} moments;
+
+/* Of the deviations from `origin`. In doubles, so that the result hardly depends on the vectors'
+ * width: a dynamically quantised layer that follows takes its scale from one value here, and
+ * magnifies a change in its last bit. */
+TD_INLINE moments moments_along(const float *x, size_t length, double origin) {
     const size_t lanes = TD_LANES / 2;
-    vd sums[CHAINS] = {0};
+    vd sums[CHAINS] = {0}, squares[CHAINS] = {0};
     size_t at = 0;
     for (; at + CHAINS * lanes <= length; at += CHAINS * lanes) {
         TD_UNROLL for (size_t chain = 0; chain < CHAINS; chain++) {
-            vd value = vd_from_reals(x + at + chain * lanes);
-            sums[chain] += squares ? (value - mean) * (value - mean) : value;
+            vd value = vd_from_reals(x + at + chain * lanes) - origin;
+            sums[chain] += value;
+            squares[chain] += value * value;
         }
     }
     for (; at + lanes <= length; at += lanes) {
-        vd value = vd_from_reals(x + at);
-        sums[0] += squares ? (value - mean) * (value - mean) : value;
+        vd value = vd_from_reals(x + at) - origin;
+        sums[0] += value;
+        squares[0] += value * value;
     }
     vd sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    double total = 0;
-    TD_UNROLL for (size_t lane = 0; lane < lanes; lane++) total += sum[lane];
-    for (; at < length; at++)
-        total += squares ? (x[at] - mean) * (x[at] - mean) : x[at];
+    vd square = (squares[0] + squares[1]) + (squares[2] + squares[3]);
+    moments total = {0};
+    TD_UNROLL for (size_t lane = 0; lane < lanes; lane += 2) {
+        total.sum += sum[lane] + sum[lane + 1];
+        total.squares += square[lane] + square[lane + 1];
+    }
+    for (; at < length; at++) {
+        total.sum += x[at] - origin;
+        total.squares += (x[at] - origin) * (x[at] - origin);
+    }
     return total;
 }
 
@@ -66,10 +79,15 @@ TD_INLINE vf finish(const td_norm *norm, vf standard, size_t feature) {
 
 static void along(td_norm norm, size_t count, size_t length, const float *x, float *y) {
     float means[BATCH] = {0}, inverses[BATCH];
-    for (size_t line = 0; norm.centre && line < count; line++)
-        means[line] = (float)(sum_along(false, x + line * length, length, 0) / (double)length);
     for (size_t line = 0; line < count; line++) {
-        double squares = sum_along(true, x + line * length, length, means[line]);
+        /* No value of a line is so far from its mean that squares about it would cancel. */
+        double origin = norm.centre && isfinite(x[line * length]) ? x[line * length] : 0;
+        moments about = moments_along(x + line * length, length, origin);
+        if (norm.centre)
+            means[line] = (float)(origin + about.sum / (double)length);
+        double shift = means[line] - origin, squares = about.squares;
+        if (norm.centre)
+            squares += shift * (shift * (double)length - 2 * about.sum);
         float size = sqrtf((float)(norm.weight * squares) + norm.epsilon);
         inverses[line] = 1 / TD_MAX(norm.floor, size);
     }
@@ -84,6 +102,7 @@ static void along(td_norm norm, size_t count, size_t length, const float *x, flo
     }
 }
 
+/* The mean is found before the deviations are squared: one pass would cancel when it is large. */
 static void across(td_norm norm, size_t length, size_t inner, const float *x, float *y) {
     for (size_t first = 0; first < inner; first += TD_LANES) {
         vf mean = {0};

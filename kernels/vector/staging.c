@@ -1,6 +1,7 @@
 #include "kernels/staging.h"
 
 #include "kernels/vector/bfloat.h"
+#include "kernels/vector/dot.h"
 #include "kernels/vector/stored.h"
 
 TD_INLINE vi quantise_lanes(const td_staging *staging, const uint8_t *x) {
@@ -47,12 +48,43 @@ TD_INLINE void stage_runs(td_staging staging, const uint8_t *x, uint8_t *y, td_r
     }
 }
 
+/* What a dense layer does to each row of floats, a vector of bytes at a time. Gives how many values
+ * it has done. */
+TD_INLINE size_t quantise_whole_vectors(const td_staging *staging, const float *x, uint8_t *y,
+                                        size_t count, bool divides) {
+    vf factor = vf_splat(staging->factor), offset = vf_splat(staging->offset);
+    vs zero_point = vs_splat((int16_t)(staging->zero_point - INT8_MIN));
+    vb flip = vb_splat(staging->flip ^ 0x80);
+    size_t at = 0;
+    for (; at + TD_VECTOR_BYTES <= count; at += TD_VECTOR_BYTES) {
+        vi whole[4];
+        TD_UNROLL
+        for (size_t i = 0; i < 4; i++) {
+            vf values = vf_load(x + at + i * TD_LANES);
+            whole[i] = vf_to_int(vf_limited(divides ? values / factor : values * factor + offset));
+        }
+        vb bytes = vs_pack_blocks(vs_add_saturated(vi_pack_blocks(whole[0], whole[1]), zero_point),
+                                  vs_add_saturated(vi_pack_blocks(whole[2], whole[3]), zero_point));
+        vb_store(y + at, vb_order_packed(bytes) ^ flip);
+    }
+    return at;
+}
+
 TD_INLINE void stage_from(const td_staging *staging, const void *x, void *y, const td_runs *runs,
                           td_staged_from from) {
     if (staging->widens)
         stage_runs(*staging, x, y, *runs, from, true);
     else
         stage_runs(*staging, x, y, *runs, from, false);
+}
+
+static void stage_reals(const td_staging *staging, const float *x, uint8_t *y, td_runs runs) {
+    size_t done = 0;
+    if (runs.runs == 1 && !staging->widens && !staging->ties_away)
+        done = staging->divides ? quantise_whole_vectors(staging, x, y, runs.count, true)
+                                : quantise_whole_vectors(staging, x, y, runs.count, false);
+    runs.count -= done;
+    stage_from(staging, x + done, y + done, &runs, TD_FROM_REALS);
 }
 
 static void stage_bfloats(const uint8_t *x, uint8_t *y, td_runs runs) {
@@ -78,7 +110,7 @@ static void stage(const td_staging *staging, const void *x, void *y, const td_ru
         stage_from(staging, x, y, runs, TD_FROM_HIGH_BYTES);
         break;
     case TD_FROM_REALS:
-        stage_from(staging, x, y, runs, TD_FROM_REALS);
+        stage_reals(staging, x, y, *runs);
         break;
     case TD_FROM_REALS_AS_BF16:
         stage_bfloats(x, y, *runs);
@@ -88,11 +120,11 @@ static void stage(const td_staging *staging, const void *x, void *y, const td_ru
 
 static void range(const float *x, size_t count, float *min, float *max) {
     const size_t step = TD_LANES;
-    vf low[2] = {0}, high[2] = {0};
+    vf low[4] = {0}, high[4] = {0};
     size_t at = 0;
-    for (; at + 2 * step <= count; at += 2 * step) {
+    for (; at + 4 * step <= count; at += 4 * step) {
         TD_UNROLL
-        for (size_t i = 0; i < 2; i++) {
+        for (size_t i = 0; i < 4; i++) {
             vf values = vf_load(x + at + i * step);
             low[i] = vf_min(values, low[i]);
             high[i] = vf_max(values, high[i]);
@@ -103,8 +135,8 @@ static void range(const float *x, size_t count, float *min, float *max) {
         low[0] = vf_min(values, low[0]);
         high[0] = vf_max(values, high[0]);
     }
-    *min = -vf_largest(-vf_min(low[0], low[1]));
-    *max = vf_largest(vf_max(high[0], high[1]));
+    *min = -vf_largest(-vf_min(vf_min(low[0], low[1]), vf_min(low[2], low[3])));
+    *max = vf_largest(vf_max(vf_max(high[0], high[1]), vf_max(high[2], high[3])));
 }
 
 TD_TIER_KERNELS(staging) = {stage, range};

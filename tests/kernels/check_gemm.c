@@ -152,6 +152,30 @@ static problem random_shape(bool for_amx) {
     return p;
 }
 
+/* Against the portable output stage, on the sums of the kernels' own plain product. */
+static void compare_scaled(problem p, const td_gemm_kernels *kernels) {
+    p.requantiser = NULL;
+    td_gemm gemm = lay_out(&p, kernels);
+    gemm.end -= gemm.end % kernels->panel;
+    size_t count = p.rows * gemm.y_stride / 4;
+    kernels->integer(&gemm);
+    td_sums sums = {gemm.y, .stride = gemm.y_stride / 4, .rows = p.rows, .count = gemm.end};
+    td_real_stage stage = {.row_scales = check_reals(p.rows, 0, 0.01f),
+                           .row_zeros = random_ints(p.rows, -128, 255),
+                           .row_step = (size_t)check_int(0, 1),
+                           .column_sums = random_ints(p.columns, -999, 999),
+                           .column_scales = check_reals(p.columns, 0, 0.01f),
+                           .bias = check_reals(p.columns, -1, 1),
+                           .min = gemm.min,
+                           .max = gemm.max,
+                           .fused = gemm.fused = random_fused(count)};
+    void *expected = memset(check_output(4 * count), 0, 4 * count);
+    td_output_stage_c.real(&sums, &stage, expected, gemm.y_stride);
+    gemm.y = memset(check_output(4 * count), 0, 4 * count);
+    kernels->scaled(&gemm, &stage);
+    check_same(expected, gemm.y, 4 * count, "scaled %zux%zu", p.rows, p.columns);
+}
+
 static void compare(td_tier tier) {
     const td_amx_kernels *amx = td_amx_for(tier);
     problem p = random_shape(amx);
@@ -177,6 +201,8 @@ static void compare(td_tier tier) {
         compare_plain_matrices(tier);
     } else {
         td_gemm_c.integer(&expected);
+        if (kernels->scaled && !amx)
+            compare_scaled(p, kernels);
         if (amx)
             actual = gathered(&p, amx, actual);
         (amx ? amx->multiply : kernels->integer)(&actual);
@@ -205,6 +231,15 @@ static void time_kernels(td_tier tier) {
     int32_t *sums = check_output(4 * p.rows);
     if (kernels->row_sums)
         CHECK_TIME("row sums", p.rows * p.length, kernels->row_sums(&gemm, sums));
+    if (kernels->scaled) {
+        const float *reals = check_reals(p.columns, 0, 1);
+        const int32_t *ints = random_ints(p.columns, -99, 99);
+        td_real_stage stage = {reals, ints, 1, ints, reals, .bias = reals};
+        p.requantiser = NULL;
+        gemm = lay_out(&p, kernels);
+        CHECK_TIME("integer, to floats", operations, kernels->scaled(&gemm, &stage));
+        p.requantiser = &scaled;
+    }
     if (kernels->for_small_weights) {
         draw_small_weights(&p);
         gemm = lay_out(&p, kernels->for_small_weights);

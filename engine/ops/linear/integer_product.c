@@ -41,6 +41,21 @@ static void multiply(const td_dense *dense, const td_operand *x, const td_gemm *
     (uses_amx(dense, x) ? dense->amx->multiply : dense->kernels->integer)(gemm);
 }
 
+static td_real_stage real_stage(const td_epilogue *epilogue, const td_operand *x, size_t start,
+                                const float *residual) {
+    return (td_real_stage){
+        .row_scales = x->scales,
+        .row_zeros = x->zeros,
+        .row_step = x->step,
+        .column_sums = epilogue->columns.weight_sums + start,
+        .column_scales = epilogue->columns.scales + start,
+        .bias = (const float *)epilogue->columns.bias + start,
+        .min = epilogue->range.min,
+        .max = epilogue->range.max,
+        .fused = {residual, epilogue->function},
+    };
+}
+
 static void finish(const td_layer *layer, const td_operand *x, const td_sums *sums,
                    td_destination to, size_t y_stride) {
     const td_epilogue *epilogue = &layer->epilogue;
@@ -48,17 +63,7 @@ static void finish(const td_layer *layer, const td_operand *x, const td_sums *su
         epilogue->kernels->integer(sums, &epilogue->integer, to.y, y_stride);
         return;
     }
-    td_real_stage stage = {
-        .row_scales = x->scales,
-        .row_zeros = x->zeros,
-        .row_step = x->step,
-        .column_sums = epilogue->columns.weight_sums,
-        .column_scales = epilogue->columns.scales,
-        .bias = (const float *)epilogue->columns.bias,
-        .min = epilogue->range.min,
-        .max = epilogue->range.max,
-        .fused = {to.residual, epilogue->function},
-    };
+    td_real_stage stage = real_stage(epilogue, x, 0, to.residual);
     epilogue->kernels->real(sums, &stage, to.y, y_stride);
 }
 
@@ -70,6 +75,12 @@ static void multiply_and_finish(const td_dense *dense, const td_operand *x,
     size_t y_size = td_types[dense->layer.output.type].size, y_stride = gemm->y_stride;
     td_destination to = {gemm->y, gemm->fused.residual};
     gemm->bias = NULL;
+    if (dense->layer.input.type == TD_FP32 && dense->kernels->scaled && !uses_amx(dense, x)) {
+        td_real_stage stage = real_stage(&dense->layer.epilogue, x, start, NULL);
+        gemm->end = end - end % panel;
+        dense->kernels->scaled(gemm, &stage);
+        gemm->first = gemm->end;
+    }
     gemm->y_stride = panel * sizeof(int32_t);
     for (; gemm->first < end; gemm->first += panel) {
         gemm->end = TD_MIN(gemm->first + panel, end);
