@@ -10,6 +10,7 @@ static size_t measure(const td_http_request *http) {
 static td_status read_direct(td_request *request, td_error *error) {
     const td_direct *direct = request->parent;
     request->exchange->text_options = direct->origin->exchange->text_options;
+    request->exchange->sounds.options = direct->origin->exchange->sounds.options;
     TD_TRY(td_inputs_open(request, error));
     const td_signature *signature = request->exchange->signature;
     for (int i = 0; i < signature->input_count; i++) {
@@ -30,6 +31,7 @@ void td_request_init_direct(td_request *request, const td_presentation *model,
     request->id = direct->origin->id;
     request->schedule = direct->origin->schedule;
     request->schedule.signature = direct->signature;
+    request->schedule.awaits_rows = false;
 }
 
 td_tensor td_direct_output(const td_request *request, int index) {

@@ -26,6 +26,7 @@ typedef struct td_wanted_output {
 /* How an input was sent, and the memory behind its tensor. */
 typedef struct td_given_input {
     bool is_present;
+    bool has_windows; /* Its files are sounds, of which each item of a stream takes a part. */
     bool may_cast;    /* Its type is a file's, not the client's choice. */
     td_string framed; /* Binary BYTES elements that are yet to be split. */
     td_span span;     /* Where its bytes are yet to be copied from, into `copy`. */
@@ -36,6 +37,21 @@ typedef struct td_given_input {
     size_t placement_count;
 } td_given_input;
 
+typedef struct td_sound_options {
+    size_t rate, output_rate; /* 0: not given. */
+} td_sound_options;
+
+/* What a request's sounds were cut into. A sound for a free input is one window. */
+typedef struct td_sounds {
+    td_sound_options options;
+    const td_window *windows;
+    size_t window_count;
+    double window_seconds; /* 0 if the input is free. */
+    bool are_items;        /* The windows are left to the items of a stream. */
+    bool is_item;          /* Of a stream, whose rows are settled before it is decoded. */
+    bool is_window;        /* Such an item, which takes one of those windows. */
+} td_sounds;
+
 /* Makes the body of an empty reply. */
 typedef td_status td_write_fn(td_request *request, const td_timing *timing, td_reply *reply,
                               td_error *error);
@@ -45,6 +61,7 @@ typedef struct td_exchange {
     bool can_rank; /* The reply has a place for classes. */
     td_output_form default_form;
     td_text_encode_options text_options;
+    td_sounds sounds;
     bool has_named_signature;
     /* The request shows that its client goes by the model's file and not by the configuration. */
     bool keeps_model_shapes, wants_unlisted;
@@ -97,11 +114,13 @@ td_status td_input_share(td_request *request, int index, const td_span_request *
                          td_error *error);
 /* Refuses a tensor that is larger than a body may be. */
 td_status td_input_check_size(const td_request *request, const td_tensor *tensor, td_error *error);
+/* Gives an input the model's type, that shape and new memory, which the caller fills. */
+td_status td_input_replace(td_request *request, int index, const td_shape *shape, td_error *error);
 /* Passes `status` on, with the input's name put before the message of a failure. */
 td_status td_input_blame(const td_request *request, int index, td_status status, td_error *error);
 /* Checks that none is missing, and counts the rows. */
 td_status td_inputs_close(td_request *request, td_error *error);
-/* The bytes that adapting would have to read; SIZE_MAX if there are images. */
+/* The bytes that adapting would have to read; SIZE_MAX if there are photos or sounds. */
 size_t td_inputs_work(const td_request *request);
 td_status td_inputs_adapt(td_request *request, td_error *error);
 /* After that: where each photo lies in the first input that was sent photos. NULL if none was. */

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "api/core/exchange.h"
-#include "api/core/photo.h"
+#include "api/core/media.h"
 #include "api/core/texts.h"
 #include "engine/run/cast.h"
 
@@ -131,20 +131,18 @@ td_status td_input_share(td_request *request, int index, const td_span_request *
     return TD_OK;
 }
 
-static bool holds_images(const td_port *port, const td_tensor *sent) {
-    return sent->type == TD_STRING && port->type != TD_STRING;
-}
-
 static bool needs_cast(const td_port *port, const td_tensor *sent, const td_given_input *given) {
     bool is_quantisable = sent->type == TD_FP32 && td_is_quantised(port->type, &port->quant);
     return sent->type != port->type &&
            (is_quantisable || (given->may_cast && td_can_cast(sent->type, port->type)));
 }
 
-static td_status check_input(const td_port *port, const td_tensor *sent,
-                             const td_given_input *given, td_error *error) {
-    if (holds_images(port, sent))
-        return td_photos_check(port, &sent->shape, error);
+static td_status check_input(td_request *request, int index, td_error *error) {
+    const td_port *port = &request->exchange->signature->inputs[index];
+    const td_given_input *given = &request->exchange->given[index];
+    const td_tensor *sent = &request->inputs[index];
+    if (td_holds_files(port, sent))
+        return td_medium_of_input(request, index)->check(request, index, error);
     return td_port_check(port, needs_cast(port, sent, given) ? port->type : sent->type,
                          &sent->shape, error);
 }
@@ -152,10 +150,10 @@ static td_status check_input(const td_port *port, const td_tensor *sent,
 static td_status check_row_limit(const td_request *request, int index, td_error *error) {
     const td_signature *signature = request->exchange->signature;
     const td_tensor *sent = &request->inputs[index];
-    bool has_images = holds_images(&signature->inputs[index], sent);
-    if (!signature->takes_rows && !has_images)
+    bool has_files = td_holds_files(&signature->inputs[index], sent);
+    if (!signature->takes_rows && !has_files)
         return TD_OK;
-    size_t limit = td_row_limit(request->limits, !has_images && !signature->has_fixed_batch);
+    size_t limit = td_row_limit(request->limits, !has_files && !signature->has_fixed_batch);
     if ((size_t)sent->shape.dims[0] <= limit)
         return TD_OK;
     return td_fail(error, TD_OVER_LIMIT,
@@ -181,12 +179,12 @@ static td_status reshape_input(td_request *request, int index, td_error *error) 
     const td_port *port = &request->exchange->signature->inputs[index];
     const td_port_config *config = input_config(request, index);
     td_tensor *sent = &request->inputs[index];
-    bool has_images = holds_images(port, sent);
+    bool has_files = td_holds_files(port, sent);
     if (!config->reshapes ||
-        (!has_images && td_reshape(&sent->shape, &config->shape, &config->model_shape)))
+        (!has_files && td_reshape(&sent->shape, &config->shape, &config->model_shape)))
         return TD_OK;
     request->exchange->keeps_model_shapes = true;
-    if (has_images || port->has_any_rank || td_shapes_agree(&sent->shape, &port->shape) ||
+    if (has_files || port->has_any_rank || td_shapes_agree(&sent->shape, &port->shape) ||
         port->shape.rank == 0)
         return TD_OK;
     return td_fail(error, TD_INVALID, "input '%s' has shape %s; expected %s", port->name,
@@ -235,7 +233,7 @@ td_status td_inputs_close(td_request *request, td_error *error) {
         /* They also give each text of a batch an axis of its own. */
         if (request->texts && sent->shape.rank == 2 && sent->shape.dims[1] == 1)
             sent->shape = TD_SHAPE(sent->shape.dims[0]);
-        TD_TRY(check_input(port, sent, given, error));
+        TD_TRY(check_input(request, i, error));
         TD_TRY(check_row_limit(request, i, error));
     }
     request->schedule.rows = count_rows(signature, request->inputs);
@@ -273,7 +271,7 @@ size_t td_inputs_work(const td_request *request) {
     size_t bytes = 0;
     for (int i = 0; i < signature->input_count; i++) {
         const td_tensor *sent = &request->inputs[i];
-        if (holds_images(&signature->inputs[i], sent))
+        if (td_holds_files(&signature->inputs[i], sent))
             return SIZE_MAX;
         if (sent->type != signature->inputs[i].type || sent->type == TD_BOOL ||
             sent->type == TD_STRING)
@@ -327,6 +325,25 @@ static td_status copy_shared(td_tensor *tensor, td_given_input *given, td_error 
     return TD_OK;
 }
 
+td_status td_input_replace(td_request *request, int index, const td_shape *shape, td_error *error) {
+    const td_port *port = &request->exchange->signature->inputs[index];
+    td_tensor *input = &request->inputs[index];
+    *input = (td_tensor){input->name, port->type, *shape, port->quant, NULL};
+    TD_TRY(td_input_check_size(request, input, error));
+    input->data = td_alloc_padded(td_tensor_bytes(input));
+    if (!(request->exchange->given[index].converted = input->data))
+        return td_fail_memory(error);
+    request->exchange->converted_bytes += td_tensor_bytes(input);
+    return TD_OK;
+}
+
+/* The check is made again, since the first saw neither shared memory nor a stream's later files. */
+static td_status convert_files(td_request *request, int index, td_error *error) {
+    const td_medium *medium = td_medium_of_input(request, index);
+    TD_TRY(medium->check(request, index, error));
+    return medium->convert(request, index, error);
+}
+
 static td_status adapt(td_request *request, int index, td_error *error) {
     const td_port *port = &request->exchange->signature->inputs[index];
     td_given_input *given = &request->exchange->given[index];
@@ -341,25 +358,13 @@ static td_status adapt(td_request *request, int index, td_error *error) {
         return input->type == TD_BOOL ? check_booleans(input, error) : TD_OK;
 
     const td_tensor sent = *input;
-    bool has_images = holds_images(port, &sent);
-    if (has_images && request->is_split && request->schedule.rows > 1)
-        return TD_OK;
-    input->type = port->type;
-    input->quant = port->quant;
-    if (has_images)
-        TD_TRY(td_photos_shape(&sent, port, request->limits, &input->shape, error));
-    TD_TRY(td_input_check_size(request, input, error));
-    if (!(input->data = given->converted = td_alloc_padded(td_tensor_bytes(input))))
-        return td_fail_memory(error);
-    request->exchange->converted_bytes += td_tensor_bytes(input);
-    given->placement_count = has_images ? td_tensor_count(&sent) : 0;
-    if (has_images &&
-        !(given->placements = TD_POOL_NEW(&request->pool, td_placement, given->placement_count)))
-        return td_fail_memory(error);
-    TD_TRY(has_images ? td_photos_convert(&sent, port, request->model, request->limits, input,
-                                          given->placements, error)
-                      : td_cast(&sent, input, error));
-    td_buffer_free(&given->storage);
+    if (td_holds_files(port, &sent))
+        TD_TRY(convert_files(request, index, error));
+    else if (td_input_replace(request, index, &sent.shape, error) != TD_OK ||
+             td_cast(&sent, input, error) != TD_OK)
+        return error->status;
+    if (given->converted)
+        td_buffer_free(&given->storage);
     return TD_OK;
 }
 
@@ -367,6 +372,11 @@ td_status td_inputs_adapt(td_request *request, td_error *error) {
     const td_signature *signature = request->exchange->signature;
     for (int i = 0; signature && i < signature->input_count; i++)
         TD_TRY(td_input_blame(request, i, adapt(request, i, error), error));
+    const td_sounds *sounds = &request->exchange->sounds;
+    if (sounds->are_items || request->schedule.windows)
+        request->schedule.rows = sounds->window_count;
+    else if (signature && sounds->windows && !sounds->is_item && !request->is_split)
+        request->schedule.rows = count_rows(signature, request->inputs);
     if (signature && request->texts)
         TD_TRY(td_texts_from_inputs(request, error));
     return request->texts ? td_texts_tokenise(request, error) : TD_OK;

@@ -104,6 +104,15 @@ td_status td_sequence_id_set(td_request *request, td_string id, bool is_string, 
     return request->schedule.sequence_id ? TD_OK : td_fail_memory(error);
 }
 
+static td_status read_rate(td_string name, td_string value, size_t *rate, td_error *error) {
+    uint64_t number;
+    if (!td_text_to_unsigned(td_text_trim(value), &number) || !number ||
+        number > TD_HIGHEST_SAMPLE_RATE)
+        return fail_value(name, value, "a whole number of hertz, from 1 to a million", error);
+    *rate = number;
+    return TD_OK;
+}
+
 td_status td_option_set(td_request *request, td_string name, td_string value, td_error *error) {
     td_schedule *schedule = &request->schedule;
     if (td_text_is(name, "signature") || td_text_is(name, "signature_name"))
@@ -121,6 +130,10 @@ td_status td_option_set(td_request *request, td_string name, td_string value, td
         return read_flag(name, value, &schedule->sequence_start, error);
     if (td_text_is(name, "sequence_end"))
         return read_flag(name, value, &schedule->sequence_end, error);
+    if (td_text_is(name, "sample_rate"))
+        return read_rate(name, value, &request->exchange->sounds.options.rate, error);
+    if (td_text_is(name, "output_sample_rate"))
+        return read_rate(name, value, &request->exchange->sounds.options.output_rate, error);
     if (request->model->text)
         TD_TRY(set_text_option(request, name, value, error));
     return td_output_option_set(&request->exchange->default_form, name, value, error);

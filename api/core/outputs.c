@@ -61,6 +61,8 @@ static bool ranks_by_row(const td_request *request, const td_output_form *form,
     const td_signature *signature = request->exchange->signature;
     if (shape->rank == 0)
         return false;
+    if (request->schedule.windows)
+        return true;
     /* As Triton does, but for the many runs of a fixed batch, which it would refuse. */
     if (request->model->no_batch_axis && form->ranks_as_text)
         return signature->has_fixed_batch && shape->dims[0] > 1;

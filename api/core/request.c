@@ -16,6 +16,7 @@ const td_api_limits td_api_default_limits = {
     .body_bytes = (size_t)128 << 20,
     .json = {.envelope_bytes = (size_t)1 << 20, .depth = 64},
     .image_pixels = (size_t)64 << 20,
+    .sound_samples = (size_t)128 << 20,
 };
 
 size_t td_row_limit(const td_api_limits *limits, bool are_slices) {

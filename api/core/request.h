@@ -17,6 +17,7 @@ typedef struct td_api_limits {
     size_t body_bytes; /* After inflating. Also bounds the tensors that one body may become. */
     td_json_limits json;
     size_t image_pixels;       /* Of one image, as it is stored. */
+    size_t sound_samples;      /* In a channel of one sound, as stored and as resampled. */
     size_t rows;               /* As the user set it, or 0. Ask td_row_limit. */
     td_region_source *regions; /* NULL: requests may not name shared memory. */
 } td_api_limits;
@@ -49,6 +50,8 @@ typedef struct td_protocol {
 typedef struct td_schedule {
     int signature;
     size_t rows;             /* 1 unless the signature takes rows and all inputs have as many. */
+    size_t windows;          /* As in a td_job. They then count as the rows. */
+    bool awaits_rows;        /* Those two are only known once it is decoded. */
     uint64_t priority;       /* 0: not given. 1 is the most urgent. */
     uint64_t timeout_us;     /* 0: not given. */
     const char *sequence_id; /* NULL: none. A number is given as its digits. */
@@ -119,6 +122,15 @@ td_status td_request_set_top(td_request *request, uint64_t top, td_error *error)
 int td_request_shown_count(const td_request *request);
 td_status td_request_show(td_request *request, int position, td_shown_output *shown,
                           td_error *error);
+
+/* A part of a sound, of at most the length that a fixed input holds. */
+typedef struct td_window {
+    size_t file, number; /* Of the sound in the request, and of the window in the sound. */
+    double start, end;   /* In seconds. */
+} td_window;
+
+/* One for each row of a decoded request, if it brought sound for such an input. */
+const td_window *td_request_windows(const td_request *request, size_t *count);
 
 /* Bytes that the request holds beyond its body: inflated text, inputs and outputs. */
 size_t td_request_bytes(const td_request *request);

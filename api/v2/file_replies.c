@@ -1,4 +1,5 @@
 /* Replies that are one output as a file, which a client asks for with Accept. */
+#include "api/core/waveform.h"
 #include "api/http/negotiation.h"
 #include "api/v2/bodies.h"
 
@@ -10,8 +11,19 @@ typedef struct file_reply {
     td_write_fn *write; /* Of the one wanted output. */
 } file_reply;
 
+static td_status write_wav(td_request *request, const td_timing *timing, td_reply *reply,
+                           td_error *error) {
+    (void)timing;
+    TD_TRY(td_waveform_write(request, request->exchange->wanted->index, &reply->text, error));
+    td_reply_finish(reply, 200, "audio/wav");
+    return TD_OK;
+}
+
 static const file_reply file_replies[] = {
     {TD_NPY_TYPE, "an NPY", "output", NULL, td_npy_reply_write},
+    {"audio/wav", "a WAV", "waveform", td_gives_waveform, write_wav},
+    {"audio/x-wav", "a WAV", "waveform", td_gives_waveform, write_wav},
+    {"audio/wave", "a WAV", "waveform", td_gives_waveform, write_wav},
 };
 
 static bool takes(const file_reply *kind, const td_request *request, int output) {

@@ -1,4 +1,5 @@
 /* Writes an Open Inference Protocol reply: its JSON, and the binary tensors behind it. */
+#include "api/core/sound.h"
 #include "api/core/texts.h"
 #include "api/json/writer.h"
 #include "api/v2/bodies.h"
@@ -35,6 +36,7 @@ static void write_span(const td_span *span, size_t bytes, td_buffer *out) {
 
 td_status td_v2_write_outputs(td_request *request, td_buffer *out, td_segment *blocks,
                               size_t *block_count, td_error *error) {
+    td_sounds_write_windows(request, out);
     TD_WRITE(out, "\"outputs\":[");
     for (int i = 0; i < request->exchange->wanted_count; i++) {
         const td_wanted_output *wanted = &request->exchange->wanted[i];

@@ -1,5 +1,6 @@
 #include "api/v2/stream.h"
 
+#include "api/core/sound.h"
 #include "api/http/negotiation.h"
 #include "api/json/reader.h"
 #include "api/json/writer.h"
@@ -81,7 +82,7 @@ static size_t measure_row(const td_http_request *http) {
     return 0;
 }
 
-/* Takes one row of a stream's only request, which leaves only its images to adapt. */
+/* Takes one row of a stream's only request, which leaves only its files to adapt. */
 static td_status read_row(td_request *item, td_error *error) {
     const td_stream *stream = stream_of(item);
     const td_request *whole = &stream->whole;
@@ -91,9 +92,11 @@ static td_status read_row(td_request *item, td_error *error) {
     item->is_wanted = whole->is_wanted;
     item->exchange->wanted = whole->exchange->wanted;
     item->exchange->wanted_count = whole->exchange->wanted_count;
-    for (int i = 0; i < item->exchange->signature->input_count; i++) {
-        td_tensor *row = &item->inputs[i];
-        *row = whole->inputs[i];
+    int count = item->exchange->signature->input_count;
+    memcpy(item->inputs, whole->inputs, (size_t)count * sizeof *item->inputs);
+    if (td_sounds_take_item(item, whole))
+        return TD_OK;
+    for (td_tensor *row = item->inputs; row < item->inputs + count; row++) {
         if (stream->count > 1 && row->type != TD_UNTYPED) {
             row->shape.dims[0] = 1;
             row->data = (char *)row->data + item->position * td_tensor_bytes(row);
@@ -118,6 +121,7 @@ void td_stream_item(const td_stream *stream, const td_presentation *model, size_
     item->id = whole->id;
     item->schedule = whole->schedule;
     item->schedule.rows = 1;
+    item->schedule.awaits_rows = false;
     item->schedule.sequence_start &= index == 0;
     item->schedule.sequence_end &= index + 1 == stream->count;
 }

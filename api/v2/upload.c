@@ -1,8 +1,9 @@
-/* Files as people have them: an image or an NPY array as the body, or several in a form. */
+/* Files as people have them: an image, a sound or an NPY array as the body, or several in a form.
+ */
+#include "api/core/media.h"
 #include "api/http/multipart.h"
 #include "api/v2/bodies.h"
 #include "engine/formats/npy/npy.h"
-#include "media/image/image_file.h"
 
 /* Room for options, beside a file for each row. */
 enum { MAX_FORM_FIELDS = 64 };
@@ -12,13 +13,13 @@ static bool type_starts(const td_http_request *http, const char *prefix) {
 }
 
 static bool is_known_file(td_string bytes) {
-    return td_is_image_file(bytes) || td_npy_has_magic(bytes.data, bytes.size);
+    return td_medium_of_file(bytes) || td_npy_has_magic(bytes.data, bytes.size);
 }
 
 bool td_is_upload(const td_http_request *http) {
     if (http->header_length)
         return false;
-    return is_known_file(http->body) || type_starts(http, "image/") ||
+    return is_known_file(http->body) || td_medium_of_type(td_text(http->content_type)) ||
            type_starts(http, "multipart/") || type_starts(http, TD_NPY_TYPE);
 }
 
@@ -47,7 +48,8 @@ static td_status add_array(td_request *request, int index, td_string file, td_er
     return TD_OK;
 }
 
-/* Each file is one more BYTES element: an image to decode, unless the model takes bytes. */
+/* Each file is one more BYTES element: an image or a sound to decode, unless the model takes bytes.
+ */
 static td_status add_element(td_request *request, int index, td_string file, td_error *error) {
     const td_port *port = &request->exchange->signature->inputs[index];
     td_buffer *files = &request->exchange->given[index].storage;

@@ -8,7 +8,13 @@
 #include "media/audio/log_mel.h"
 
 /* Whisper's. */
-enum { USUAL_FFT_SIZE = 400, USUAL_HOP = 160, USUAL_BANDS = 80, USUAL_WINDOW_SECONDS = 30 };
+enum {
+    USUAL_RATE = 16000,
+    USUAL_FFT_SIZE = 400,
+    USUAL_HOP = 160,
+    USUAL_BANDS = 80,
+    USUAL_WINDOW_SECONDS = 30
+};
 
 static const float pcm_scale = 0x1p-15f;
 
@@ -17,9 +23,10 @@ static size_t or_else(size_t value, size_t usual) {
 }
 
 static td_log_mel log_mel_of(const td_sound_recipe *recipe, int64_t bands) {
-    return (td_log_mel){recipe->rate, or_else(recipe->fft_size, USUAL_FFT_SIZE),
-                        or_else(recipe->hop, USUAL_HOP),
-                        bands == TD_ANY_SIZE ? or_else(recipe->bands, USUAL_BANDS) : (size_t)bands};
+    return (td_log_mel){recipe->rate, or_else(recipe->details.fft_size, USUAL_FFT_SIZE),
+                        or_else(recipe->details.hop, USUAL_HOP),
+                        bands == TD_ANY_SIZE ? or_else(recipe->details.bands, USUAL_BANDS)
+                                             : (size_t)bands};
 }
 
 static bool lay_out_log_mel(const td_sound_recipe *recipe, td_sound_layout *layout) {
@@ -28,14 +35,15 @@ static bool lay_out_log_mel(const td_sound_recipe *recipe, td_sound_layout *layo
         return false;
     int64_t *bands = &layout->shape.dims[rank - 2], *frames = bands + 1;
     td_log_mel mel = log_mel_of(recipe, *bands);
-    size_t usual_window = or_else(recipe->window_seconds, USUAL_WINDOW_SECONDS) * recipe->rate;
+    size_t usual_window = or_else(recipe->details.window_seconds, USUAL_WINDOW_SECONDS) *
+                          or_else(recipe->rate, USUAL_RATE);
     layout->has_batch = rank == 3;
     layout->time_axis = rank - 1;
     layout->window = *frames == TD_ANY_SIZE ? usual_window : (size_t)*frames * mel.hop;
     *bands = (int64_t)mel.bands;
     *frames = (int64_t)(layout->window / mel.hop);
     return mel.bands > 0 && mel.bands <= TD_MOST_MEL_BANDS && *frames > 0 &&
-           mel.bands == or_else(recipe->bands, mel.bands) && layout->window > mel.fft_size;
+           mel.bands == or_else(recipe->details.bands, mel.bands) && layout->window > mel.fft_size;
 }
 
 static bool may_count_channels(int64_t size) {
@@ -162,7 +170,7 @@ td_status td_sound_store(td_resampler *source, const td_sound_recipe *recipe,
     if (status == TD_OK) {
         memset(samples + sounding * channels, 0, (frames - sounding) * channels * sizeof *samples);
         if (recipe->features == TD_SOUND_NORMALISED)
-            normalise(samples, (recipe->masks_padding ? sounding : frames) * channels);
+            normalise(samples, (recipe->details.masks_padding ? sounding : frames) * channels);
         status = store_features(samples, channels, frames, sounding, recipe, layout, tensor, error);
     }
     free(samples);

@@ -11,14 +11,21 @@ typedef enum td_sound_features {
     TD_SOUND_LOG_MEL,    /* Whisper's. */
 } td_sound_features;
 
-/* How a model wants its sound. Numbers that are 0 take their usual values. */
-typedef struct td_sound_recipe {
-    uint32_t rate;
-    size_t channels; /* Of an input with no axis for them, in which they alternate. */
-    td_sound_features features;
+#define TD_SOUND_FEATURE_CHOICES "waveform|normalised|whisper"
+
+/* What only a feature extractor's file says. Numbers that are 0 take their usual values. */
+typedef struct td_sound_details {
     bool masks_padding; /* The padding is added after normalising, and not before. */
-    /* For log-mel features. The last two count only where the input's shape is free. */
+    /* For log-mel features. The window counts only where the input's shape is free. */
     size_t fft_size, hop, bands, window_seconds;
+} td_sound_details;
+
+/* How a model wants its sound. */
+typedef struct td_sound_recipe {
+    size_t rate;
+    size_t channels; /* Of an input with no axis for them, in which they alternate. 0 means 1. */
+    int features;    /* A td_sound_features. */
+    td_sound_details details;
 } td_sound_recipe;
 
 /* How a tensor holds sounds. */

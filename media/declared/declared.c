@@ -73,6 +73,9 @@ static void read_config(reader *self) {
     td_read_config_labels(&config, self->pool, &part);
     settle(self, &part, &error);
 
+    td_read_output_rate(&config, "sampling_rate", &part);
+    settle(self, &part, &error);
+
     td_config timm = td_config_object(&config, "pretrained_cfg");
     td_read_timm(&timm, &part);
     self->declared->image_fault = settle(self, &part, &error);
@@ -87,7 +90,26 @@ static void read_processor(reader *self) {
     const char *fault = settle(self, &part, &error);
     if (fault)
         self->declared->image_fault = fault;
+
+    td_read_sound_processor(&processor, &part);
+    self->declared->sound_fault = processor.json ? settle(self, &part, &error) : fault;
     td_config_close(&processor);
+}
+
+/* Piper keeps VOICE.onnx.json beside VOICE.onnx. */
+static void read_voice(reader *self, const char *path) {
+    const char *slash = strrchr(path, '/'), *folder = parent_of(self, path);
+    const char *name = td_pool_format(self->pool, "%s.json", slash ? slash + 1 : path);
+    self->lacks_memory |= !name;
+    if (!name || !folder || !td_file_exists(folder, name))
+        return;
+    td_error error = {0};
+    td_declared part = {0};
+    td_config voice = td_config_open(folder, name, false, &error);
+    td_config audio = td_config_object(&voice, "audio");
+    td_read_output_rate(&audio, "sample_rate", &part);
+    settle(self, &part, &error);
+    td_config_close(&voice);
 }
 
 static bool copy_channels(const float *values, size_t count, td_channel_values *channels) {
@@ -115,6 +137,9 @@ static void read_model_file(reader *self, const td_model_info *info) {
     read_normalisation(info->signatures, &part);
     settle(self, &part, &error);
 
+    (void)td_read_sound_properties(info, &part, &error);
+    settle(self, &part, &error);
+
     (void)td_read_ultralytics(info, self->pool, &part, &error);
     const char *fault = settle(self, &part, &error);
     if (fault)
@@ -128,6 +153,8 @@ td_status td_declared_read(const td_model_info *info, const char *path, const ch
     list_folders(&self, path, folder);
     read_config(&self);
     read_processor(&self);
+    if (path)
+        read_voice(&self, path);
     read_model_file(&self, info);
     return self.lacks_memory ? td_fail_memory(error) : TD_OK;
 }

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "media/audio/samples.h"
 #include "media/image/recipe.h"
 
 typedef enum td_setting {
@@ -24,6 +25,10 @@ typedef enum td_setting {
     TD_SETTING_CHANNEL_ORDER,
     TD_SETTING_MEAN,
     TD_SETTING_STD,
+    TD_SETTING_SAMPLE_RATE,
+    TD_SETTING_SOUND_CHANNELS,
+    TD_SETTING_SOUND_FEATURES,
+    TD_SETTING_OUTPUT_SAMPLE_RATE,
     TD_SETTING_COUNT
 } td_setting;
 
@@ -32,6 +37,8 @@ typedef enum td_setting {
 /* Zeroed, it declares nothing. */
 typedef struct td_declared {
     td_image_recipe image;
+    td_sound_recipe sound;
+    size_t output_rate; /* Of a waveform that it gives. */
     /* Where each setting came from, as a literal such as "config.pbtxt". NULL if it is not set. */
     const char *sources[TD_SETTING_COUNT];
 
@@ -43,6 +50,8 @@ typedef struct td_declared {
     /* Why a file could not be followed. Tensors are served all the same. */
     const char *warning;
     const char *image_fault; /* The same, where photos would get wrong answers. */
+    const char *sound_fault; /* And where sounds would. */
+    bool has_sound_details;
 } td_declared;
 
 /* As config.pbtxt and the metadata spell it: "image_size". A flag has dashes. */

@@ -4,5 +4,6 @@ media_sources += \
 	media/declared/labels.c \
 	media/declared/readers.h \
 	media/declared/settings.c \
+	media/declared/sound_processor.c \
 	media/declared/timm.c \
 	media/declared/ultralytics.c

@@ -29,6 +29,12 @@ void td_read_image_processor(const td_config *processor, const char *model_type,
 /* A number, or a list with one for each channel, times `factor`. Empty if it is absent. */
 td_channel_values td_config_channels(const td_config *config, const char *key, double factor);
 
+/* sound_processor.c: preprocessor_config.json, if it is one for sound. */
+void td_read_sound_processor(const td_config *processor, td_declared *declared);
+void td_read_output_rate(const td_config *config, const char *key, td_declared *declared);
+td_status td_read_sound_properties(const td_model_info *info, td_declared *declared,
+                                   td_error *error);
+
 /* timm.c: the object that config.json calls pretrained_cfg. */
 void td_read_timm(const td_config *settings, td_declared *declared);
 

@@ -133,6 +133,14 @@ static const row rows[TD_SETTING_COUNT] = {
                                   TD_CHANNEL_ORDER_CHOICES},
     [TD_SETTING_MEAN] = {"mean", &channels, AT(image.mean)},
     [TD_SETTING_STD] = {"std", &channels, AT(image.std)},
+    [TD_SETTING_SAMPLE_RATE] = {"sample_rate", &count, AT(sound.rate),
+                                .most = TD_HIGHEST_SAMPLE_RATE},
+    [TD_SETTING_SOUND_CHANNELS] = {"sound_channels", &count, AT(sound.channels),
+                                   .most = TD_MOST_SOUND_CHANNELS},
+    [TD_SETTING_SOUND_FEATURES] = {"sound_features", &choice, AT(sound.features),
+                                   TD_SOUND_FEATURE_CHOICES},
+    [TD_SETTING_OUTPUT_SAMPLE_RATE] = {"output_sample_rate", &count, AT(output_rate),
+                                       .most = TD_HIGHEST_SAMPLE_RATE},
 };
 
 const char *td_setting_name(td_setting setting) {
@@ -195,6 +203,10 @@ void td_declared_merge(td_declared *declared, const td_declared *later) {
         declared->sources[setting] = later->sources[setting];
     }
     declared->image.rounds_crop |= later->image.rounds_crop;
+    if (later->has_sound_details)
+        declared->sound.details = later->sound.details;
+    if (later->sources[TD_SETTING_SOUND_FEATURES])
+        declared->sound_fault = NULL;
     if (later->labels_source) {
         declared->labels = later->labels;
         declared->labels_source = later->labels_source;

@@ -238,7 +238,7 @@ static int run(int argc, char **argv) {
         {"Model", td_loaded_model_flags, &self.loaded},
         {"Made-up inputs", td_sample_flags, &self.sample},
         {"Text", td_loaded_text_flags, &self.loaded},
-        {"Images and labels", td_image_flags, &self.loaded.image},
+        {"Images, sound and labels", td_image_flags, &self.loaded.image},
         {"Engine", td_engine_flags, &self.loaded.engine},
         {"Limits on an INPUT", td_request_flags, &self.loaded.limits},
         {0},

@@ -205,8 +205,9 @@ td_status td_loaded_model_answer(td_loaded_model *self, td_request *request, td_
         return status;
     }
     td_model_run(self->model, td_engine_signature(&self->presentation, request->schedule.signature),
-                 &(td_job){request->inputs, request->outputs, NULL, .error = error}, 1,
-                 self->workspace);
+                 &(td_job){request->inputs, request->outputs, NULL, .error = error,
+                           .windows = request->schedule.windows},
+                 1, self->workspace);
     if (error->status != TD_OK)
         td_request_explain_run(request, error);
     return error->status;

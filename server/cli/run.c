@@ -1,9 +1,11 @@
-/* tensord run: files in, and labels, JSON or NPY out, with no server. */
+/* tensord run: files in, and labels, JSON, NPY or WAV out, with no server. */
 #include <inttypes.h>
 
+#include "api/core/waveform.h"
 #include "api/json/writer.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "engine/formats/npy/npy.h"
 #include "server/cli/dump.h"
 #include "server/cli/input.h"
 #include "server/cli/terminal.h"
@@ -14,7 +16,7 @@ typedef struct runner {
     size_t top;
     bool json, dequantise;
     td_text_list outputs;
-    td_folder npy;
+    td_folder npy, wav;
     td_dump dump;
 
     td_loaded_model loaded;
@@ -31,6 +33,8 @@ static const td_flag flags[] = {
      .help = "Print the server's reply, a line for each request; the default without labels"},
     {"npy", TD_FLAG_TEXT, offsetof(runner, npy.path), "FOLDER",
      .help = "Save each output there as INPUT.OUTPUT.npy"},
+    {"wav", TD_FLAG_TEXT, offsetof(runner, wav.path), "FOLDER",
+     .help = "Save each waveform output there as INPUT.OUTPUT.wav"},
     {"output", TD_FLAG_TEXTS, offsetof(runner, outputs), "NAME",
      .help = "Only this output; may be repeated"},
     {"dequantize", TD_FLAG_SWITCH, offsetof(runner, dequantise),
@@ -47,9 +51,10 @@ static bool is_classifier(const td_loaded_model *loaded) {
 
 static void set_options(runner *self) {
     const td_loaded_model *loaded = &self->loaded;
-    if (!self->top && !self->json && !self->npy.path && is_classifier(loaded))
+    bool saves = self->npy.path || self->wav.path;
+    if (!self->top && !self->json && !saves && is_classifier(loaded))
         self->top = DEFAULT_TOP;
-    self->json |= !self->top && !self->npy.path;
+    self->json |= !self->top && !saves;
     if (loaded->text && !self->json && self->top && !self->outputs.count &&
         td_takes_text(&loaded->presentation, loaded->signature))
         self->outputs.items[self->outputs.count++] = loaded->signature->outputs->name;
@@ -73,8 +78,8 @@ static td_status print_json(td_request *request, td_timing *timing, td_error *er
     return status;
 }
 
-static td_status print_classes(runner *self, const char *title, const td_shown_output *shown,
-                               bool names_output, td_error *error) {
+static td_status print_classes(runner *self, const char *title, const td_request *request,
+                               const td_shown_output *shown, bool names_output, td_error *error) {
     const td_tensor *scores = &shown->tensor;
     if (shown->labels->warning && !self->has_warned) {
         td_print_error(&td_run_command, shown->labels->warning);
@@ -82,9 +87,13 @@ static td_status print_classes(runner *self, const char *title, const td_shown_o
     }
     size_t rows = td_shape_span(&scores->shape, 0, scores->shape.rank - 1);
     size_t count = (size_t)scores->shape.dims[scores->shape.rank - 1];
+    size_t window_count;
+    const td_window *windows = td_request_windows(request, &window_count);
     for (size_t row = 0; row < rows; row++) {
         td_put_plain(td_text(title), stdout);
-        if (rows > 1)
+        if (rows > 1 && rows == window_count)
+            printf(", %.7g to %.7g s", windows[row].start, windows[row].end);
+        else if (rows > 1)
             printf(", row %zu", row);
         if (names_output) {
             fputs(", output ", stdout);
@@ -103,13 +112,13 @@ static td_status print_classes(runner *self, const char *title, const td_shown_o
     return TD_OK;
 }
 
-static td_status save_output(runner *self, const char *title, const td_tensor *output,
-                             td_error *error) {
+static td_status save(td_folder *folder, const char *title, const char *output, const char *suffix,
+                      const td_buffer *contents, td_error *error) {
     td_string source = strcmp(title, "-") == 0 ? td_text("stdin") : td_stem(title);
     char stem[256];
     const char *path;
-    snprintf(stem, sizeof stem, "%.*s.%s", TD_QUOTE(source), output->name);
-    TD_TRY(td_folder_write_npy(&self->npy, stem, output, &path, error));
+    snprintf(stem, sizeof stem, "%.*s.%s", TD_QUOTE(source), output);
+    TD_TRY(td_folder_write(folder, stem, suffix, contents, &path, error));
     td_put_plain(td_text(title), stdout);
     fputs(" -> ", stdout);
     td_put_plain(td_text(path), stdout);
@@ -117,8 +126,38 @@ static td_status save_output(runner *self, const char *title, const td_tensor *o
     return TD_OK;
 }
 
+static td_status save_output(runner *self, const char *title, const td_tensor *output,
+                             td_error *error) {
+    td_buffer file = {0};
+    td_status status = td_npy_write(&file, output, error);
+    if (status == TD_OK)
+        status = save(&self->npy, title, output->name, "npy", &file, error);
+    td_buffer_free(&file);
+    return status;
+}
+
+static td_status save_waveforms(runner *self, const char *title, const td_request *request,
+                                td_error *error) {
+    const td_signature *signature = &request->model->info->signatures[request->schedule.signature];
+    bool has_any = false;
+    for (int i = 0; i < signature->output_count; i++) {
+        if (!td_gives_waveform(request, i) || !request->is_wanted[i])
+            continue;
+        has_any = true;
+        td_buffer file = {0};
+        td_status status = td_waveform_write(request, i, &file, error);
+        if (status == TD_OK)
+            status = save(&self->wav, title, signature->outputs[i].name, "wav", &file, error);
+        td_buffer_free(&file);
+        TD_TRY(status);
+    }
+    return has_any ? TD_OK : td_fail(error, TD_INVALID, "--wav finds no output that is a waveform");
+}
+
 static td_status show(runner *self, const char *title, td_request *request, td_timing *timing,
                       td_error *error) {
+    if (self->wav.path)
+        return save_waveforms(self, title, request, error);
     if (self->json)
         return print_json(request, timing, error);
     TD_TRY(td_request_gather(request, error));
@@ -127,7 +166,7 @@ static td_status show(runner *self, const char *title, td_request *request, td_t
         td_shown_output shown;
         TD_TRY(td_request_show(request, i, &shown, error));
         TD_TRY(self->npy.path ? save_output(self, title, &shown.tensor, error)
-                              : print_classes(self, title, &shown, count > 1, error));
+                              : print_classes(self, title, request, &shown, count > 1, error));
     }
     return TD_OK;
 }
@@ -192,7 +231,7 @@ static int run(int argc, char **argv) {
         {"Results", flags, &self},
         {"Model", td_loaded_model_flags, loaded},
         {"Text", td_loaded_text_flags, loaded},
-        {"Images and labels", td_image_flags, &loaded->image},
+        {"Images, sound and labels", td_image_flags, &loaded->image},
         {"Engine", td_engine_flags, &loaded->engine},
         {"Limits on one request", td_request_flags, &loaded->limits},
         {0},
@@ -203,6 +242,8 @@ static int run(int argc, char **argv) {
     int per_request = td_input_check(command, argv[0], argv + 1, count) ? count : 1;
     if (self.npy.path && (self.json || self.top))
         td_usage_error(command, "--npy saves whole outputs, so it cannot go with --json or --top");
+    if (self.wav.path && (self.json || self.top || self.npy.path))
+        td_usage_error(command, "--wav cannot go with --json, --top or --npy");
     if (self.dump.folder.path && count > per_request)
         td_usage_error(command, "--dump saves one run, but there are %d files", count);
     if (self.dump.folder.path && !loaded->engine.disabled_passes)
@@ -213,16 +254,16 @@ static int run(int argc, char **argv) {
     if (code == TD_EXIT_OK)
         code = answer_all(&self, argv + 1, count, per_request);
     td_folder_free(&self.npy);
+    td_folder_free(&self.wav);
     td_loaded_model_free(loaded);
     return code;
 }
 
 const td_command td_run_command = {
     "run", "MODEL INPUT...", "Run a model on files or text, with no server",
-    "Each INPUT is one request: a JPEG or PNG image, an NPY array or a v2 JSON request, and '-' "
-    "is\n"
-    "standard input. For a model with several inputs, give NAME=FILE for each. A text model also\n"
-    "takes a text, or a file with one on each line.\n\n"
+    "Each INPUT is one request: an image, a WAV file, an NPY array or a v2 JSON request, and '-'\n"
+    "is standard input. For a model with several inputs, give NAME=FILE for each. A text model\n"
+    "also takes a text, or a file with one on each line.\n\n"
     "  tensord run mobilenet.tflite photos/*.jpg --labels imagenet.txt\n"
     "  tensord run encoder.onnx ids=ids.npy mask=mask.npy --npy results\n"
     "  tensord run hf:sentence-transformers/all-MiniLM-L6-v2 'How do I reset my password?'\n",

@@ -313,6 +313,7 @@ td_status td_hub_choose(const td_hub_job *job, td_hub_choice *choice, td_error *
     td_hub_file *config = take_or_note(&self, "config.json"), *model;
     TD_TRY(find_model(&self, config, &model));
     choice->model = take(model);
+    take(find(&self, "%s.json", model->path)); /* A Piper voice's. */
     bool is_text = config && self.takes.texts &&
                    (take_or_note(&self, "tokenizer.json") || take_or_note(&self, "vocab.txt"));
     if (config && (!is_text || self.takes.images)) {

@@ -172,11 +172,12 @@ static td_status define_outputs(maker *self, int index, const td_pbtxt *written)
 
 /* What a client could send to that input, short of numbers to be quantised. */
 static bool suits(const tensor *given, const td_port *port, const td_port_config *config,
-                  bool is_text) {
-    td_image_layout layout;
+                  bool is_text, const td_sound_recipe *sound) {
     td_shape shape = given->shape;
     if (given->port->type == TD_STRING && port->type != TD_STRING)
-        return shape.rank == 1 && td_image_layout_of(&port->shape, &layout);
+        return shape.rank == 1 &&
+               (td_image_layout_of(&port->shape, &(td_image_layout){0}) ||
+                (sound->rate && td_sound_layout_of(&port->shape, sound, &(td_sound_layout){0})));
     if (given->port->type != port->type)
         return false;
     if (port->has_any_rank || (given->port->has_any_rank && shape.rank == 1) ||
@@ -206,7 +207,8 @@ static td_status connect_inputs(maker *self, int index, const td_pbtxt *written)
         const td_port *port = &signature->inputs[i];
         if (step->inputs[i].step != TD_FROM_NOWHERE)
             return td_fail(self->error, TD_INVALID, "input '%s' is mapped twice", port->name);
-        if (!suits(given, port, &configs[i], td_takes_text(model_of(step), signature)))
+        if (!suits(given, port, &configs[i], td_takes_text(model_of(step), signature),
+                   &model_of(step)->declared.sound))
             return mismatch(self, given, port,
                             configs[i].has_shape ? &configs[i].shape : &port->shape);
         if (given->is_optional && !configs[i].is_optional)

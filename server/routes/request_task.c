@@ -29,6 +29,7 @@ static void describe(td_request_task *self) {
     task->step = td_request_step(request);
     task->inputs = request->inputs;
     task->outputs = request->outputs;
+    task->windows = request->schedule.windows;
     task->is_wanted = request->is_wanted;
     const td_signature *signature = &request->model->info->signatures[request->schedule.signature];
     task->input_count = signature->input_count;
@@ -51,9 +52,10 @@ static void describe(td_request_task *self) {
     task->cost = TD_MAX(task->tokens, 1);
 }
 
-/* Text has no cost until it is tokenised. */
+/* Text has no cost until it is tokenised, nor sound until it is measured. */
 static bool can_describe(const td_request *request) {
-    return request->stage >= (request->texts ? TD_STAGE_DECODED : TD_STAGE_SCHEDULED);
+    bool is_late = request->texts || request->schedule.awaits_rows;
+    return request->stage >= (is_late ? TD_STAGE_DECODED : TD_STAGE_SCHEDULED);
 }
 
 void td_request_task_decode_quickly(td_request_task *self) {

@@ -59,6 +59,13 @@ const td_flag td_image_flags[] = {
     IMAGE("mean", DECLARED, declared, "X[,X,X]",
           .help = "Pixels from 0 to 255 become (pixel - mean) / std"),
     IMAGE("std", DECLARED, declared, "X[,X,X]", .help = "The divisor that goes with --mean"),
+    IMAGE("sample-rate", DECLARED, declared, "HZ", .help = "The rate that sound is resampled to"),
+    IMAGE("sound-channels", DECLARED, declared, "N",
+          .help = "How many channels alternate in an input that has no axis for them"),
+    IMAGE("sound-features", DECLARED, declared, TD_SOUND_FEATURE_CHOICES,
+          .help = "Give the samples as they are, at unit variance, or as Whisper's log-mel features"),
+    IMAGE("output-sample-rate", DECLARED, declared, "HZ",
+          .help = "The rate of a waveform that the model gives; by default --sample-rate"),
     {0},
 };
 
@@ -71,6 +78,8 @@ const td_flag td_request_flags[] = {
             .help = "Deepest nesting of JSON", .least = 1, .most = 1000),
     REQUEST("max-image-pixels", COUNT, image_pixels, "N",
             .help = "Most pixels in one image", .least = 1),
+    REQUEST("max-sound-samples", COUNT, sound_samples, "N",
+            .help = "Most samples in a channel of one sound, before or after resampling", .least = 1),
     REQUEST("max-rows", COUNT, rows, "N",
             .help = "Most rows in a request, or items in a stream; by default 65536, and any "
                     "number along a free axis", .least = 1),
@@ -197,7 +206,7 @@ void td_settings_parse(td_settings *settings, int argc, char **argv) {
     const td_flag_group groups[] = {
         {"Listening and stopping", network_flags, settings},
         {"Models", repository_flags, settings},
-        {"Images and labels", td_image_flags, &settings->image},
+        {"Images, sound and labels", td_image_flags, &settings->image},
         {"Scheduling", scheduling_flags, settings},
         {"Engine", td_engine_flags, &settings->engine},
         {"Limits on one request", td_request_flags, &settings->request},

@@ -26,6 +26,7 @@ enum { MOST_FIELDS = 16, MOST_PORTS = 2 };
 static const td_api_limits limits = {.body_bytes = 64 << 10,
                                      .json = {.envelope_bytes = 4 << 10, .depth = 16},
                                      .image_pixels = 128 * 128,
+                                     .sound_samples = 4096,
                                      .rows = 8};
 
 enum { ANY = TD_ANY_SIZE };

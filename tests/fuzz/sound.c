@@ -22,7 +22,7 @@ static const taker takers[] = {
     {TD_FP16, {2, {1, WINDOW}}, {.rate = RATE, .features = TD_SOUND_NORMALISED}},
     {TD_FP32,
      {3, {1, 4, 9}},
-     {.rate = RATE, .features = TD_SOUND_LOG_MEL, .fft_size = 20, .hop = 7}},
+     {.rate = RATE, .features = TD_SOUND_LOG_MEL, .details = {.fft_size = 20, .hop = 7}}},
 };
 
 static void store_last_window(const td_wav *wav, const taker *model, fuzz_outcome *outcome) {

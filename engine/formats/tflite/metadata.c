@@ -8,12 +8,14 @@
 enum { ENTRY_NAME, ENTRY_BUFFER };
 enum { ROOT_SUBGRAPHS = 3 };
 enum { SUBGRAPH_INPUTS = 2, SUBGRAPH_OUTPUTS };
-enum { TENSOR_PROCESS_UNITS = 4, TENSOR_FILES = 6 };
+enum { TENSOR_CONTENT = 3, TENSOR_PROCESS_UNITS, TENSOR_FILES = 6 };
+enum { CONTENT_TAG, CONTENT_PROPERTIES };
+enum { AUDIO_RATE, AUDIO_CHANNELS };
 enum { UNIT_TAG, UNIT_OPTIONS };
 enum { NORMALISATION_MEAN, NORMALISATION_STD };
 enum { FILE_NAME, FILE_TYPE = 2 };
 
-enum { UNIT_NORMALISATION = 1, FILE_AXIS_LABELS = 2, FILE_VALUE_LABELS = 3 };
+enum { CONTENT_AUDIO = 4, UNIT_NORMALISATION = 1, FILE_AXIS_LABELS = 2, FILE_VALUE_LABELS = 3 };
 enum { MOST_LABEL_BYTES = 64 << 20 };
 
 static td_status read_floats(td_tflite *reader, td_fb_vector list, const float **values,
@@ -37,6 +39,37 @@ static td_status read_normalisation(td_tflite *reader, td_fb_table tensor, td_po
                            &port->mean_count));
         return read_floats(reader, td_fb_list(options, NORMALISATION_STD, 4), &port->std,
                            &port->std_count);
+    }
+    return TD_OK;
+}
+
+/* A number from the audio properties of the first tensor that has them, or 0. */
+static uint64_t audio_property(td_fb_vector tensors, int slot) {
+    for (size_t i = 0; i < tensors.count; i++) {
+        td_fb_table content = td_fb_child(td_fb_table_item(tensors, i), TENSOR_CONTENT);
+        if (td_fb_uint(content, CONTENT_TAG, 1) == CONTENT_AUDIO)
+            return td_fb_uint(td_fb_child(content, CONTENT_PROPERTIES), slot, 4);
+    }
+    return 0;
+}
+
+static td_status read_audio(td_tflite *reader, td_fb_vector inputs, td_fb_vector outputs,
+                            td_metadata *metadata) {
+    const struct {
+        const char *key;
+        uint64_t value;
+    } numbers[] = {{"sample_rate", audio_property(inputs, AUDIO_RATE)},
+                   {"sound_channels", audio_property(inputs, AUDIO_CHANNELS)},
+                   {"output_sample_rate", audio_property(outputs, AUDIO_RATE)}};
+    TD_TFLITE_NEW(reader, td_property, properties, TD_COUNT_OF(numbers));
+    metadata->properties = properties;
+    for (size_t i = 0; i < TD_COUNT_OF(numbers); i++) {
+        if (!numbers[i].value)
+            continue;
+        const char *text = td_pool_format(&reader->graph->pool, "%zu", (size_t)numbers[i].value);
+        if (!text)
+            return td_fail_memory(reader->error);
+        properties[metadata->property_count++] = (td_property){numbers[i].key, text};
     }
     return TD_OK;
 }
@@ -104,6 +137,8 @@ static td_status read_ports(td_tflite *reader, td_string bytes) {
     TD_TFLITE_NEW(reader, td_port_metadata, ports, input_count + output_count);
     for (size_t i = 0; i < TD_MIN(inputs.count, input_count); i++)
         TD_TRY(read_normalisation(reader, td_fb_table_item(inputs, i), &ports[i]));
+    td_metadata metadata = {.inputs = ports, .outputs = ports + input_count};
+    TD_TRY(read_audio(reader, inputs, outputs, &metadata));
 
     td_status status = TD_OK;
     zip_t *archive = open_archive(reader->source);
@@ -112,7 +147,7 @@ static td_status read_ports(td_tflite *reader, td_string bytes) {
             read_labels(reader, td_fb_table_item(outputs, i), archive, &ports[input_count + i]);
     zip_discard(archive);
     if (!buffer.is_damaged)
-        reader->graph->metadata = (td_metadata){.inputs = ports, .outputs = ports + input_count};
+        reader->graph->metadata = metadata;
     return status;
 }
 
