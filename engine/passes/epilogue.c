@@ -36,8 +36,14 @@ static bool build_with(td_rewrite *self, const td_node *layer, int residual, con
 static bool seem_alike(const td_rewrite *self, int sums, int residual) {
     td_shape shape = td_shape_of(&self->builder, sums),
              other = td_shape_of(&self->builder, residual);
-    return td_type_of(&self->builder, residual) == TD_FP32 && shape.rank > 0 &&
-           td_shape_equal(&shape, &other) && !td_constant(self, residual, ~0u);
+    if (td_type_of(&self->builder, residual) != TD_FP32 || td_constant(self, residual, ~0u) ||
+        shape.rank < 1 || shape.rank != other.rank)
+        return false;
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (shape.dims[axis] != other.dims[axis] &&
+            (shape.dims[axis] == 1 || other.dims[axis] == 1))
+            return false;
+    return true;
 }
 
 static bool absorb_residual(td_rewrite *self, const td_node *sum) {

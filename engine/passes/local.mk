@@ -9,6 +9,7 @@ engine_sources += \
 	engine/passes/narrow.c \
 	engine/passes/passes.c engine/passes/passes.h \
 	engine/passes/pattern.c engine/passes/pattern.h \
+	engine/passes/projections.c \
 	engine/passes/qdq.c \
 	engine/passes/rewrite.c engine/passes/rewrite.h \
 	engine/passes/rules.h \

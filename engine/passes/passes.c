@@ -31,6 +31,7 @@ static const struct pass {
     {"constants", TD_PASS_CONSTANTS, NULL, TD_FOLDS_ALL},
     {"pads", TD_PASS_PADS, td_absorb_pad, TD_FOLDS_NOTHING},
     {"activations", TD_PASS_ACTIVATIONS, td_absorb_clamp, TD_FOLDS_NOTHING},
+    {"projections", TD_PASS_PROJECTIONS, td_join_projections, TD_FOLDS_ALL},
     {"epilogues", TD_PASS_EPILOGUES, td_absorb_epilogue, TD_FOLDS_NOTHING},
     {"requantisation", TD_PASS_REQUANTISATION, td_absorb_requantisation, TD_FOLDS_NOTHING},
     {.name = "views", .bit = TD_PASS_VIEWS},

@@ -205,6 +205,30 @@ def test_attention_is_fused(rng: np.random.Generator, tmp_path: Path, suffix: st
     assert_fused(expectations, suffix, tmp_path)
 
 
+def projected(rng: np.random.Generator, form: str, sources: str) -> Model:
+    """Attention on three dense layers. `sources` names the input of each."""
+    layer = random_layer(rng, FORMATS[form], [2, 5, 12], [12, 12])
+    m, operands = layer.model, []
+    inputs = {"x": layer.x, "y": m.op("NEG", layer.x)}
+    for source, order in zip(sources, ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]), strict=True):
+        weights = m.constant(rng.permutation(layer.weights.data), quant=layer.weights.quant)
+        y = m.op("FULLY_CONNECTED", inputs[source], weights, random_tensor(rng, [12]))
+        heads = m.op("RESHAPE", y, np.int32([2, 5, 3, 4]))
+        operands.append(m.op("TRANSPOSE", heads, np.int32(order)))
+    shares = m.op("SOFTMAX", m.op("BATCH_MATMUL", *operands[:2]), beta=1.0)
+    m.output(m.op("TRANSPOSE", m.op("BATCH_MATMUL", shares, operands[2]), np.int32([0, 2, 1, 3])))
+    return m
+
+
+def test_projections_are_joined(rng: np.random.Generator, tmp_path: Path) -> None:
+    cases = []
+    for form in "fp32", "dynamic per channel":
+        for sources, layers in ("xxx", 1), ("xxy", 2), ("yxx", 2), ("xyx", 3):
+            cases.append(Case(m := projected(rng, form, sources), atol=1e-4))
+            assert steps(m, tmp_path).count("FULLY_CONNECTED") == layers
+    check(cases)
+
+
 def scaled_layer(
     rng: np.random.Generator,
     shape: list[int],

@@ -17,6 +17,7 @@ enum { BATCH, HEAD, QUERY, KEY, SCORE_AXES };
 
 typedef struct operand {
     size_t batch, length, heads, size;
+    size_t first, stride; /* In floats: to its first head, and from one token to the next. */
 } operand;
 
 typedef struct mask {
@@ -45,10 +46,10 @@ typedef struct head {
 
 /* A mask may have more queries or keys than there are, and a single one then stands for all. */
 static td_head_rows rows_of(const attention *self, const head *at, const operand *of, int input) {
-    const float *start = (const float *)at->inputs[input] +
-                         at->batch % of->batch * of->length * of->heads * of->size +
+    const float *start = (const float *)at->inputs[input] + of->first +
+                         at->batch % of->batch * of->length * of->stride +
                          at->index / (self->y.heads / of->heads) * of->size;
-    return (td_head_rows){start, of->length > 1 ? of->heads * of->size : 0};
+    return (td_head_rows){start, of->length > 1 ? of->stride : 0};
 }
 
 static td_masks masks_of(const attention *self, const head *at, float *room) {
@@ -137,14 +138,26 @@ static td_status sum_no_values(td_run *run) {
 
 /* ---- Preparing ---- */
 
+static td_status choose_heads(td_prep *prep, int input, operand *of) {
+    int64_t ranges[2 * TD_ATTENTION_MASK] = {0}, *own = ranges + 2 * (size_t)input;
+    td_attr_ints(prep, "head_ranges", ranges, TD_COUNT_OF(ranges));
+    TD_REQUIRE(prep, 0 <= own[0] && own[0] <= own[1] && (size_t)own[1] <= of->heads,
+               "head_ranges asks for heads %lld up to %lld of tensor '%s', which has %zu",
+               (long long)own[0], (long long)own[1], prep->inputs[input]->name, of->heads);
+    of->first = (size_t)own[0] * of->size;
+    of->heads = own[1] ? (size_t)(own[1] - own[0]) : of->heads;
+    return TD_OK;
+}
+
 static td_status read_operand(td_prep *prep, int input, operand *result) {
     const td_tensor *tensor = prep->inputs[input];
     TD_TRY(td_expect_type(prep, tensor, TD_TYPE(FP32)));
     TD_TRY(td_expect_rank(prep, tensor, 3, 4));
     const int64_t *dims = tensor->shape.dims;
-    *result = (operand){(size_t)dims[0], (size_t)dims[1], (size_t)dims[2], (size_t)dims[3]};
+    *result = (operand){(size_t)dims[0], (size_t)dims[1], (size_t)dims[2], (size_t)dims[3],
+                        .stride = td_shape_span(&tensor->shape, 2, tensor->shape.rank)};
     if (tensor->shape.rank == 4)
-        return TD_OK;
+        return choose_heads(prep, input, result);
     int64_t heads = td_attr_int(prep, "heads", 1, 1, INT32_MAX);
     TD_REQUIRE(prep, dims[2] % heads == 0,
                "tensor '%s' has shape %s, which does not divide into %lld heads", tensor->name,
@@ -234,7 +247,8 @@ static td_status prepare(td_prep *prep) {
     TD_TRY(find_scores_shape(prep, self, &scores));
     list_masks(prep, self, &scores);
     const int64_t *dims = scores.dims, size = (int64_t)self->v.size;
-    *y = (operand){(size_t)dims[BATCH], (size_t)dims[QUERY], (size_t)dims[HEAD], (size_t)size};
+    *y = (operand){(size_t)dims[BATCH], (size_t)dims[QUERY], (size_t)dims[HEAD],
+                   .size = (size_t)size};
     TD_TRY(td_prep_output(prep, 0, TD_FP32,
                           prep->inputs[TD_ATTENTION_QUERY]->shape.rank == 3
                               ? &TD_SHAPE(dims[BATCH], dims[QUERY], dims[HEAD] * size)
@@ -271,6 +285,8 @@ static void infer(td_inference *inference) {
     for (int axis = 0; queries.rank > 2 && axis < queries.rank - 1; axis++)
         if (queries.dims[axis] != 1)
             result.dims[axis] = queries.dims[axis];
+    if (td_node_attr(inference->node, "head_ranges") && queries.rank == 4)
+        result.dims[2] = TD_ANY_SIZE;
     if (queries.rank == 4 && values.rank == 4)
         result.dims[3] = values.dims[3];
     td_infer_shape(inference, result);
@@ -284,10 +300,12 @@ const td_op td_attention_ops[] = {
         .max_inputs = MAX_INPUTS,
         .infer = infer,
         .types = TD_TYPE(FP32),
-        .attributes = "heads scale beta fill nan_to_zero grouped",
+        .attributes = "heads head_ranges scale beta fill nan_to_zero grouped",
         .operands = "q, k, v, mask?, mask?, mask? -> y",
         .note = "Operands are [batch, length, heads * size] or [batch, length, heads, size], and "
-                "broadcast. Unless `grouped` is 0, a head of k or v may serve several of q. Each "
+                "broadcast. `head_ranges` gives, for each of rank 4, the first of its heads to use "
+                "and the end, or 0 and 0 for all. Unless `grouped` is 0, a head of k or v may "
+                "serve several of q. Each "
                 "mask in turn is added to the scores or, if BOOL, sets them to `fill` where false. "
                 "`nan_to_zero` gives no weight to a row whose softmax is NaN.",
     },
