@@ -28,4 +28,22 @@ TD_INLINE vs vs_high_halves(vu a, vu b) {
 #undef ODD_FOUR
 }
 
+/* a and then b, rounded. With AVX-512 this needs its bf16 instructions, and flushes to 0 what is
+ * too small for a normal float. */
+TD_INLINE vs vs_bfloats(vf a, vf b) {
+#ifdef __AVX512F__
+    vs both;
+    __asm__("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both) : "v"(a), "v"(b));
+    return both;
+#else
+    return vs_high_halves(vu_rounded_bfloat(a), vu_rounded_bfloat(b));
+#endif
+}
+
+/* Likewise, with a's lane in the low half of each and b's in the high. */
+TD_INLINE vs vs_paired_bfloats(vf a, vf b) {
+    vi lanes = vi_lane_numbers();
+    return __builtin_shuffle(vs_bfloats(a, b), (vs)(lanes | (lanes + TD_LANES) << 16));
+}
+
 #endif

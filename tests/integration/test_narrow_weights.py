@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from tests.support import Array, Serve
 from tests.support.commands import tensord
 from tests.support.onnx_graphs import Graph
-from tests.support.precision import as_bf16
+from tests.support.precision import as_bf16, product
 
 TIERS = ["c", ""]
 
@@ -137,3 +137,20 @@ def test_a_constant_that_only_a_branch_reads_is_kept(
     chosen = g.op("If", g.input(np.array([True])), then_branch=yes.proto, else_branch=no.proto)
     server = serve(g.output(chosen).save(tmp_path / "m.onnx"))
     np.testing.assert_array_equal(server.infer("m", [x, np.array([True])])[0], terms)
+
+
+@pytest.mark.parametrize("kind", ["fp16", "bf16"])
+def test_a_3x3_convolution_of_16_bits(
+    kind: str, serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    """Each size has its own kind of tile, and is planned after the file's weights have gone."""
+    g, x = Graph(), rng.standard_normal([2, 251, 12, 11], "f4")
+    weights, factors = widened(g, rng.standard_normal([270, 251, 3, 3], "f4"), kind)
+    y = g.op("Conv", g.input(x, free=[0, 2, 3]), weights, pads=[1, 1, 1, 1])
+    path = g.output(y).save(tmp_path / "m.onnx")
+    server = serve(path)
+    for image in x, x[:1, :, :2, :1]:
+        expected = product(image.transpose(0, 2, 3, 1), factors.transpose(0, 2, 3, 1))
+        answer = server.infer("m", [image.copy()])[0].transpose(0, 2, 3, 1)
+        np.testing.assert_allclose(answer, expected, atol=1e-5 * np.abs(expected).max())
+    assert report("inspect", path)["model_bytes"] < 1.3 * path.stat().st_size

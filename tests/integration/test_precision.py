@@ -11,7 +11,7 @@ import pytest
 from tests.support import BINARY, Array, Model, Serve, Server
 from tests.support.commands import tensord
 from tests.support.onnx_graphs import Graph
-from tests.support.precision import as_bf16, check_layers, save_layers
+from tests.support.precision import as_bf16, check_layers, product, save_layers
 
 TWINS = BINARY.parent / "tests/cpus/tensord_twins"
 IS_X86 = platform.machine() == "x86_64"
@@ -79,6 +79,22 @@ def test_a_row_does_not_depend_on_the_others(
     np.testing.assert_array_equal(together, alone)
     assert not together[3].any() and not np.isfinite(together[[5, 8]]).any()
     assert np.isfinite(np.delete(together, [5, 8], 0)).all()
+
+
+@pytest.mark.parametrize("channels", [64, 140])
+def test_a_wide_3x3_layer_in_bf16_is_nearly_as_exact_as_its_rounded_operands(
+    channels: int, serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    """Winograd's method rounds sums of four inputs, and each weight twice."""
+    x = rng.standard_normal([3, 11, 9, channels], "f4")
+    weights = rng.standard_normal([72, 3, 3, channels], "f4")
+    m = Model(".json")
+    m.output(m.op("CONV_2D", m.input(x, free_axes=[0]), weights, padding="SAME"))
+    server = start(serve, "this", "bf16", m.save(tmp_path / "m.json"))
+    answer, exact = server.infer("m", [x])[0], product(x, weights)
+    rounding = np.linalg.norm(product(as_bf16(x), as_bf16(weights)) - exact)
+    assert 0.9 < np.linalg.norm(answer - exact) / rounding < 2
+    np.testing.assert_array_equal(server.infer("m", [x[2:]])[0], answer[2:])
 
 
 @pytest.mark.parametrize("depth", [128, 192, 312, 768])

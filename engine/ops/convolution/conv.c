@@ -1,7 +1,6 @@
 #include "engine/ops/convolution/depthwise.h"
 #include "engine/ops/convolution/winograd.h"
 #include "engine/ops/linear/product.h"
-#include "engine/ops/linear/weight_format.h"
 
 typedef struct conv {
     td_images images;
@@ -111,14 +110,8 @@ static td_status prepare(td_prep *prep) {
     prep->action.macs = (uint64_t)td_tensor_count(spec.output) * depth;
     bool is_constant = td_prep_is_constant(prep, TD_LAYER_WEIGHTS) &&
                        (!spec.bias || td_prep_is_constant(prep, TD_LAYER_BIAS));
-    /* Its transforms would magnify bf16's rounding. */
-    bool may_use_winograd =
-        filter[1] == 3 && filter[2] == 3 && !td_rounds_to_bf16(&dense.layer, &dense.shape);
-    size_t side = may_use_winograd && groups == 1 && is_constant
-                      ? td_winograd_side(&dense.layer, &window)
-                      : 0;
-    if (side)
-        return td_winograd_prepare(prep, &dense.layer, &window, side);
+    if (is_constant && td_winograd_suits(&dense, &window))
+        return td_winograd_prepare(prep, &dense, &window);
     if (works_in_bands(&spec, &dense.layer, &window))
         prep->action.band = td_window_band(&window);
     if (groups > 1 && td_depthwise_suits(&dense.layer, &window))
@@ -129,9 +122,7 @@ static td_status prepare(td_prep *prep) {
     self->images.rows = convolve;
     self->convolution.dense = dense;
     TD_TRY(td_convolution_prepare(prep, &self->convolution, &window, (size_t)channels));
-    /* Another image size may call for Winograd's form of the weights. */
-    if (input->type != TD_FP32 || window.y.stride > 1 || (groups == 1 && !may_use_winograd))
-        td_prep_release(prep, TD_LAYER_WEIGHTS);
+    td_prep_release(prep, TD_LAYER_WEIGHTS);
     return TD_OK;
 }
 

@@ -1,212 +1,347 @@
+/* Spread filters take up to four times the room of their taps. So only small layers keep them. The
+ * rest spread them as they go, into the first-level cache, which takes no longer than reading them
+ * from memory would. */
 #include "engine/ops/convolution/winograd.h"
 
 #include <string.h>
 
+#include "base/half.h"
+#include "engine/ops/linear/narrow.h"
+#include "kernels/bfloat.h"
+#include "kernels/reduced.h"
 #include "kernels/winograd.h"
 
 enum {
-    MIN_CHANNELS = 16,
-    /* Points wait in the second-level cache between the transforms and their products. */
-    BLOCK_BYTES = 384 << 10,
-    SMALL_BLOCK_BYTES = 32 << 10,
-    MIN_BLOCK_TILES = 8,
-    /* What else a layer costs, in multiplications: reading a weight from beyond that cache, and
-     * transforming a value. */
-    WEIGHT_COST = 7,
-    TRANSFORM_COST = 8,
+    MIN_INPUTS = 16,
+    MIN_BF16_CHANNELS = 64, /* With fewer, the direct product in bf16 is as fast. */
+    KEPT_FILTER_BYTES = 320 << 10,
+    CHUNK_WORDS = 32, /* Of the inputs, for which a row of points is spread at a time. */
+    MAX_BLOCK_TILES = 64,
+    KEPT_BLOCK_TILES = 24,
+    /* In multiplications: spreading one point of a filter, and one of an input or output. */
+    FILTER_COST = 5,
+    TRANSFORM_COST = 6,
+    TAPS_SLOT = 1, /* Kept filters have the slot of their side. */
 };
 
 typedef struct winograd {
     const td_winograd_kernels *kernels;
-    const td_gemm_kernels *gemm;
-    td_epilogue epilogue;
     td_window window;
-    td_winograd input, output;
-    size_t tiles_down, tiles_across;
-    size_t points, block_tiles;
-    size_t x_width, y_width; /* Channels, with their padding. */
-    const td_layer *layer;   /* While packing. */
-    const float *weights;    /* A packed matrix for each point. */
+    td_winograd_block input, output;
+    size_t tiles_down, tiles_across, tiles;
+    size_t block_tiles, panels;
+    size_t span, words;
+    size_t columns; /* The outputs, with their padding. */
+    td_taps_type type;
+    const td_layer *layer; /* While packing. */
+    const uint8_t *taps;
+    const float *filters; /* NULL unless they are kept. */
 } winograd;
 
-static double cost(const td_layer *layer, const td_window *window, size_t side) {
-    double inputs = (double)layer->weights.shape.dims[3];
-    double outputs = (double)td_round_up(layer->channels, TD_WINOGRAD_ALIGNED);
-    double points = side ? (double)((side + 2) * (side + 2)) : 9;
-    double tiles = (double)td_divide_up((size_t)window->y.output, TD_MAX(side, 1)) *
-                   (double)td_divide_up((size_t)window->x.output, TD_MAX(side, 1));
-    bool is_cached = points * inputs * outputs * sizeof(float) <= BLOCK_BYTES / 4.0;
-    return points * (inputs * outputs * (tiles + (is_cached ? 0 : WEIGHT_COST)) +
-                     (side ? tiles * (inputs + outputs) * TRANSFORM_COST : 0));
-}
+/* ---- Choosing ---- */
 
-static bool suits(const td_window_axis *axis) {
+static bool suits_axis(const td_window_axis *axis) {
     return axis->size == 3 && axis->stride == 1 && axis->dilation == 1 && axis->pad <= 1 &&
-           axis->pad_after <= 1 && axis->input > 0;
+           axis->pad_after <= 1;
 }
 
-size_t td_winograd_side(const td_layer *layer, const td_window *window) {
-    if (layer->arithmetic != TD_ARITHMETIC_REAL || layer->tier == TD_TIER_C || !suits(&window->y) ||
-        !suits(&window->x) || layer->weights.shape.dims[3] < MIN_CHANNELS)
-        return 0;
-    size_t best = 0;
-    for (size_t side = 2; side <= 4; side += 2)
-        if (cost(layer, window, side) < cost(layer, window, best))
-            best = side;
-    return best;
+/* AMX multiplies so fast that the transforms would not repay themselves. */
+static bool pays_in_bf16(const td_layer *layer) {
+    bool has_amx = td_amx_for(layer->tier) && td_cpu_has(TD_CPU_AMX_BF16);
+    return td_winograd_for(layer->tier)->takes_bf16 && td_gemm_bf16_for(layer->tier) && !has_amx &&
+           TD_MIN((size_t)layer->weights.shape.dims[3], layer->channels) >= MIN_BF16_CHANNELS;
 }
 
-typedef struct filter_factors {
-    double of[TD_WINOGRAD_MAX_SPAN][3];
-} filter_factors;
+bool td_winograd_suits(const td_dense *dense, const td_window *window) {
+    const td_layer *layer = &dense->layer;
+    return layer->arithmetic == TD_ARITHMETIC_REAL && layer->tier != TD_TIER_C &&
+           dense->shape.groups == 1 && suits_axis(&window->y) && suits_axis(&window->x) &&
+           layer->weights.shape.dims[3] >= MIN_INPUTS &&
+           (!td_rounds_to_bf16(layer, &dense->shape) || pays_in_bf16(layer));
+}
 
-static void pack_filter(const winograd *self, const filter_factors *factors, size_t output,
-                        size_t input, float *to) {
-    size_t inputs = self->input.channels, span = self->input.side + 2;
-    double across[3][TD_WINOGRAD_MAX_SPAN] = {0};
-    for (size_t tap = 0; tap < 9; tap++) {
-        float weight =
-            td_layer_real_weight(self->layer, (output * 9 + tap) * inputs + input, output);
-        for (size_t x = 0; x < span; x++)
-            across[tap / 3][x] += factors->of[x][tap % 3] * weight;
-    }
-    for (size_t y = 0; y < span; y++) {
-        for (size_t x = 0; x < span; x++, to += inputs * self->y_width) {
-            double sum = 0;
-            for (size_t tap = 0; tap < 3; tap++)
-                sum += factors->of[y][tap] * across[tap][x];
-            *to = (float)sum;
+static bool keeps_filters(const winograd *self, size_t side) {
+    return (side + 2) * (side + 2) * self->input.channels * self->columns * sizeof(float) <=
+           KEPT_FILTER_BYTES;
+}
+
+/* For one image, so that a row's result does not depend on its company. */
+static double cost(const winograd *self, size_t side) {
+    double inputs = (double)self->input.channels, outputs = (double)self->columns;
+    double tiles = (double)td_divide_up((size_t)self->window.y.output, side) *
+                   (double)td_divide_up((size_t)self->window.x.output, side);
+    double filters = keeps_filters(self, side) ? 0 : FILTER_COST * ceil(tiles / MAX_BLOCK_TILES);
+    return (double)((side + 2) * (side + 2)) *
+           (inputs * outputs * (tiles + filters) + tiles * (inputs + outputs) * TRANSFORM_COST);
+}
+
+/* The transforms of side 4 would magnify bf16's rounding, and take longer than they save. */
+static void choose_side(winograd *self, bool as_bf16) {
+    size_t side = !as_bf16 && cost(self, 4) < cost(self, 2) ? 4 : 2;
+    self->input.side = self->output.side = side;
+    self->input.as_bf16 = as_bf16;
+    self->span = side + 2;
+    self->words = self->input.channels >> self->input.as_bf16;
+}
+
+/* ---- Weights ---- */
+
+static size_t panel_width(const winograd *self, size_t first) {
+    return TD_MIN(self->kernels->panel, self->columns - first);
+}
+
+/* Of one output's taps for that many inputs. */
+static size_t tap_bytes(const winograd *self, size_t inputs) {
+    return 9 * td_round_up(inputs, 2) * (self->type == TD_TAPS_FP32 ? 4 : 2);
+}
+
+static void pack_panel(const winograd *self, size_t first, void *to) {
+    size_t inputs = self->input.channels, width = panel_width(self, first);
+    for (size_t input = 0; input < inputs; input++) {
+        for (size_t n = 0; n < TD_MIN(width, self->output.channels - first); n++) {
+            for (size_t tap = 0; tap < 9; tap++) {
+                float weight = td_layer_real_weight(
+                    self->layer, ((first + n) * 9 + tap) * inputs + input, first + n);
+                size_t at = (input * 9 + tap) * width + n;
+                if (self->type == TD_TAPS_FP32)
+                    ((float *)to)[at] = weight;
+                else if (self->type == TD_TAPS_FP16)
+                    ((uint16_t *)to)[at] = td_float_to_half(weight);
+                else
+                    ((uint16_t *)to)[2 * ((input / 2 * 9 + tap) * width + n) + input % 2] =
+                        td_float_to_bfloat(weight);
+            }
         }
     }
 }
 
-/* The bias, then the weights. Neighbouring outputs go together, as they share cache lines. */
+static size_t bias_bytes(const winograd *self) {
+    return td_round_up(self->columns * sizeof(float), TD_ALIGNMENT);
+}
+
+/* The bias, then the taps. */
 static void pack(void *memory, const void *context) {
     const winograd *self = context;
-    size_t inputs = self->input.channels, outputs = self->output.channels;
-    float *weights = (float *)memory + self->y_width;
     if (self->layer->epilogue.bias.data)
-        memcpy(memory, self->layer->epilogue.bias.data, outputs * sizeof(float));
-    filter_factors factors = {0};
-    for (size_t i = 0; i < 3 * (self->input.side + 2); i++)
-        factors.of[i / 3][i % 3] = td_winograd_filter(self->input.side, i / 3, i % 3);
-    for (size_t first = 0; first < outputs; first += self->gemm->panel) {
-        td_packed_column at = td_gemm_column(self->gemm, first, outputs, inputs);
-        for (size_t input = 0; input < inputs; input++)
-            for (size_t n = 0; n < TD_MIN(at.step, outputs - first); n++)
-                pack_filter(self, &factors, first + n, input,
-                            weights + at.start + input * at.step + n);
-    }
+        memcpy(memory, self->layer->epilogue.bias.data, self->output.channels * sizeof(float));
+    for (size_t first = 0; first < self->columns; first += self->kernels->panel)
+        pack_panel(self, first,
+                   (uint8_t *)memory + bias_bytes(self) +
+                       first * tap_bytes(self, self->input.channels));
 }
 
-typedef struct place {
-    int64_t image, y, x; /* Of a tile's first output. */
-} place;
-
-static place place_of(const winograd *self, size_t tile) {
-    size_t row = tile / self->tiles_across, side = self->input.side;
-    return (place){(int64_t)(row / self->tiles_down), (int64_t)(row % self->tiles_down * side),
-                   (int64_t)(tile % self->tiles_across * side)};
+/* An odd number of cache lines, or the points would all fall in a few sets. */
+static size_t stride_for(size_t words) {
+    return td_round_up(words, TD_WINOGRAD_GROUP) | TD_WINOGRAD_GROUP;
 }
 
-static void spread_tile(const winograd *self, const float *x, place at, float *points) {
-    const td_window *window = &self->window;
-    td_winograd tile = self->input;
-    int64_t top = at.y - window->y.pad, left = at.x - window->x.pad, span = (int64_t)tile.side + 2;
-    tile.top = top < 0;
-    tile.left = left < 0;
-    tile.bottom = (size_t)TD_MIN(span, window->y.input - top);
-    tile.right = (size_t)TD_MIN(span, window->x.input - left);
-    x += (size_t)(at.image * window->y.input + TD_MAX(top, 0)) * tile.row_stride +
-         (size_t)TD_MAX(left, 0) * tile.pixel_stride;
-    self->kernels->spread(&tile, x, points);
-}
-
-static void gather_tile(const winograd *self, const float *points, place at, td_destination to) {
-    const td_window *window = &self->window;
-    td_winograd tile = self->output;
-    tile.bottom = TD_MIN(tile.side, (size_t)(window->y.output - at.y));
-    tile.right = TD_MIN(tile.side, (size_t)(window->x.output - at.x));
-    size_t first = (size_t)(at.image * window->y.output + at.y) * tile.row_stride +
-                   (size_t)at.x * tile.pixel_stride;
-    self->kernels->gather(&tile, points, (float *)to.y + first);
-    if (!td_epilogue_needs_completing(&self->epilogue))
-        return;
-    for (size_t row = 0; row < tile.bottom; row++, first += tile.row_stride)
-        td_epilogue_complete(&self->epilogue, td_destination_at(to, first * sizeof(float)),
-                             tile.right * tile.pixel_stride);
-}
-
-static void compute(const void *params, const td_part *part) {
-    const winograd *self = params;
-    size_t inputs = self->input.channels;
-    float *spread = part->scratch, *products = spread + self->points * self->input.point_stride;
-    for (size_t first = part->begin; first < part->end; first += self->block_tiles) {
-        size_t count = TD_MIN(self->block_tiles, part->end - first);
-        for (size_t i = 0; i < count; i++)
-            spread_tile(self, part->inputs[TD_LAYER_INPUT], place_of(self, first + i),
-                        spread + i * self->x_width);
-        td_gemm gemm = td_gemm_of_matrices(NULL, NULL, NULL, count, inputs, self->output.channels);
-        gemm.x_stride = self->x_width * sizeof(float);
-        gemm.y_stride = self->y_width * sizeof(float);
-        gemm.weight_stride = 0;
-        for (size_t point = 0; point < self->points; point++) {
-            gemm.x = (const uint8_t *)(spread + point * self->input.point_stride);
-            gemm.weights = self->weights + point * inputs * self->y_width;
-            gemm.y = products + point * self->output.point_stride;
-            self->gemm->real(&gemm);
-        }
-        for (size_t i = 0; i < count; i++)
-            gather_tile(self, products + i * self->y_width, place_of(self, first + i),
-                        td_destination_of(part));
-    }
-}
-
-/* Every block reads all the weights, so large weights call for large blocks. */
-static size_t choose_block(const winograd *self, size_t tiles) {
-    size_t tile_bytes = self->points * (self->x_width + self->y_width) * sizeof(float);
-    size_t weight_bytes = self->points * self->input.channels * self->y_width * sizeof(float);
-    size_t bytes =
-        weight_bytes <= BLOCK_BYTES ? TD_MAX(weight_bytes, SMALL_BLOCK_BYTES) : weight_bytes;
-    size_t most = td_round_up(bytes / tile_bytes + 1, MIN_BLOCK_TILES);
-    return td_divide_up(tiles, td_divide_up(tiles, most));
-}
-
-td_status td_winograd_prepare(td_prep *prep, const td_layer *layer, const td_window *window,
-                              size_t side) {
-    TD_PARAMS(prep, winograd, self);
-    size_t inputs = (size_t)layer->weights.shape.dims[3], outputs = layer->channels;
-    *self = (winograd){
-        .kernels = td_winograd_for(prep->tier),
-        .gemm = td_gemm_for(prep->tier),
-        .epilogue = layer->epilogue,
-        .window = *window,
-        .input = {side, inputs, (size_t)window->x.input * inputs, inputs},
-        .output = {side, outputs, (size_t)window->x.output * outputs, outputs,
-                   .min = td_epilogue_early_range(&layer->epilogue).min,
-                   .max = td_epilogue_early_range(&layer->epilogue).max},
-        .tiles_down = td_divide_up((size_t)window->y.output, side),
-        .tiles_across = td_divide_up((size_t)window->x.output, side),
-        .points = (side + 2) * (side + 2),
-        .x_width = td_round_up(inputs, TD_WINOGRAD_ALIGNED),
-        .y_width = td_round_up(outputs, TD_WINOGRAD_ALIGNED),
-        .layer = layer,
+/* For the panel from output `first`, and `words` of its inputs from `word` on. */
+static td_winograd_filters filters_at(const winograd *self, size_t first, size_t word,
+                                      size_t words) {
+    size_t width = panel_width(self, first);
+    bool as_bf16 = self->input.as_bf16;
+    return (td_winograd_filters){
+        .side = self->input.side,
+        .type = self->type,
+        .taps = self->taps + first * tap_bytes(self, self->input.channels) +
+                width * tap_bytes(self, word << as_bf16),
+        .inputs = words << as_bf16,
+        .width = width,
+        .as_bf16 = as_bf16,
+        .point_stride = td_round_up(words, 2) * width,
     };
-    size_t floats = (1 + self->points * inputs) * self->y_width;
-    self->output.bias = td_prep_shared(prep, (int)side, floats * sizeof(float), pack, self);
+}
+
+/* The words of one output's kept filters. */
+static size_t kept_words(const winograd *self) {
+    return self->span * self->span * td_round_up(self->words, 2);
+}
+
+static void spread_kept(void *memory, const void *context) {
+    const winograd *self = context;
+    for (size_t first = 0; first < self->columns; first += self->kernels->panel) {
+        td_winograd_filters filters = filters_at(self, first, 0, self->words);
+        for (; filters.row < self->span; filters.row++)
+            self->kernels->spread_filters(&filters,
+                                          (float *)memory + first * kept_words(self) +
+                                              filters.row * self->span * filters.point_stride);
+    }
+}
+
+static td_status prepare_weights(td_prep *prep, winograd *self, const td_dense *dense) {
+    td_format_query query = {.prep = prep, .has_values = true};
+    self->type = self->input.as_bf16 || td_fits_bfloats(dense, &query) ? TD_TAPS_BF16
+                 : td_fits_halves(dense, &query)                       ? TD_TAPS_FP16
+                                                                       : TD_TAPS_FP32;
+    TD_TRY(query.status);
+    self->layer = &dense->layer;
+    size_t bytes = bias_bytes(self) + self->columns * tap_bytes(self, self->input.channels);
+    self->output.bias = td_prep_shared(prep, TAPS_SLOT, bytes, pack, self);
     if (!self->output.bias)
         return prep->error->status;
-    self->weights = self->output.bias + self->y_width;
+    self->taps = (const uint8_t *)self->output.bias + bias_bytes(self);
+    td_prep_release(prep, TD_LAYER_WEIGHTS);
+    if (!keeps_filters(self, self->input.side))
+        return TD_OK;
+    self->filters =
+        td_prep_shared(prep, (int)self->input.side,
+                       self->columns * kept_words(self) * sizeof(float), spread_kept, self);
+    return self->filters ? TD_OK : prep->error->status;
+}
 
-    td_action *action = &prep->action;
-    action->part = compute;
-    action->units = (size_t)layer->input.shape.dims[0] * self->tiles_down * self->tiles_across;
-    self->block_tiles = choose_block(self, TD_MAX(action->units, 1));
-    /* An odd number of cache lines, or the points of a tile would all fall in a few sets. */
-    self->input.point_stride = self->block_tiles * self->x_width | TD_WINOGRAD_ALIGNED;
-    self->output.point_stride = self->block_tiles * self->y_width | TD_WINOGRAD_ALIGNED;
-    action->scratch_bytes =
-        self->points * (self->input.point_stride + self->output.point_stride) * sizeof(float);
-    action->kernel = side == 2 ? "winograd-2" : "winograd-4";
+/* ---- Computing ---- */
+
+static void place_tiles(const winograd *self, size_t first, size_t count, td_winograd_tile *inputs,
+                        td_winograd_tile *outputs) {
+    const td_window_axis *down = &self->window.y, *across = &self->window.x;
+    const int64_t side = (int64_t)self->input.side, span = side + 2;
+    size_t row = first / self->tiles_across;
+    int64_t image = (int64_t)(row / self->tiles_down), y = (int64_t)(row % self->tiles_down) * side;
+    int64_t x = (int64_t)(first % self->tiles_across) * side;
+    for (size_t i = 0; i < count; i++) {
+        int64_t top = y - down->pad, left = x - across->pad;
+        inputs[i] = (td_winograd_tile){
+            .offset = (size_t)(image * down->input + TD_MAX(top, 0)) * self->input.row_stride +
+                      (size_t)TD_MAX(left, 0) * self->input.pixel_stride,
+            .top = top < 0,
+            .bottom = (uint8_t)TD_MIN(span, down->input - top),
+            .left = left < 0,
+            .right = (uint8_t)TD_MIN(span, across->input - left),
+        };
+        outputs[i] = (td_winograd_tile){
+            .offset = (size_t)(image * down->output + y) * self->output.row_stride +
+                      (size_t)x * self->output.pixel_stride,
+            .bottom = (uint8_t)TD_MIN(side, down->output - y),
+            .right = (uint8_t)TD_MIN(side, across->output - x),
+        };
+        if ((x += side) < across->output)
+            continue;
+        x = 0;
+        if ((y += side) >= down->output) {
+            y = 0;
+            image++;
+        }
+    }
+}
+
+/* Meanwhile, the taps of the next panel are fetched. */
+static void multiply_spreading(const winograd *self, td_winograd_product product, size_t first,
+                               float *buffer) {
+    const float *x = product.x;
+    size_t next = first + product.width;
+    const uint8_t *ahead = self->taps + next * tap_bytes(self, self->input.channels);
+    size_t ahead_width = panel_width(self, next);
+    product.points = self->span;
+    product.filters = buffer;
+    for (size_t row = 0; row < self->span; row++) {
+        for (size_t word = 0; word < self->words; word += CHUNK_WORDS) {
+            product.words = TD_MIN(CHUNK_WORDS, self->words - word);
+            td_winograd_filters filters = filters_at(self, first, word, product.words);
+            filters.row = row;
+            product.filter_stride = filters.point_stride = stride_for(filters.point_stride);
+            self->kernels->spread_filters(&filters, buffer);
+            product.x = x + word * product.tiles;
+            product.adds = word > 0;
+            product.ahead = ahead;
+            product.ahead_bytes = ahead_width * tap_bytes(self, filters.inputs) / self->span;
+            ahead += product.ahead_bytes;
+            self->kernels->multiply(&product);
+        }
+        x += self->span * product.x_stride;
+        product.sums += self->span * product.sum_stride;
+    }
+}
+
+static void compute_panel(const winograd *self, td_winograd_block block, size_t first,
+                          const td_part *part) {
+    size_t points = self->span * self->span;
+    block.width = panel_width(self, first);
+    td_winograd_product product = {
+        .points = points,
+        .tiles = block.count,
+        .words = self->words,
+        .width = block.width,
+        .x = part->scratch,
+        .sums = (float *)part->scratch + points * self->input.point_stride,
+        .x_stride = self->input.point_stride,
+        .sum_stride = block.point_stride,
+        .as_bf16 = self->input.as_bf16,
+    };
+    if (self->filters) {
+        product.filters = self->filters + first * kept_words(self);
+        product.filter_stride = td_round_up(self->words, 2) * block.width;
+        self->kernels->multiply(&product);
+    } else {
+        multiply_spreading(self, product, first, product.sums + points * block.point_stride);
+    }
+    td_destination to = td_destination_at(td_destination_of(part), first * sizeof(float));
+    block.channels = TD_MIN(block.width, block.channels - first);
+    block.bias += first;
+    block.fused.residual = to.residual;
+    self->kernels->gather(&block, product.sums, to.y);
+}
+
+/* A unit is one panel of one block of tiles. */
+static void compute(const void *params, const td_part *part) {
+    const winograd *self = params;
+    td_winograd_tile input_tiles[MAX_BLOCK_TILES], output_tiles[MAX_BLOCK_TILES];
+    td_winograd_block input = self->input, output = self->output;
+    input.tiles = input_tiles;
+    output.tiles = output_tiles;
+    for (size_t unit = part->begin; unit < part->end; unit++) {
+        size_t panel = unit % self->panels, first = unit / self->panels * self->block_tiles;
+        if (panel == 0 || unit == part->begin) {
+            input.count = output.count = TD_MIN(self->block_tiles, self->tiles - first);
+            place_tiles(self, first, input.count, input_tiles, output_tiles);
+            self->kernels->spread(&input, part->inputs[TD_LAYER_INPUT], part->scratch);
+        }
+        compute_panel(self, output, panel * self->kernels->panel, part);
+    }
+}
+
+/* Each block spreads the filters again unless they are kept, so it is then as large as may be. */
+static void lay_out_blocks(winograd *self, size_t images, td_action *action) {
+    self->tiles_down = td_divide_up((size_t)self->window.y.output, self->input.side);
+    self->tiles_across = td_divide_up((size_t)self->window.x.output, self->input.side);
+    self->tiles = images * self->tiles_down * self->tiles_across;
+    size_t blocks = td_divide_up(self->tiles, self->filters ? KEPT_BLOCK_TILES : MAX_BLOCK_TILES);
+    self->block_tiles = td_divide_up(self->tiles, TD_MAX(blocks, 1));
+    size_t panel = panel_width(self, 0);
+    self->panels = td_divide_up(self->columns, panel);
+    self->input.point_stride =
+        stride_for(self->block_tiles * td_round_up(self->words, TD_WINOGRAD_GROUP));
+    self->output.point_stride = stride_for(self->block_tiles * panel);
+    action->units = blocks * self->panels;
+    action->scratch_bytes = self->span * sizeof(float) *
+                            (self->span * (self->input.point_stride + self->output.point_stride) +
+                             stride_for(CHUNK_WORDS * panel));
+}
+
+td_status td_winograd_prepare(td_prep *prep, const td_dense *dense, const td_window *window) {
+    TD_PARAMS(prep, winograd, self);
+    const td_layer *layer = &dense->layer;
+    const td_winograd_kernels *kernels = td_winograd_for(prep->tier);
+    size_t inputs = (size_t)layer->weights.shape.dims[3], outputs = layer->channels;
+    *self = (winograd){
+        .kernels = kernels,
+        .window = *window,
+        .input = {.channels = inputs,
+                  .row_stride = (size_t)window->x.input * inputs,
+                  .pixel_stride = inputs},
+        .output = {.channels = outputs,
+                   .row_stride = (size_t)window->x.output * outputs,
+                   .pixel_stride = outputs,
+                   .min = layer->epilogue.range.min,
+                   .max = layer->epilogue.range.max,
+                   .fused.function = layer->epilogue.function},
+        .columns = td_round_up(outputs, kernels->lanes),
+    };
+    choose_side(self, td_rounds_to_bf16(layer, &dense->shape));
+    TD_TRY(prepare_weights(prep, self, dense));
+    lay_out_blocks(self, (size_t)layer->input.shape.dims[0], &prep->action);
+    prep->action.part = compute;
+    prep->action.kernel = self->input.as_bf16     ? "winograd-bf16"
+                          : self->input.side == 2 ? "winograd-2"
+                                                  : "winograd-4";
     return TD_OK;
 }

@@ -2,14 +2,13 @@
 #ifndef TD_ENGINE_OPS_CONVOLUTION_WINOGRAD_H
 #define TD_ENGINE_OPS_CONVOLUTION_WINOGRAD_H
 
-#include "engine/ops/linear/layer.h"
+#include "engine/ops/linear/dense.h"
 
-/* The side of the tiles that make this ungrouped layer fastest; 0 if it is best computed directly.
- * The batch plays no part, so that a row's result does not depend on its company. */
-size_t td_winograd_side(const td_layer *layer, const td_window *window);
+/* Given the `layer` and `shape` of one with constant weights. The size of the image plays no part,
+ * so that the weights are needed in only one form. */
+bool td_winograd_suits(const td_dense *dense, const td_window *window);
 
 /* Sets the action, given the output. */
-td_status td_winograd_prepare(td_prep *prep, const td_layer *layer, const td_window *window,
-                              size_t side);
+td_status td_winograd_prepare(td_prep *prep, const td_dense *dense, const td_window *window);
 
 #endif
