@@ -75,9 +75,11 @@ const td_model_info *td_text_signatures(const td_text_model *model, bool shows_t
                            .merges_rows = true};
     }
     /* CLIP reads nothing after the end of a first text, so it has no use for pairs. */
-    if (info->image_tokens)
+    if (info->image_tokens) {
         shown->signatures[shows_tensors_first + 1] =
             shown->info.signatures[td_text_model_image_signature(model)];
+        shown->info.macs = 0; /* Those were only of finding where each text ends. */
+    }
     shown->info.signatures = shown->signatures;
     shown->info.signature_count = SIGNATURE_COUNT;
     shown->info.weight_bytes = info->bytes;

@@ -77,7 +77,10 @@ static void read_config(reader *self) {
     settle(self, &part, &error);
 
     td_config timm = td_config_object(&config, "pretrained_cfg");
-    td_read_timm(&timm, &part);
+    /* timm's early files have it all at the top. */
+    bool is_flat = !timm.json && td_config_member(&config, "architecture") &&
+                   td_config_member(&config, "crop_pct");
+    td_read_timm(is_flat ? &config : &timm, &part);
     self->declared->image_fault = settle(self, &part, &error);
     td_config_close(&config);
 }
@@ -86,7 +89,11 @@ static void read_processor(reader *self) {
     td_error error = {0};
     td_declared part = {0};
     td_config processor = open_nearest(self, PROCESSOR_NAME, &error);
-    td_read_image_processor(&processor, self->declared->model_type, &part);
+    /* transformers 5 nests it, for a model that has a tokeniser too. */
+    td_config whole = open_nearest(self, "processor_config.json", &error);
+    td_config nested = td_config_object(&whole, "image_processor");
+    td_read_image_processor(nested.json ? &nested : &processor, self->declared->model_type, &part);
+    td_config_close(&whole);
     const char *fault = settle(self, &part, &error);
     if (fault)
         self->declared->image_fault = fault;

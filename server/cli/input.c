@@ -128,6 +128,11 @@ static td_status wrap_texts(td_input *self, const td_loaded_model *loaded, td_st
     return count ? TD_OK : td_fail(error, TD_INVALID, "it holds no text");
 }
 
+static bool is_photo_for_clip(const td_loaded_model *loaded, const td_buffer *body) {
+    return loaded->text && td_text_model_describe(loaded->text)->image_tokens &&
+           td_is_image_and_no_text((td_string){body->data, body->size});
+}
+
 static td_status read_one(td_input *self, const td_loaded_model *loaded, const char *operand,
                           td_error *error) {
     if (loaded->text && td_input_is_text(operand))
@@ -136,7 +141,7 @@ static td_status read_one(td_input *self, const td_loaded_model *loaded, const c
     td_string text =
         td_text_trim(td_text_without_bom((td_string){self->body.data, self->body.size}));
     if (!loaded->text || td_text_starts(text, "{") || td_text_starts(text, "\x93NUMPY") ||
-        (td_text_model_describe(loaded->text)->image_tokens && td_is_image_and_no_text(text)))
+        is_photo_for_clip(loaded, &self->body))
         return TD_OK;
     return wrap_texts(self, loaded, text, true, error);
 }
@@ -155,6 +160,9 @@ td_status td_input_read(td_input *self, const td_loaded_model *loaded, char *con
                                    .body = {self->body.data, self->body.size}};
         td_request_init(&self->request, &td_v2_protocol, &loaded->presentation, &loaded->limits,
                         &message);
+        while (is_photo_for_clip(loaded, &self->body) &&
+               !td_engine_signature(&loaded->presentation, self->request.schedule.signature))
+            self->request.schedule.signature++;
         status = td_request_decode(&self->request, error);
     }
     if (status != TD_OK && !is_form)

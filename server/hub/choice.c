@@ -317,8 +317,9 @@ td_status td_hub_choose(const td_hub_job *job, td_hub_choice *choice, td_error *
     bool is_text = config && self.takes.texts &&
                    (take_or_note(&self, "tokenizer.json") || take_or_note(&self, "vocab.txt"));
     if (config && (!is_text || self.takes.images)) {
-        if (!take_or_note(&self, "preprocessor_config.json"))
-            take_or_note(&self, "processor_config.json");
+        bool has_own_file = take_or_note(&self, "preprocessor_config.json");
+        if (!take(find(&self, "processor_config.json")) && !has_own_file)
+            note_absent(choice, "processor_config.json");
     } else {
         take(find(&self, "preprocessor_config.json"));
     }

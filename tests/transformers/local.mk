@@ -22,7 +22,7 @@ run_transformers = cd $(abs_srcdir) && PYTHONDONTWRITEBYTECODE=1 HF_HUB_DISABLE_
 check-transformers: tensord tests/tools/run_text $(PYTHON_WITH_TORCH) $(transformers_folder)/pytest \
 		$(transformers_folder)/newer
 	newer=; $(run_transformers) -k 'not nomic'
-	newer=:$(transformers_folder)/newer; $(run_transformers) -k 'nomic or modernbert'
+	newer=:$(transformers_folder)/newer; $(run_transformers) -k 'nomic or modernbert or (test_vision and (small or saved))'
 
 EXTRA_DIST += tests/transformers/requirements.txt tests/transformers/requirements-newer.txt \
 	tests/transformers/requirements-pytest.txt tests/transformers/test_transformers.py \

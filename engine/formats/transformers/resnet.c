@@ -16,6 +16,7 @@ typedef struct resnet_names {
     int first_stage;
     unit_names units[3], shortcut, pooled_shortcut;
     const char *classifier;
+    bool has_one_model;  /* Its classifier has the same prefix as the rest. */
     bool pools_in_place; /* Its pooler_output keeps the axes of the image. */
 } resnet_names;
 
@@ -42,6 +43,7 @@ static const resnet_names timm_names = {
     .shortcut = {"downsample.0", "downsample.1"},
     .pooled_shortcut = {"downsample.1", "downsample.2"},
     .classifier = "fc",
+    .has_one_model = true,
 };
 
 typedef struct resnet {
@@ -134,7 +136,7 @@ static void add_outputs(resnet *self, features x) {
     b->name = "pooler";
     int pooled = TD_OP(b, "MEAN", x.value, TD_LIST(b, 1, 2));
     if (self->settings->head == TD_VISION_LOGITS) {
-        self->layers.scope = "";
+        self->layers.scope = self->names->has_one_model ? self->layers.prefix : "";
         td_linear_layer classifier = {TD_MODULE(self->names->classifier), .inputs = x.channels,
                                       .outputs = self->settings->outputs};
         td_add_output(b, "logits", TD_SHAPE(TD_ANY_SIZE, classifier.outputs),

@@ -18,7 +18,7 @@ from PIL import Image
 from tests import support
 from tests.support import Array, Server
 from tests.support.commands import tensord
-from tests.support.encoders import ids_of
+from tests.support.encoders import ids_of, write_json
 from tests.support.text_models import save_embedder
 from tests.support.vision_models import (
     LABELS,
@@ -121,7 +121,11 @@ def test_run_shows_labels(models: Models, name: str, path: str) -> None:
 def test_commands(models: Models) -> None:
     (output,) = json.loads(tensord("run", "clip", "photo.png", cwd=models.folder).stdout)["outputs"]
     assert_close(output["data"], models.clip.see(pixels_of(PHOTO))[0])
-    assert "each as 10 tokens" in tensord("inspect", models.folder / "clip").stdout
+    timed = tensord("bench", "clip", "photo.png", "--runs", 1, "--warm-up", 0, cwd=models.folder)
+    assert f"pixel_values: FP32 [1,3,{SIDE},{SIDE}]" in timed.stdout
+    shown = tensord("inspect", models.folder / "clip").stdout
+    assert "each as 10 tokens" in shown
+    assert "MACs" not in shown
     assert "ATTENTION" in tensord("inspect", models.folder / "dino").stdout
 
 
@@ -250,6 +254,20 @@ def test_settings_are_refused_by_name(
 ) -> None:
     folder = models.by_name[name].save(tmp_path, **config)
     assert words in tensord("inspect", folder, code=1).stderr
+
+
+def test_older_and_newer_forms_of_the_settings(models: Models, tmp_path: Path) -> None:
+    timm, clip = models.by_name["timm"], models.clip
+    flat = timm.save(tmp_path / "timm", pretrained_cfg=None, **timm.config["pretrained_cfg"])
+    halves = {f"{key}_dict": clip.config[key] for key in ("text_config", "vision_config")}
+    nested = clip.save(tmp_path / "clip", text_config={}, vision_config={}, **halves)
+    processor = nested / "preprocessor_config.json"
+    whole = {"image_processor": json.loads(processor.read_text())}
+    write_json(nested / "processor_config.json", whole)
+    processor.unlink()
+    for model, folder in ((timm, flat), (clip, nested)):
+        reply = tensord("run", folder, models.folder / "photo.png", "--json").stdout
+        assert_close(json.loads(reply)["outputs"][0]["data"], model.see(pixels_of(PHOTO))[0])
 
 
 def test_onnx_beside_the_weights(models: Models, tmp_path: Path) -> None:
