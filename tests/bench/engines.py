@@ -126,6 +126,10 @@ def entries(
 
     yield names.TENSORD, tensord(1)
     yield names.OPENVINO, lambda: OpenVino(path, example)
+    if result.arithmetic == "fp32" and result.group == names.ONNX:
+        yield names.OPENVINO_DEFAULT, lambda: OpenVino(path, example, in_fp32=False)
+        for precision, name in names.REDUCED.items():
+            yield name, tensord(1, f"--precision={precision}")
     if result.group in (names.EIGHT_BIT, names.MIXED):
         yield names.EXACT, tensord(1, "--exact")
     for tier, name in names.CAPPED.items():
@@ -190,7 +194,9 @@ def race(path: Path, run: Run) -> Result:
                 )
                 result.faults[name] = names.FAILS
                 continue
-            if agrees(answers, expected, plain, tolerance):
+            is_reduced = name in (names.OPENVINO_DEFAULT, *names.REDUCED.values())
+            allowed = report.QUANTISED_TOLERANCE if is_reduced else tolerance
+            if agrees(answers, expected, plain, allowed):
                 field[name] = entrant
             else:
                 result.faults[name] = names.DIFFERS
@@ -284,7 +290,7 @@ def main() -> None:
         before, after = report.around_markers(options.page)
         drawing.write_text(chart.svg(run))
         options.page.write_text(f"{before}\n{text}\n{after}")
-    peers = {names.OPENVINO, names.LITERT_TWO_THREADS}
+    peers = {names.OPENVINO, names.OPENVINO_DEFAULT, names.LITERT_TWO_THREADS}
     if failed := [result.name for result in run.results if result.faults.keys() - peers]:
         sys.exit(f"tensord fails or differs on {', '.join(failed)}")
 

@@ -96,13 +96,14 @@ def import_openvino() -> Any:
 class OpenVino:
     """Compiled for the very shapes that it is given, which is its fastest form."""
 
-    def __init__(self, path: Path, example: Inputs) -> None:
+    def __init__(self, path: Path, example: Inputs, in_fp32: bool = True) -> None:
         core = import_openvino().Core()
         model = core.read_model(path)
         if model.is_dynamic():
             model.reshape({i: list(value.shape) for i, value in enumerate(example.values())})
-        # Left alone it would compute floats in bfloat16 where the CPU has that.
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1}
+        settings: dict[str, object] = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1}
+        if in_fp32:  # Left alone it computes floats in bfloat16 where the CPU has that.
+            settings["INFERENCE_PRECISION_HINT"] = "f32"
         self.request = core.compile_model(model, "CPU", settings).create_infer_request()
 
     def answer(self, inputs: Inputs) -> list[Array]:

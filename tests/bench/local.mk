@@ -24,6 +24,14 @@ bench: tensord$(EXEEXT) $(peak_programs)
 	$(MAKE) $(AM_MAKEFLAGS) bench-text
 	$(MAKE) $(AM_MAKEFLAGS) bench-trees
 
+# The same engines, all capped at AVX2. It prints the tables, and writes no page.
+.PHONY: bench-avx2
+bench-avx2: tensord$(EXEEXT) $(peak_programs)
+	$(CC) -D_GNU_SOURCE -O2 -shared -fPIC $(srcdir)/tests/bench/only_avx2.c -o only_avx2.so
+	export LD_PRELOAD=$(abs_builddir)/only_avx2.so; \
+		$(run_python) -m tests.bench.engines --dry-run $(BENCH_FLAGS) $(abspath $(MODELS))
+EXTRA_DIST += tests/bench/only_avx2.c
+
 # Downloads 180 MB on the first run. PYTHON_WITH_PEERS has onnxruntime, and openvino and
 # sentence-transformers if they are to be measured. For a quick trial: TEXT_FLAGS='--scale 0.02'
 PYTHON_WITH_PEERS = $(PYTHON)

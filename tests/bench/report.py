@@ -137,6 +137,17 @@ def summary(run: Run) -> str:
 def other_modes(run: Run) -> list[str]:
     modes: list[tuple[str, str, list[str], dict[str, Ratio]]] = [
         (
+            "With `--precision`",
+            "Unless told otherwise, OpenVINO computes floats in bf16 on a CPU that has it.",
+            [*names.REDUCED.values(), names.OPENVINO_DEFAULT],
+            {
+                f"{precision} against it": functools.partial(
+                    Result.ratio, over=names.OPENVINO_DEFAULT, under=name
+                )
+                for precision, name in names.REDUCED.items()
+            },
+        ),
+        (
             "With `--exact`",
             "",
             [names.EXACT],
@@ -187,7 +198,8 @@ def method(run: Run) -> list[str]:
             tensord runs as a server, and its time is the `infer` of `Server-Timing`, which includes
             copying the inputs. LiteRT has XNNPACK on, and its time is that of `invoke`. ONNX
             Runtime's is that of `run`, with all optimisations. OpenVINO's is the latency that it
-            reports, compiled for fixed shapes and with floats kept at 32 bits.
+            reports, compiled for fixed shapes and with floats kept at 32 bits but where it says
+            "default".
         """),
         paragraph(f"""
             No time is given for an engine that *{names.FAILS}* to run a model, or whose answer
@@ -195,7 +207,7 @@ def method(run: Run) -> list[str]:
             without XNNPACK or the optimisations. An output differs if its RMS distance from the
             nearer is more than twice theirs from each other, and also more than
             {FLOAT_TOLERANCE:.0%} of its standard deviation, or {QUANTISED_TOLERANCE:.0%} in a
-            quantised model.
+            quantised model or at a reduced precision.
         """),
         paragraph("""
             The peak is one core's rate in a loop of the kernels' multiply-add with no loads,

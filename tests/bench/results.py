@@ -9,6 +9,9 @@ EXACT = "tensord, exact"
 # By the tier that tensord is capped at.
 CAPPED = {"avx512vnni": "tensord, no AMX", "avx2": "tensord, AVX2"}
 LITERT, ONNX_RUNTIME, OPENVINO = "LiteRT", "ONNX Runtime", "OpenVINO"
+OPENVINO_DEFAULT = "OpenVINO, default"
+# By the value of --precision.
+REDUCED = {"bf16": "tensord, bf16", "int8": "tensord, int8"}
 LITERT_TWO_THREADS = "LiteRT, 2 threads"
 
 EIGHT_BIT, FLOAT, MIXED = "TFLite, 8-bit", "TFLite, float", "TFLite, dynamic-range and 16x8"

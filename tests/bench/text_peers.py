@@ -1,9 +1,12 @@
 """The peers of text_speed.py, in a Python of their own. It imports nothing of the tests.
 
-text_peers.py engines MODEL.onnx   For each line of token ids, prints each engine's seconds.
-text_peers.py ready FOLDER         Prints a line once sentence-transformers has embedded a text.
+text_peers.py engines FP32.onnx INT8.onnx
+    For each line of token ids, prints each engine's seconds.
+text_peers.py ready FOLDER
+    Prints a line once sentence-transformers has embedded a text.
 """
 
+import functools
 import importlib.util
 import json
 import sys
@@ -15,25 +18,28 @@ Run = Callable[[dict[str, Any]], object]
 BATCH_SIZES = (1, 4)
 
 
-def load_engines(path: str) -> tuple[dict[str, Run], list[str]]:
-    """Those that are installed, in fp32 on one thread; and the names of the model's inputs."""
+def load_engines(path: str, quantised: str) -> tuple[dict[str, Run], list[str]]:
+    """Those that are installed, on one thread; and the names of the model's inputs."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    engines: dict[str, Run] = {"ONNX Runtime": lambda feed: session.run(None, feed)}
+    engines: dict[str, Run] = {}
+    for precision, file in ("fp32", path), ("int8", quantised):
+        session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+        engines[f"ONNX Runtime, {precision}"] = functools.partial(session.run, None)
     if importlib.util.find_spec("openvino"):
         # If its telemetry cannot be imported, OpenVINO uses a stub that sends nothing.
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
         import openvino
 
-        settings = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-        engines["OpenVINO"] = lambda feed: request.infer(
-            feed, share_inputs=True, share_outputs=True
-        )
+        for precision, hint in ("fp32", {"INFERENCE_PRECISION_HINT": "f32"}), ("default", {}):
+            settings = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, **hint}
+            request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+            engines[f"OpenVINO, {precision}"] = functools.partial(
+                request.infer, share_inputs=True, share_outputs=True
+            )
     return engines, [port.name for port in session.get_inputs()]
 
 
@@ -58,9 +64,9 @@ def best_seconds(run: Run, names: list[str], texts: list[list[int]]) -> float:
     return min(times)
 
 
-def main(command: str, path: str) -> None:
+def main(command: str, path: str, quantised: str = "") -> None:
     if command == "engines":
-        engines, names = load_engines(path)
+        engines, names = load_engines(path, quantised)
         for texts in map(json.loads, sys.stdin):
             seconds = {name: best_seconds(run, names, texts) for name, run in engines.items()}
             print(json.dumps(seconds), flush=True)

@@ -29,7 +29,13 @@ Row = tuple[str, str, str, str]
 PEERS = Path(__file__).with_name("text_peers.py")
 PEER_ENVIRONMENT = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 CPUS = sorted(os.sched_getaffinity(0))
-EXPORT_FILE = "onnx/model.onnx"
+EXPORT_FILES = ("onnx/model.onnx", "onnx/model_quantized.onnx")
+# The peers of each of our precisions.
+RIVALS = {
+    "fp32": ("ONNX Runtime, fp32", "OpenVINO, fp32"),
+    "bf16": ("OpenVINO, default",),
+    "int8": ("ONNX Runtime, int8", "OpenVINO, default"),
+}
 QUERY = "How do I reset my password?"
 CLIENTS, TURNS = 16, 3
 
@@ -64,15 +70,15 @@ def embed_from_many(server: Server, texts: list[str], each: int) -> float:
     return time.perf_counter() - began
 
 
-def throughput(server: Server, folder: Path, python: str, count: int) -> Iterator[Row]:
+def throughput(servers: dict[str, Server], folder: Path, python: str, count: int) -> Iterator[Row]:
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.no_padding()
-    tokenizer.enable_truncation(server.get("/info").json()["max_input_length"])
-    export = snapshot(MINILM_EXPORT, EXPORT_FILE) / EXPORT_FILE
-    command = [python, str(PEERS), "engines", str(export)]
+    tokenizer.enable_truncation(servers["fp32"].get("/info").json()["max_input_length"])
+    exports = [str(snapshot(MINILM_EXPORT, file) / file) for file in EXPORT_FILES]
+    command = [python, str(PEERS), "engines", *exports]
     with on_server_cpu():
         peers = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    tokens, ours, theirs = 0, 0.0, []
+    tokens, ours, theirs = 0, dict.fromkeys(servers, 0.0), []
     with peers:
         assert peers.stdin and peers.stdout
         for turn in range(TURNS):
@@ -81,16 +87,16 @@ def throughput(server: Server, folder: Path, python: str, count: int) -> Iterato
             tokens += sum(map(len, ids))
             print(json.dumps(ids), file=peers.stdin, flush=True)
             theirs.append(json.loads(peers.stdout.readline()))
-            ours += embed_from_many(server, texts, 2)
+            for precision, server in servers.items():
+                ours[precision] += embed_from_many(server, texts, 2)
 
-    def rates(seconds: float) -> str:
-        return f"{TURNS * count / seconds:.0f} ({tokens / seconds:,.0f})"
-
-    for name in ("ONNX Runtime", "OpenVINO"):
-        title = f"Passages (tokens) a second, against {name}"
-        seconds = sum(turn.get(name, 0) for turn in theirs)
-        peer = (rates(seconds), f"{seconds / ours:.2f}x") if seconds else ("not installed", "")
-        yield title, rates(ours), *peer
+    for precision, own in ours.items():
+        for name in RIVALS[precision]:
+            seconds = sum(turn.get(name, 0) for turn in theirs)
+            peer = ("not installed", "")
+            if seconds:
+                peer = (f"{tokens / seconds:,.0f}", f"{seconds / own:.2f}x")
+            yield f"Tokens a second in {precision}, against {name}", f"{tokens / own:,.0f}", *peer
 
 
 def readiness(folder: Path, python: str) -> Row:
@@ -169,8 +175,12 @@ def measure(python: str, scale: float) -> Iterator[Row]:
     folder = snapshot(MINILM, "model.safetensors")
     with contextlib.ExitStack() as running:
         with on_server_cpu():
-            server = running.enter_context(serve(folder))
-        yield from throughput(server, folder, python, max(2, round(128 * scale)))
+            servers = {
+                precision: running.enter_context(serve(folder, "--precision", precision))
+                for precision in RIVALS
+            }
+        server = servers["fp32"]
+        yield from throughput(servers, folder, python, max(2, round(128 * scale)))
         yield latency(server, max(2, round(400 * scale)))
         yield from memory(server, folder, round(10_000 * scale))
     yield readiness(folder, python)
@@ -182,7 +192,7 @@ def main() -> None:
     parser.add_argument("--peer-python", default=sys.executable, help="one that has the peers")
     parser.add_argument("--scale", type=float, default=1, help="of each count, for a quick trial")
     options = parser.parse_args()
-    print("| all-MiniLM-L6-v2 in fp32, on one core | tensord | Against | Ratio |")
+    print("| all-MiniLM-L6-v2 on one core | tensord | Against | Ratio |")
     print("| --- | ---: | ---: | ---: |")
     for row in measure(options.peer_python, options.scale):
         print(f"| {' | '.join(row)} |", flush=True)
