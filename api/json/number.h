@@ -12,6 +12,17 @@
 
 #define TD_SCANNER static inline __attribute__((always_inline))
 
+/* These two take eight bytes of text, less '0' each, with the first in the lowest. */
+TD_SCANNER uint64_t td_mark_non_digits(uint64_t word) {
+    return ((word + 0x7676767676767676) | word) & 0x8080808080808080;
+}
+
+TD_SCANNER uint64_t td_join_digits(uint64_t word) {
+    word = (word * (1 + (10 << 8)) >> 8) & 0x00ff00ff00ff00ff;
+    word = (word * (1 + (100 << 16)) >> 16) & 0x0000ffff0000ffff;
+    return word * (1 + (10000ull << 32)) >> 32;
+}
+
 /* Appends a run of digits to `*value`, which wraps after 19 of them. Eight bytes are taken at a
  * time, so that the length of a number costs no mispredicted branch. */
 TD_SCANNER const char *td_scan_digits(const char *at, uint64_t *value) {
@@ -21,12 +32,10 @@ TD_SCANNER const char *td_scan_digits(const char *at, uint64_t *value) {
         uint64_t word;
         memcpy(&word, at, sizeof word);
         word ^= 0x3030303030303030;
-        uint64_t others = ((word + 0x7676767676767676) | word) & 0x8080808080808080;
+        uint64_t others = td_mark_non_digits(word);
         int count = others ? __builtin_ctzll(others) / 8 : 8;
         word = word << (32 - 4 * count) << (32 - 4 * count);
-        word = (word * (1 + (10 << 8)) >> 8) & 0x00ff00ff00ff00ff;
-        word = (word * (1 + (100 << 16)) >> 16) & 0x0000ffff0000ffff;
-        *value = *value * powers[count] + (word * (1 + (10000ull << 32)) >> 32);
+        *value = *value * powers[count] + td_join_digits(word);
         at += count;
         if (others)
             return at;
@@ -151,6 +160,22 @@ TD_SCANNER const char *td_scan_integer(const char *at, const uint64_t limits[2],
     }
     *bits = (magnitude ^ -is_negative) + is_negative;
     return magnitude <= limits[is_negative] ? end : NULL;
+}
+
+/* The same for a plain integer that is known to have `length` bytes. False for any other text, and
+ * for more than eight digits. */
+TD_SCANNER bool td_scan_short_integer(const char *at, size_t length, const uint64_t limits[2],
+                                      uint64_t *bits) {
+    uint64_t is_negative = *at == '-', count = length - is_negative, word;
+    if (count - 1 >= 8)
+        return false;
+    memcpy(&word, at + is_negative, sizeof word);
+    word ^= 0x3030303030303030;
+    bool has_needless_zero = (count > 1) & ((uint8_t)word == 0);
+    word <<= 64 - 8 * count;
+    uint64_t magnitude = td_join_digits(word);
+    *bits = (magnitude ^ -is_negative) + is_negative;
+    return !(td_mark_non_digits(word) | has_needless_zero | (magnitude > limits[is_negative]));
 }
 
 #endif

@@ -126,6 +126,51 @@ TD_SCANNER bool scan_numbers(reader *in, number_kind kind, bool is_list) {
     return end != NULL;
 }
 
+enum { BLOCK_BYTES = 64, LONG_LIST_ELEMENTS = 16 };
+_Static_assert((int)BLOCK_BYTES <= TD_SLACK, "a block may be read past the text's end");
+
+/* A bit for each comma in a block. */
+static inline uint64_t find_commas(const char *block) {
+    typedef uint8_t bytes __attribute__((vector_size(16)));
+    typedef uint64_t words __attribute__((vector_size(16)));
+    uint64_t found = 0;
+#pragma GCC unroll 4
+    for (int at = 0; at < BLOCK_BYTES; at += 16) {
+        bytes text;
+        memcpy(&text, block + at, sizeof text);
+        words marks = (words)(text == ',') & 0x8040201008040201;
+        found |= (marks[0] * 0x0101010101010101 >> 56) << at;
+        found |= (marks[1] * 0x0101010101010101 >> 56) << (at + 8);
+    }
+    return found;
+}
+
+/* Reads short integers for as long as a comma follows each. With the commas found first, no number
+ * waits for the length of the one before. Whatever is unusual or wrong is left unread. */
+static void scan_short_integers(reader *in) {
+    const td_type_traits *type = &td_types[in->type];
+    const uint64_t limits[2] = {type->max, -(uint64_t)type->min};
+    const size_t size = type->size;
+    char *out = in->elements->data + in->elements->size;
+    const char *full = in->elements->data + in->elements->capacity, *at = in->at;
+    bool is_usual = true;
+    for (const char *block = at; is_usual && block < in->end; block += BLOCK_BYTES) {
+        uint64_t commas = find_commas(block), bits;
+        for (is_usual = commas != 0; commas && is_usual; commas &= commas - 1) {
+            const char *comma = block + __builtin_ctzll(commas), *start = at + (*at == ' ');
+            is_usual = full - out >= 3 * (ptrdiff_t)sizeof bits &&
+                       td_scan_short_integer(start, (size_t)(comma - start), limits, &bits);
+            if (!is_usual)
+                break;
+            memcpy(out, &bits, sizeof bits);
+            out += size;
+            at = comma + 1;
+        }
+    }
+    in->at = td_json_skip_space(at);
+    in->elements->size = (size_t)(out - in->elements->data);
+}
+
 /* Reads at least one element, and perhaps the rest of its list. */
 static td_status read_elements(reader *in, bool is_list) {
     if (in->elements->size > in->byte_limit)
@@ -140,6 +185,9 @@ static td_status read_elements(reader *in, bool is_list) {
         td_buffer_append(in->elements, &string, sizeof string);
         return TD_OK;
     }
+    int64_t length = is_list ? in->shape.dims[in->shape.rank - 1] : 0; /* Of earlier lists. */
+    if (td_types[in->type].is_integer && (length < 0 || length >= LONG_LIST_ELEMENTS))
+        scan_short_integers(in);
     bool is_good = td_types[in->type].is_integer ? scan_numbers(in, INTEGERS, is_list)
                    : in->type == TD_FP32         ? scan_numbers(in, FLOATS, is_list)
                                                  : scan_numbers(in, OTHERS, is_list);

@@ -112,13 +112,22 @@ static inline char *put_signed(char *at, int64_t value) {
     return put_unsigned(at + (sign & 1), ((uint64_t)value ^ sign) - sign);
 }
 
+/* The text of each number from 0 to 255 in the low bytes, with its length in the highest. */
+#define BYTE_DIGITS(n) (0x303030u | (n) / 100 | (n) / 10 % 10 << 8 | (n) % 10 << 16)
+#define BYTE_ZEROS(n) (((n) < 100) + ((n) < 10))
+#define BYTE_TEXT(n) (BYTE_DIGITS(n) >> 8 * BYTE_ZEROS(n) | (3u - BYTE_ZEROS(n)) << 24)
+#define TEXTS_4(n) BYTE_TEXT(n), BYTE_TEXT((n) + 1), BYTE_TEXT((n) + 2), BYTE_TEXT((n) + 3)
+#define TEXTS_16(n) TEXTS_4(n), TEXTS_4((n) + 4), TEXTS_4((n) + 8), TEXTS_4((n) + 12)
+#define TEXTS_64(n) TEXTS_16(n), TEXTS_16((n) + 16), TEXTS_16((n) + 32), TEXTS_16((n) + 48)
+
 /* From -128 to 255, with no branch. */
 static inline char *put_byte(char *at, int value) {
-    uint32_t size = (uint32_t)abs(value), hundreds = size / 100, tens = size / 10;
-    uint32_t digits = hundreds | (tens - 10 * hundreds) << 8 | (size - 10 * tens) << 16;
-    int zeros = (size < 100) + (size < 10);
+    static const uint32_t texts[] = {TEXTS_64(0), TEXTS_64(64), TEXTS_64(128), TEXTS_64(192)};
+    uint32_t text = texts[abs(value)];
     *at = '-';
-    return put_digits(at + (value < 0), digits >> 8 * zeros, 3 - zeros);
+    at += value < 0;
+    memcpy(at, &text, sizeof text);
+    return at + (text >> 24);
 }
 
 /* Always with a point or an exponent, so that clients read a float. */

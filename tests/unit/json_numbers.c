@@ -17,20 +17,28 @@ static uint64_t next_random(void) {
     return state ^ state >> 29;
 }
 
-/* Whether `text` is one good element, whose bits then fill the low bytes of `*bits`. */
-static bool read_one(td_type type, const char *text, uint64_t *bits) {
+static bool read_first(td_type type, const char *text, bool is_followed, uint64_t *bits) {
     td_buffer json = {0}, elements = {0};
-    td_buffer_format(&json, "[%s]", text);
+    td_buffer_format(&json, "[%s%s]", text, is_followed ? ",0" : "");
     td_json_tensor source = {type, &(td_string){json.data, json.size}, 1, false, 1, SIZE_MAX};
     td_shape shape;
     td_error error;
     bool is_good = td_json_read_tensor(&source, NULL, &elements, &shape, &error) == TD_OK &&
-                   elements.size == td_types[type].size;
+                   elements.size == td_types[type].size << is_followed;
     *bits = 0;
     if (is_good)
-        memcpy(bits, elements.data, elements.size);
+        memcpy(bits, elements.data, td_types[type].size);
     td_buffer_free(&json);
     td_buffer_free(&elements);
+    return is_good;
+}
+
+/* Whether `text` is one good element, whose bits then fill the low bytes of `*bits`. */
+static bool read_one(td_type type, const char *text, uint64_t *bits) {
+    uint64_t followed;
+    bool is_good = read_first(type, text, false, bits);
+    assert_int_equal(read_first(type, text, true, &followed), is_good);
+    assert_int_equal(followed, *bits);
     return is_good;
 }
 
@@ -132,6 +140,44 @@ static void doubles_and_integers_survive_a_round_trip(void **state) {
     td_buffer_free(&out);
 }
 
+static void long_lists_of_integers_are_read_however_they_are_spaced(void **state) {
+    (void)state;
+    static const char *const gaps[] = {",", ", ", ",  ", " ,", ",\n\t"};
+    int32_t expected[1000];
+    for (size_t round = 0; round < 100; round++) {
+        td_buffer json = {0}, elements = {0};
+        for (size_t i = 0; i < TD_COUNT_OF(expected); i++) {
+            expected[i] = (int32_t)(next_random() >> 20) >> (31 - next_random() % (round % 32 + 1));
+            const char *gap = gaps[next_random() % 50 ? round % 2 : next_random() % 5];
+            td_buffer_format(&json, "%s%" PRId32, i ? gap : "[", expected[i]);
+        }
+        td_buffer_text(&json, "]");
+        size_t declared = round % 3 ? TD_COUNT_OF(expected) : 0;
+        td_json_tensor source = {TD_INT32, &(td_string){json.data, json.size}, 1, false, declared,
+                                 SIZE_MAX};
+        assert_int_equal(
+            td_json_read_tensor(&source, NULL, &elements, &(td_shape){0}, &(td_error){0}), TD_OK);
+        assert_int_equal(elements.size, sizeof expected);
+        assert_memory_equal(elements.data, expected, sizeof expected);
+        td_buffer_free(&json);
+        td_buffer_free(&elements);
+    }
+}
+
+static void every_byte_is_written_as_printf_writes_it(void **state) {
+    (void)state;
+    td_buffer out = {0};
+    for (int value = INT8_MIN; value <= UINT8_MAX; value++, out.size = 0) {
+        char expected[16];
+        snprintf(expected, sizeof expected, "%d", value);
+        td_tensor tensor = {.type = value < 0 ? TD_INT8 : TD_UINT8,
+                            .data = &(uint8_t){(uint8_t)value}};
+        td_json_elements(&out, &tensor, 0, 1);
+        assert_string_equal(out.data, expected);
+    }
+    td_buffer_free(&out);
+}
+
 typedef struct example {
     td_type type;
     const char *text;
@@ -188,6 +234,8 @@ int main(void) {
         cmocka_unit_test(floats_are_read_as_strtof_reads_them),
         cmocka_unit_test(floats_are_written_short_and_read_back),
         cmocka_unit_test(doubles_and_integers_survive_a_round_trip),
+        cmocka_unit_test(long_lists_of_integers_are_read_however_they_are_spaced),
+        cmocka_unit_test(every_byte_is_written_as_printf_writes_it),
         cmocka_unit_test(edges_of_each_type_are_read),
         cmocka_unit_test(what_a_type_cannot_hold_is_refused),
     };
