@@ -72,6 +72,9 @@ typedef struct td_signature {
     /* How many rows make a run that is still brief: a power of two, or 0 if that is not known. A
      * large job runs, and is sliced, in steps that grow with this. */
     int cheap_rows;
+    /* On its example shapes, a run is a few small steps that only compute. No input changes that.
+     */
+    bool is_tiny;
 } td_signature;
 
 typedef struct td_op_count {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "engine/graph/known.h"
+#include "engine/run/execute.h"
 #include "engine/run/loaded.h"
 #include "engine/run/ports.h"
 
@@ -13,6 +14,9 @@ enum { MERGE_BELOW_USES_PER_WEIGHT = 24 };
 
 /* A run of this many multiply-adds, or bytes of tensors, takes about a millisecond at worst. */
 enum { BRIEF_RUN_COST = 4 << 20, MOST_CHEAP_ROWS = 1024 };
+
+/* A tiny run has at most this many steps, multiply-adds and bytes of tensors. */
+enum { TINY_RUN_STEPS = 64, TINY_RUN_MACS = 1 << 20, TINY_RUN_BYTES = 64 << 10 };
 
 /* Bounds the plans that are tried before a free first axis is taken to be fixed at 1. */
 enum { MAX_ATTEMPTS = 8 };
@@ -56,7 +60,28 @@ static void free_all_axes(td_shape *shape) {
         shape->dims[axis] = TD_ANY_SIZE;
 }
 
+static bool has_only_rows_free(const td_port *port) {
+    for (int axis = 1; axis < port->shape.rank; axis++)
+        if (port->shape.dims[axis] == TD_ANY_SIZE)
+            return false;
+    return !port->has_any_rank && port->type != TD_STRING;
+}
+
+static bool is_tiny(const analysis *self, const td_plan *plan) {
+    bool is = plan->step_count <= TINY_RUN_STEPS && plan->macs <= TINY_RUN_MACS &&
+              !plan->has_deferred && !plan->has_variables;
+    size_t bytes = plan->arena_bytes + td_plan_output_bytes(plan, false);
+    for (int s = 0; is && s < plan->step_count; s++)
+        is = plan->steps[s].action.part || plan->steps[s].action.is_view;
+    for (int i = 0; is && i < self->signature->input_count; i++)
+        is = has_only_rows_free(&self->inputs[i]);
+    for (int i = 0; is && i < self->signature->output_count; i++)
+        is = td_plan_output(plan, i)->tensor.type != TD_STRING;
+    return is && bytes <= TINY_RUN_BYTES;
+}
+
 static void adopt_example(analysis *self, const td_plan *plan) {
+    self->signature->is_tiny = is_tiny(self, plan);
     for (int i = 0; i < self->signature->input_count; i++)
         self->inputs[i].example = self->trial[i].shape;
     for (int i = 0; i < self->signature->output_count; i++) {

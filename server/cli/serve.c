@@ -298,7 +298,7 @@ static td_status start(daemon_state *self, td_error *error) {
     server->budget.limit = settings->max_in_flight;
     server->state_budget.limit = settings->max_sequence_memory;
     TD_TRY(td_access_init(&server->access, settings, error));
-    td_http_handlers handlers = {server, td_routes_admit, td_routes_handle};
+    td_http_handlers handlers = {server, td_routes_admit, td_routes_handle, td_routes_finish_held};
     TD_TRY(td_http_start(&self->loop, settings, &server->budget, &handlers, &server->http, error));
     td_status status = settings->grpc_port == TD_NO_PORT
                            ? TD_OK

@@ -104,6 +104,10 @@ void td_route_infer(td_server *server, td_call *call, const td_target *target) {
         finish(self);
         return;
     }
+    if (td_scheduler_keep(server->scheduler, &self->work.task)) {
+        td_call_hold(call);
+        return;
+    }
     td_call_suspend(call);
     submit(self);
 }

@@ -224,6 +224,11 @@ void td_routes_handle(void *server, td_call *call) {
     td_routes_answer(server, call, found->needs, found->answer, &target);
 }
 
+void td_routes_finish_held(void *context) {
+    const td_server *server = context;
+    td_scheduler_run_kept(server->scheduler);
+}
+
 td_http_request td_routes_http_request(const td_call *call, td_field *query) {
     const td_headers *headers = &call->headers;
     return (td_http_request){.content_type = headers->content_type,

@@ -36,6 +36,7 @@ void td_routes_answer(td_server *server, td_call *call, td_route_need needs, td_
 /* The handlers of td_http, whose context is a td_server. */
 void td_routes_admit(void *server, td_call *call);
 void td_routes_handle(void *server, td_call *call);
+void td_routes_finish_held(void *server);
 
 enum { TD_MAX_QUERY_FIELDS = 16 };
 

@@ -118,6 +118,18 @@ static void run(td_batch *batch, td_run_space *space, td_budget *budget, td_budg
                                 encode_ns);
 }
 
+void td_batch_gather(td_batch *batch, td_task_list *tasks) {
+    const td_task *first = TAILQ_FIRST(tasks);
+    *batch = (td_batch){.queue = first->queue, .runner = first->runner};
+    TAILQ_INIT(&batch->tasks);
+    for (td_task *task; batch->cost < batch->runner->max_cost && (task = TAILQ_FIRST(tasks)) &&
+                        task->runner == first->runner && task->signature == first->signature;) {
+        TAILQ_REMOVE(tasks, task, link);
+        TAILQ_INSERT_TAIL(&batch->tasks, task, link);
+        batch->cost += task->slice = 1;
+    }
+}
+
 void td_batch_work(td_batch *batch, td_run_space *space, td_budget *budget,
                    td_budget *state_budget) {
     td_task_list failed = TAILQ_HEAD_INITIALIZER(failed);

@@ -32,6 +32,10 @@ void td_dispatcher_cancel(td_dispatcher *dispatcher, td_task *task);
  * it, and otherwise when it is well overdue. The others in it then start over, each alone. */
 void td_dispatcher_abandon(td_dispatcher *dispatcher, td_task *task);
 
+/* Whether a decoded task would wait for nothing, is tiny, and is of a kind that has lately taken
+ * less time than handing it to a worker does. */
+bool td_dispatcher_is_quicker_in_place(const td_dispatcher *dispatcher, const td_task *task);
+
 /* NULL if no queue is due; `*due_ns` is then when the first will be, or TD_NEVER. */
 td_queue *td_dispatcher_choose(td_dispatcher *dispatcher, uint64_t now_ns, uint64_t *due_ns);
 /* As td_queue_take, from the chosen queue. True if it finished any task, or `next_sweep_ns` has

@@ -189,6 +189,11 @@ static bool can_run(const td_queue *queue) {
     return !queue->settings.max_running || queue->running < queue->settings.max_running;
 }
 
+bool td_queue_is_direct(const td_queue *queue) {
+    const td_queue_settings *settings = &queue->settings;
+    return !settings->max_delay_us && !settings->cache && !settings->is_stateful && can_run(queue);
+}
+
 /* Reading comes first, except that a short task does not wait for the reading of a later one. */
 static bool reads_next(const td_queue *queue) {
     const td_task *first = TAILQ_FIRST(&queue->ready);
@@ -354,15 +359,19 @@ void td_queue_wake(td_queue *queue, td_task *task, uint64_t now_ns) {
     queue->length++;
 }
 
+void td_batch_note_time(const td_batch *batch, uint64_t spent_ns) {
+    if (!batch->cost)
+        return;
+    td_runner *runner = batch->runner;
+    uint64_t unit_ns = spent_ns / batch->cost + 1;
+    runner->unit_ns = runner->unit_ns ? (3 * runner->unit_ns + unit_ns) / 4 : unit_ns;
+}
+
 void td_queue_return(td_queue *queue, td_batch *batch, uint64_t spent_ns, uint64_t now_ns,
                      td_task_list *finished) {
     queue->reading -= batch->is_unread;
     queue->running -= !batch->is_unread;
-    if (batch->cost) {
-        td_runner *runner = batch->runner;
-        uint64_t unit_ns = spent_ns / batch->cost + 1;
-        runner->unit_ns = runner->unit_ns ? (3 * runner->unit_ns + unit_ns) / 4 : unit_ns;
-    }
+    td_batch_note_time(batch, spent_ns);
     for (td_task *task; (task = TAILQ_FIRST(&batch->tasks));) {
         TAILQ_REMOVE(&batch->tasks, task, link);
         bool goes_on = !td_task_has_failed(task) && task->runner;

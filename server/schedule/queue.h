@@ -83,6 +83,9 @@ td_status td_queue_check_room(const td_queue *queue, td_error *error);
 
 void td_queue_add(td_queue *queue, td_task *task, uint64_t now_ns, td_task_list *finished);
 
+/* Whether a decoded task that found it empty would wait for nothing. */
+bool td_queue_is_direct(const td_queue *queue);
+
 /* When a batch can be taken: a time already past, one to come, or TD_NEVER. */
 uint64_t td_queue_due(const td_queue *queue);
 
@@ -94,6 +97,9 @@ void td_queue_take(td_queue *queue, size_t idle_workers, uint64_t now_ns, td_bat
 /* Takes back a batch that kept a worker for `spent_ns`. */
 void td_queue_return(td_queue *queue, td_batch *batch, uint64_t spent_ns, uint64_t now_ns,
                      td_task_list *finished);
+
+/* Lets the batch's runner learn from it. td_queue_return does this too. */
+void td_batch_note_time(const td_batch *batch, uint64_t spent_ns);
 
 /* Puts back a task that had been waiting for its children. */
 void td_queue_wake(td_queue *queue, td_task *task, uint64_t now_ns);

@@ -25,6 +25,8 @@ struct td_runner {
     td_run_size (*run)(const td_runner *runner, td_task_list *tasks, td_run_space *space);
     /* Whether tasks share kernel calls, so that a large batch pays. */
     bool (*merges)(const td_runner *runner, int signature);
+    /* If set: whether the work for this decoded task has a small bound, whatever its data. */
+    bool (*is_tiny)(const td_runner *runner, const td_task *task);
     size_t max_cost; /* Of a batch. */
     /* Its tasks differ widely in cost, so short ones go first and long ones take turns. */
     bool favours_short;

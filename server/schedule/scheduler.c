@@ -13,6 +13,7 @@ enum {
     WORKER_STACK_BYTES = 8 << 20,
     /* A worker starts on this many tasks while the loop reads the rest of a burst. */
     EARLY_WAKE_LENGTH = 8,
+    MOST_KEPT_TASKS = 64,
 };
 
 typedef struct worker {
@@ -34,6 +35,9 @@ struct td_scheduler {
     size_t worker_count;
 
     /* The loop's. */
+    td_task_list kept;
+    size_t kept_count;
+    td_run_space space;
     uv_async_t finished_signal;
     uv_prepare_t before_sleep;
     uv_timer_t sweep_timer;
@@ -174,17 +178,21 @@ static int lend(void *context, td_workspace *owner, int wanted) {
     return lent;
 }
 
+static void hand_back(td_scheduler *self, const td_task_list *finished) {
+    for (td_task *task = TAILQ_FIRST(finished), *next; task; task = next) {
+        next = TAILQ_NEXT(task, link);
+        self->outstanding--;
+        task->callbacks->finished(task);
+    }
+}
+
 static void deliver_finished(uv_async_t *signal) {
     td_scheduler *self = signal->data;
     td_task_list finished = TAILQ_HEAD_INITIALIZER(finished);
     uv_mutex_lock(&self->lock);
     TAILQ_CONCAT(&finished, &self->dispatcher.finished, link);
     uv_mutex_unlock(&self->lock);
-    for (td_task *task = TAILQ_FIRST(&finished), *next; task; task = next) {
-        next = TAILQ_NEXT(task, link);
-        self->outstanding--;
-        task->callbacks->finished(task);
-    }
+    hand_back(self, &finished);
 }
 
 static void sweep(uv_timer_t *timer) {
@@ -201,6 +209,7 @@ static void sweep(uv_timer_t *timer) {
 /* One wake-up covers all that a turn of the loop has submitted; that worker wakes the next. */
 static void before_loop_sleeps(uv_prepare_t *prepare) {
     td_scheduler *self = prepare->data;
+    td_scheduler_run_kept(self);
     if (self->has_new_work) {
         self->has_new_work = false;
         uv_mutex_lock(&self->lock);
@@ -235,6 +244,37 @@ void td_scheduler_submit(td_scheduler *self, td_task *task) {
         uv_cond_signal(&sleeper->woken);
     self->has_new_work = true;
     self->outstanding++;
+}
+
+bool td_scheduler_keep(td_scheduler *self, td_task *task) {
+    if (task->stage != TD_TASK_DECODED || self->kept_count == MOST_KEPT_TASKS)
+        return false;
+    uv_mutex_lock(&self->lock);
+    bool is_kept = self->idle_count && td_dispatcher_is_quicker_in_place(&self->dispatcher, task);
+    uv_mutex_unlock(&self->lock);
+    if (!is_kept)
+        return false;
+    task->submitted_ns = td_now_ns();
+    task->early_decode_ns = task->timing.decode;
+    TAILQ_INSERT_TAIL(&self->kept, task, link);
+    self->kept_count++;
+    self->outstanding++;
+    return true;
+}
+
+void td_scheduler_run_kept(td_scheduler *self) {
+    while (self->kept_count) {
+        td_batch batch;
+        td_batch_gather(&batch, &self->kept);
+        self->kept_count -= batch.cost;
+        uint64_t start_ns = td_now_ns();
+        td_batch_work(&batch, &self->space, self->budget, self->state_budget);
+        uint64_t spent_ns = td_now_ns() - start_ns;
+        uv_mutex_lock(&self->lock);
+        td_batch_note_time(&batch, spent_ns);
+        uv_mutex_unlock(&self->lock);
+        hand_back(self, &batch.tasks);
+    }
 }
 
 td_status td_scheduler_check_room(td_scheduler *self, const td_queue *queue, td_error *error) {
@@ -301,9 +341,13 @@ bool td_scheduler_has_sequence(td_scheduler *self, td_queue *queue, const td_seq
     return has_it;
 }
 
+static void free_space(td_run_space *space) {
+    td_workspace_free(space->workspace);
+    td_buffer_free(&space->scratch);
+}
+
 static void free_worker(worker *member) {
-    td_workspace_free(member->space.workspace);
-    td_buffer_free(&member->space.scratch);
+    free_space(&member->space);
     uv_cond_destroy(&member->woken);
 }
 
@@ -329,11 +373,15 @@ td_status td_scheduler_start(uv_loop_t *loop, const td_scheduler_settings *setti
                              td_scheduler **scheduler, td_error *error) {
     size_t workers = settings->workers;
     td_scheduler *self = calloc(1, sizeof *self + workers * sizeof(worker));
-    if (!self || uv_mutex_init(&self->lock) != 0 ||
+    td_workspace *workspace = td_workspace_new();
+    if (!self || !workspace || uv_mutex_init(&self->lock) != 0 ||
         uv_async_init(loop, &self->finished_signal, deliver_finished) != 0) {
+        td_workspace_free(workspace);
         free(self);
         return td_fail_memory(error);
     }
+    TAILQ_INIT(&self->kept);
+    self->space = (td_run_space){.workspace = workspace, .budget = settings->budget};
     self->budget = settings->budget;
     self->state_budget = settings->state_budget;
     self->arenas.limit = settings->kept_arena_bytes;
@@ -360,6 +408,7 @@ td_status td_scheduler_start(uv_loop_t *loop, const td_scheduler_settings *setti
 static void free_when_closed(uv_handle_t *handle) {
     td_scheduler *self = handle->data;
     if (--self->open_handles == 0) {
+        free_space(&self->space);
         uv_mutex_destroy(&self->lock);
         free(self);
     }

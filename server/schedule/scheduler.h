@@ -26,6 +26,11 @@ void td_scheduler_stop(td_scheduler *scheduler);
 /* The task's `finished` is called later, never from within this call. One that has failed
  * already is only handed back. */
 void td_scheduler_submit(td_scheduler *scheduler, td_task *task);
+/* In place of that, a task may be kept for this thread to run, if that is quicker and a worker is
+ * idle. Only a few tiny ones are, so the loop's work stays bounded. Their `finished` is called by
+ * the second function, which is itself called before the loop sleeps. */
+bool td_scheduler_keep(td_scheduler *scheduler, td_task *task);
+void td_scheduler_run_kept(td_scheduler *scheduler);
 /* Fails if the queue is full at this moment. */
 td_status td_scheduler_check_room(td_scheduler *scheduler, const td_queue *queue, td_error *error);
 /* Whether every task has been handed back. */

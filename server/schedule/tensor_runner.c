@@ -15,6 +15,16 @@ static const td_supply *supplies_for(const td_runner *runner, const td_task *tas
     return task->signature ? NULL : TD_CONTAINER(runner, const td_tensor_runner, runner)->supplies;
 }
 
+static bool is_tiny(const td_runner *runner, const td_task *task) {
+    const td_signature *signature =
+        &td_model_describe(model_of(runner))->signatures[task->signature];
+    bool is =
+        signature->is_tiny && task->cost == 1 && !task->windows && !supplies_for(runner, task);
+    for (int i = 0; is && i < signature->input_count; i++)
+        is = td_shape_equal(&task->inputs[i].shape, &signature->inputs[i].example);
+    return is;
+}
+
 static td_status hold_outputs(td_job *job, size_t bytes) {
     td_task *task = TD_CONTAINER(job->error, td_task, error);
     bytes += task->held_bytes;
@@ -66,6 +76,6 @@ static td_run_size run(const td_runner *runner, td_task_list *tasks, td_run_spac
 }
 
 void td_tensor_runner_init(td_tensor_runner *runner, td_model *model, size_t max_rows) {
-    *runner =
-        (td_tensor_runner){{.run = run, .merges = merges, .max_cost = max_rows}, .model = model};
+    *runner = (td_tensor_runner){
+        {.run = run, .merges = merges, .is_tiny = is_tiny, .max_cost = max_rows}, .model = model};
 }

@@ -86,15 +86,22 @@ void td_call_suspend(td_call *call) {
         td_connection_probe(call->connection);
 }
 
+/* libmicrohttpd asks again in its next run. */
+void td_call_hold(td_call *call) {
+    call->is_suspended = call->is_held = true;
+}
+
 void td_call_resume(td_call *call) {
     if (!call->is_suspended)
         return;
-    call->is_suspended = false;
+    bool was_held = call->is_held;
+    call->is_suspended = call->is_held = false;
     if (!call->connection) {
         call->on_resume(call);
         return;
     }
-    MHD_resume_connection(call->connection->handle);
+    if (!was_held)
+        MHD_resume_connection(call->connection->handle);
     td_http_run_soon(call->connection->http);
 }
 
@@ -395,6 +402,8 @@ void td_call_on_end(void *context, struct MHD_Connection *handle, void **request
     td_call *call = connection->call;
     if (!call)
         return;
+    if (call->is_held)
+        http->handlers.finish_held(http->handlers.context);
     if (http->settings->access_log)
         log_call(call, reason == MHD_REQUEST_TERMINATED_COMPLETED_OK || call->is_cut_short);
     connection->call = NULL;

@@ -41,6 +41,7 @@ void td_http_run_soon(td_http *self) {
 static void run_daemon(td_http *self) {
     uv_idle_stop(&self->daemon_idle);
     MHD_run(self->daemon);
+    self->handlers.finish_held(self->handlers.context);
     td_heads_review(self);
     if (self->admission.needs_review)
         td_admission_review(&self->admission, td_now_ns());

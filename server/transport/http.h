@@ -58,7 +58,7 @@ struct td_call {
     struct td_connection *connection;
     td_ticket ticket;
     size_t received_bytes, streamed_bytes;
-    bool is_handled, is_suspended, is_cut_short;
+    bool is_handled, is_suspended, is_held, is_cut_short;
 };
 
 typedef struct td_http_handlers {
@@ -67,6 +67,8 @@ typedef struct td_http_handlers {
     void (*admit)(void *context, td_call *call);
     /* Once the body is in. Either fills the reply or suspends the call. */
     void (*handle)(void *context, td_call *call);
+    /* After each round of requests. Resumes every call that is held. */
+    void (*finish_held)(void *context);
 } td_http_handlers;
 
 td_status td_http_start(uv_loop_t *loop, const td_settings *settings, td_budget *budget,
@@ -91,6 +93,8 @@ void td_http_close(td_http *http);
 /* While a call is suspended, it and its connection stay alive and nothing here touches its reply,
  * so another thread may fill that. */
 void td_call_suspend(td_call *call);
+/* The same with no system calls, for one that `finish_held` will resume. */
+void td_call_hold(td_call *call);
 void td_call_resume(td_call *call);
 /* Resumes it with no reply, so that `handle` gets it again. */
 void td_call_retry(td_call *call);

@@ -817,6 +817,33 @@ TEST(real_workers_hand_every_task_back_once) {
     }
 }
 
+static bool is_tiny_unless_second_signature(const td_runner *runner, const td_task *task) {
+    return merges_unless_second_signature(runner, task->signature);
+}
+
+static void only_a_tiny_task_that_passes_nobody_runs_in_place(void **state) {
+    (void)state;
+    start((td_queue_settings){0});
+    td_runner *runner = &world.models[0].runner;
+    td_task *task = make('a', 1);
+    runner->unit_ns = 1000;
+    assert_false(td_dispatcher_is_quicker_in_place(&world.dispatcher, task));
+    runner->is_tiny = is_tiny_unless_second_signature;
+    assert_true(td_dispatcher_is_quicker_in_place(&world.dispatcher, task));
+    task->signature = 1;
+    assert_false(td_dispatcher_is_quicker_in_place(&world.dispatcher, task));
+    task->signature = 0;
+    runner->unit_ns = MS;
+    assert_false(td_dispatcher_is_quicker_in_place(&world.dispatcher, task));
+    runner->unit_ns = 1000;
+    world.models[0].queue.settings.max_delay_us = 1;
+    assert_false(td_dispatcher_is_quicker_in_place(&world.dispatcher, task));
+    world.models[0].queue.settings.max_delay_us = 0;
+    make_for(&world.models[1], 'b', 1);
+    submit("b");
+    assert_false(td_dispatcher_is_quicker_in_place(&world.dispatcher, task));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(batches_fill_by_cost_in_order_of_arrival, stop),
@@ -867,6 +894,7 @@ int main(void) {
         cmocka_unit_test_teardown(a_step_behind_a_running_one_times_out_on_time, stop),
         cmocka_unit_test_teardown(memory_is_refused_before_it_is_taken, stop),
         cmocka_unit_test_teardown(real_workers_hand_every_task_back_once, stop),
+        cmocka_unit_test_teardown(only_a_tiny_task_that_passes_nobody_runs_in_place, stop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

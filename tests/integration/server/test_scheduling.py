@@ -1,5 +1,7 @@
 """Batches, priorities, timeouts, fairness and sequences."""
 
+import contextlib
+import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -47,6 +49,25 @@ def test_a_backlog_forms_batches_and_each_client_gets_its_own_answer(
         return stats["execution_count"] < stats["inference_count"]
 
     s.until(has_batched)
+
+
+def test_bursts_for_tiny_models_each_get_their_own_answer(serve: Serve, tmp_path: Path) -> None:
+    """The loop runs these itself. Some clients leave without reading."""
+    server = serve(s.put(tmp_path, {f"by{n}.tflite": s.times(n) for n in (2, 3)}), "--max-batch", 4)
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(s.raw(server)) for _ in range(100)]
+        for burst in range(10):
+            server.process.send_signal(signal.SIGSTOP)
+            for n, client in enumerate(clients):
+                content = s.body(n + burst)
+                client.sendall(s.head(f"by{2 + n // 7 % 2}/infer", len(content)) + content)
+            clients.pop().close()
+            server.process.send_signal(signal.SIGCONT)
+            for n, client in enumerate(clients):
+                reply = s.read_reply(client)
+                assert s.values(reply) == [(n + burst) * (2 + n // 7 % 2)]
+                assert reply.json()["parameters"]["batch_size"] <= 4
+    s.until(lambda: s.metric(server, "tensord_in_flight_bytes") == 0)
 
 
 def test_a_delay_ends_when_the_batch_fills_or_its_time_is_up(serve: Serve, models: Path) -> None:
