@@ -95,8 +95,12 @@ bool td_hub_folder_takes_text(const char *folder) {
     bool is_vision = td_is_vision_config(&config);
     bool is_clip = td_transformer_facts_of(&config).projection;
     td_config_close(&config);
-    return !is_vision && (is_clip || td_hub_folder_tokeniser(folder) ||
-                          !td_file_exists(folder, "preprocessor_config.json"));
+    td_config processor = td_config_open(folder, "preprocessor_config.json", false, &ignored);
+    bool takes_sound = td_config_member(&processor, "sampling_rate");
+    td_config_close(&processor);
+    return !is_vision && !takes_sound &&
+           (is_clip || td_hub_folder_tokeniser(folder) ||
+            !td_file_exists(folder, "preprocessor_config.json"));
 }
 
 bool td_hub_folder_falls_back(const char *folder, td_status status) {

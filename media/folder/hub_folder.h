@@ -17,8 +17,8 @@ typedef enum td_hub_folder {
 
 /* It goes by the names of files, and opens none. */
 td_hub_folder td_hub_folder_at(const char *path);
-/* False for a vision model, by its config.json, and for any other with a preprocessor and no
- * tokeniser, but CLIP. */
+/* False for a vision model, by its config.json, for a speech model, by its preprocessor, and for
+ * any other with a preprocessor and no tokeniser, but CLIP. */
 bool td_hub_folder_takes_text(const char *folder);
 
 /* The name of the file with its tokeniser's vocabulary, or NULL. */

@@ -16,14 +16,17 @@ $(transformers_folder)/pytest $(transformers_folder)/newer:
 
 run_transformers = cd $(abs_srcdir) && PYTHONDONTWRITEBYTECODE=1 HF_HUB_DISABLE_TELEMETRY=1 \
 	TENSORD_BUILD=$(abs_builddir) PYTHONPATH=$(transformers_folder)/pytest$$newer \
-	$(PYTHON_WITH_TORCH) -m pytest -q --noconftest tests/transformers
+	$(PYTHON_WITH_TORCH) -m pytest -q --noconftest
 
-.PHONY: check-transformers
+.PHONY: check-sound check-transformers
+check-sound: tensord $(PYTHON_WITH_TORCH) $(transformers_folder)/pytest
+	newer=; $(run_transformers) tests/transformers/test_sound_files.py
+
 check-transformers: tensord tests/tools/run_text $(PYTHON_WITH_TORCH) $(transformers_folder)/pytest \
 		$(transformers_folder)/newer
-	newer=; $(run_transformers) -k 'not nomic'
-	newer=:$(transformers_folder)/newer; $(run_transformers) -k 'nomic or modernbert or (test_vision and (small or saved))'
+	newer=; $(run_transformers) tests/transformers -k 'not nomic'
+	newer=:$(transformers_folder)/newer; $(run_transformers) tests/transformers -k 'nomic or modernbert or (test_vision and (small or saved))'
 
 EXTRA_DIST += tests/transformers/requirements.txt tests/transformers/requirements-newer.txt \
 	tests/transformers/requirements-pytest.txt tests/transformers/test_transformers.py \
-	tests/transformers/test_vision.py
+	tests/transformers/test_sound_files.py tests/transformers/test_vision.py

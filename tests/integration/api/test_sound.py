@@ -9,11 +9,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import flatbuffers
 import numpy as np
 import pytest
 
-from tests import support
-from tests.support import Array, Model, Quant, Serve, Server, configs, run_litert, serving, strings
+from tests.support import (
+    Array,
+    Model,
+    Quant,
+    Serve,
+    Server,
+    configs,
+    rpc,
+    run_litert,
+    serving,
+    strings,
+)
 from tests.support.commands import tensord
 from tests.support.configs import node, onnx_model, port
 from tests.support.sounds import (
@@ -33,6 +44,7 @@ from tests.support.sounds import (
 WAV = {"Accept": "audio/wav"}
 WHISPER = {"feature_extractor_type": "WhisperFeatureExtractor", "sampling_rate": 16000}
 WAV2VEC2 = {"do_normalize": True, "feature_size": 1, "padding_value": 0.0, "sampling_rate": 16000}
+AUDIO_PROPERTIES = 4
 RAMP = np.arange(-20, 20, dtype="<i2") * 1000
 
 
@@ -44,6 +56,44 @@ def echo(*shape: int | str, dtype: str = "float32") -> bytes:
 def parameters(**values: object) -> str:
     rows = (f'{{key: "{key}" value {{string_value: "{x}"}}}}' for key, x in values.items())
     return f"parameters [{', '.join(rows)}]\n"
+
+
+def with_audio_properties(rate: int, channels: int) -> bytes:
+    builder = flatbuffers.Builder()
+
+    def table(slot: int, offset: int, tag: int = 0) -> int:
+        builder.StartObject(4)
+        builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
+        builder.PrependUint8Slot(0, tag, 0)
+        return builder.EndObject()
+
+    def list_of(offset: int) -> int:
+        builder.StartVector(4, 1, 4)
+        builder.PrependUOffsetTRelative(offset)
+        return builder.EndVector()
+
+    builder.StartObject(2)
+    builder.PrependUint32Slot(0, rate, 0)
+    builder.PrependUint32Slot(1, channels, 0)
+    tensor = table(3, table(1, builder.EndObject(), AUDIO_PROPERTIES))
+    builder.Finish(table(3, list_of(table(2, list_of(tensor)))), file_identifier=b"M001")
+    m = Model()
+    m.output(m.op("RESHAPE", m.input(shape=[1, 80], name="x"), [1, 80], output_name="y"))
+    m.metadata = {"TFLITE_METADATA": bytes(builder.Output())}
+    return m.tflite()
+
+
+def stateful() -> bytes:
+    """Adds each window to those before it."""
+    m = Model()
+    start = m.subgraph()
+    m.node("CALL_ONCE", outputs=[], init_subgraph_index=start.index)
+    first, handle = (g.op("VAR_HANDLE", dtype="RESOURCE", shared_name="sum") for g in (start, m))
+    start.node("ASSIGN_VARIABLE", first, np.zeros(100, "f4"), outputs=[])
+    before = m.op("READ_VARIABLE", handle, dtype="FP32", output_shape=[100])
+    m.output(m.op("ADD", before, m.input(shape=[100], name="x")))
+    m.node("ASSIGN_VARIABLE", handle, m.outputs[0], outputs=[])
+    return m.tflite()
 
 
 def quantised() -> bytes:
@@ -79,9 +129,11 @@ def repository_files() -> dict[str, bytes | str]:
     files: dict[str, bytes | str] = {"unsaid.onnx": echo("n", "t"), "voice.onnx": echo(1, 1, "t")}
     files["voice.onnx.json"] = json.dumps({"audio": {"sample_rate": 22050}})
     files["quantised/1/model.tflite"] = quantised()
+    files["stateful/1/model.tflite"] = stateful()
+    files["described.tflite"] = with_audio_properties(8000, 2)
     for name, model in at_16k.items():
         files[f"{name}/1/model.onnx"] = model
-    for name in [*at_16k, "quantised"]:
+    for name in [*at_16k, "quantised", "stateful"]:
         files[f"{name}/config.pbtxt"] = parameters(sample_rate=16000)
     for name, (model, processor) in processed.items():
         files[f"{name}/1/model.onnx"] = model
@@ -97,10 +149,15 @@ def models(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.fixture(scope="module")
-def server(models: Path) -> Iterator[Server]:
+def served(models: Path) -> Iterator[rpc.Served]:
     limits = "--max-sound-samples", 50000, "--max-rows", 200, "--max-batch", 4
-    with support.serve(models, *limits) as running:
+    with rpc.serve(models, *limits) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def server(served: rpc.Served) -> Server:
+    return served.http
 
 
 def tensor_of(reply: Any) -> Array:
@@ -122,8 +179,8 @@ def refusal(server: Server, model: str, body: Any, query: str = "", status: int 
     return str(reply.json()["error"])
 
 
-def events(server: Server, model: str, body: Any) -> list[Any]:
-    reply = server.post(f"/v2/models/{model}/infer_stream", body).checked()
+def events(server: Server, model: str, body: Any, query: str = "") -> list[Any]:
+    reply = server.post(f"/v2/models/{model}/infer_stream{query}", body).checked()
     *items, _ = map(json.loads, reply.body.splitlines())
     return sorted(items, key=lambda item: item["row"])
 
@@ -279,6 +336,48 @@ def test_long_sounds_run_window_by_window(server: Server, model: str) -> None:
     (best,) = answer(server, model, wav(long), "?top=1")["outputs"]
     assert best["indices"] == list(windows_of(long).argmax(1))
     assert through(server, model, wav(short)).shape == ((100,) if model == "bare" else (1, 100))
+
+
+def test_windows_share_state_only_in_a_sequence(server: Server) -> None:
+    windows = np.random.default_rng(0).integers(-8, 8, (11, 100)) / 8
+    file, whole = wav(windows.ravel()), "?sequence_id=1&sequence_start&sequence_end"
+    np.testing.assert_array_equal(through(server, "stateful", file), windows)
+    np.testing.assert_array_equal(through(server, "stateful", file, whole), windows.cumsum(0))
+    streamed = [tensor_of(item) for item in events(server, "stateful", file, whole)]
+    np.testing.assert_array_equal(streamed, windows.cumsum(0))
+
+
+def test_over_grpc(served: rpc.Served) -> None:
+    files = strings(np.array([wav(chord(250, 16000))], object))
+    for typed in False, True:
+        response = served.triton.ModelInfer(rpc.infer_request("bare", typed=typed, x=files))
+        assert list(response.outputs[0].shape) == [3, 100]
+        assert rpc.floats(response) == list(windows_of(chord(250, 16000)).flat)
+
+
+def test_tflite_metadata_gives_the_rate_and_channels(server: Server) -> None:
+    stereo = np.stack([RAMP, RAMP[::-1]], 1) / 32768
+    np.testing.assert_array_equal(through(server, "described", wav(stereo, 8000)), [stereo.ravel()])
+
+
+def test_flags_and_variables_replace_what_is_declared(serve: Serve, models: Path) -> None:
+    flags = "--load-model", "ast,wav2vec2,voice", "--sound-features", "waveform"
+    variables = {"TENSORD_SAMPLE_RATE": "8000", "TENSORD_OUTPUT_SAMPLE_RATE": "44100"}
+    server, samples = serve(models, *flags, env=variables), chord(100, 8000).astype("f4")
+    for model in "ast", "wav2vec2":
+        np.testing.assert_array_equal(through(server, model, wav(samples, 8000)), [samples])
+    assert read_wav(server.post("/v2/models/voice/infer", wav(samples), WAV).body)[1] == 44100
+
+
+def test_a_speech_models_folder_is_not_taken_for_text(tmp_path: Path) -> None:
+    files = {
+        "config.json": "{}",
+        "tokenizer.json": "{}",
+        "onnx/encoder_model.onnx": echo(1, 80, 10),
+    }
+    files |= {"preprocessor_config.json": json.dumps(WHISPER), "a.wav": wav(chord(1600, 16000))}
+    reply = json.loads(tensord("run", serving.put(tmp_path, files), tmp_path / "a.wav").stdout)
+    np.testing.assert_allclose(tensor_of(reply), [log_mel(chord(1600, 16000))], atol=1e-4)
 
 
 def test_an_ensemble_passes_a_file_on(server: Server) -> None:
