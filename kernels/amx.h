@@ -21,7 +21,7 @@ typedef struct td_amx_kernels {
     void (*multiply)(const td_gemm *gemm);
     /* The same for the bf16 products of kernels/reduced.h, given TD_CPU_AMX_BF16. It sums in an
      * order of its own. What fills the last tile of weights is multiplied by 0, so all of them and
-     * their slack must be finite. */
+     * their slack must be finite. They may be a plain matrix of words. */
     void (*multiply_bf16)(const td_gemm *gemm);
 } td_amx_kernels;
 

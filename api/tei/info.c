@@ -38,7 +38,9 @@ void td_describe_tei_info(const td_presentation *model, const td_tei_capacity *c
     td_buffer *out = &reply->text;
     TD_WRITE(out, "{\"model_id\":");
     td_json_text(out, model->name);
-    TD_WRITE(out, ",\"model_sha\":null,\"model_dtype\":\"float32\",\"served_model_name\":");
+    static const char *const dtypes[TD_PRECISION_COUNT] = {"float32", "bfloat16", "int8"};
+    td_buffer_format(out, ",\"model_sha\":null,\"model_dtype\":\"%s\",\"served_model_name\":",
+                     dtypes[td_model_describe(td_text_model_engine(model->text))->precision]);
     td_json_text(out, model->name);
     TD_WRITE(out, ",\"model_type\":");
     write_type(info, out);

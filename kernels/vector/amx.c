@@ -101,11 +101,13 @@ TD_INLINE size_t finish_tiles(const td_gemm *gemm, const panel *at, waiting_sums
 TD_INLINE void multiply_panel(const td_gemm *gemm, panel at, size_t vectors, size_t values) {
     waiting_sums waiting;
     const tile finished = {vectors > 2 ? 4 : 8, vectors, values, values == 1};
-    const size_t stride = td_amx_stride(at.words), step = vectors * TD_VECTOR_BYTES;
-    const size_t depth = td_divide_up(at.words, TILE_WORDS), rows = gemm->rows;
+    const size_t words = td_gemm_words(gemm) * gemm->segment_count, stride = td_amx_stride(words);
+    const size_t step = gemm->weight_stride ? gemm->weight_stride : vectors * TD_VECTOR_BYTES;
+    const size_t depth = td_divide_up(words, TILE_WORDS), rows = gemm->rows;
     const size_t pace = td_divide_up(BLOCK_ROWS, depth * td_divide_up(vectors, 2));
     const size_t blocks = td_divide_up(rows, BLOCK_ROWS);
-    const size_t lines = blocks > 16 ? 0 : td_divide_up(2 * TILE_WORDS, blocks);
+    const size_t lines =
+        blocks > 16 || gemm->weight_stride ? 0 : td_divide_up(2 * TILE_WORDS, blocks);
     uintptr_t ahead = (uintptr_t)at.weights + at.words * step;
     size_t done = 0;
     for (size_t row = 0; row < rows; row += BLOCK_ROWS) {

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pytest
 
-from tests.support import BINARY, Array, Model, Serve, Server
+from tests.integration.ops.test_attention import attend
+from tests.support import BINARY, Array, Model, Serve, Server, random_tensor
 from tests.support.commands import tensord
 from tests.support.onnx_graphs import Graph
 from tests.support.precision import as_bf16, check_layers, product, save_layers
@@ -179,3 +180,21 @@ def test_the_log_suggests_the_flag_once_for_large_models(
     assert serve(*large, env={"TENSORD_CPU": "avx2"}).log.count("--precision int8") == 1
     assert "--precision" not in serve(large[0], env={"TENSORD_CPU": "c"}).log
     assert "--precision" not in serve(small, env={"TENSORD_CPU": "avx2"}).log
+
+
+@on_every_cpu
+def test_attention_in_bf16(
+    serve: Serve, rng: np.random.Generator, tmp_path: Path, cpu: str
+) -> None:
+    m = Model(".json")
+    operands = [m.input(shape=[-1, -1, 2, size]) for size in (18, 18, 21)]
+    m.output(m.op("ATTENTION", *operands, m.input(shape=[-1, 1, 1, -1]), scale=0.25))
+    server = start(serve, cpu, "bf16", m.save(tmp_path / "m.json"))
+    for queries, keys, first, end in (1, 1, 0, 1), (25, 33, 0, 33), (50, 131, 40, 101):
+        q = random_tensor(rng, [1, queries, 2, 18], low=-1, high=1)
+        k, v = (random_tensor(rng, [1, keys, 2, n], low=-1, high=1) for n in (18, 21))
+        terms = np.full([1, 1, 1, keys], -1e9, "f4")
+        terms[..., first:end] = 0
+        error = abs(server.infer("m", [q, k, v, terms])[0] - attend(q, k, v, [terms], 0))
+        assert error.max() < 2**-7
+        assert error.max() > 1e-5 or not IS_X86, "it ran in fp32"

@@ -8,6 +8,8 @@
 #include "kernels/staging.h"
 
 enum { LINE_FLOATS = TD_ALIGNMENT / sizeof(float), SLACK_FLOATS = TD_SLACK / sizeof(float) };
+/* Below this length, setting the tiles up takes longer than the products. */
+enum { AMX_LEAST_LENGTH = 48 };
 
 td_head td_head_of(const td_prep *prep, size_t length, size_t key_size, size_t value_size) {
     const td_gemm_kernels *narrow = td_gemm_bf16_for(prep->tier);
@@ -18,6 +20,8 @@ td_head td_head_of(const td_prep *prep, size_t length, size_t key_size, size_t v
                       key_size && key_size % 2 == 0;
     return (td_head){.tier = prep->tier,
                      .products = in_bfloats ? narrow : td_gemm_for(prep->tier),
+                     .amx =
+                         in_bfloats && td_cpu_has(TD_CPU_AMX_BF16) ? td_amx_for(prep->tier) : NULL,
                      .in_bfloats = in_bfloats,
                      .length = length,
                      .key_size = key_size,
@@ -42,12 +46,35 @@ static size_t value_rows(const td_head *head) {
     return TD_MAX(head->value_size, head->in_bfloats ? head->key_size / 2 : 0) + 1;
 }
 
+/* AMX reads whole tiles of both matrices. */
+static size_t key_rows(const td_head *head) {
+    return td_round_up(words_of(head, head->key_size), head->amx ? TD_AMX_ROWS : 1);
+}
+
 size_t td_head_scratch_bytes(const td_head *head) {
-    size_t rows = head->key_size + value_rows(head) + TD_QUERY_BLOCK, bytes;
+    size_t rows = key_rows(head) + value_rows(head) + TD_QUERY_BLOCK, bytes;
+    size_t gathered =
+        td_amx_gathered_bytes(TD_QUERY_BLOCK, words_of(head, TD_MAX(head->length, head->key_size)));
     return td_size_mul(rows * sizeof(float), stride_of(head), &bytes) &&
-                   td_size_add(bytes, query_floats(head) * sizeof(float), &bytes)
+                   td_size_add(bytes,
+                               query_floats(head) * sizeof(float) + (head->amx ? gathered : 0),
+                               &bytes)
                ? bytes
                : SIZE_MAX;
+}
+
+static bool uses_amx(const td_head *head) {
+    return head->amx && head->length >= AMX_LEAST_LENGTH;
+}
+
+static void multiply(const td_head *head, td_gemm *product) {
+    if (!uses_amx(head)) {
+        head->products->real(product);
+        return;
+    }
+    head->amx->gather(product, 0, head->gathered);
+    product->x = head->gathered;
+    head->amx->multiply_bf16(product);
 }
 
 /* Gives the rows as the products read them: as they are, or in bf16 at `room`. */
@@ -68,8 +95,9 @@ void td_head_load(td_head *head, td_head_rows keys, td_head_rows values, size_t 
     head->stride = stride_of(head);
     head->queries = scratch;
     head->keys = head->queries + query_floats(head);
-    float *copy = head->keys + words * head->stride;
+    float *copy = head->keys + key_rows(head) * head->stride;
     head->scores = copy + value_rows(head) * head->stride;
+    head->gathered = (uint8_t *)(head->scores + TD_QUERY_BLOCK * head->stride);
     keys = staged(head, keys, head->length, copy);
     if (words)
         move->transpose((char *)head->keys, (ptrdiff_t)(head->stride * sizeof(float)),
@@ -87,6 +115,12 @@ void td_head_load(td_head *head, td_head_rows keys, td_head_rows values, size_t 
     } else {
         head->values = values;
     }
+    if (!uses_amx(head))
+        return;
+    memset(head->keys + words * head->stride, 0,
+           (key_rows(head) - words) * head->stride * sizeof(float));
+    memset(copy + words_of(head, head->length) * head->value_size, 0,
+           TD_AMX_ROWS * head->value_size * sizeof(float));
 }
 
 void td_head_score(const td_head *head, td_query_block block, td_head_rows queries) {
@@ -100,7 +134,7 @@ void td_head_score(const td_head *head, td_query_block block, td_head_rows queri
                             words_of(head, head->key_size), block.end - block.first);
     product.x_stride = queries.stride * sizeof(float);
     product.weight_stride = product.y_stride = head->stride * sizeof(float);
-    head->products->real(&product);
+    multiply(head, &product);
 }
 
 void td_head_weigh(td_head *head, td_query_block block, float scale, td_head_rows terms,
@@ -140,7 +174,7 @@ void td_head_mix(const td_head *head, td_query_block block, float *y, size_t y_s
     product.x_stride = head->stride * sizeof(float);
     product.weight_stride = head->values.stride * sizeof(float);
     product.y_stride = y_stride * sizeof(float);
-    head->products->real(&product);
+    multiply(head, &product);
     td_attention_for(head->tier)
         ->scale_rows(y, y_stride, block.rows, head->value_size, head->inverses);
 }

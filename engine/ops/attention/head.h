@@ -4,8 +4,8 @@
 #define TD_ENGINE_OPS_ATTENTION_HEAD_H
 
 #include "engine/graph/op.h"
+#include "kernels/amx.h"
 #include "kernels/attention.h"
-#include "kernels/gemm.h"
 
 enum { TD_QUERY_BLOCK = 24 };
 
@@ -17,6 +17,7 @@ typedef struct td_head_rows {
 typedef struct td_head {
     td_tier tier;
     const td_gemm_kernels *products;
+    const td_amx_kernels *amx; /* If not NULL, it takes the products of all but short sequences. */
     bool in_bfloats;
     size_t length; /* How many keys and values there are. */
     size_t key_size, value_size;
@@ -25,8 +26,9 @@ typedef struct td_head {
     float *keys; /* Transposed. */
     td_head_rows values;
     float *queries;
-    float *scores; /* For each query of the block, a row over the keys that it sees. */
-    size_t stride; /* Of the keys and the scores. */
+    uint8_t *gathered; /* For AMX. */
+    float *scores;     /* For each query of the block, a row over the keys that it sees. */
+    size_t stride;     /* Of the keys and the scores. */
     float inverses[TD_QUERY_BLOCK];
 } td_head;
 

@@ -1,10 +1,8 @@
-"""ATTENTION where it leaves keys out or runs in bf16, against the formula in float64."""
-
-from pathlib import Path
+"""ATTENTION where it leaves keys out, against the formula in float64."""
 
 import numpy as np
 
-from tests.support import Array, Case, Model, check, random_tensor, serve
+from tests.support import Array, Case, Model, check, random_tensor
 
 LENGTH, LOWEST = 150, np.finfo("f4").min
 
@@ -74,16 +72,3 @@ def test_masked_keys_that_still_count(rng: np.random.Generator) -> None:
             case_of("a mask that undoes another", q, k, v, [terms, -2 * terms], 0),
         ]
     )
-
-
-def test_in_bf16(rng: np.random.Generator, tmp_path: Path) -> None:
-    m = Model(".json")
-    operands = [m.input(shape=[-1, -1, 2, size]) for size in (18, 18, 21)]
-    m.output(m.op("ATTENTION", *operands, m.input(shape=[-1, 1, 1, -1]), scale=0.25))
-    with serve(m.save(tmp_path / "m.json"), "--precision", "bf16", "--force-precision") as server:
-        for queries, keys, seen in (1, 1, 1), (25, 33, 33), (50, 131, 67):
-            q = random_tensor(rng, [1, queries, 2, 18], low=-1, high=1)
-            k, v = (random_tensor(rng, [1, keys, 2, n], low=-1, high=1) for n in (18, 21))
-            terms = np.where(np.arange(keys) < seen, 0, LOWEST).astype("f4")[None, None, None]
-            error = abs(server.infer("m", [q, k, v, terms])[0] - attend(q, k, v, [terms], 0))
-            assert 1e-5 < error.max() < 2**-7
