@@ -7,6 +7,7 @@ media_libraries = media/libmedia.a $(AUDIO_LIBS) $(MEDIA_LIBS)
 
 include media/audio/local.mk
 include media/declared/local.mk
+include media/answers/local.mk
 include media/image/local.mk
 include media/folder/local.mk
 include media/text/tokeniser/local.mk

@@ -9,11 +9,17 @@
 #include "api/core/request.h"
 #include "base/text.h"
 
+typedef struct td_detect_form {
+    bool is_asked;
+    td_detect_options options;
+} td_detect_form;
+
 /* How an output is to be sent. */
 typedef struct td_output_form {
-    bool is_binary, is_dequantised;
-    uint64_t classes;   /* If not 0, only this many of the best scores in each row. */
-    bool ranks_as_text; /* As Triton's "value:index:label", rather than as real scores. */
+    bool is_binary, is_dequantised, is_softmax;
+    uint64_t classes;      /* If not 0, only this many of the best scores in each row. */
+    bool ranks_as_text;    /* As Triton's "value:index:label", rather than as real scores. */
+    td_detect_form detect; /* It counts for the whole request. */
 } td_output_form;
 
 typedef struct td_wanted_output {
@@ -71,6 +77,7 @@ typedef struct td_exchange {
     td_wanted_output *wanted;
     int wanted_count;
     bool has_output_spans;
+    td_detect_form detect; /* Set by td_outputs_settle. */
     size_t converted_bytes;
 } td_exchange;
 

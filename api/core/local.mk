@@ -1,4 +1,5 @@
 api_sources += \
+	api/core/answers.c api/core/answers.h \
 	api/core/direct.c api/core/direct.h \
 	api/core/exchange.h \
 	api/core/inputs.c \

@@ -1,6 +1,9 @@
 /* A request's options. They are read as text, so that a query string, a form's field and a JSON
  * parameter all mean the same. */
-#include "api/core/exchange.h"
+#include <stdlib.h>
+
+#include "api/core/answers.h"
+#include "media/answers/scores.h"
 
 enum { MAX_SEQUENCE_ID_BYTES = 256 };
 
@@ -25,12 +28,32 @@ static td_status read_flag(td_string name, td_string value, bool *flag, td_error
     return fail_value(name, value, "true or false", error);
 }
 
+static td_status read_share(td_string name, td_string value, float *share, td_error *error) {
+    char text[64] = "", *end = text;
+    value = td_text_trim(value);
+    if (value.size < sizeof text)
+        *share = strtof(memcpy(text, value.data, value.size), &end);
+    if (value.size && end == text + value.size && *share >= 0 && *share <= 1)
+        return TD_OK;
+    return fail_value(name, value, "a number from 0 to 1, such as 0.5", error);
+}
+
 td_status td_output_option_set(td_output_form *form, td_string name, td_string value,
                                td_error *error) {
     if (td_text_is(name, "binary_data_output") || td_text_is(name, "binary_data"))
         return read_flag(name, value, &form->is_binary, error);
     if (td_text_is(name, "dequantize") || td_text_is(name, "dequantise"))
         return read_flag(name, value, &form->is_dequantised, error);
+    if (td_text_is(name, "softmax"))
+        return read_flag(name, value, &form->is_softmax, error);
+    if (td_text_is(name, "detect")) {
+        form->detect.is_asked = true;
+        return read_share(name, value, &form->detect.options.threshold, error);
+    }
+    if (td_text_is(name, "iou")) {
+        form->detect.options.has_overlap = true;
+        return read_share(name, value, &form->detect.options.overlap, error);
+    }
     if (td_text_is(name, "classification") || td_text_is(name, "top")) {
         form->ranks_as_text = !td_text_is(name, "top");
         return read_count(name, value, &form->classes, error);
@@ -181,9 +204,16 @@ td_status td_output_share(td_request *request, td_wanted_output *wanted,
     return td_span_open(request->limits->regions, span, &wanted->span, error);
 }
 
-static td_status check_form(const td_exchange *exchange, const td_wanted_output *wanted,
+static td_status check_form(const td_request *request, const td_wanted_output *wanted,
                             td_error *error) {
-    td_type type = exchange->signature->outputs[wanted->index].type;
+    const td_exchange *exchange = request->exchange;
+    const td_port *port = &exchange->signature->outputs[wanted->index];
+    td_type type = port->type;
+    if (wanted->form.is_softmax && !td_holds_reals(port))
+        return td_fail(
+            error, TD_INVALID,
+            "output '%s' is %s, which has no logits for 'softmax'; name the outputs to send",
+            wanted->name, td_types[type].name);
     if (!wanted->form.classes)
         return TD_OK;
     if (!exchange->can_rank)
@@ -192,33 +222,51 @@ static td_status check_form(const td_exchange *exchange, const td_wanted_output 
         return td_fail(error, TD_INVALID,
                        "output '%s' is %s, which has no classes to rank; name the outputs to send",
                        wanted->name, td_types[type].name);
+    return wanted->form.ranks_as_text ? TD_OK : td_answers_check_top(request, wanted->index, error);
+}
+
+/* With `detect`, an empty name asks for no output at all. */
+static td_status want_from_query(td_request *request, bool *wants_none, td_error *error) {
+    td_wanted_output *wanted;
+    for (size_t i = 0; i < request->http.query_count; i++) {
+        td_string name = td_text(request->http.query[i].value);
+        if (strcmp(request->http.query[i].name, "output") != 0)
+            continue;
+        if (name.size == 0 && request->exchange->default_form.detect.is_asked)
+            *wants_none = true;
+        else
+            TD_TRY(td_output_want(request, name, &wanted, error));
+    }
     return TD_OK;
 }
 
-static td_status want_from_query(td_request *request, td_error *error) {
-    td_wanted_output *wanted;
-    for (size_t i = 0; i < request->http.query_count; i++)
-        if (strcmp(request->http.query[i].name, "output") == 0)
-            TD_TRY(td_output_want(request, td_text(request->http.query[i].value), &wanted, error));
-    return TD_OK;
+static bool differs(const td_detect_form *a, const td_detect_form *b) {
+    return a->is_asked != b->is_asked || a->options.threshold != b->options.threshold ||
+           a->options.has_overlap != b->options.has_overlap ||
+           a->options.overlap != b->options.overlap;
 }
 
 td_status td_outputs_settle(td_request *request, td_error *error) {
     td_exchange *exchange = request->exchange;
     const td_signature *signature = exchange->signature;
+    bool wants_none = false;
     if (exchange->wanted_count == 0)
-        TD_TRY(want_from_query(request, error));
+        TD_TRY(want_from_query(request, &wants_none, error));
     const td_port_config *configs = td_config_of(request->model, signature)->outputs;
-    bool wants_usual = exchange->wanted_count == 0;
+    bool wants_usual = exchange->wanted_count == 0 && !wants_none;
     for (int i = 0; wants_usual && i < signature->output_count; i++)
         if (!configs[i].is_unlisted || exchange->wants_unlisted)
             exchange->wanted[exchange->wanted_count++] = (td_wanted_output){
                 .index = i, .name = signature->outputs[i].name, .form = exchange->default_form};
+    exchange->detect = exchange->default_form.detect;
     for (int i = 0; i < exchange->wanted_count; i++) {
-        TD_TRY(check_form(exchange, &exchange->wanted[i], error));
-        request->is_wanted[exchange->wanted[i].index] = true;
+        const td_wanted_output *wanted = &exchange->wanted[i];
+        TD_TRY(check_form(request, wanted, error));
+        request->is_wanted[wanted->index] = true;
+        if (differs(&wanted->form.detect, &exchange->default_form.detect))
+            exchange->detect = wanted->form.detect;
     }
-    return TD_OK;
+    return td_answers_settle(request, error);
 }
 
 td_status td_request_set_top(td_request *request, uint64_t top, td_error *error) {
@@ -226,7 +274,7 @@ td_status td_request_set_top(td_request *request, uint64_t top, td_error *error)
         td_wanted_output *wanted = &request->exchange->wanted[i];
         wanted->form.classes = top;
         wanted->form.ranks_as_text = false;
-        TD_TRY(check_form(request->exchange, wanted, error));
+        TD_TRY(check_form(request, wanted, error));
     }
     return TD_OK;
 }

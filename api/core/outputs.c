@@ -1,8 +1,10 @@
-/* Puts an output into the form that was asked for: dequantised, or ranked into classes. */
+/* Puts an output into the form that was asked for: dequantised, as probabilities, or ranked into
+ * classes. */
 #include <math.h>
 
-#include "api/core/exchange.h"
+#include "api/core/answers.h"
 #include "engine/run/cast.h"
+#include "media/answers/scores.h"
 
 typedef struct candidate {
     double score;
@@ -111,26 +113,34 @@ static td_status show_classes(td_request *request, const td_output_form *form,
     return TD_OK;
 }
 
+static td_status show_values(td_request *request, const td_wanted_output *wanted, td_tensor *tensor,
+                             td_error *error) {
+    const td_output_form *form = &wanted->form;
+    const td_port *port = &request->exchange->signature->outputs[wanted->index];
+    *tensor = request->outputs[wanted->index];
+    tensor->quant = port->quant;
+    /* A second softmax would only flatten the first. */
+    bool has_logits = form->is_softmax && port->meaning.kind == TD_MEANS_UNKNOWN;
+    bool is_real = form->is_dequantised || (form->classes && !form->ranks_as_text);
+    if (form->is_softmax || (is_real && td_is_quantised(tensor->type, &tensor->quant)))
+        TD_TRY(td_make_real(tensor, has_logits, &request->pool, error));
+    if (has_logits)
+        td_make_probabilities(tensor, td_answers_class_axis(request, wanted->index));
+    return TD_OK;
+}
+
 td_status td_output_show(td_request *request, const td_wanted_output *wanted,
                          td_shown_output *shown, td_error *error) {
     const td_output_form *form = &wanted->form;
-    td_tensor stored = request->outputs[wanted->index];
-    stored.quant = request->exchange->signature->outputs[wanted->index].quant;
+    *shown = (td_shown_output){
+        .labels = form->ranks_as_text
+                      ? &request->model->labels[request->schedule.signature][wanted->index]
+                      : td_answers_top_labels(request, wanted->index)};
+    TD_TRY(show_values(request, wanted, &shown->tensor, error));
     const td_port_config *config =
         &td_config_of(request->model, request->exchange->signature)->outputs[wanted->index];
     if (config->reshapes && !form->classes && !request->exchange->keeps_model_shapes)
-        td_reshape(&stored.shape, &config->model_shape, &config->shape);
-    *shown = (td_shown_output){
-        .tensor = stored,
-        .labels = &request->model->labels[request->schedule.signature][wanted->index],
-    };
-    bool is_real = form->is_dequantised || (form->classes && !form->ranks_as_text);
-    if (is_real && td_is_quantised(stored.type, &stored.quant)) {
-        shown->tensor = (td_tensor){.type = TD_FP32, .shape = stored.shape};
-        if (!(shown->tensor.data = TD_POOL_NEW(&request->pool, float, td_tensor_count(&stored))))
-            return td_fail_memory(error);
-        TD_TRY(td_cast(&stored, &shown->tensor, error));
-    }
+        td_reshape(&shown->tensor.shape, &config->model_shape, &config->shape);
     return form->classes ? show_classes(request, form, shown, error) : TD_OK;
 }
 

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "api/core/exchange.h"
+#include "api/core/answers.h"
 #include "api/core/text_signatures.h"
 #include "api/json/writer.h"
 
@@ -187,7 +187,7 @@ static td_status fill(td_presentation *model, const td_presentation_settings *se
         return td_fail_memory(error);
     for (int i = 0; i < model->info->signature_count; i++)
         TD_TRY(label_outputs(model, settings, &model->info->signatures[i], &labels[i], error));
-    return TD_OK;
+    return td_answers_present(model, error);
 }
 
 static bool lead_with_rows(const td_port *ports, int count, bool *is_any_free) {

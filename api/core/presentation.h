@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "engine/run/model.h"
+#include "media/answers/detector.h"
 #include "media/declared/declared.h"
 #include "media/text/text_model.h"
 
@@ -38,6 +39,13 @@ typedef struct td_labels {
 /* Empty for a class that has none. */
 td_string td_label(const td_labels *labels, size_t index);
 
+/* A signature as `detect` sees it. */
+typedef struct td_shown_detector {
+    const char *refusal; /* Why it is no detector, or NULL. */
+    td_detector detector;
+    td_labels labels; /* By the index of an object. */
+} td_shown_detector;
+
 /* What a configuration says of an input or output. Zeroed, it says nothing. It refuses nothing that
  * the model takes: it adds a shape, and decides what is shown. */
 typedef struct td_port_config {
@@ -63,10 +71,11 @@ typedef struct td_presentation {
     int64_t version;
     size_t max_batch; /* 0 if the default signature takes no rows, or with `no_batch_axis`. */
     bool no_batch_axis;
-    td_declared declared;           /* All that is in force. */
-    td_labels classes;              /* Those that it declares, whichever outputs they fit. */
-    const td_labels *const *labels; /* By signature, then by output. */
-    td_signature_config *configs;   /* By signature. Its maker may fill them before any use. */
+    td_declared declared;               /* All that is in force. */
+    td_labels classes;                  /* Those that it declares, whichever outputs they fit. */
+    const td_labels *const *labels;     /* By signature, then by output. */
+    const td_shown_detector *detectors; /* By signature. */
+    td_signature_config *configs;       /* By signature. Its maker may fill them before any use. */
     /* If not 0, the signature that is the default one but for more inputs, which are optional. */
     int overriding_signature;
     td_string identity;  /* "model_name":"…","model_version":"…" */

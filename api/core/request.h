@@ -132,6 +132,15 @@ typedef struct td_window {
 /* One for each row of a decoded request, if it brought sound for such an input. */
 const td_window *td_request_windows(const td_request *request, size_t *count);
 
+/* What `detect` found. It lies in the request's memory. */
+typedef struct td_detections {
+    const td_objects *images; /* NULL if the request did not ask. */
+    size_t image_count;
+    const td_labels *labels;
+} td_detections;
+
+td_status td_request_detect(td_request *request, td_detections *detections, td_error *error);
+
 /* Bytes that the request holds beyond its body: inflated text, inputs and outputs. */
 size_t td_request_bytes(const td_request *request);
 

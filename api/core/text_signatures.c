@@ -47,6 +47,7 @@ static int describe_outputs(const td_text_info *info, td_port *ports, td_pool *p
                                     .type = TD_FP32,
                                     .shape = TD_SHAPE(TD_ANY_SIZE, (int64_t)info->label_count),
                                     .metadata.labels = join_labels(info, pool)};
+    ports[0].meaning.kind = TD_MEANS_PROBABILITIES;
     ports[1].name = "logits";
     return ports->metadata.labels.data ? MOST_OUTPUTS : 0;
 }

@@ -172,6 +172,8 @@ static td_status read_outputs(td_request *request, td_proto message, td_error *e
             TD_TRY(td_output_share(request, wanted, &span, error));
     }
     TD_TRY(td_outputs_settle(request, error));
+    if (request->exchange->detect.is_asked)
+        return td_fail(error, TD_INVALID, "'detect' needs a v2 JSON reply");
     for (int i = 0; i < request->exchange->wanted_count; i++) {
         const td_output_form *form = &request->exchange->wanted[i].form;
         if (form->classes && !form->ranks_as_text)

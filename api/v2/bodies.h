@@ -21,7 +21,8 @@ td_status td_v2_settle_reply(td_request *request, td_error *error);
 td_write_fn td_v2_write, td_npy_reply_write;
 
 /* Members of a v2 reply, which a stream's events share. The first two end with a comma, and the
- * parameters leave their object open. With no `blocks` to fill, binary outputs are written as JSON.
+ * parameters leave their object open. Any detections go with the outputs. With no `blocks` to fill,
+ * binary outputs are written as JSON.
  */
 void td_v2_write_id(const td_request *request, td_buffer *out);
 td_status td_v2_write_outputs(td_request *request, td_buffer *out, td_segment *blocks,

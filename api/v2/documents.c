@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "api/core/answers.h"
 #include "api/json/reader.h"
 #include "api/json/writer.h"
 #include "media/image/pixels.h"
@@ -54,18 +55,28 @@ void td_describe_model_ready(const char *name, bool ready, td_reply *reply) {
     td_reply_finish(reply, ready ? 200 : 503, TD_JSON_TYPE);
 }
 
-static void write_port(td_buffer *out, const td_port *port, td_shape shape, size_t label_count) {
+static void write_port(td_buffer *out, const td_port *port, td_shape shape, size_t label_count,
+                       const char *answer) {
     const td_quant *quant = &port->quant;
     TD_WRITE(out, "{");
     td_json_tensor_members(out, port->name, port->type, &shape);
-    if (quant->count || label_count) {
+    if (quant->count || label_count || answer) {
         TD_WRITE(out, ",\"parameters\":{");
         td_json_quantisation(out, quant);
+        if (answer)
+            td_buffer_format(out, "\"answer\":\"%s\",", answer);
         if (label_count)
             td_buffer_format(out, "\"label_count\":%zu", label_count);
         td_json_close(out, '}');
     }
     TD_WRITE(out, "},");
+}
+
+static const char *answer_from(const td_presentation *model, const td_signature *signature,
+                               int output) {
+    if (td_output_has_boxes(model, signature, output))
+        return "detections";
+    return td_output_may_be_mask(model, signature, output) ? "mask" : NULL;
 }
 
 static void write_ports(td_buffer *out, const td_presentation *model, int index) {
@@ -76,7 +87,7 @@ static void write_ports(td_buffer *out, const td_presentation *model, int index)
         if (!config->inputs[i].is_supplied)
             write_port(out, &signature->inputs[i],
                        td_shown_shape(model, signature, &signature->inputs[i], &config->inputs[i]),
-                       0);
+                       0, NULL);
     td_json_close(out, ']');
     TD_WRITE(out, ",\"outputs\":[");
     for (int i = 0; i < signature->output_count; i++)
@@ -84,7 +95,7 @@ static void write_ports(td_buffer *out, const td_presentation *model, int index)
             write_port(
                 out, &signature->outputs[i],
                 td_shown_shape(model, signature, &signature->outputs[i], &config->outputs[i]),
-                model->labels[index][i].count);
+                model->labels[index][i].count, answer_from(model, signature, i));
     td_json_close(out, ']');
 }
 

@@ -1,4 +1,5 @@
 /* Replies that are one output as a file, which a client asks for with Accept. */
+#include "api/core/answers.h"
 #include "api/core/waveform.h"
 #include "api/http/negotiation.h"
 #include "api/v2/bodies.h"
@@ -19,11 +20,26 @@ static td_status write_wav(td_request *request, const td_timing *timing, td_repl
     return TD_OK;
 }
 
+#define PNG_TYPE "image/png"
+
+static bool takes_mask(const td_request *request, int output) {
+    return td_output_may_be_mask(request->model, request->exchange->signature, output);
+}
+
+static td_status write_mask(td_request *request, const td_timing *timing, td_reply *reply,
+                            td_error *error) {
+    (void)timing;
+    TD_TRY(td_answers_write_mask(request, request->exchange->wanted, &reply->text, error));
+    td_reply_finish(reply, 200, PNG_TYPE);
+    return TD_OK;
+}
+
 static const file_reply file_replies[] = {
     {TD_NPY_TYPE, "an NPY", "output", NULL, td_npy_reply_write},
     {"audio/wav", "a WAV", "waveform", td_gives_waveform, write_wav},
     {"audio/x-wav", "a WAV", "waveform", td_gives_waveform, write_wav},
     {"audio/wave", "a WAV", "waveform", td_gives_waveform, write_wav},
+    {PNG_TYPE, "a PNG", "mask of up to 255 classes", takes_mask, write_mask},
 };
 
 static bool takes(const file_reply *kind, const td_request *request, int output) {

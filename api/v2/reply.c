@@ -34,9 +34,47 @@ static void write_span(const td_span *span, size_t bytes, td_buffer *out) {
                      (size_t)span->offset, bytes);
 }
 
+static void write_object(const td_object *object, const td_labels *labels, td_buffer *out) {
+    TD_WRITE(out, "{\"index\":");
+    td_json_integer(out, object->index);
+    TD_WRITE(out, ",\"label\":");
+    td_json_string(out, td_label(labels, object->index));
+    TD_WRITE(out, ",\"score\":");
+    td_json_float(out, object->score);
+    TD_WRITE(out, ",\"box\":[");
+    td_json_elements(out, &(td_tensor){.type = TD_FP32, .data = (void *)object->box}, 0,
+                     TD_COUNT_OF(object->box));
+    TD_WRITE(out, "]},");
+}
+
+static td_status write_detections(td_request *request, td_buffer *out, td_error *error) {
+    td_detections found;
+    TD_TRY(td_request_detect(request, &found, error));
+    if (!found.images)
+        return TD_OK;
+    if (found.labels->warning) {
+        TD_WRITE(out, "\"warning\":");
+        td_json_text(out, found.labels->warning);
+        TD_WRITE(out, ",");
+    }
+    TD_WRITE(out, "\"detections\":[");
+    for (const td_objects *image = found.images; image < found.images + found.image_count;
+         image++) {
+        TD_WRITE(out, "[");
+        for (size_t i = 0; i < image->count; i++)
+            write_object(&image->items[i], found.labels, out);
+        td_json_close(out, ']');
+        TD_WRITE(out, ",");
+    }
+    td_json_close(out, ']');
+    TD_WRITE(out, ",");
+    return TD_OK;
+}
+
 td_status td_v2_write_outputs(td_request *request, td_buffer *out, td_segment *blocks,
                               size_t *block_count, td_error *error) {
     td_sounds_write_windows(request, out);
+    TD_TRY(write_detections(request, out, error));
     TD_WRITE(out, "\"outputs\":[");
     for (int i = 0; i < request->exchange->wanted_count; i++) {
         const td_wanted_output *wanted = &request->exchange->wanted[i];

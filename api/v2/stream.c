@@ -89,6 +89,7 @@ static td_status read_row(td_request *item, td_error *error) {
     TD_TRY(td_inputs_open(item, error));
     item->exchange->text_options = whole->exchange->text_options;
     item->exchange->keeps_model_shapes = whole->exchange->keeps_model_shapes;
+    item->exchange->detect = whole->exchange->detect;
     item->is_wanted = whole->is_wanted;
     item->exchange->wanted = whole->exchange->wanted;
     item->exchange->wanted_count = whole->exchange->wanted_count;

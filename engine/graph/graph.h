@@ -86,7 +86,8 @@ typedef struct td_subgraph {
     int *inputs, *outputs;
     int value_count, node_count, input_count, output_count;
     int value_capacity, node_capacity;
-    bool is_called; /* By an operator. Set by td_graph_infer. */
+    bool is_called;             /* By an operator. Set by td_graph_infer. */
+    const td_meaning *meanings; /* Of its outputs. NULL until a model loads it. */
 } td_subgraph;
 
 /* An entry point. Names run parallel to the subgraph's inputs and outputs; an array or an entry

@@ -14,6 +14,21 @@ typedef struct td_port_metadata {
     const char *warning; /* Why the labels that the file names could not be read. */
 } td_port_metadata;
 
+/* What an output is, by the operator that makes it. */
+typedef enum td_meaning_kind {
+    TD_MEANS_UNKNOWN,
+    TD_MEANS_PROBABILITIES,
+    TD_MEANS_POSITIONS, /* Of the largest, such as the class of each pixel. */
+    TD_MEANS_BOXES,     /* These three are the parts of a list of detections. */
+    TD_MEANS_CLASSES,
+    TD_MEANS_SCORES,
+} td_meaning_kind;
+
+typedef struct td_meaning {
+    td_meaning_kind kind;
+    size_t class_count; /* Of detections, without the background. 0 if it is not known. */
+} td_meaning;
+
 /* A note on the whole model, such as one of ONNX's metadata_props. */
 typedef struct td_property {
     const char *key, *value;

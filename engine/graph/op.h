@@ -59,6 +59,14 @@ enum td_op_traits {
      * scale. That holds for its first input, or for all of them. */
     TD_OP_RESCALES_FIRST = 1 << 6,
     TD_OP_RESCALES_ALL = 1 << 7,
+    /* What its outputs are, for td_meaning. A detector gives boxes, classes and scores first, and
+     * has the attribute "num_classes". */
+    TD_OP_GIVES_PROBABILITIES = 1 << 16,
+    TD_OP_GIVES_POSITIONS = 1 << 17,
+    TD_OP_GIVES_DETECTIONS = 1 << 18,
+    /* It gives what its first input has: in another type, or on another grid. */
+    TD_OP_CONVERTS = 1 << 19,
+    TD_OP_RESAMPLES = 1 << 20,
 };
 
 enum td_layer_operand { TD_LAYER_INPUT, TD_LAYER_WEIGHTS, TD_LAYER_BIAS, TD_LAYER_RESIDUAL };

@@ -3,6 +3,7 @@ engine_sources += \
 	engine/run/cast.c engine/run/cast.h \
 	engine/run/execute.c engine/run/execute.h \
 	engine/run/loaded.h \
+	engine/run/meaning.c engine/run/meaning.h \
 	engine/run/model.c engine/run/model.h \
 	engine/run/outline.c engine/run/outline.h \
 	engine/run/parallel.h \

@@ -7,6 +7,7 @@
 #include "engine/passes/passes.h"
 #include "engine/run/execute.h"
 #include "engine/run/loaded.h"
+#include "engine/run/meaning.h"
 #include "engine/run/parallel.h"
 #include "engine/run/tier.h"
 
@@ -131,6 +132,7 @@ static size_t count_float_weights(const td_graph *graph) {
 static td_status build(td_model *model, td_error *error) {
     td_program *program = &model->program;
     TD_TRY(td_graph_check(&program->graph, error));
+    TD_TRY(td_graph_find_meanings(&program->graph, error));
     td_graph_infer(&program->graph);
     TD_TRY(td_passes_run(program, error));
     TD_TRY(td_program_start_sharing(program, error));

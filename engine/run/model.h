@@ -55,6 +55,7 @@ typedef struct td_port {
     bool has_any_rank; /* Even the number of axes is free. `shape` is then [-1], as in Triton. */
     td_quant quant;
     td_port_metadata metadata;
+    td_meaning meaning; /* Of an output. */
 } td_port;
 
 typedef struct td_signature {

@@ -374,6 +374,8 @@ static td_status add_signature(td_model *model, td_session *session,
     };
     if (!self.inputs || !self.outputs || !self.trial)
         return td_fail_memory(error);
+    for (int i = 0; subgraph->meanings && i < subgraph->output_count; i++)
+        self.outputs[i].meaning = subgraph->meanings[i];
     TD_TRY(td_program_afford(&model->program, 0, error));
     *self.signature = (td_signature){
         .name = entry->name && entry->name[0] ? entry->name : DEFAULT_NAME,

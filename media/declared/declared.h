@@ -47,6 +47,8 @@ typedef struct td_declared {
     const char *labels_source;
     const char *model_type; /* As config.json has it: "detr". */
     const char *task;       /* As Ultralytics has it: "detect", "segment", "classify". */
+    const char *head;       /* Likewise, the class of the last layer: "Detect", "RTDETRDecoder". */
+    bool is_end_to_end;     /* It gives finished boxes, which need no suppression. */
     /* Why a file could not be followed. Tensors are served all the same. */
     const char *warning;
     const char *image_fault; /* The same, where photos would get wrong answers. */

@@ -213,6 +213,8 @@ void td_declared_merge(td_declared *declared, const td_declared *later) {
     }
     declared->model_type = later->model_type ? later->model_type : declared->model_type;
     declared->task = later->task ? later->task : declared->task;
+    declared->head = later->head ? later->head : declared->head;
+    declared->is_end_to_end |= later->is_end_to_end;
     declared->warning = later->warning ? later->warning : declared->warning;
     declared->image_fault = later->image_fault ? later->image_fault : declared->image_fault;
 }

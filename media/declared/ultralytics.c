@@ -107,6 +107,11 @@ td_status td_read_ultralytics(const td_model_info *info, td_pool *pool, td_decla
         if (!stretches)
             TD_DECLARE(declared, PAD_VALUE, image.pad, grey, source);
     }
+    const char *end_to_end = property(info, "end2end"), *arguments = property(info, "args");
+    declared->head = property(info, "head");
+    declared->is_end_to_end =
+        (end_to_end && strcasecmp(end_to_end, "true") == 0) ||
+        (arguments && (strstr(arguments, "'nms': True") || strstr(arguments, "\"nms\":true")));
     declared->task = task ? td_pool_string(pool, task, strlen(task)) : NULL;
     return (!task || declared->task) && read_names(names, pool, declared) ? TD_OK
                                                                           : td_fail_memory(error);

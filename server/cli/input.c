@@ -155,6 +155,7 @@ td_status td_input_read(td_input *self, const td_loaded_model *loaded, char *con
                                : read_one(self, loaded, operands[0], error);
     if (status == TD_OK) {
         td_http_request message = {.content_type = is_form ? self->content_type : NULL,
+                                   .accept = self->accept,
                                    .query = options,
                                    .query_count = option_count,
                                    .body = {self->body.data, self->body.size}};

@@ -9,6 +9,7 @@ typedef struct td_input {
     td_request request;
     td_buffer body;
     char content_type[64];
+    const char *accept; /* The media type of the reply, which the caller may set. */
 } td_input;
 
 /* Whether the operand reads NAME=FILE, and is not itself the name of a file. */

@@ -1,4 +1,4 @@
-/* tensord run: files in, and labels, JSON, NPY or WAV out, with no server. */
+/* tensord run: files in, and labels, boxes, JSON, NPY, PNG or WAV out, with no server. */
 #include <inttypes.h>
 
 #include "api/core/waveform.h"
@@ -10,13 +10,14 @@
 #include "server/cli/input.h"
 #include "server/cli/terminal.h"
 
-enum { DEFAULT_TOP = 5, OTHER_OPTIONS = 3 };
+enum { DEFAULT_TOP = 5, OTHER_OPTIONS = 6 };
 
 typedef struct runner {
     size_t top;
-    bool json, dequantise;
+    const char *detect, *iou;
+    bool json, dequantise, softmax;
     td_text_list outputs;
-    td_folder npy, wav;
+    td_folder npy, wav, mask;
     td_dump dump;
 
     td_loaded_model loaded;
@@ -29,6 +30,14 @@ static const td_flag flags[] = {
     {"top", TD_FLAG_COUNT, offsetof(runner, top), "K",
      .help = "Show the K best classes of each row; 5 by default if the model has labels",
      .least = 1},
+    {"softmax", TD_FLAG_SWITCH, offsetof(runner, softmax),
+     .help = "Turn logits into probabilities"},
+    {"detect", TD_FLAG_TEXT, offsetof(runner, detect), "THRESHOLD",
+     .help = "Show the objects that a detector scores at least this, from 0 to 1"},
+    {"iou", TD_FLAG_TEXT, offsetof(runner, iou), "OVERLAP",
+     .help = "Of YOLO's boxes of one class that overlap more than this, keep the best"},
+    {"mask", TD_FLAG_TEXT, offsetof(runner, mask.path), "FOLDER",
+     .help = "Save each photo's segmentation there as INPUT.mask.png"},
     {"json", TD_FLAG_SWITCH, offsetof(runner, json),
      .help = "Print the server's reply, a line for each request; the default without labels"},
     {"npy", TD_FLAG_TEXT, offsetof(runner, npy.path), "FOLDER",
@@ -46,23 +55,32 @@ static const td_flag flags[] = {
 
 static bool is_classifier(const td_loaded_model *loaded) {
     const td_labels *labels = loaded->presentation.labels[loaded->signature_index];
-    return (loaded->signature->output_count == 1 || loaded->text) && labels->count;
+    return (loaded->signature->output_count == 1 || loaded->text) && labels->count &&
+           !loaded->presentation.detectors[loaded->signature_index].detector.is_certain;
+}
+
+static void add_option(runner *self, const char *name, const char *value) {
+    if (value)
+        self->options[self->option_count++] = (td_field){name, value};
 }
 
 static void set_options(runner *self) {
     const td_loaded_model *loaded = &self->loaded;
-    bool saves = self->npy.path || self->wav.path;
-    if (!self->top && !self->json && !saves && is_classifier(loaded))
+    bool has_form = self->npy.path || self->wav.path || self->mask.path || self->detect;
+    if (!self->top && !self->json && !has_form && is_classifier(loaded))
         self->top = DEFAULT_TOP;
-    self->json |= !self->top && !saves;
+    self->json |= !self->top && !has_form;
     if (loaded->text && !self->json && self->top && !self->outputs.count &&
         td_takes_text(&loaded->presentation, loaded->signature))
         self->outputs.items[self->outputs.count++] = loaded->signature->outputs->name;
-    self->options[1] = (td_field){"signature", loaded->signature_name};
-    self->options[2] = (td_field){"dequantize", self->dequantise ? "true" : "false"};
-    self->option_count = OTHER_OPTIONS;
+    self->option_count = 1;
+    add_option(self, "signature", loaded->signature_name ? loaded->signature_name : "");
+    add_option(self, "dequantize", self->dequantise ? "true" : NULL);
+    add_option(self, "softmax", self->softmax ? "true" : NULL);
+    add_option(self, "detect", self->detect);
+    add_option(self, "iou", self->iou);
     for (size_t i = 0; i < self->outputs.count; i++)
-        self->options[self->option_count++] = (td_field){"output", self->outputs.items[i]};
+        add_option(self, "output", self->outputs.items[i]);
 }
 
 /* A request's own parameters may ask for binary outputs, which a line of JSON cannot hold. */
@@ -78,13 +96,17 @@ static td_status print_json(td_request *request, td_timing *timing, td_error *er
     return status;
 }
 
+static void warn_once(runner *self, const td_labels *labels) {
+    if (labels->warning && !self->has_warned) {
+        td_print_error(&td_run_command, labels->warning);
+        self->has_warned = true;
+    }
+}
+
 static td_status print_classes(runner *self, const char *title, const td_request *request,
                                const td_shown_output *shown, bool names_output, td_error *error) {
     const td_tensor *scores = &shown->tensor;
-    if (shown->labels->warning && !self->has_warned) {
-        td_print_error(&td_run_command, shown->labels->warning);
-        self->has_warned = true;
-    }
+    warn_once(self, shown->labels);
     size_t rows = td_shape_span(&scores->shape, 0, scores->shape.rank - 1);
     size_t count = (size_t)scores->shape.dims[scores->shape.rank - 1];
     size_t window_count;
@@ -105,6 +127,32 @@ static td_status print_classes(runner *self, const char *title, const td_request
             td_string label = td_label(shown->labels, (size_t)shown->indices[i]);
             td_table_cell(&table, "%.4f", td_tensor_real(scores, i));
             td_table_cell(&table, "%" PRId64, shown->indices[i]);
+            td_table_cell(&table, "%.*s", (int)label.size, label.data);
+        }
+        TD_TRY(td_table_print(&table, error));
+    }
+    return TD_OK;
+}
+
+static td_status print_objects(runner *self, const char *title, td_request *request,
+                               td_error *error) {
+    td_detections found;
+    TD_TRY(td_request_detect(request, &found, error));
+    warn_once(self, found.labels);
+    for (size_t row = 0; row < found.image_count; row++) {
+        const td_objects *image = &found.images[row];
+        td_put_plain(td_text(title), stdout);
+        if (found.image_count > 1)
+            printf(", row %zu", row);
+        puts(image->count ? "" : ": nothing found");
+        td_table table = {.columns = "rrrrrrl"};
+        for (const td_object *object = image->items; object < image->items + image->count;
+             object++) {
+            td_string label = td_label(found.labels, object->index);
+            td_table_cell(&table, "%.4f", object->score);
+            for (size_t side = 0; side < TD_COUNT_OF(object->box); side++)
+                td_table_cell(&table, "%.0f", object->box[side]);
+            td_table_cell(&table, "%" PRIu32, object->index);
             td_table_cell(&table, "%.*s", (int)label.size, label.data);
         }
         TD_TRY(td_table_print(&table, error));
@@ -154,12 +202,26 @@ static td_status save_waveforms(runner *self, const char *title, const td_reques
     return has_any ? TD_OK : td_fail(error, TD_INVALID, "--wav finds no output that is a waveform");
 }
 
+static td_status save_mask(runner *self, const char *title, td_request *request, td_timing *timing,
+                           td_error *error) {
+    td_reply reply = {0};
+    td_status status = td_request_encode(request, timing, &reply, error);
+    if (status == TD_OK)
+        status = save(&self->mask, title, "mask", "png", &reply.text, error);
+    td_reply_free(&reply);
+    return status;
+}
+
 static td_status show(runner *self, const char *title, td_request *request, td_timing *timing,
                       td_error *error) {
     if (self->wav.path)
         return save_waveforms(self, title, request, error);
     if (self->json)
         return print_json(request, timing, error);
+    if (self->mask.path)
+        return save_mask(self, title, request, timing, error);
+    if (self->detect)
+        return print_objects(self, title, request, error);
     TD_TRY(td_request_gather(request, error));
     int count = td_request_shown_count(request);
     for (int i = 0; i < count; i++) {
@@ -192,7 +254,7 @@ static int answer(runner *self, char *const *operands, int count, const td_progr
     bool is_text = self->loaded.text && td_input_is_text(operands[0]);
     const char *title = is_text ? operands[0] : td_input_path(operands[0]);
     self->options[0] = (td_field){"id", title};
-    td_input input = {0};
+    td_input input = {.accept = self->mask.path ? "image/png" : NULL};
     td_error error;
     uint64_t start = td_now_ns();
     td_status status = td_input_read(&input, &self->loaded, operands, count, self->options,
@@ -242,8 +304,13 @@ static int run(int argc, char **argv) {
     int per_request = td_input_check(command, argv[0], argv + 1, count) ? count : 1;
     if (self.npy.path && (self.json || self.top))
         td_usage_error(command, "--npy saves whole outputs, so it cannot go with --json or --top");
-    if (self.wav.path && (self.json || self.top || self.npy.path))
-        td_usage_error(command, "--wav cannot go with --json, --top or --npy");
+    int forms = !!self.npy.path + !!self.wav.path + !!self.mask.path;
+    if (forms + (self.json || self.top || self.detect) > 1)
+        td_usage_error(
+            command,
+            "--npy, --wav and --mask cannot go with each other, or with --json, --top or --detect");
+    if (self.detect && self.top)
+        td_usage_error(command, "--detect shows objects, so it cannot go with --top");
     if (self.dump.folder.path && count > per_request)
         td_usage_error(command, "--dump saves one run, but there are %d files", count);
     if (self.dump.folder.path && !loaded->engine.disabled_passes)
@@ -255,6 +322,7 @@ static int run(int argc, char **argv) {
         code = answer_all(&self, argv + 1, count, per_request);
     td_folder_free(&self.npy);
     td_folder_free(&self.wav);
+    td_folder_free(&self.mask);
     td_loaded_model_free(loaded);
     return code;
 }
@@ -265,6 +333,7 @@ const td_command td_run_command = {
     "is standard input. For a model with several inputs, give NAME=FILE for each. A text model\n"
     "also takes a text, or a file with one on each line.\n\n"
     "  tensord run mobilenet.tflite photos/*.jpg --labels imagenet.txt\n"
+    "  tensord run ssd.tflite street.jpg --detect 0.5\n"
     "  tensord run encoder.onnx ids=ids.npy mask=mask.npy --npy results\n"
     "  tensord run hf:sentence-transformers/all-MiniLM-L6-v2 'How do I reset my password?'\n",
     run};

@@ -255,6 +255,7 @@ static td_status connect_outputs(maker *self) {
             !(given->port->has_any_rank || td_shapes_agree(&given->shape, &ports[i].shape)))
             return mismatch(self, given, &ports[i], &ports[i].shape);
         ports[i].quant = given->port->quant;
+        ports[i].meaning = given->port->meaning;
         made->outputs[i] = given->source;
         given->source.step = TD_FROM_REQUEST; /* The steps have all been connected. */
     }

@@ -12,6 +12,7 @@ from PIL import Image
 from scipy.special import expit, softmax
 
 from tests.console.browser import Page, open_page
+from tests.integration.api import test_answers as answers
 from tests.support import BINARY, Model, Serve, Server
 from tests.support.server import ROOT
 from tests.support.text_models import TextModels
@@ -118,6 +119,59 @@ def test_a_photo_is_recognised(page: Page, serve: Serve, real_models: Path) -> N
     page.wait_for("small + .score", "hotdog")
     for scheme in ("light", "dark"):
         page.screenshot(SCREENSHOTS / f"console-{scheme}.png", 1280, 800, scheme)
+
+
+def share_of_photo(page: Page, selector: str) -> list[float]:
+    """Where an element lies on the photo of the result: left, top, right and bottom."""
+    photo, part = (
+        page.evaluate(f"document.querySelector('{name}').getBoundingClientRect().toJSON()")
+        for name in (".photo img", selector)
+    )
+    sides = [("left", "x", "width"), ("top", "y", "height")]
+    sides += [("right", "x", "width"), ("bottom", "y", "height")]
+    return [(part[side] - photo[start]) / photo[size] for side, start, size in sides]
+
+
+def test_boxes_and_masks_lie_over_a_turned_photo(page: Page, serve: Serve, tmp_path: Path) -> None:
+    (tmp_path / "turned.jpg").write_bytes(answers.stored(answers.scene(), 6, "JPEG"))
+    (tmp_path / "labels.txt").write_text(f"red\ngreen\n{MARKUP}\n")
+    declared = answers.ultralytics(imgsz=[64, 64])
+    (tmp_path / "finder.onnx").write_bytes(answers.with_metadata(answers.red_finder(), **declared))
+    server = serve(
+        tmp_path / "finder.onnx",
+        answers.colour_segmenter("scores").save(tmp_path / "segmenter.onnx"),
+        *("--labels", tmp_path / "labels.txt", "--mean", 0, "--std", 1),
+    )
+    visit(page, server)
+    page.wait_for("#name", "finder")
+    page.drop(tmp_path / "turned.jpg")
+    page.wait_for(".box", MARKUP)
+    expected = np.divide(answers.RECTANGLE, answers.scene().size * 2)
+    assert share_of_photo(page, ".box") == pytest.approx(expected, abs=1 / 64)
+    page.evaluate("(n => (n.value = 0.8, n.onchange()))(document.querySelector('#least'))")
+    page.wait_for("#outputs", "Nothing found")
+
+    page.click("#models button:nth-child(2)")
+    page.wait_for("#name", "segmenter")
+    page.drop(tmp_path / "turned.jpg")
+    page.wait_for(".legend")
+    assert page.texts(".legend small") == ["red", MARKUP]
+    assert share_of_photo(page, ".mask") == pytest.approx([0, 0, 1, 1], abs=0.01)
+    assert page.evaluate("document.title") == "tensord"
+
+
+def test_published_models_draw_on_a_photo(page: Page, serve: Serve, real_models: Path) -> None:
+    names = ["deeplabv3_257_fp32", "ssd_mobilenet_v1_coco_uint8"]
+    visit(page, serve(*(real_models / f"{name}.tflite" for name in names)))
+    page.wait_for("#name", names[0])
+    page.drop(real_models / "photos/owl.jpg")
+    page.wait_for(".legend", "bird")
+    page.screenshot(SCREENSHOTS / "console-mask.png", 1280, 900, "dark")
+    page.click("#models button:nth-child(2)")
+    page.wait_for("#name", names[1])
+    page.drop(real_models / "photos/hot_dog.jpg")
+    page.wait_for(".box", "hot dog")
+    page.screenshot(SCREENSHOTS / "console-boxes.png", 1280, 900, "light")
 
 
 @pytest.mark.parametrize("name", ["embeds", "ranks", "labels"])

@@ -216,8 +216,8 @@ static void infer_cast(td_inference *inference) {
 #define FLOAT_TYPES (TD_TYPES_REAL | TD_TYPE(FP16))
 
 const td_op td_cast_ops[] = {
-    {"CAST", prepare_cast, TD_UNARY_OPERANDS, TD_ELEMENTWISE(infer_cast), .types = CAST_TYPES,
-     .attributes = "out_data_type",
+    {"CAST", prepare_cast, TD_UNARY_OPERANDS, TD_ELEMENTWISE(infer_cast), .traits = TD_OP_CONVERTS,
+     .types = CAST_TYPES, .attributes = "out_data_type",
      .note = "Ignores scales. Integers wrap; floats truncate and saturate, with NaN as 0."},
     {"BITCAST", prepare_bitcast, TD_UNARY_OPERANDS, .types = BITCAST_TYPES,
      .attributes = "out_data_type",

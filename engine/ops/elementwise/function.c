@@ -181,7 +181,7 @@ const td_op td_function_ops[] = {
     MATHS(RECIPROCAL, SAMPLED, inverse, NULL),
     MATHS(EXP, SAMPLED, exp, NULL),
     MATHS(ERF, SAMPLED, erf, NULL),
-    MATHS(LOGISTIC, LOGISTIC, logistic, "The output's scale is 1/256, or 1/32768 for INT16."),
+    ROW(LOGISTIC, prepare_function, TD_OP_GIVES_PROBABILITIES, TD_UNARY_LOGISTIC, DOUBLE, "", "The output's scale is 1/256, or 1/32768 for INT16.", TD_CURVE_LOGISTIC, logistic),
     MATHS(TANH, TANH, tanh, "For INT16, the output's scale is 1/32768."),
     MATHS(SIN, SAMPLED, sin, NULL),
     MATHS(COS, SAMPLED, cos, NULL),

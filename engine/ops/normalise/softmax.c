@@ -165,6 +165,7 @@ const td_op td_softmax_ops[] = {
      .min_inputs = 1,
      .max_inputs = 1,
      .infer = td_infer_same_shape,
+     .traits = TD_OP_GIVES_PROBABILITIES,
      .axes = TD_AXES_ALONG_ONE,
      .types = TD_TYPES_STORED,
      .attributes = "beta axis",

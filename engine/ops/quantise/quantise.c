@@ -194,10 +194,11 @@ static td_status prepare_fake_quant(td_prep *prep) {
 
 const td_op td_quantise_ops[] = {
     {"QUANTIZE", prepare_quantise, TD_UNARY_OPERANDS, .infer = td_infer_conversion,
-     .types = STORED_TYPES | TD_TYPE(FP32) | TD_TYPE(BF16), .attributes = "",
+     .traits = TD_OP_CONVERTS, .types = STORED_TYPES | TD_TYPE(FP32) | TD_TYPE(BF16),
+     .attributes = "",
      .note = "To the output's declared type and scales. An integer input is requantised."},
     {"DEQUANTIZE", prepare_dequantise, TD_UNARY_OPERANDS, .infer = td_infer_conversion,
-     .types = STORED_TYPES | TD_TYPE(FP16), .attributes = "",
+     .traits = TD_OP_CONVERTS, .types = STORED_TYPES | TD_TYPE(FP16), .attributes = "",
      .note = "Scales may be per tensor, channel or block."},
     {"FAKE_QUANT", prepare_fake_quant, TD_UNARY_OPERANDS, TD_ELEMENTWISE(td_infer_elementwise),
      .types = TD_TYPE(FP32), .attributes = "min max num_bits narrow_range"},

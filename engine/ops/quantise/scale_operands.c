@@ -180,10 +180,10 @@ static void infer_dynamic(td_inference *inference) {
 
 const td_op td_scale_operands_ops[] = {
     {"ONNX_QUANTIZE_LINEAR", prepare_quantise, TD_OPERANDS(2, 3), .infer = infer_quantise,
-     .axes = TD_AXES_SCALED, .types = TD_TYPE(FP32), .attributes = "axis block_size",
-     .operands = "x, scale, zero_point? -> y"},
+     .axes = TD_AXES_SCALED, .traits = TD_OP_CONVERTS, .types = TD_TYPE(FP32),
+     .attributes = "axis block_size", .operands = "x, scale, zero_point? -> y"},
     {"ONNX_DEQUANTIZE_LINEAR", prepare_dequantise, TD_OPERANDS(2, 3), .infer = infer_dequantise,
-     .axes = TD_AXES_SCALED, .types = STORED_TYPES | TD_TYPE(INT32),
+     .axes = TD_AXES_SCALED, .traits = TD_OP_CONVERTS, .types = STORED_TYPES | TD_TYPE(INT32),
      .attributes = "axis block_size", .operands = "x, scale, zero_point? -> y"},
     {"ONNX_DYNAMIC_QUANTIZE_LINEAR", prepare_dynamic, TD_OPERANDS(1, 1), .min_outputs = 3,
      .max_outputs = 3, .infer = infer_dynamic, .axes = TD_AXES_MEASURED, .types = TD_TYPE(FP32),

@@ -232,7 +232,7 @@ static void infer_top_k(td_inference *inference) {
         "In FP32, NaN wins only as the first element, as in LiteRT. In FP64 it is the largest."
 
 const td_op td_search_ops[] = {
-    {ARG_EXTREME("ARG_MAX", false)},
+    {ARG_EXTREME("ARG_MAX", false), .traits = TD_OP_GIVES_POSITIONS},
     {ARG_EXTREME("ARG_MIN", true)},
     {.name = "TOPK_V2",
      .prepare = prepare_top_k,

@@ -254,8 +254,8 @@ static td_status prepare_resize(td_prep *prep) {
 
 #define RESIZE(op_name, kind, op_types, op_attributes)                                             \
     .name = (op_name), .prepare = prepare_resize, .variant = (kind), .min_inputs = 1,              \
-    .max_inputs = 2, .infer = td_infer_same_channels, .types = (op_types),                         \
-    .value_inputs = TD_INPUT(TD_IMAGE_SIZE), .attributes = (op_attributes),                        \
+    .max_inputs = 2, .infer = td_infer_same_channels, .traits = TD_OP_RESAMPLES,                   \
+    .types = (op_types), .value_inputs = TD_INPUT(TD_IMAGE_SIZE), .attributes = (op_attributes),   \
     .operands = "x, size? -> y"
 #define FILTER_ATTRIBUTES TD_COORDINATE_ATTRIBUTES " antialias exclude_outside"
 

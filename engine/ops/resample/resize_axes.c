@@ -268,7 +268,7 @@ static void infer(td_inference *inference) {
 
 const td_op td_resize_axes_ops[] = {
     {"ONNX_RESIZE", prepare, TD_OPERANDS(1, 4), .infer = infer, .axes = TD_AXES_ORDERED,
-     .types = TD_TYPE(FP32) | TD_TYPES_8BIT | TD_TYPES_INDEX,
+     .traits = TD_OP_RESAMPLES, .types = TD_TYPE(FP32) | TD_TYPES_8BIT | TD_TYPES_INDEX,
      .value_inputs =
          TD_INPUT(TD_RESIZE_ROI) | TD_INPUT(TD_RESIZE_SCALES) | TD_INPUT(TD_RESIZE_SIZES),
      .attributes = "mode coordinate_transformation_mode nearest_mode cubic_coeff_a exclude_outside "

@@ -215,8 +215,8 @@ static td_status prepare_detector(td_prep *prep) {
     "detections_per_class use_regular_nms nms_score_threshold nms_iou_threshold"
 
 const td_op td_detection_ops[] = {
-    {DETECTOR("TFLite_Detection_PostProcess", TFLITE), .types = TD_TYPES_SCORES,
-     .attributes = ATTRIBUTES " num_classes",
+    {DETECTOR("TFLite_Detection_PostProcess", TFLITE), .traits = TD_OP_GIVES_DETECTIONS,
+     .types = TD_TYPES_SCORES, .attributes = ATTRIBUTES " num_classes",
      .operands = "boxes, scores, anchors -> boxes, classes, scores, count",
      .note = "Entries past `count` are zeros."},
     {DETECTOR("DETECTION_POSTPROCESSING", NNAPI), .types = TD_TYPE(FP32),
