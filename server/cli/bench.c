@@ -196,6 +196,15 @@ static td_status print_text(const bench *self, td_error *error) {
     return self->wants_profile ? td_profile_print(&self->profile, error) : TD_OK;
 }
 
+/* One run is timed, so a long sound gives its first window. */
+static void keep_first_window(const td_signature *signature, td_tensor *inputs) {
+    for (int i = 0; i < signature->input_count; i++) {
+        td_shape *shape = &inputs[i].shape;
+        if (!signature->inputs[i].has_any_rank && shape->rank > signature->inputs[i].shape.rank)
+            memmove(shape->dims, shape->dims + 1, (size_t)--shape->rank * sizeof(int64_t));
+    }
+}
+
 static td_status find_inputs(bench *self, char *const *operands, int count, td_error *error) {
     td_loaded_model *loaded = &self->loaded;
     if (count) {
@@ -207,6 +216,8 @@ static td_status find_inputs(bench *self, char *const *operands, int count, td_e
         self->inputs = self->input.request.inputs;
         loaded->signature_index = self->input.request.schedule.signature;
         loaded->signature = &loaded->presentation.info->signatures[loaded->signature_index];
+        if (self->input.request.schedule.windows)
+            keep_first_window(loaded->signature, self->input.request.inputs);
     } else {
         TD_TRY(td_sample_make(loaded, &self->sample, &self->inputs, error));
     }

@@ -506,6 +506,7 @@ def test_the_run_command(models: Path, tmp_path: Path) -> None:
     assert tensord(*words, "--wav", "out", cwd=tmp_path).stdout == "a.wav -> out/a.y.wav\n"
     samples, rate = read_wav((tmp_path / "out" / "a.y.wav").read_bytes())
     assert (list(samples.flat), rate) == (list(long), 100)
+    assert "[100]" in tensord("bench", *words[1:], "--runs", 1, cwd=tmp_path).stdout
 
 
 def test_yamnet_hears_48_khz_stereo_as_it_does_its_own_rate(
