@@ -45,12 +45,13 @@ td_status td_sound_rate(const td_request *request, td_setting setting, size_t *r
 
 td_status td_fail_for_rate(const td_request *request, td_setting setting, td_error *error) {
     bool is_output = setting == TD_SETTING_OUTPUT_SAMPLE_RATE;
-    const char *name = td_setting_name(setting);
+    const char *name = td_setting_name(setting), *verb = is_output ? "gives" : "takes";
     return td_fail(error, TD_INVALID,
-                   "model '%s' does not say at what rate it %s sound; give --%ssample-rate, the "
+                   "model '%s' does not say at what rate it %s sound; if it %s a waveform, and not "
+                   "features of one, give --%ssample-rate, the "
                    "parameter \"%s\" in config.pbtxt, or the option ?%s=%d",
-                   request->model->name, is_output ? "gives" : "takes", is_output ? "output-" : "",
-                   name, name, is_output ? 24000 : 16000);
+                   request->model->name, verb, verb, is_output ? "output-" : "", name, name,
+                   is_output ? 24000 : 16000);
 }
 
 /* An axis of rows looks like one of time, so a table's [-1,4] is not taken for four channels. */

@@ -31,7 +31,7 @@ static td_status find_rate(const td_request *request, size_t *rate, td_error *er
 
 /* Where a window comes out as long as it went in, the padding of the last is dropped. */
 static size_t frames_in_last(const td_sounds *sounds, size_t rate, size_t frames) {
-    if (fabs(sounds->window_seconds * (double)rate - (double)frames) >= 0.5)
+    if (!sounds->windows || fabs(sounds->window_seconds * (double)rate - (double)frames) >= 0.5)
         return frames;
     const td_window *last = &sounds->windows[sounds->window_count - 1];
     return TD_MIN((size_t)llround((last->end - last->start) * (double)rate), frames);

@@ -59,6 +59,7 @@ static const struct {
     {"signed", .type = TD_INT8, {4, {ANY, 9, 2, 4}}, true},
     {"planar", .type = TD_FP32, {4, {ANY, 3, 6, 5}}},
     {"grey", .type = TD_FP16, {3, {ANY, 6, 5}}},
+    {"sound", .type = TD_FP32, {3, {ANY, 2, 16}}},
     {"any_size", .type = TD_UINT8, {4, {ANY, ANY, ANY, 3}}},
 };
 
@@ -130,7 +131,7 @@ static td_status present(const char *name, echo *self, td_error *error) {
         (td_signature){"first", self->ports, self->ports, 1, 1, .takes_rows = takes_rows};
     self->info = (td_model_info){"graph", self->signatures, .signature_count = 2};
     td_presentation_settings settings = {
-        .name = "m", .label_files = &labels, .label_file_count = 1};
+        .name = "m", .label_files = &labels, .label_file_count = strcmp(name, "sound") != 0};
     td_channel_values numbers = {{1, 2, 3}, port.shape.rank == 4 ? 3 : 1};
     td_declared flags = {.image = {.mean = numbers, .std = numbers},
                          .sources = {[TD_SETTING_MEAN] = "flag", [TD_SETTING_STD] = "flag"}};

@@ -163,6 +163,10 @@ def uploads() -> Seeds:
     yield "png-deep", message("any_size", picture("PNG", "I;16", 7))
     yield "png-binary", binary("planar", "BYTES", [1], struct.pack("<I", len(png)) + png)
     yield "form", form("rgb", ("top", b"2"), ('"a"; filename="a;b"', png), ("a", png))
+    clip = sounds.wav(sounds.chord(20, 8000), 8000)
+    yield "wav", message("sound", clip, "sample_rate 11025", "accept audio/wav")
+    yield "wav-stream", message("sound", clip, "sample_rate 11025", "route stream")
+    yield "wav-form", form("sound", ("sample_rate", b"8000"), ("a", clip), ("a", clip))
     yield "form-pair", form("pair", ("x", npy(table[0])), ("y", npy([b"a", b"b", b"c"])))
 
 
