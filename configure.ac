@@ -22,7 +22,10 @@ AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 PKG_CHECK_MODULES([ENGINE], [libcjson >= 1.7.15 libzip >= 1.7.3])
 PKG_CHECK_MODULES([AUDIO], [speexdsp >= 1.2rc1])
 PKG_CHECK_MODULES([TEXT], [libutf8proc >= 2.4.1 libpcre2-8 >= 10.39])
-PKG_CHECK_MODULES([MEDIA], [libjpeg >= 2.1.0 libpng >= 1.6.37])
+PKG_CHECK_MODULES([MEDIA], [libjpeg >= 2.1.0 libpng >= 1.6.37 libwebp >= 1.2.2])
+# giflib comes with no file for pkg-config.
+AC_CHECK_LIB([gif], [DGifExtensionToGCB], [MEDIA_LIBS="$MEDIA_LIBS -lgif"],
+  [AC_MSG_ERROR([giflib 5.1 or later is needed])])
 PKG_CHECK_MODULES([API], [zlib >= 1.2.11])
 PKG_CHECK_MODULES([SERVER],
   [libuv >= 1.43.0 libmicrohttpd >= 0.9.75 gnutls >= 3.7.3 libnghttp2 >= 1.43.0])

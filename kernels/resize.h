@@ -28,11 +28,18 @@ typedef struct td_resize_kernels {
      * corners at once, with ties away from zero. For signed storage, weights are in 1024ths. */
     void (*blend_corners)(td_storage storage, const void *top, const void *bottom, float down,
                           const td_blend *columns, size_t width, size_t channels, void *row);
-    /* Rows have `count` elements. */
-    void (*filter_rows)(td_storage storage, const void *image, td_taps rows, size_t count,
-                        float *filtered);
+    /* Takes `count` elements of each row. Rows are `stride` elements apart. */
+    void (*filter_rows)(td_storage storage, const void *image, td_taps rows, size_t stride,
+                        size_t count, float *filtered);
     void (*filter_columns)(td_storage storage, const float *filtered, const td_taps *columns,
                            size_t width, size_t channels, void *row);
+    /* As filter_columns, for up to four 8-bit channels. Each pixel is `step` after the last and has
+     * its first channel in its lowest byte. Its other bytes are 0. */
+    void (*filter_pixels)(const float *filtered, const td_taps *columns, size_t width,
+                          size_t channels, uint32_t *pixels, ptrdiff_t step);
+    /* (value - mean) / std, for the byte that lies `shift` bits up in each such pixel. */
+    void (*normalise_channel)(const uint32_t *pixels, size_t count, int shift, float mean,
+                              float std, float *plane);
 } td_resize_kernels;
 
 TD_DECLARE_KERNELS(resize);

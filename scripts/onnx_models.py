@@ -1,10 +1,11 @@
-"""Makes the four ONNX models that tensord is measured on: onnx_models.py FOLDER [minilm]
+"""Makes the four ONNX models that tensord is measured on: onnx_models.py FOLDER [minilm|resnet18]
 
 minilm_fp32, minilm_int8  Xenova/all-MiniLM-L6-v2, as published
 resnet50_fp32             timm/resnet50.a1_in1k, written as PyTorch's exporter writes it
 resnet50_int8             that, as static QDQ by ONNX Runtime's quantiser
 
-Files that are there already are kept. With `minilm`, it makes only the first two.
+Files that are there already are kept. With `minilm`, it makes only the first two. With
+`resnet18`, it makes only timm/resnet18.a1_in1k, as model.onnx beside its config.json.
 """
 
 import json
@@ -55,7 +56,7 @@ def read_safetensors(path: Path) -> dict[str, Floats]:
 
 
 class ResNet:
-    """A bottleneck ResNet from timm's weights, with each batch norm folded into its convolution."""
+    """A ResNet from timm's weights, with each batch norm folded into its convolution."""
 
     def __init__(self, weights: dict[str, Floats]) -> None:
         self.weights = weights
@@ -80,17 +81,20 @@ class ResNet:
         return self.add("Conv", x, kernel * gain[:, None, None, None], bias, name="", **window)
 
     def block(self, x: str, name: str, stride: int) -> str:
-        y = self.add("Relu", self.conv(x, f"{name}.conv1", f"{name}.bn1"))
-        y = self.add("Relu", self.conv(y, f"{name}.conv2", f"{name}.bn2", stride))
-        y = self.conv(y, f"{name}.conv3", f"{name}.bn3")
+        is_bottleneck = f"{name}.conv3.weight" in self.weights
+        *strides, last = [1, stride, 1] if is_bottleneck else [stride, 1]
+        y = x
+        for i, step in enumerate(strides, 1):
+            y = self.add("Relu", self.conv(y, f"{name}.conv{i}", f"{name}.bn{i}", step))
+        y = self.conv(y, f"{name}.conv{len(strides) + 1}", f"{name}.bn{len(strides) + 1}", last)
         if f"{name}.downsample.0.weight" in self.weights:
             x = self.conv(x, f"{name}.downsample.0", f"{name}.downsample.1", stride)
         return self.add("Relu", self.add("Add", y, x))
 
-    def build(self) -> onnx.ModelProto:
+    def build(self, name: str, stages: list[int]) -> onnx.ModelProto:
         x = self.add("Relu", self.conv("pixel_values", "conv1", "bn1", 2))
         x = self.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-        for stage, blocks in enumerate([3, 4, 6, 3], 1):
+        for stage, blocks in enumerate(stages, 1):
             for block in range(blocks):
                 x = self.block(x, f"layer{stage}.{block}", 2 if stage > 1 and block == 0 else 1)
         x = self.add("Flatten", self.add("GlobalAveragePool", x))
@@ -99,7 +103,7 @@ class ResNet:
         real = onnx.TensorProto.FLOAT
         graph = helper.make_graph(
             self.nodes,
-            "resnet50",
+            name,
             [helper.make_tensor_value_info("pixel_values", real, ["batch", 3, SIDE, SIDE])],
             [helper.make_tensor_value_info("logits", real, ["batch", len(bias)])],
             self.constants,
@@ -133,7 +137,7 @@ def make_resnet(folder: Path) -> None:
     real, quantised = folder / "resnet50_fp32.onnx", folder / "resnet50_int8.onnx"
     if not real.exists():
         path = fetch("timm/resnet50.a1_in1k", "model.safetensors", folder / "resnet50.safetensors")
-        onnx.save(ResNet(read_safetensors(path)).build(), real)
+        onnx.save(ResNet(read_safetensors(path)).build("resnet50", [3, 4, 6, 3]), real)
         path.unlink()
     if not quantised.exists():
         # Unsigned activations with signed weights are what ONNX Runtime runs fastest on x86.
@@ -147,9 +151,18 @@ def make_resnet(folder: Path) -> None:
         )
 
 
+def make_resnet18(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    fetch("timm/resnet18.a1_in1k", "config.json", folder / "config.json")
+    if not (folder / "model.onnx").exists():
+        path = fetch("timm/resnet18.a1_in1k", "model.safetensors", folder / "weights")
+        onnx.save(ResNet(read_safetensors(path)).build("resnet18", [2] * 4), folder / "model.onnx")
+        path.unlink()
+
+
 if __name__ == "__main__":
-    if len(sys.argv) < 2 or sys.argv[2:] not in ([], ["minilm"]):
+    if len(sys.argv) < 2 or sys.argv[2:] not in ([], ["minilm"], ["resnet18"]):
         sys.exit(__doc__)
-    fetch_minilm(Path(sys.argv[1]))
+    (make_resnet18 if sys.argv[2:] == ["resnet18"] else fetch_minilm)(Path(sys.argv[1]))
     if not sys.argv[2:]:
         make_resnet(Path(sys.argv[1]))

@@ -114,6 +114,8 @@ typedef struct td_name_list {
 void td_name_list_add(td_name_list *list, const char *name);
 td_name_list td_port_names(const td_port *ports, int count);
 bool td_input_may_be_absent(const td_request *request, int index);
+/* -1 unless there is just one that clients must send. */
+int td_sole_input(const td_request *request);
 /* Marks an input as given. A NULL `name.data` means the only one that must be. */
 td_status td_input_claim(td_request *request, td_string name, int *index, td_error *error);
 /* Has an input that has its type and shape come from shared memory. */

@@ -4,6 +4,7 @@
 
 #include "api/core/exchange.h"
 #include "api/core/media.h"
+#include "api/core/photo.h"
 #include "api/core/texts.h"
 #include "engine/run/cast.h"
 
@@ -60,11 +61,11 @@ static const td_port_config *input_config(const td_request *request, int index) 
 
 bool td_input_may_be_absent(const td_request *request, int index) {
     const td_port_config *config = input_config(request, index);
-    return config->is_optional || config->is_supplied;
+    return config->is_optional || config->is_supplied ||
+           index == td_pixel_mask_input(request->exchange->signature);
 }
 
-/* -1 unless there is just one that clients must send. */
-static int sole_input(const td_request *request) {
+int td_sole_input(const td_request *request) {
     int count = request->exchange->signature->input_count, sole = count == 1 ? 0 : -1;
     for (int i = 0, needed = 0; i < count; i++)
         if (!td_input_may_be_absent(request, i))
@@ -75,12 +76,12 @@ static int sole_input(const td_request *request) {
 td_status td_input_claim(td_request *request, td_string name, int *index, td_error *error) {
     const td_port *ports = request->exchange->signature->inputs;
     int count = request->exchange->signature->input_count;
-    if (!name.data && sole_input(request) < 0)
+    if (!name.data && td_sole_input(request) < 0)
         return td_fail(error, TD_INVALID,
                        "the request holds one unnamed tensor, but model '%s' has %d inputs; "
                        "expected each by name: %s",
                        request->model->name, count, td_port_names(ports, count).text);
-    *index = name.data ? td_port_find(ports, count, name) : sole_input(request);
+    *index = name.data ? td_port_find(ports, count, name) : td_sole_input(request);
     if (*index < 0)
         return td_fail(error, TD_INVALID, "model '%s' has no input '%.*s'; expected %s",
                        request->model->name, TD_QUOTE(name), td_port_names(ports, count).text);
@@ -214,12 +215,27 @@ static td_status settle_supplied(td_request *request, td_error *error) {
     return TD_OK;
 }
 
+static bool has_photos(const td_request *request) {
+    const td_signature *signature = request->exchange->signature;
+    for (int i = 0; i < signature->input_count; i++)
+        if (td_holds_files(&signature->inputs[i], &request->inputs[i]))
+            return true;
+    return false;
+}
+
+/* A pixel mask can only be made for photos. */
+static bool can_do_without(const td_request *request, int index) {
+    const td_port_config *config = input_config(request, index);
+    return config->is_optional || config->is_supplied ||
+           (td_input_may_be_absent(request, index) && has_photos(request));
+}
+
 td_status td_inputs_close(td_request *request, td_error *error) {
     const td_signature *signature = request->exchange->signature;
     for (int i = 0; i < signature->input_count; i++) {
         const td_port *port = &signature->inputs[i];
         const td_given_input *given = &request->exchange->given[i];
-        if (!given->is_present && td_input_may_be_absent(request, i))
+        if (!given->is_present && can_do_without(request, i))
             continue;
         if (!given->is_present)
             return td_fail(error, TD_INVALID, "input '%s' (%s %s) is missing; expected %s",
@@ -368,6 +384,20 @@ static td_status adapt(td_request *request, int index, td_error *error) {
     return TD_OK;
 }
 
+static td_status supply_pixel_mask(td_request *request, td_error *error) {
+    td_exchange *exchange = request->exchange;
+    int index = td_pixel_mask_input(exchange->signature);
+    size_t count;
+    td_placement *placements = (td_placement *)td_inputs_placements(request, &count);
+    if (index < 0 || !placements || request->inputs[index].type != TD_UNTYPED)
+        return TD_OK;
+    const td_port *port = &exchange->signature->inputs[index];
+    td_shape shape = td_pixel_mask_shape(port, placements, count);
+    request->inputs[index].name = port->name;
+    TD_TRY(td_input_replace(request, index, &shape, error));
+    return td_pixel_mask_fill(placements, &request->inputs[index], error);
+}
+
 td_status td_inputs_adapt(td_request *request, td_error *error) {
     const td_signature *signature = request->exchange->signature;
     for (int i = 0; signature && i < signature->input_count; i++)
@@ -377,6 +407,8 @@ td_status td_inputs_adapt(td_request *request, td_error *error) {
         request->schedule.rows = sounds->window_count;
     else if (signature && sounds->windows && !sounds->is_item && !request->is_split)
         request->schedule.rows = count_rows(signature, request->inputs);
+    if (signature)
+        TD_TRY(supply_pixel_mask(request, error));
     if (signature && request->texts)
         TD_TRY(td_texts_from_inputs(request, error));
     return request->texts ? td_texts_tokenise(request, error) : TD_OK;

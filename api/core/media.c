@@ -19,7 +19,7 @@ static td_status convert_photos(td_request *request, int index, td_error *error)
     td_given_input *given = &request->exchange->given[index];
     const td_tensor files = request->inputs[index];
     td_shape shape;
-    TD_TRY(td_photos_shape(&files, port, request->limits, &shape, error));
+    TD_TRY(td_photos_shape(&files, port, request->model, request->limits, &shape, error));
     TD_TRY(td_input_replace(request, index, &shape, error));
     given->placement_count = td_tensor_count(&files);
     if (!(given->placements = TD_POOL_NEW(&request->pool, td_placement, given->placement_count)))

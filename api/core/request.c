@@ -15,7 +15,6 @@ enum { DEFAULT_ROW_LIMIT = 65536 };
 const td_api_limits td_api_default_limits = {
     .body_bytes = (size_t)128 << 20,
     .json = {.envelope_bytes = (size_t)1 << 20, .depth = 64},
-    .image_pixels = (size_t)64 << 20,
     .sound_samples = (size_t)128 << 20,
 };
 

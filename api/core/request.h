@@ -16,7 +16,7 @@
 typedef struct td_api_limits {
     size_t body_bytes; /* After inflating. Also bounds the tensors that one body may become. */
     td_json_limits json;
-    size_t image_pixels;       /* Of one image, as it is stored. */
+    size_t image_pixels;       /* Of one image, as it is stored; or 0 for the default. */
     size_t sound_samples;      /* In a channel of one sound, as stored and as resampled. */
     size_t rows;               /* As the user set it, or 0. Ask td_row_limit. */
     td_region_source *regions; /* NULL: requests may not name shared memory. */

@@ -23,8 +23,9 @@ static td_status check_is_json(td_string body, td_error *error) {
         return TD_OK;
     if (td_text_starts(body, "\x1f\x8b"))
         return td_fail(error, TD_INVALID, "the body is gzip; expected Content-Encoding: gzip");
-    return td_json_unexpected("a JSON object in UTF-8, or a JPEG, PNG or NPY file", text.data,
-                              text.data + text.size, error);
+    return td_json_unexpected(
+        "a JSON object in UTF-8, or a WAV, WebP, GIF, BMP, JPEG, PNG or NPY file", text.data,
+        text.data + text.size, error);
 }
 
 static td_status read_body(td_request *request, td_error *error) {

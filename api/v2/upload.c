@@ -68,10 +68,12 @@ static td_status add_element(td_request *request, int index, td_string file, td_
 static td_status add_file(td_request *request, td_string name, td_string file, bool is_array,
                           td_error *error) {
     const td_signature *signature = request->exchange->signature;
-    /* A form's field may be called anything if the model has only one input. */
-    name = signature->input_count == 1 ? (td_string){0} : name;
-    int index = name.data ? td_port_find(signature->inputs, signature->input_count, name)
-                          : signature->input_count - 1;
+    /* A form's field may be called anything if the model has only one input that must be sent. */
+    int index = name.data ? td_port_find(signature->inputs, signature->input_count, name) : -1;
+    if (index < 0 && td_sole_input(request) >= 0) {
+        name = (td_string){0};
+        index = td_sole_input(request);
+    }
     const td_given_input *given = index < 0 ? NULL : &request->exchange->given[index];
     is_array |= td_npy_has_magic(file.data, file.size);
     if (is_array || !given || !given->is_present || given->may_cast)
@@ -112,7 +114,8 @@ td_status td_upload_read(td_request *request, td_error *error) {
     if (!is_form)
         return add_file(request, (td_string){0}, http->body, type_starts(http, TD_NPY_TYPE), error);
     TD_TRY(read_parts(request, true, error));
-    if (request->exchange->signature->input_count == 1 && !request->exchange->given->is_present)
+    int sole = td_sole_input(request);
+    if (sole >= 0 && !request->exchange->given[sole].is_present)
         return td_fail(
             error, TD_INVALID,
             "the form has no file; expected an image or an NPY array (curl needs -F file=@FILE)");

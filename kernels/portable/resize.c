@@ -55,10 +55,10 @@ static float filter(td_storage storage, const void *data, size_t at, size_t step
     return sum;
 }
 
-static void filter_rows(td_storage storage, const void *image, td_taps rows, size_t count,
-                        float *filtered) {
+static void filter_rows(td_storage storage, const void *image, td_taps rows, size_t stride,
+                        size_t count, float *filtered) {
     for (size_t i = 0; i < count; i++)
-        filtered[i] = filter(storage, image, i, count, rows);
+        filtered[i] = filter(storage, image, i, stride, rows);
 }
 
 static void filter_columns(td_storage storage, const float *filtered, const td_taps *columns,
@@ -69,5 +69,23 @@ static void filter_columns(td_storage storage, const float *filtered, const td_t
                            filter(TD_STORED_F32, filtered, c, channels, columns[x]));
 }
 
-const td_resize_kernels td_resize_c = {blend_columns, blend_rows, blend_corners, filter_rows,
-                                       filter_columns};
+static void filter_pixels(const float *filtered, const td_taps *columns, size_t width,
+                          size_t channels, uint32_t *pixels, ptrdiff_t step) {
+    for (size_t x = 0; x < width; x++) {
+        uint32_t pixel = 0;
+        for (size_t c = 0; c < channels; c++) {
+            float sum = filter(TD_STORED_F32, filtered, c, channels, columns[x]);
+            pixel |= (uint32_t)td_round_clamped(sum, 0, 0, UINT8_MAX) << 8 * c;
+        }
+        pixels[(ptrdiff_t)x * step] = pixel;
+    }
+}
+
+static void normalise_channel(const uint32_t *pixels, size_t count, int shift, float mean,
+                              float std, float *plane) {
+    for (size_t i = 0; i < count; i++)
+        plane[i] = ((float)(pixels[i] >> shift & 255) - mean) / std;
+}
+
+const td_resize_kernels td_resize_c = {blend_columns,  blend_rows,    blend_corners,    filter_rows,
+                                       filter_columns, filter_pixels, normalise_channel};

@@ -127,25 +127,25 @@ TD_INLINE void filter(td_storage storage, int vectors, const void *data, size_t 
     }
 }
 
-TD_INLINE void filter_stored_rows(td_storage storage, const void *image, td_taps rows, size_t count,
-                                  float *filtered) {
+TD_INLINE void filter_stored_rows(td_storage storage, const void *image, td_taps rows,
+                                  size_t stride, size_t count, float *filtered) {
     vf sums[TILE];
     size_t at = 0;
     for (; at + TILE * TD_LANES <= count; at += TILE * TD_LANES) {
-        filter(storage, TILE, image, at, count, rows, sums);
+        filter(storage, TILE, image, at, stride, rows, sums);
         TD_UNROLL for (size_t v = 0; v < TILE; v++) {
             vf_store(filtered + at + v * TD_LANES, sums[v]);
         }
     }
     for (; at < count; at += TD_LANES) {
-        filter(storage, 1, image, at, count, rows, sums);
+        filter(storage, 1, image, at, stride, rows, sums);
         vf_store(filtered + at, sums[0]);
     }
 }
 
-static void filter_rows(td_storage storage, const void *image, td_taps rows, size_t count,
-                        float *filtered) {
-    TD_WITH_STORAGE(storage, filter_stored_rows, image, rows, count, filtered);
+static void filter_rows(td_storage storage, const void *image, td_taps rows, size_t stride,
+                        size_t count, float *filtered) {
+    TD_WITH_STORAGE(storage, filter_stored_rows, image, rows, stride, count, filtered);
 }
 
 TD_INLINE void filter_stored_columns(td_storage storage, const float *filtered,
@@ -168,4 +168,45 @@ static void filter_columns(td_storage storage, const float *filtered, const td_t
     TD_WITH_STORAGE(storage, filter_stored_columns, filtered, columns, width, channels, row);
 }
 
-TD_TIER_KERNELS(resize) = {blend_columns, blend_rows, blend_corners, filter_rows, filter_columns};
+/* One pixel. A whole vector would cross a cache line at nearly every tap. */
+typedef float quad __attribute__((vector_size(16)));
+
+TD_INLINE quad filter_pixel(const float *filtered, td_taps taps, size_t channels) {
+    const float *at = filtered + taps.first * channels;
+    quad sum = {0}, pixel;
+    for (size_t k = 0; k < taps.count; k++, at += channels) {
+        memcpy(&pixel, at, sizeof pixel);
+        sum += pixel * taps.weights[k];
+    }
+    return sum;
+}
+
+/* Sums are rounded a batch at a time, in whole vectors. */
+static void filter_pixels(const float *filtered, const td_taps *columns, size_t width,
+                          size_t channels, uint32_t *pixels, ptrdiff_t step) {
+    enum { BATCH = 32, PER_VECTOR = TD_LANES / 4 };
+    uint32_t used = UINT32_MAX >> (32 - 8 * channels), rounded[BATCH];
+    quad sums[BATCH] = {{0}};
+    for (size_t first = 0; first < width; first += BATCH) {
+        size_t count = width - first < BATCH ? width - first : BATCH;
+        for (size_t x = 0; x < count; x++)
+            sums[x] = filter_pixel(filtered, columns[first + x], channels);
+        for (size_t x = 0; x < BATCH; x += PER_VECTOR) {
+            vf sum = vf_min(vf_max(vf_load(sums + x), vf_splat(0)), vf_splat(UINT8_MAX));
+            vb bytes = vi_narrow_8(vf_to_int(sum));
+            memcpy(rounded + x, &bytes, TD_LANES);
+        }
+        for (size_t x = 0; x < count; x++)
+            pixels[(ptrdiff_t)(first + x) * step] = rounded[x] & used;
+    }
+}
+
+static void normalise_channel(const uint32_t *pixels, size_t count, int shift, float mean,
+                              float std, float *plane) {
+    for (size_t at = 0; at < count; at += TD_LANES)
+        vf_store_until(TD_STORED_F32, plane, at, count,
+                       (vf_from_int(vi_load(pixels + at) >> shift & 255) - mean) / std);
+}
+
+TD_TIER_KERNELS(resize) = {blend_columns,  blend_rows,    blend_corners,    filter_rows,
+                           filter_columns, filter_pixels, normalise_channel};

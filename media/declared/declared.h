@@ -49,6 +49,7 @@ typedef struct td_declared {
     const char *task;       /* As Ultralytics has it: "detect", "segment", "classify". */
     const char *head;       /* Likewise, the class of the last layer: "Detect", "RTDETRDecoder". */
     bool is_end_to_end;     /* It gives finished boxes, which need no suppression. */
+    bool is_for_all_inputs; /* The mean and std in its file are not those of one input. */
     /* Why a file could not be followed. Tensors are served all the same. */
     const char *warning;
     const char *image_fault; /* The same, where photos would get wrong answers. */

@@ -207,6 +207,7 @@ void td_declared_merge(td_declared *declared, const td_declared *later) {
         declared->sound.details = later->sound.details;
     if (later->sources[TD_SETTING_SOUND_FEATURES])
         declared->sound_fault = NULL;
+    declared->is_for_all_inputs |= later->is_for_all_inputs;
     if (later->labels_source) {
         declared->labels = later->labels;
         declared->labels_source = later->labels_source;

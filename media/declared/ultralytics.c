@@ -91,6 +91,7 @@ td_status td_read_ultralytics(const td_model_info *info, td_pool *pool, td_decla
     TD_DECLARE(declared, IMAGE_SIZE, image.size, size, source);
     TD_DECLARE(declared, MEAN, image.mean, mean, source);
     TD_DECLARE(declared, STD, image.std, std, source);
+    declared->is_for_all_inputs = true;
     if (task && strcmp(task, "classify") == 0) {
         TD_DECLARE(declared, RESIZE, image.resize, TD_RESIZE_SHORTER, source);
         TD_DECLARE(declared, CROP, image.crop, size, source);

@@ -1,10 +1,39 @@
 #include "media/image/decoders.h"
 
+#include "base/heap.h"
 #include "base/text.h"
 
 #define EXIF_PREFIX "Exif\0" /* And the NUL that ends the literal. */
 
 enum { ORIENTATION_TAG = 0x112, TYPE_LONG = 4 };
+
+td_status td_image_check_size(const td_image *image, const td_image_wish *wish, td_error *error) {
+    size_t limit = wish->pixel_limit ? wish->pixel_limit : TD_USUAL_PIXELS;
+    if (image->height * image->width <= limit)
+        return TD_OK;
+    return td_fail(error, TD_OVER_LIMIT,
+                   "the image has %zu by %zu pixels; the limit is %zu (--max-image-pixels)",
+                   image->width, image->height, limit);
+}
+
+td_status td_image_allocate(td_image *image, size_t channels, td_error *error) {
+    size_t bytes;
+    if (td_size_mul(image->height * image->width, channels, &bytes))
+        image->pixels = td_alloc_padded(bytes);
+    return image->pixels ? TD_OK : td_fail_memory(error);
+}
+
+td_status td_decoder_reserve(size_t bytes, td_error *error) {
+    if (!td_heap_reserve(bytes))
+        return td_fail_memory(error);
+    td_heap_set_aside((ptrdiff_t)bytes);
+    td_heap_commit(NULL);
+    return TD_OK;
+}
+
+void td_decoder_release(size_t bytes) {
+    td_heap_set_aside(-(ptrdiff_t)bytes);
+}
 
 void td_image_keep_channels(td_image *image, size_t channels) {
     uint8_t *out = image->pixels;

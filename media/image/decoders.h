@@ -4,18 +4,25 @@
 
 #include "media/image/image_file.h"
 
-/* As td_image_file_read, given a zeroed image. */
+/* As td_image_file_read, given an upright image of no size. */
 td_status td_jpeg_read(td_string file, const td_image_wish *wish, td_image *image, td_error *error);
 td_status td_png_read(td_string file, const td_image_wish *wish, td_image *image, td_error *error);
+td_status td_webp_read(td_string file, const td_image_wish *wish, td_image *image, td_error *error);
+td_status td_gif_read(td_string file, const td_image_wish *wish, td_image *image, td_error *error);
+td_status td_bmp_read(td_string file, const td_image_wish *wish, td_image *image, td_error *error);
+bool td_is_webp(td_string file);
+bool td_is_bmp(td_string file);
 
-static inline td_status td_image_check_size(const td_image *image, const td_image_wish *wish,
-                                            td_error *error) {
-    if (image->height * image->width <= wish->pixel_limit)
-        return TD_OK;
-    return td_fail(error, TD_OVER_LIMIT,
-                   "the image has %zu by %zu pixels; the limit is %zu (--max-image-pixels)",
-                   image->width, image->height, wish->pixel_limit);
-}
+/* Unless the user sets a limit: the most that are decoded, and the most in a JPEG file. */
+enum { TD_USUAL_PIXELS = 64 << 20, TD_USUAL_JPEG_PIXELS = 256 << 20 };
+
+td_status td_image_check_size(const td_image *image, const td_image_wish *wish, td_error *error);
+td_status td_image_allocate(td_image *image, size_t channels, td_error *error);
+
+/* For memory that a library takes with no way to be asked: it counts against the request and the
+ * ceiling until it is released. */
+td_status td_decoder_reserve(size_t bytes, td_error *error);
+void td_decoder_release(size_t bytes);
 
 /* From four bytes a pixel, in place. Grey is luma as JPEG defines it. */
 void td_image_keep_channels(td_image *image, size_t channels);

@@ -2,6 +2,7 @@
  * pixels, so every warning is judged here. */
 #include <setjmp.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include <jpeglib.h>
 
@@ -15,6 +16,15 @@ enum {
     /* Each scan is a pass over the whole image, however few bytes it has. */
     MOST_SCANS = 500,
     ROWS_AT_ONCE = 16,
+    /* At most, for the rows that the library keeps of each component. */
+    BYTES_PER_COLUMN = 48,
+};
+
+/* The library leaves this type to its memory manager: all the coefficients of one component, which
+ * a file of several scans needs at once. */
+struct jvirt_barray_control {
+    JBLOCKROW *rows;
+    size_t row_count;
 };
 
 typedef struct decoder {
@@ -25,6 +35,9 @@ typedef struct decoder {
     td_error *error;
     td_string exif;
     bool ran_out; /* The file ended before its end marker. */
+    int most_scans;
+    struct jvirt_barray_control arrays[MAX_COMPONENTS];
+    size_t array_count, reserved_bytes;
 } decoder;
 
 static td_status fail_cut_short(td_error *error) {
@@ -63,10 +76,40 @@ static void on_message(j_common_ptr jpeg, int level) {
 
 static void on_progress(j_common_ptr jpeg) {
     decoder *self = jpeg->client_data;
-    if (self->jpeg.input_scan_number <= MOST_SCANS)
+    if (self->jpeg.input_scan_number <= self->most_scans)
         return;
-    td_error_set(self->error, TD_INVALID, "the JPEG file has more than %d scans", MOST_SCANS);
+    td_error_set(self->error, TD_INVALID, "the JPEG file has more than %d scans", self->most_scans);
     longjmp(self->escape, 1);
+}
+
+/* The coefficients are by far its largest memory, so they come from ours, which is reserved. */
+static jvirt_barray_ptr on_array_request(j_common_ptr jpeg, int pool, boolean is_zeroed,
+                                         JDIMENSION width, JDIMENSION height, JDIMENSION window) {
+    (void)pool;
+    (void)is_zeroed;
+    (void)window;
+    decoder *self = jpeg->client_data;
+    size_t list_bytes = td_round_up(height * sizeof(JBLOCKROW), TD_ALIGNMENT);
+    size_t block_bytes = (size_t)width * height * sizeof(JBLOCK);
+    JBLOCKROW *rows =
+        self->array_count < MAX_COMPONENTS ? td_alloc_padded(list_bytes + block_bytes) : NULL;
+    if (!rows) {
+        (void)td_fail_memory(self->error);
+        longjmp(self->escape, 1);
+    }
+    JBLOCKROW blocks = memset((char *)rows + list_bytes, 0, block_bytes);
+    for (size_t y = 0; y < height; y++)
+        rows[y] = blocks + y * width;
+    self->arrays[self->array_count] = (struct jvirt_barray_control){rows, height};
+    return &self->arrays[self->array_count++];
+}
+
+static JBLOCKARRAY on_array_access(j_common_ptr jpeg, jvirt_barray_ptr array, JDIMENSION first,
+                                   JDIMENSION count, boolean is_written) {
+    (void)is_written;
+    if ((size_t)first + count > array->row_count)
+        ERREXIT(jpeg, JERR_BAD_VIRTUAL_ACCESS);
+    return array->rows + first;
 }
 
 /* The whole file is in memory, so the segment is viewed where it lies. */
@@ -119,12 +162,21 @@ static void inks_to_colours(td_image *image) {
  * size keeps the result close to the area average of the whole image. */
 static unsigned shrink_factor(const td_image *image, const td_image_wish *wish) {
     bool is_sideways = td_image_is_sideways(image);
-    size_t height = is_sideways ? wish->width : wish->height;
-    size_t width = is_sideways ? wish->height : wish->width;
+    size_t height = is_sideways ? wish->resized.width : wish->resized.height;
+    size_t width = is_sideways ? wish->resized.height : wish->resized.width;
     unsigned factor = 8;
     while (factor > 1 && (image->height / factor < 2 * height || image->width / factor < 2 * width))
         factor /= 2;
     return factor;
+}
+
+/* By default it may be larger than other images, as long as what is decoded is not. */
+static td_status check_size(const td_image *image, const td_image_wish *wish, td_error *error) {
+    size_t factor = wish->channels ? shrink_factor(image, wish) : 8;
+    td_image_wish bound = *wish;
+    if (!bound.pixel_limit && factor > 1)
+        bound.pixel_limit = TD_USUAL_JPEG_PIXELS;
+    return td_image_check_size(image, &bound, error);
 }
 
 static td_status read_pixels(decoder *self, const td_image_wish *wish, td_image *image) {
@@ -135,13 +187,17 @@ static td_status read_pixels(decoder *self, const td_image_wish *wish, td_image 
                             : wish->channels == 3 ? JCS_RGB
                                                   : JCS_EXT_RGBA;
     jpeg->scale_num = 1;
-    jpeg->scale_denom = shrink_factor(image, wish);
+    image->reduction = jpeg->scale_denom = shrink_factor(image, wish);
+    self->most_scans /=
+        (int)TD_CLAMP(td_divide_up(image->width * image->height, TD_USUAL_PIXELS), 1, 4);
+    size_t own_bytes = image->width * (size_t)jpeg->num_components * BYTES_PER_COLUMN;
+    TD_TRY(td_decoder_reserve(own_bytes, self->error));
+    self->reserved_bytes = own_bytes;
     jpeg_start_decompress(jpeg);
     image->height = jpeg->output_height;
     image->width = jpeg->output_width;
     size_t row_bytes = image->width * (size_t)jpeg->output_components;
-    if (!(image->pixels = td_alloc_padded(image->height * row_bytes)))
-        return td_fail_memory(self->error);
+    TD_TRY(td_image_allocate(image, (size_t)jpeg->output_components, self->error));
     while (jpeg->output_scanline < image->height) {
         JSAMPROW rows[ROWS_AT_ONCE];
         size_t count = TD_MIN(image->height - jpeg->output_scanline, ROWS_AT_ONCE);
@@ -163,24 +219,31 @@ static td_status decode(decoder *self, td_string file, const td_image_wish *wish
         return self->error->status;
     j_decompress_ptr jpeg = &self->jpeg;
     jpeg_create_decompress(jpeg);
+    jpeg->mem->request_virt_barray = on_array_request;
+    jpeg->mem->access_virt_barray = on_array_access;
     jpeg->progress = &self->progress;
     jpeg_mem_src(jpeg, (const unsigned char *)file.data, size_without_padding(file));
     jpeg_set_marker_processor(jpeg, JPEG_APP0 + 1, on_app1);
     jpeg_read_header(jpeg, TRUE);
-    *image =
-        (td_image){jpeg->image_height, jpeg->image_width, td_exif_orientation(self->exif), NULL};
-    TD_TRY(td_image_check_size(image, wish, self->error));
+    image->height = jpeg->image_height;
+    image->width = jpeg->image_width;
+    image->orientation = td_exif_orientation(self->exif);
+    TD_TRY(check_size(image, wish, self->error));
     return wish->channels ? read_pixels(self, wish, image) : TD_OK;
 }
 
 td_status td_jpeg_read(td_string file, const td_image_wish *wish, td_image *image,
                        td_error *error) {
-    decoder self = {.progress.progress_monitor = on_progress, .error = error};
+    decoder self = {
+        .most_scans = MOST_SCANS, .progress.progress_monitor = on_progress, .error = error};
     self.jpeg.client_data = &self;
     self.jpeg.err = jpeg_std_error(&self.errors);
     self.errors.error_exit = on_error;
     self.errors.emit_message = on_message;
     td_status status = decode(&self, file, wish, image);
     jpeg_destroy_decompress(&self.jpeg);
+    for (size_t i = 0; i < self.array_count; i++)
+        free(self.arrays[i].rows);
+    td_decoder_release(self.reserved_bytes);
     return status;
 }

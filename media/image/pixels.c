@@ -1,12 +1,13 @@
 #include "media/image/pixels.h"
 
-#include <stdlib.h>
+#include <math.h>
 #include <string.h>
 
-#include "base/memory.h"
-#include "engine/ops/resample/resample.h"
 #include "engine/run/cast.h"
 #include "engine/run/tier.h"
+#include "kernels/resize.h"
+
+enum { PADDING = 256, LETTERBOX_GREY = 114 };
 
 static bool counts_channels(int64_t size) {
     return size == 1 || size == 3 || size == 4;
@@ -34,8 +35,17 @@ static float for_channel(const float *values, size_t count, size_t channel, floa
     return count ? values[count > 1 ? channel : 0] : otherwise;
 }
 
+/* Unless it is given, a letterbox is grey and a crop black, and other padding ends up as 0. */
+static float padding_of(const td_image_recipe *recipe, size_t channel, float mean) {
+    const td_channel_values *pad = &recipe->pad;
+    if (pad->count)
+        return pad->values[channel < pad->count ? channel : 0];
+    return recipe->resize == TD_RESIZE_LETTERBOX ? LETTERBOX_GREY : recipe->crop.width ? 0 : mean;
+}
+
 td_status td_pixel_table_init(td_pixel_table *table, const td_tensor *tensor, size_t channels,
-                              const td_port_metadata *normalisation, td_error *error) {
+                              const td_port_metadata *normalisation, const td_image_recipe *recipe,
+                              td_error *error) {
     size_t means = normalisation->mean_count, stds = normalisation->std_count;
     bool is_quantised = td_is_quantised(tensor->type, &tensor->quant);
     bool is_real = td_types[tensor->type].is_float || is_quantised;
@@ -53,15 +63,23 @@ td_status td_pixel_table_init(td_pixel_table *table, const td_tensor *tensor, si
                        "mean has %zu values and std has %zu; expected one, or one for each of %zu "
                        "channels",
                        means, stds, channels);
+    table->element_bytes = td_types[tensor->type].size;
+    table->is_fp32 = tensor->type == TD_FP32;
+    bool swaps = recipe->channel_order == TD_ORDER_BGR && channels >= 3;
     for (size_t channel = 0; channel < channels; channel++) {
-        float mean = tensor->type == TD_INT8 ? 128 : 0, std = 1, values[256];
+        float mean = tensor->type == TD_INT8 ? 128 : 0, std = 1, values[PADDING + 1];
         if (normalises) {
             mean = for_channel(normalisation->mean, means, channel, 0);
             std = for_channel(normalisation->std, stds, channel, 1);
         }
-        for (int pixel = 0; pixel < 256; pixel++)
+        table->sources[channel] = (int)(swaps && channel < 3 ? 2 - channel : channel);
+        table->mean[channel] = mean;
+        table->std[channel] = std;
+        for (int pixel = 0; pixel < PADDING; pixel++)
             values[pixel] = ((float)pixel - mean) / std;
-        td_tensor from = {.type = TD_FP32, .shape = TD_SHAPE(256), .data = values};
+        float pad = padding_of(recipe, channel, mean);
+        values[PADDING] = ((normalises ? pad : roundf(TD_CLAMP(pad, 0, 255))) - mean) / std;
+        td_tensor from = {.type = TD_FP32, .shape = TD_SHAPE(PADDING + 1), .data = values};
         td_tensor to = {NULL, tensor->type, from.shape, normalises ? tensor->quant : (td_quant){0},
                         table->elements[channel]};
         TD_TRY(td_cast(&from, &to, error));
@@ -69,82 +87,60 @@ td_status td_pixel_table_init(td_pixel_table *table, const td_tensor *tensor, si
     return TD_OK;
 }
 
-/* Where the upright image's pixels lie among the stored ones, in bytes. */
-typedef struct walk {
-    const uint8_t *corner;
-    ptrdiff_t down, across;
-} walk;
+/* In elements, from one pixel of a row to the next. */
+static size_t pixel_step(const td_canvas *canvas) {
+    return canvas->layout.is_planar ? 1 : canvas->layout.channels;
+}
 
-static walk walk_upright(const td_image *image, size_t channels) {
-    /* Bit N is set if orientation N reads the stored columns, or rows, backwards. */
-    const unsigned flips_columns = 1 << 2 | 1 << 3 | 1 << 7 | 1 << 8;
-    const unsigned flips_rows = 1 << 3 | 1 << 4 | 1 << 6 | 1 << 7;
-    const uint8_t *corner = image->pixels;
-    ptrdiff_t column = (ptrdiff_t)channels, row = (ptrdiff_t)(image->width * channels);
-    if (flips_columns >> image->orientation & 1) {
-        corner += row - column;
-        column = -column;
-    }
-    if (flips_rows >> image->orientation & 1) {
-        corner += (ptrdiff_t)(image->height - 1) * row;
-        row = -row;
-    }
-    return td_image_is_sideways(image) ? (walk){corner, column, row} : (walk){corner, row, column};
+static char *element_at(const td_canvas *canvas, size_t channel, size_t x, size_t y) {
+    size_t plane = canvas->layout.is_planar ? canvas->size.width * canvas->size.height : 1;
+    return canvas->elements +
+           canvas->table->element_bytes *
+               (channel * plane + (y * canvas->size.width + x) * pixel_step(canvas));
+}
+
+/* Repeats the first `unit` bytes, in copies that double. */
+static void repeat(char *bytes, size_t unit, size_t size) {
+    for (size_t done = unit; done < size; done *= 2)
+        memcpy(bytes + done, bytes, TD_MIN(done, size - done));
+}
+
+void td_canvas_pad(const td_canvas *canvas) {
+    size_t size = canvas->table->element_bytes, channels = canvas->layout.channels;
+    size_t unit = size * pixel_step(canvas), pixels = canvas->size.width * canvas->size.height;
+    for (size_t channel = 0; channel < channels; channel++)
+        memcpy(element_at(canvas, channel, 0, 0), canvas->table->elements[channel] + PADDING * size,
+               size);
+    for (size_t plane = 0; plane < (canvas->layout.is_planar ? channels : 1); plane++)
+        repeat(element_at(canvas, plane, 0, 0), unit, pixels * unit);
 }
 
 /* Inlined for each element size, so that the copy is one move. */
-static inline __attribute__((always_inline)) void look_up(walk from, td_extent extent,
-                                                          const td_pixel_table *table,
-                                                          const td_image_layout *layout,
-                                                          size_t size, char *out) {
-    size_t pixel_step = size * (layout->is_planar ? 1 : layout->channels);
-    size_t channel_step = size * (layout->is_planar ? extent.height * extent.width : 1);
-    for (size_t y = 0; y < extent.height; y++) {
-        for (size_t channel = 0; channel < layout->channels; channel++) {
-            const uint8_t *in = from.corner + (ptrdiff_t)y * from.down + channel;
-            char *to = out + y * extent.width * pixel_step + channel * channel_step;
-            for (size_t x = 0; x < extent.width; x++)
-                memcpy(to + x * pixel_step,
-                       table->elements[channel] + size * in[(ptrdiff_t)x * from.across], size);
+static inline __attribute__((always_inline)) void look_up(const uint32_t *pixels, size_t count,
+                                                          int shift, const char *elements,
+                                                          size_t size, size_t step, char *out) {
+    for (size_t x = 0; x < count; x++)
+        memcpy(out + x * step * size, elements + size * (pixels[x] >> shift & 255), size);
+}
+
+void td_canvas_store(const td_canvas *canvas, const uint32_t *pixels, td_rectangle area) {
+    const td_resize_kernels *kernels = td_resize_for(td_tier_in_use());
+    const td_pixel_table *table = canvas->table;
+    size_t size = table->element_bytes, step = pixel_step(canvas);
+    for (size_t y = 0; y < area.height; y++, pixels += area.width) {
+        for (size_t channel = 0; channel < canvas->layout.channels; channel++) {
+            char *out = element_at(canvas, channel, area.left, area.top + y);
+            const char *elements = table->elements[channel];
+            int shift = 8 * table->sources[channel];
+            if (table->is_fp32 && step == 1)
+                kernels->normalise_channel(pixels, area.width, shift, table->mean[channel],
+                                           table->std[channel], (float *)out);
+            else if (size == 1)
+                look_up(pixels, area.width, shift, elements, 1, step, out);
+            else if (size == 4)
+                look_up(pixels, area.width, shift, elements, 4, step, out);
+            else
+                look_up(pixels, area.width, shift, elements, size, step, out);
         }
     }
-}
-
-static void store_upright(const td_image *image, td_extent extent, const td_pixel_table *table,
-                          const td_image_layout *layout, td_tensor *tensor, size_t index) {
-    size_t size = td_types[tensor->type].size;
-    char *out =
-        (char *)tensor->data + index * extent.height * extent.width * layout->channels * size;
-    walk from = walk_upright(image, layout->channels);
-    if (size == 1)
-        look_up(from, extent, table, layout, 1, out);
-    else if (size == 4)
-        look_up(from, extent, table, layout, 4, out);
-    else
-        look_up(from, extent, table, layout, size, out);
-}
-
-td_status td_image_store(const td_image *image, const td_pixel_table *table,
-                         const td_image_layout *layout, td_tensor *tensor, size_t index,
-                         td_error *error) {
-    const int64_t *sizes = tensor->shape.dims + layout->height_axis;
-    td_extent upright = {(size_t)sizes[0], (size_t)sizes[1]};
-    /* Resizing comes first, so that fewer pixels have to be turned. */
-    td_extent to =
-        td_image_is_sideways(image) ? (td_extent){upright.width, upright.height} : upright;
-    if (to.height == image->height && to.width == image->width) {
-        store_upright(image, upright, table, layout, tensor, index);
-        return TD_OK;
-    }
-    td_image resized = {to.height, to.width, image->orientation,
-                        td_alloc_padded(to.height * to.width * layout->channels)};
-    if (!resized.pixels)
-        return td_fail_memory(error);
-    td_status status =
-        td_resize_pixels(td_tier_in_use(), image->pixels, (td_extent){image->height, image->width},
-                         resized.pixels, to, layout->channels, error);
-    if (status == TD_OK)
-        store_upright(&resized, upright, table, layout, tensor, index);
-    free(resized.pixels);
-    return status;
 }

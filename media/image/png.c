@@ -1,6 +1,7 @@
 /* PNG files, by libpng. It is told to skip every ancillary chunk but tRNS, so that no oddity in
  * text or colour profiles can stop an image, and nothing but pixels is ever inflated. */
 #include <png.h>
+#include <stdlib.h>
 
 #include "base/memory.h"
 #include "base/text.h"
@@ -37,6 +38,17 @@ static void on_warning(png_structp png, const char *message) {
     (void)message;
 }
 
+/* Its rows may be as large as the image. */
+static png_voidp on_allocate(png_structp png, png_alloc_size_t bytes) {
+    (void)png;
+    return td_alloc_padded(bytes);
+}
+
+static void on_free(png_structp png, png_voidp memory) {
+    (void)png;
+    free(memory);
+}
+
 static void on_read(png_structp png, png_bytep bytes, size_t size) {
     td_string *rest = png_get_io_ptr(png);
     if (size > rest->size)
@@ -57,8 +69,7 @@ static td_status read_pixels(png_structp png, png_infop info, size_t channels, t
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
     size_t row_bytes = png_get_rowbytes(png, info);
-    if (!(image->pixels = td_alloc_padded(image->height * row_bytes)))
-        return td_fail_memory(error);
+    TD_TRY(td_image_allocate(image, row_bytes / image->width, error));
     while (passes--)
         for (size_t y = 0; y < image->height; y++)
             png_read_row(png, image->pixels + y * row_bytes, NULL);
@@ -75,14 +86,16 @@ static td_status decode(png_structp png, png_infop info, td_string file, const t
     png_set_chunk_malloc_max(png, 0); /* It would apply even to chunks that are skipped. */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_read_info(png, info);
-    *image = (td_image){png_get_image_height(png, info), png_get_image_width(png, info),
-                        td_exif_orientation(find_exif(file)), NULL};
+    image->height = png_get_image_height(png, info);
+    image->width = png_get_image_width(png, info);
+    image->orientation = td_exif_orientation(find_exif(file));
     TD_TRY(td_image_check_size(image, wish, error));
     return wish->channels ? read_pixels(png, info, wish->channels, image, error) : TD_OK;
 }
 
 td_status td_png_read(td_string file, const td_image_wish *wish, td_image *image, td_error *error) {
-    png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, error, on_error, on_warning);
+    png_structp png = png_create_read_struct_2(PNG_LIBPNG_VER_STRING, error, on_error, on_warning,
+                                               NULL, on_allocate, on_free);
     png_infop info = png_create_info_struct(png);
     td_string rest = file;
     png_set_read_fn(png, &rest, on_read);

@@ -77,7 +77,8 @@ const td_flag td_request_flags[] = {
     REQUEST("max-json-depth", COUNT, json.depth, "N",
             .help = "Deepest nesting of JSON", .least = 1, .most = 1000),
     REQUEST("max-image-pixels", COUNT, image_pixels, "N",
-            .help = "Most pixels in one image", .least = 1),
+            .help = "Most pixels in one image; by default 67108864, or 268435456 in a JPEG that "
+                    "is reduced as it is decoded", .least = 1),
     REQUEST("max-sound-samples", COUNT, sound_samples, "N",
             .help = "Most samples in a channel of one sound, before or after resampling", .least = 1),
     REQUEST("max-rows", COUNT, rows, "N",

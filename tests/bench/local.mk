@@ -23,6 +23,16 @@ bench: tensord$(EXEEXT) $(peak_programs)
 	$(run_python) -m tests.bench.engines $(BENCH_FLAGS) $(abspath $(MODELS))
 	$(MAKE) $(AM_MAKEFLAGS) bench-text
 	$(MAKE) $(AM_MAKEFLAGS) bench-trees
+	$(MAKE) $(AM_MAKEFLAGS) bench-photo
+
+# Downloads 47 MB on the first run. It fails if a ratio is under its bar. To time photos of your own,
+# give the number of rounds and their paths: PHOTO_FLAGS="12 $HOME/cat.jpg"
+PHOTO_MODEL = $(abs_builddir)/bench-photo
+.PHONY: bench-photo
+bench-photo: tensord$(EXEEXT)
+	$(run_python) scripts/onnx_models.py $(PHOTO_MODEL) resnet18
+	$(run_python) -m tests.bench.photo_speed $(PHOTO_MODEL) $(PHOTO_FLAGS)
+EXTRA_DIST += tests/bench/photo_speed.py
 
 # The same engines, all capped at AVX2. It prints the tables, and writes no page.
 .PHONY: bench-avx2

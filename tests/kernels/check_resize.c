@@ -23,6 +23,25 @@ static td_taps *random_taps(size_t count) {
     return taps;
 }
 
+static void compare_photo(td_tier tier) {
+    size_t channels = check_size(4), width = check_size(70), row = SIDE * channels;
+    size_t stride = row + check_size(9), bytes_out = width * sizeof(uint32_t);
+    const void *x = check_bytes(SIDE * stride);
+    const td_taps *taps = random_taps(width);
+    float *filtered = check_reals(row, 0, 0);
+    ptrdiff_t step = check_int(0, 1) ? 1 : -1;
+    CHECK_ELEMENTS(resize, TD_STORED_U8, bytes_out, 0, {
+        kernels->filter_rows(TD_STORED_U8, x, taps[0], stride, row, filtered);
+        kernels->filter_pixels(filtered, taps, width, channels,
+                               (uint32_t *)y + (step < 0 ? width - 1 : 0), step);
+    });
+    const uint32_t *pixels = check_bytes(bytes_out);
+    int shift = 8 * check_int(0, 3);
+    float mean = check_real(0, 255), std = check_real(1, 255);
+    CHECK_ELEMENTS(resize, TD_STORED_F32, width, 0,
+                   kernels->normalise_channel(pixels, width, shift, mean, std, y));
+}
+
 /* Each pair of passes is compared at its end, since the rows between them have spare room. */
 static void compare(td_tier tier) {
     td_storage storage = check_storage();
@@ -44,9 +63,10 @@ static void compare(td_tier tier) {
         });
     const td_taps *taps = random_taps(width);
     CHECK_ELEMENTS(resize, storage, count, 0, {
-        kernels->filter_rows(storage, x, taps[0], row, first);
+        kernels->filter_rows(storage, x, taps[0], row, row, first);
         kernels->filter_columns(storage, first, taps, width, channels, y);
     });
+    compare_photo(tier);
 }
 
 static void time_all(td_tier tier) {
@@ -67,9 +87,12 @@ static void time_all(td_tier tier) {
         "blend_corners, int8", COUNT,
         kernels->blend_corners(TD_STORED_I8, bytes, bytes, 0.25f, blends, WIDTH, CHANNELS, y));
     CHECK_TIME("filter_rows, uint8", COUNT,
-               kernels->filter_rows(TD_STORED_U8, bytes, four, COUNT, y));
+               kernels->filter_rows(TD_STORED_U8, bytes, four, COUNT, COUNT, y));
     CHECK_TIME("filter_columns, RGB", 3 * WIDTH,
                kernels->filter_columns(TD_STORED_U8, first, taps, WIDTH, 3, y));
+    CHECK_TIME("filter_pixels, RGB", 3 * WIDTH,
+               kernels->filter_pixels(first, taps, WIDTH, 3, y, 1));
+    CHECK_TIME("normalise_channel", COUNT, kernels->normalise_channel(bytes, COUNT, 8, 120, 57, y));
 }
 
 CHECK_FAMILY(resize, compare, time_all)

@@ -1,14 +1,18 @@
 #include "engine/ops/resample/resample.h"
 
-#include <stdlib.h>
-
-#include "base/memory.h"
-
 /* Pixels at this distance or more weigh nothing. */
 static double radius_of(const td_filter *filter) {
-    return filter->shape == TD_FILTER_AREA
-               ? (filter->stretch + 1) / 2
-               : filter->stretch * (filter->shape == TD_FILTER_CUBIC ? 2 : 1);
+    static const double units[] = {[TD_FILTER_LINEAR] = 1,
+                                   [TD_FILTER_CUBIC] = 2,
+                                   [TD_FILTER_BOX] = 0.5,
+                                   [TD_FILTER_HAMMING] = 1,
+                                   [TD_FILTER_LANCZOS] = 3};
+    return filter->shape == TD_FILTER_AREA ? (filter->stretch + 1) / 2
+                                           : filter->stretch * units[filter->shape];
+}
+
+static double sinc(double t) {
+    return t == 0 ? 1 : sin(M_PI * t) / (M_PI * t);
 }
 
 static double weight_at(const td_filter *filter, double distance) {
@@ -17,6 +21,12 @@ static double weight_at(const td_filter *filter, double distance) {
         return fmin(radius_of(filter) - distance, fmin(filter->stretch, 1));
     if (filter->shape == TD_FILTER_LINEAR)
         return 1 - t;
+    if (filter->shape == TD_FILTER_BOX)
+        return 1;
+    if (filter->shape == TD_FILTER_HAMMING)
+        return sinc(t) * (0.54 + 0.46 * cos(M_PI * t));
+    if (filter->shape == TD_FILTER_LANCZOS)
+        return sinc(t) * sinc(t / 3);
     return t < 1 ? ((a + 2) * t - (a + 3)) * t * t + 1 : a * (t - 1) * (t - 2) * (t - 2);
 }
 
@@ -42,40 +52,4 @@ td_taps td_filter_taps(const td_filter *filter, size_t input, double centre, flo
     for (int64_t k = 0; k < count; k++)
         weights[k] = total != 0 ? (float)(weights[k] / total) : k == 0;
     return (td_taps){(uint32_t)first, (uint32_t)count, weights};
-}
-
-static td_filter photo_filter(size_t input, size_t output) {
-    /* A box of one pixel is the same as linear interpolation. */
-    return (td_filter){.shape = TD_FILTER_AREA, .stretch = fmax((double)input / (double)output, 1)};
-}
-
-static double photo_centre(size_t input, size_t output, size_t position) {
-    return ((double)position + 0.5) * (double)input / (double)output - 0.5;
-}
-
-td_status td_resize_pixels(td_tier tier, const uint8_t *input, td_extent from, uint8_t *output,
-                           td_extent to, size_t channels, td_error *error) {
-    td_filter down = photo_filter(from.height, to.height);
-    td_filter along = photo_filter(from.width, to.width);
-    size_t reach = td_filter_reach(&along, from.width), row_size = from.width * channels;
-    size_t floats = to.width * reach + td_filter_reach(&down, from.height) + row_size;
-    /* The kernels write past the end of `row`. */
-    td_taps *columns =
-        td_alloc_padded(to.width * sizeof(td_taps) + floats * sizeof(float) + TD_SLACK);
-    if (!columns)
-        return td_fail_memory(error);
-    float *weights = (float *)(columns + to.width), *row = weights + floats - row_size;
-    for (size_t x = 0; x < to.width; x++, weights += reach)
-        columns[x] =
-            td_filter_taps(&along, from.width, photo_centre(from.width, to.width, x), weights);
-
-    const td_resize_kernels *kernels = td_resize_for(tier);
-    for (size_t y = 0; y < to.height; y++, output += to.width * channels) {
-        td_taps rows =
-            td_filter_taps(&down, from.height, photo_centre(from.height, to.height, y), weights);
-        kernels->filter_rows(TD_STORED_U8, input, rows, row_size, row);
-        kernels->filter_columns(TD_STORED_U8, row, columns, to.width, channels, output);
-    }
-    free(columns);
-    return TD_OK;
 }

@@ -4,19 +4,16 @@
 
 #include "kernels/resize.h"
 
-typedef struct td_extent {
-    size_t height, width;
-} td_extent;
-
-/* Resizes dense rows of 8-bit pixels; no size is 0. An axis that shrinks is averaged by area, and
- * one that grows is interpolated between pixel centres. `input` has TD_SLACK after it. Every tier
- * gives the same bits. Fails only when memory is short. */
-td_status td_resize_pixels(td_tier tier, const uint8_t *input, td_extent from, uint8_t *output,
-                           td_extent to, size_t channels, td_error *error);
-
 /* What an input pixel weighs, by its distance from the centre of an output pixel. */
 typedef struct td_filter {
-    enum { TD_FILTER_AREA, TD_FILTER_LINEAR, TD_FILTER_CUBIC } shape;
+    enum {
+        TD_FILTER_AREA,
+        TD_FILTER_LINEAR,
+        TD_FILTER_CUBIC,
+        TD_FILTER_BOX,
+        TD_FILTER_HAMMING,
+        TD_FILTER_LANCZOS
+    } shape;
     double stretch;       /* How many input pixels one unit of the shape spans. */
     double cubic_a;       /* The cubic's slope at distance 1. */
     bool exclude_outside; /* Otherwise the image's edges repeat. */

@@ -109,10 +109,10 @@ static void exact_bilinear_rows(const void *params, const td_part *part) {
 static void filtered_rows(const void *params, const td_part *part) {
     const resize_params *resize = params;
     const td_taps *rows = resize->rows;
+    size_t count = resize->x.input * resize->channels;
     for (size_t unit = part->begin; unit < part->end; unit++) {
         resize->kernels->filter_rows(resize->storage, image_of(resize, part, unit),
-                                     rows[unit % resize->y.output],
-                                     resize->x.input * resize->channels, part->scratch);
+                                     rows[unit % resize->y.output], count, count, part->scratch);
         resize->kernels->filter_columns(resize->storage, part->scratch, resize->columns,
                                         resize->x.output, resize->channels,
                                         output_row(resize, part, unit));

@@ -165,10 +165,10 @@ def test_bad_images_are_named(server: Server, noise: Image.Image) -> None:
         assert "JPEG file" in refusal(server, "rgb", jpeg[:cut])
     for cut in (4, 40, len(png) - 80):
         assert "PNG file" in refusal(server, "rgb", png[:cut])
-    assert "JPEG or PNG" in refusal(server, "rgb", saved(noise, "GIF"), Content_Type="image/gif")
+    assert "JPEG, PNG" in refusal(server, "rgb", saved(noise, "TGA"), Content_Type="image/tga")
     for file in (jpeg, png):
         assert "--data-binary" in refusal(server, "rgb", file.translate(None, b"\0\r\n"))
-    assert "JPEG, PNG or NPY" in refusal(server, "rgb", saved(noise, "BMP"))
+    assert "JPEG, PNG or NPY" in refusal(server, "rgb", saved(noise, "PPM"))
     assert "Content-Encoding" in refusal(server, "rgb", gzip.compress(png))
     assert "takes no images" in refusal(server, "FP32", png)
 
