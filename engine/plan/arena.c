@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "engine/plan/chain.h"
+#include "engine/plan/division.h"
 
 static void find_lifetimes(td_plan *plan) {
     for (int s = 0; s < plan->step_count; s++) {
@@ -83,17 +84,12 @@ static void share_memory(td_plan *plan) {
     }
 }
 
-/* With its own slack, or one thread's read past its end would race with another's writes. */
-static size_t padded_bytes(const td_slot *slot) {
-    return td_round_up(td_tensor_bytes(&slot->tensor) + TD_SLACK, TD_ALIGNMENT);
-}
-
 static int by_first_use_then_size(const void *left, const void *right) {
     const td_slot *a = *(td_slot *const *)left, *b = *(td_slot *const *)right;
     if (a->first != b->first)
         return a->first < b->first ? -1 : 1;
-    if (padded_bytes(a) != padded_bytes(b))
-        return padded_bytes(a) > padded_bytes(b) ? -1 : 1;
+    if (td_slot_room(a) != td_slot_room(b))
+        return td_slot_room(a) > td_slot_room(b) ? -1 : 1;
     return (a > b) - (a < b);
 }
 
@@ -103,10 +99,10 @@ static int place_slot(td_plan *plan, td_slot *slot, td_slot **live, int live_cou
     for (int i = 0; i < live_count; i++)
         if (live[i]->last >= slot->first)
             live[kept++] = live[i];
-    size_t room = padded_bytes(slot);
+    size_t room = td_slot_room(slot);
     int at = 0;
     for (; at < kept && live[at]->offset < slot->offset + room; at++)
-        slot->offset = live[at]->offset + padded_bytes(live[at]);
+        slot->offset = live[at]->offset + td_slot_room(live[at]);
     memmove(&live[at + 1], &live[at], (size_t)(kept - at) * sizeof(td_slot *));
     live[at] = slot;
     plan->arena_bytes = TD_MAX(plan->arena_bytes, slot->offset + room);
@@ -134,11 +130,13 @@ td_status td_plan_place(td_plan *plan, td_error *error) {
     for (int i = 0, live_count = 0; i < plan->placed_count; i++) {
         td_slot *slot = plan->placed[i];
         if (slot->output >= 0)
-            output_bytes += padded_bytes(slot);
-        else if (slot->root == slot && padded_bytes(slot))
+            output_bytes += td_slot_room(slot);
+        else if (slot->root == slot && td_slot_room(slot))
             live_count = place_slot(plan, slot, live, live_count);
     }
     free(live);
+    if (plan->macs >= 2 * (uint64_t)TD_MACS_PER_THREAD)
+        td_plan_lay_lanes(plan);
 
     plan->scratch_bytes = td_round_up(plan->scratch_bytes + TD_SLACK, TD_ALIGNMENT);
     size_t bytes = plan->arena_bytes + plan->scratch_bytes + output_bytes;

@@ -10,7 +10,19 @@ enum {
     WEIGHT_BYTES = 192 << 10,
 };
 
-static bool has_band(const td_step *step) {
+typedef struct rows {
+    int64_t begin, end;
+} rows;
+
+/* What a thread holds, at the end of its scratch. */
+typedef struct band_state {
+    const td_chain *chain;
+    char *scratch;
+    int64_t image;
+    rows held[TD_MAX_LINKS];
+} band_state;
+
+bool td_step_has_band(const td_step *step) {
     const td_shape *shape = step->node->output_count ? &step->outputs[0]->shape : NULL;
     return step->action.part && step->action.band.reach > 0 && shape && shape->rank == 4 &&
            step->inputs[0]->shape.rank == 4 && step->inputs[0]->shape.dims[0] == shape->dims[0] &&
@@ -28,7 +40,7 @@ static size_t weight_bytes(const td_step *step) {
 
 static bool can_follow(const td_step *before, const td_step *step) {
     const td_tensor *between = before->outputs[0];
-    if (!has_band(step) || td_slot_of(between)->readers != 1 ||
+    if (!td_step_has_band(step) || td_slot_of(between)->readers != 1 ||
         td_tensor_bytes(between) / (size_t)between->shape.dims[0] < LARGE_TENSOR_BYTES ||
         !td_shape_equal(&between->shape, &step->inputs[0]->shape))
         return false;
@@ -89,7 +101,7 @@ static void size_bands(td_chain *chain) {
     }
     for (int k = 0; k < chain->count; k++)
         chain->links[k].offset += step_scratch;
-    chain->scratch_bytes = step_scratch + band_bytes;
+    chain->scratch_bytes = step_scratch + band_bytes + sizeof(band_state);
 }
 
 /* All the links run at once, so what any of them reads or writes lives through them all. */
@@ -115,7 +127,7 @@ static void install_chain(td_plan *plan, int first, const td_chain *chain) {
 td_status td_plan_chain(td_plan *plan, td_error *error) {
     for (int s = 0; s < plan->step_count; s++) {
         td_chain found = {0};
-        if (has_band(&plan->steps[s]))
+        if (td_step_has_band(&plan->steps[s]))
             extend_chain(&found, &plan->steps[s], plan->step_count - s);
         if (found.count < 2)
             continue;
@@ -133,17 +145,6 @@ td_status td_plan_chain(td_plan *plan, td_error *error) {
     }
     return TD_OK;
 }
-
-typedef struct rows {
-    int64_t begin, end;
-} rows;
-
-typedef struct band_state {
-    const td_chain *chain;
-    char *scratch;
-    int64_t image;
-    rows held[TD_MAX_LINKS];
-} band_state;
 
 /* Where the whole tensor would start, for the band to lie where it does. Steps index from there. */
 static void *origin(const band_state *self, int k) {
@@ -195,14 +196,25 @@ static void compute_band(band_state *self, rows last_rows) {
     }
 }
 
-void td_chain_compute(const void *chain, const td_part *part) {
+static band_state *state_in(const td_chain *chain, char *scratch) {
+    return (band_state *)(scratch + chain->scratch_bytes) - 1;
+}
+
+void td_chain_resume(const void *chain, const td_part *part) {
     const td_chain *self = chain;
+    band_state *state = state_in(self, part->scratch);
     int64_t height = self->links[self->count - 1].height;
     for (int64_t unit = (int64_t)part->begin; unit < (int64_t)part->end;) {
-        band_state image = {.chain = self, .scratch = part->scratch, .image = unit / height};
-        int64_t end = TD_MIN((int64_t)part->end - image.image * height, height);
+        if (state->image != unit / height)
+            *state = (band_state){.chain = self, .scratch = part->scratch, .image = unit / height};
+        int64_t end = TD_MIN((int64_t)part->end - state->image * height, height);
         for (int64_t y = unit % height; y < end; y += self->band_rows)
-            compute_band(&image, (rows){y, TD_MIN(y + self->band_rows, end)});
-        unit = image.image * height + end;
+            compute_band(state, (rows){y, TD_MIN(y + self->band_rows, end)});
+        unit = state->image * height + end;
     }
+}
+
+void td_chain_compute(const void *chain, const td_part *part) {
+    state_in(chain, part->scratch)->image = -1;
+    td_chain_resume(chain, part);
 }

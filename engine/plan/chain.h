@@ -24,6 +24,9 @@ typedef struct td_chain {
     const char *ops; /* "CONV_2D+ADD", for profiles. */
 } td_chain;
 
+/* Whether its units are the rows of an image, of which it says which rows they read. */
+bool td_step_has_band(const td_step *step);
+
 /* Finds the chains of a plan whose slots know their readers, and stretches lifetimes to match. */
 td_status td_plan_chain(td_plan *plan, td_error *error);
 
@@ -33,5 +36,7 @@ static inline size_t td_chain_units(const td_chain *chain) {
 
 /* A td_part_fn over the rows of the last link's output; only the range and scratch are read. */
 void td_chain_compute(const void *chain, const td_part *part);
+/* The same for rows that follow those of the last call, whose bands are still in the scratch. */
+void td_chain_resume(const void *chain, const td_part *part);
 
 #endif

@@ -2,7 +2,9 @@ engine_sources += \
 	engine/plan/arena.c \
 	engine/plan/cache.c \
 	engine/plan/chain.c engine/plan/chain.h \
+	engine/plan/division.c engine/plan/division.h \
 	engine/plan/frame.h \
+	engine/plan/lanes.c \
 	engine/plan/plan.c engine/plan/plan.h \
 	engine/plan/prep.c \
 	engine/plan/program.c engine/plan/program.h \

@@ -16,6 +16,7 @@ typedef struct td_plan {
     td_slot **placed; /* Those whose data a run has to point into its arena or outputs. */
     int placed_count;
     size_t arena_bytes, scratch_bytes;
+    size_t lane_bytes; /* If not 0, in place of `arena_bytes` when threads share the run. */
     uint64_t macs;
     size_t weight_count; /* Constant elements that feed those multiplications. */
     bool has_variables, has_deferred;

@@ -22,11 +22,12 @@ typedef struct td_slot {
     td_home storage;
     td_rows rows;
     struct td_slot
-        *root;       /* The slot whose memory this one is: itself, unless a view or in place. */
-    int first, last; /* The steps from which and up to which it lives. */
-    int readers;     /* Steps and outputs. */
-    int output;      /* If not -1, a root that lies in that output's own buffer. */
-    size_t offset;   /* Otherwise, where a root lies in the arena. */
+        *root;          /* The slot whose memory this one is: itself, unless a view or in place. */
+    int first, last;    /* The steps from which and up to which it lives. */
+    int readers;        /* Steps and outputs. */
+    int output;         /* If not -1, a root that lies in that output's own buffer. */
+    size_t offset;      /* Otherwise, where a root lies in the arena. */
+    size_t lane_offset; /* The same, when threads share the run. */
 } td_slot;
 
 static inline td_slot *td_slot_of(const td_tensor *tensor) {
@@ -37,6 +38,11 @@ static inline bool td_slot_is_known(const td_slot *slot) {
     return slot->storage == TD_CONSTANT || slot->storage == TD_FOLDED;
 }
 
+/* With its own slack, or one thread's read past its end would race with another's writes. */
+static inline size_t td_slot_room(const td_slot *slot) {
+    return td_round_up(td_tensor_bytes(&slot->tensor) + TD_SLACK, TD_ALIGNMENT);
+}
+
 typedef struct td_step {
     const td_node *node;
     td_tensor **inputs, **outputs;
@@ -45,6 +51,7 @@ typedef struct td_step {
     bool is_deferred;
     bool is_idle; /* A view that needs no copy. */
     bool in_chain;
+    int group_rest;               /* How many that follow it are in its group; see lanes.c. */
     const struct td_chain *chain; /* On the first step of a chain, which runs them all. */
 } td_step;
 

@@ -9,11 +9,6 @@
 #include "engine/run/parallel.h"
 #include "engine/run/state.h"
 
-/* Below these, handing work to another core costs more than it saves. */
-enum { SHARED_STEP_MACS = 100000, SHARED_STEP_BYTES = 64 << 10 };
-/* A long step is cut into bands of some ten milliseconds, between which its run can stop. */
-enum { BAND_MACS = 1 << 29, BAND_BYTES = 16 << 20 };
-
 void td_free_tensors(td_tensor *tensors, int count) {
     for (int i = 0; i < count; i++) {
         free(tensors[i].data);
@@ -50,44 +45,67 @@ static void release(td_frame *frame, td_tensor *const *tensors, int count, int i
     }
 }
 
-/* Of a step, or of the chain that it starts. */
-static size_t count_bands(const td_step *step) {
-    uint64_t macs = 0;
-    for (int i = 0; i < (step->chain ? step->chain->count : 1); i++)
-        macs += step[i].action.macs;
-    size_t bytes = td_tensor_bytes(step->outputs[0]);
-    if (step->node->input_count && step->inputs[0])
-        bytes += td_tensor_bytes(step->inputs[0]);
-    return TD_MAX(macs / BAND_MACS, bytes / BAND_BYTES);
+/* What the steps of one plan have to work with. */
+typedef struct means {
+    void *scratch; /* For each of the threads, `scratch_stride` apart. */
+    size_t scratch_stride;
+    int threads;
+    bool may_be_long, joins_groups;
+} means;
+
+/* How many steps are computed together, from this one on. */
+static int count_together(const td_step *step, const means *with) {
+    return step->chain ? step->chain->count : 1 + (with->joins_groups ? step->group_rest : 0);
 }
 
-static bool is_worth_sharing(const td_step *step) {
-    return step->action.macs >= SHARED_STEP_MACS ||
-           td_tensor_bytes(step->outputs[0]) >= SHARED_STEP_BYTES;
+static void compute_group(const void *first, const td_part *rows) {
+    for (const td_step *step = first;; step++) {
+        td_part part = td_step_whole_part(step, rows->scratch);
+        part.begin = rows->begin;
+        part.end = rows->end;
+        step->action.part(step->action.params, &part);
+        if (!step->group_rest)
+            return;
+    }
 }
 
-/* `may_be_long` spares the steps of a small plan the count of their bands. */
-static td_status compute(td_frame *frame, const td_step *step, void *scratch, size_t scratch_stride,
-                         bool may_be_long, td_error *error) {
-    const td_action *action = &step->action;
-    size_t bands = may_be_long && (step->chain || action->part) ? count_bands(step) : 0;
+static td_team_work work_of(const td_step *step, size_t units, const means *with) {
+    td_part rows = {.end = units, .scratch = with->scratch};
+    size_t stride = with->scratch_stride;
+    if (step->chain)
+        return (td_team_work){td_chain_compute, td_chain_resume, step->chain, rows, stride};
+    if (count_together(step, with) > 1)
+        return (td_team_work){compute_group, compute_group, step, rows, stride};
+    return (td_team_work){step->action.part, step->action.part, step->action.params,
+                          td_step_whole_part(step, with->scratch), stride};
+}
+
+static td_status compute(td_frame *frame, const td_step *step, const means *with, td_error *error) {
+    int count = count_together(step, with);
+    size_t units = step[count - 1].action.units;
+    td_division division = {.most_pieces = 1, .bands = 1};
+    if ((with->threads > 1 || with->may_be_long) && step->action.part && units > 1)
+        division = td_step_divide(step, count);
+    int threads = division.is_worth_sharing ? with->threads : 1;
     td_status status = TD_OK;
     td_step_stop_flag = td_workspace_stop_flag(frame->workspace);
-    if (step->chain) {
-        td_part whole = {.end = td_chain_units(step->chain), .scratch = scratch};
-        td_parallel_for(frame->workspace,
-                        &(td_parallel_work){td_chain_compute, step->chain, whole, scratch_stride,
-                                            frame->threads, true, bands});
-    } else if (bands > 1 || (frame->threads > 1 && action->part && is_worth_sharing(step))) {
-        td_parallel_for(frame->workspace,
-                        &(td_parallel_work){action->part, action->params,
-                                            td_step_whole_part(step, scratch), scratch_stride,
-                                            frame->threads, action->band.reach > 0, bands});
-    } else if (td_action_compute(step, scratch, frame, error) != TD_OK) {
+    if (threads > 1 || division.bands > 1) {
+        td_team_work work = work_of(step, units, with);
+        td_team_compute(td_workspace_team(frame->workspace), &work, division, threads);
+    } else if (count > 1) {
+        td_team_work work = work_of(step, units, with);
+        work.compute(work.params, &work.whole);
+    } else if (td_action_compute(step, with->scratch, frame, error) != TD_OK) {
         status = td_step_blame(step, error);
     }
     td_step_stop_flag = NULL;
     return status;
+}
+
+/* A run whose cost is found only as it goes asks for help then. */
+static int find_threads(td_frame *frame, uint64_t macs) {
+    int threads = td_parallel_begin(frame->workspace, macs);
+    return frame->threads = TD_MAX(frame->threads, threads);
 }
 
 static td_status compute_deferred(td_frame *frame, td_step *step, const td_scope *scope,
@@ -98,13 +116,14 @@ static td_status compute_deferred(td_frame *frame, td_step *step, const td_scope
             TD_TRY(td_frame_allocate(frame, step->outputs[i], error));
     if (td_step_is_empty(step))
         return TD_OK;
-    size_t stride = td_round_up(step->action.scratch_bytes + TD_SLACK, TD_ALIGNMENT);
-    size_t bytes = stride * (size_t)(step->action.part ? frame->threads : 1);
-    TD_TRY(td_frame_afford(frame, stride, error));
-    void *scratch = td_alloc_padded(bytes);
-    td_status status =
-        scratch ? compute(frame, step, scratch, stride, true, error) : td_fail_memory(error);
-    free(scratch);
+    means with = {.scratch_stride =
+                      td_round_up(step->action.scratch_bytes + TD_SLACK, TD_ALIGNMENT),
+                  .threads = step->action.part ? find_threads(frame, step->action.macs) : 1,
+                  .may_be_long = true};
+    TD_TRY(td_frame_afford(frame, with.scratch_stride, error));
+    with.scratch = td_alloc_padded(with.scratch_stride * (size_t)with.threads);
+    td_status status = with.scratch ? compute(frame, step, &with, error) : td_fail_memory(error);
+    free(with.scratch);
     return status;
 }
 
@@ -146,9 +165,8 @@ static td_status check_stop(const atomic_bool *stop, td_error *error) {
     return TD_OK;
 }
 
-static td_status run_steps(td_frame *frame, td_plan *plan, void *scratch, td_error *error) {
+static td_status run_steps(td_frame *frame, td_plan *plan, const means *with, td_error *error) {
     bool is_observed = td_workspace_is_observed(frame->workspace);
-    bool may_be_long = plan->macs > BAND_MACS || plan->arena_bytes > BAND_BYTES;
     const atomic_bool *stop = td_workspace_stop_flag(frame->workspace);
     TD_TRY(check_stop(stop, error));
     for (int s = 0; s < plan->step_count; s++) {
@@ -162,15 +180,14 @@ static td_status run_steps(td_frame *frame, td_plan *plan, void *scratch, td_err
             td_pool_clear(&pool);
             TD_TRY(status);
         } else if (!step->is_idle) {
-            TD_TRY(compute(frame, step, scratch, plan->scratch_bytes, may_be_long, error));
+            TD_TRY(compute(frame, step, with, error));
         }
         TD_TRY(check_stop(stop, error)); /* The step may have left bands out. */
         if (is_observed)
             report(frame, plan, s, td_now_ns() - start);
         if (step->is_deferred)
             release(frame, step->inputs, step->node->input_count + step->node->output_count, s);
-        if (step->chain)
-            s += step->chain->count - 1;
+        s += count_together(step, with) - 1;
     }
     return TD_OK;
 }
@@ -231,7 +248,7 @@ size_t td_plan_output_bytes(const td_plan *plan, bool are_dynamic) {
     return bytes;
 }
 
-static td_status bind_memory(td_plan *plan, char *arena, const td_tensor *inputs,
+static td_status bind_memory(td_plan *plan, char *arena, bool uses_lanes, const td_tensor *inputs,
                              td_tensor *outputs, td_error *error) {
     const td_subgraph *subgraph = plan->scope.subgraph;
     for (int i = 0; i < subgraph->output_count; i++) {
@@ -243,7 +260,8 @@ static td_status bind_memory(td_plan *plan, char *arena, const td_tensor *inputs
     for (int i = 0; i < plan->placed_count; i++) {
         const td_slot *root = plan->placed[i]->root;
         plan->placed[i]->tensor.data =
-            root->output >= 0 ? outputs[root->output].data : arena + root->offset;
+            root->output >= 0 ? outputs[root->output].data
+                              : arena + (uses_lanes ? root->lane_offset : root->offset);
     }
     for (int i = 0; i < subgraph->input_count; i++) {
         /* A loop's condition is given all of its values, and reads few. */
@@ -282,15 +300,19 @@ static td_status run_plan(td_frame *frame, td_plan *plan, const td_tensor *input
     td_job *job = frame->depth ? NULL : frame->job;
     if (job)
         TD_TRY(td_job_reserve(job, td_plan_output_bytes(plan, false)));
-    char *arena =
-        td_workspace_arena(frame->workspace, frame->depth,
-                           plan->arena_bytes + plan->scratch_bytes * (size_t)frame->threads);
+    int threads = find_threads(frame, plan->macs);
+    bool uses_lanes = threads > 1 && plan->lane_bytes;
+    size_t tensor_bytes = uses_lanes ? plan->lane_bytes : plan->arena_bytes;
+    char *arena = td_workspace_arena(frame->workspace, frame->depth,
+                                     tensor_bytes + plan->scratch_bytes * (size_t)threads);
     if (!arena)
         return td_fail_memory(error);
-    TD_TRY(bind_memory(plan, arena, inputs, outputs, error));
+    TD_TRY(bind_memory(plan, arena, uses_lanes, inputs, outputs, error));
     if (plan->has_variables)
         TD_TRY(move_variables(frame, plan, false, error));
-    TD_TRY(run_steps(frame, plan, arena + plan->arena_bytes, error));
+    means with = {arena + tensor_bytes, plan->scratch_bytes, threads, td_plan_may_be_long(plan),
+                  uses_lanes && !td_workspace_is_observed(frame->workspace)};
+    TD_TRY(run_steps(frame, plan, &with, error));
     if (plan->has_variables && (frame->keeps_state || frame->depth > 0))
         TD_TRY(move_variables(frame, plan, true, error));
     if (job && plan->has_deferred)
@@ -303,8 +325,6 @@ td_status td_execute(td_frame *frame, td_plan *plan, const td_tensor *inputs, td
     int output_count = plan->scope.subgraph->output_count;
     for (int i = 0; i < output_count; i++)
         outputs[i].data = NULL;
-    if (frame->depth == 0)
-        frame->threads = td_parallel_begin(frame->workspace, plan->macs);
     plan->is_running = true;
     frame->held_bytes += plan->arena_bytes;
     td_status status = run_plan(frame, plan, inputs, outputs, error);

@@ -11,6 +11,7 @@ engine_sources += \
 	engine/run/runtime.c \
 	engine/run/state.c engine/run/state.h \
 	engine/run/signatures.c \
+	engine/run/team.c engine/run/team.h \
 	engine/run/tier.h \
 	engine/run/trim.c \
 	engine/run/workspace.c engine/run/workspace.h

@@ -3,7 +3,7 @@
 #ifndef TD_ENGINE_RUN_PARALLEL_H
 #define TD_ENGINE_RUN_PARALLEL_H
 
-#include "engine/graph/op.h"
+#include "engine/run/team.h"
 #include "engine/run/workspace.h"
 
 /* At least `bytes` for a plan that `depth` others enclose, with the old contents gone. NULL when
@@ -20,19 +20,7 @@ extern _Thread_local const atomic_bool *td_step_stop_flag;
 /* Asks for assistance if a run of `macs` is worth it. Gives how many threads to allow for. */
 int td_parallel_begin(td_workspace *workspace, uint64_t macs);
 void td_parallel_end(td_workspace *workspace);
-
-typedef struct td_parallel_work {
-    td_part_fn *compute;
-    const void *params;
-    td_part whole; /* Its scratch has room for each thread, `scratch_stride` apart. */
-    size_t scratch_stride;
-    int threads;
-    bool is_rows; /* Its units are rows of an image, which cost little to divide finely. */
-    size_t bands; /* Into at least this many, if it has the units, so that it can be stopped. */
-} td_parallel_work;
-
-/* Computes all the units, with whichever threads have come to assist, unless the run is stopped. */
-void td_parallel_for(td_workspace *workspace, const td_parallel_work *work);
+td_team *td_workspace_team(td_workspace *workspace);
 
 size_t td_workspace_loop_limit(const td_workspace *workspace, size_t model_limit);
 

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/graph/runtime.h"
 #include "engine/ops/attention/masks.h"
 #include "engine/ops/common/common.h"
 #include "engine/ops/common/rows.h"
@@ -108,7 +109,7 @@ static void attend(const attention *self, head *at, float *output, float *scratc
     }
     td_head_load(&core, at->keys, at->values, y->length, scratch);
 
-    for (size_t query = 0; query < y->length; query += TD_QUERY_BLOCK) {
+    for (size_t query = 0; query < y->length && !td_run_is_stopped(); query += TD_QUERY_BLOCK) {
         block.rows = TD_MIN(TD_QUERY_BLOCK, y->length - query);
         if (narrows && !is_by_key)
             block = keys_seen(self, at, query, block.rows);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/memory.h"
+#include "engine/graph/runtime.h"
 #include "engine/ops/attention/head.h"
 #include "engine/ops/common/common.h"
 #include "kernels/binary.h"
@@ -112,7 +113,8 @@ static void attend(const packed *self, const td_part *part, text at, size_t inde
         spread_biases(self, index, at.length, spare.biases);
 
     bool is_in_place = !part->inputs[QUERIES] && !part->inputs[ROTATIONS];
-    for (size_t row = at.row, end = row + at.rows; row < end; row += TD_QUERY_BLOCK) {
+    for (size_t row = at.row, end = row + at.rows; row < end && !td_run_is_stopped();
+         row += TD_QUERY_BLOCK) {
         td_query_block block = {TD_MIN(TD_QUERY_BLOCK, end - row), .first = at.length};
         for (size_t r = 0; r < block.rows; r++) {
             size_t token = token_of(part, row + r);

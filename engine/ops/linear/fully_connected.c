@@ -13,6 +13,16 @@ typedef struct fully_connected {
     bool per_tensor;
 } fully_connected;
 
+/* An even number of units of about one size, so that threads get the same rows as in other steps.
+ */
+static size_t count_row_units(const fully_connected *self) {
+    return td_round_up(td_divide_up(self->rows, ROWS_PER_UNIT), 2);
+}
+
+static size_t first_row(const fully_connected *self, size_t unit) {
+    return td_divide_up(unit * self->rows, count_row_units(self));
+}
+
 static void compute(const void *params, const td_part *part) {
     const fully_connected *self = params;
     const td_dense *dense = &self->linear.dense;
@@ -29,8 +39,8 @@ static void compute(const void *params, const td_part *part) {
         product.first = part->begin * dense->kernels->panel;
         product.end = TD_MIN(part->end * dense->kernels->panel, columns);
     } else {
-        size_t row = part->begin * ROWS_PER_UNIT;
-        product.rows = TD_MIN(part->end * ROWS_PER_UNIT, self->rows) - row;
+        size_t row = first_row(self, part->begin);
+        product.rows = first_row(self, part->end) - row;
         product.x = (const char *)product.x + row * depth * td_types[dense->layer.input.type].size;
         product.to =
             td_destination_at(product.to, row * columns * td_types[dense->layer.output.type].size);
@@ -126,7 +136,7 @@ static td_status prepare(td_prep *prep) {
     td_action *action = &prep->action;
     action->part = compute;
     action->units = self->rows < MANY_ROWS ? td_divide_up(columns, dense->kernels->panel)
-                                           : td_divide_up(self->rows, ROWS_PER_UNIT);
+                                           : count_row_units(self);
     action->kernel = td_dense_kernel_name(dense);
     action->macs = (uint64_t)self->rows * columns * depth;
     return TD_OK;
