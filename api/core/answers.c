@@ -270,7 +270,7 @@ int td_answers_class_axis(const td_request *request, int output) {
     const td_port *port = &signature->outputs[output];
     const td_shape *declared =
         port->shape.rank == shape->rank && !port->has_any_rank ? &port->shape : shape;
-    int first = shape->rank > 1 || signature->takes_rows;
+    int first = shape->rank > 1 || signature->takes_rows || request->schedule.windows;
     for (int axis = shape->rank; axis-- > first;)
         if (declared->dims[axis] != 1)
             return axis;

@@ -5,6 +5,7 @@
 #include "api/core/exchange.h"
 #include "api/core/media.h"
 #include "api/core/photo.h"
+#include "api/core/sound.h"
 #include "api/core/texts.h"
 #include "engine/run/cast.h"
 
@@ -62,7 +63,8 @@ static const td_port_config *input_config(const td_request *request, int index) 
 bool td_input_may_be_absent(const td_request *request, int index) {
     const td_port_config *config = input_config(request, index);
     return config->is_optional || config->is_supplied ||
-           index == td_pixel_mask_input(request->exchange->signature);
+           index == td_pixel_mask_input(request->exchange->signature) ||
+           index == td_sound_mask_input(request);
 }
 
 int td_sole_input(const td_request *request) {
@@ -215,7 +217,7 @@ static td_status settle_supplied(td_request *request, td_error *error) {
     return TD_OK;
 }
 
-static bool has_photos(const td_request *request) {
+static bool brings_files(const td_request *request) {
     const td_signature *signature = request->exchange->signature;
     for (int i = 0; i < signature->input_count; i++)
         if (td_holds_files(&signature->inputs[i], &request->inputs[i]))
@@ -223,11 +225,11 @@ static bool has_photos(const td_request *request) {
     return false;
 }
 
-/* A pixel mask can only be made for photos. */
+/* A mask can only be made for photos or sounds. */
 static bool can_do_without(const td_request *request, int index) {
     const td_port_config *config = input_config(request, index);
     return config->is_optional || config->is_supplied ||
-           (td_input_may_be_absent(request, index) && has_photos(request));
+           (td_input_may_be_absent(request, index) && brings_files(request));
 }
 
 td_status td_inputs_close(td_request *request, td_error *error) {
@@ -402,6 +404,7 @@ td_status td_inputs_adapt(td_request *request, td_error *error) {
     const td_signature *signature = request->exchange->signature;
     for (int i = 0; signature && i < signature->input_count; i++)
         TD_TRY(td_input_blame(request, i, adapt(request, i, error), error));
+    TD_TRY(td_sound_mask_supply(request, error));
     const td_sounds *sounds = &request->exchange->sounds;
     if (sounds->are_items || request->schedule.windows)
         request->schedule.rows = sounds->window_count;

@@ -10,7 +10,7 @@ api_sources += \
 	api/core/presentation.c api/core/presentation.h \
 	api/core/request.c api/core/request.h \
 	api/core/shared_memory.c api/core/shared_memory.h \
-	api/core/sound.c api/core/sound.h \
+	api/core/sound.c api/core/sound.h api/core/sound_mask.c \
 	api/core/text_images.c \
 	api/core/text_signatures.c api/core/text_signatures.h \
 	api/core/texts.c api/core/texts.h \

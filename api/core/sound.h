@@ -14,6 +14,11 @@ td_status td_sounds_convert(td_request *request, int index, td_error *error);
  * False if the whole was not cut into windows, but into rows. */
 bool td_sounds_take_item(td_request *item, const td_request *whole);
 
+/* sound_mask.c. The index of an attention mask that can be made for a sound, or -1. */
+int td_sound_mask_input(const td_request *request);
+/* Makes it, once the sounds are converted, unless the client sent one. */
+td_status td_sound_mask_supply(td_request *request, td_error *error);
+
 /* The member "windows" and a comma, if sounds were cut to a fixed input. */
 void td_sounds_write_windows(const td_request *request, td_buffer *out);
 

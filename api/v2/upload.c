@@ -116,9 +116,9 @@ td_status td_upload_read(td_request *request, td_error *error) {
     TD_TRY(read_parts(request, true, error));
     int sole = td_sole_input(request);
     if (sole >= 0 && !request->exchange->given[sole].is_present)
-        return td_fail(
-            error, TD_INVALID,
-            "the form has no file; expected an image or an NPY array (curl needs -F file=@FILE)");
+        return td_fail(error, TD_INVALID,
+                       "the form has no file; expected an image, a sound or an NPY array (curl "
+                       "needs -F file=@FILE)");
     return TD_OK;
 }
 

@@ -83,6 +83,12 @@ def with_audio_properties(rate: int, channels: int) -> bytes:
     return m.tflite()
 
 
+def with_mask(length: int | str) -> bytes:
+    nodes = [node("Cast", "attention_mask", "mask", to=1), node("Add", "x mask", "y")]
+    inputs = [port("x", ["n", length]), port("attention_mask", ["n", length], "int64")]
+    return onnx_model(nodes, inputs, [port("y", ["n", length])])
+
+
 def stateful() -> bytes:
     """Adds each window to those before it."""
     m = Model()
@@ -117,6 +123,9 @@ def repository_files() -> dict[str, bytes | str]:
         "pair": onnx_model([node("Mul", "x gain", "y")], *pair),
         "across": onnx_model([node("CumSum", "x axis", "y")], *across, axis=0),
         "scores": echo(1, 4),
+        "level": onnx_model([node("ReduceSum", "x", "y")], [port("x", [100])], [port("y", [1])]),
+        "fixed_mask": with_mask(100),
+        "free_mask": with_mask("t"),
     }
     processed = {
         "whisper": (echo("n", "bands", "frames"), WHISPER | {"chunk_length": 1}),
@@ -345,6 +354,24 @@ def test_windows_share_state_only_in_a_sequence(server: Server) -> None:
     np.testing.assert_array_equal(through(server, "stateful", file, whole), windows.cumsum(0))
     streamed = [tensor_of(item) for item in events(server, "stateful", file, whole)]
     np.testing.assert_array_equal(streamed, windows.cumsum(0))
+
+
+def test_an_attention_mask_is_made(server: Server) -> None:
+    samples = np.tile(RAMP, 6) / 32768
+    np.testing.assert_array_equal(through(server, "free_mask", wav(samples)), [samples + 1])
+    np.testing.assert_array_equal(
+        through(server, "fixed_mask", wav(samples)), windows_of(samples + 1)
+    )
+    streamed = [tensor_of(item)[0] for item in events(server, "fixed_mask", wav(samples))]
+    np.testing.assert_array_equal(streamed, windows_of(samples + 1))
+    tensor = {"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [0, 0]}
+    assert "'attention_mask'" in refusal(server, "free_mask", {"inputs": [tensor]})
+
+
+def test_a_windows_probability_is_its_own(server: Server) -> None:
+    samples = np.repeat([0.01, -0.02, 0.03], 100)
+    alone = [through(server, "level", wav(x), "?softmax")[0] for x in windows_of(samples)]
+    assert list(through(server, "level", wav(samples), "?softmax")) == alone
 
 
 def test_over_grpc(served: rpc.Served) -> None:
