@@ -26,6 +26,7 @@ typedef struct td_gemm {
     const void *bias;     /* float or int32 by column; may be NULL. */
     /* If not NULL, their outer product is added too, for weights that have a zero point. */
     const int32_t *row_terms, *column_terms;
+    bool has_excess; /* See td_excess. */
 
     void *y; /* At column `first`. */
     size_t y_stride;
@@ -44,6 +45,14 @@ typedef enum td_dot {
 /* Two products of a byte and a weight no larger than this, of either sign, fit in 16 bits. */
 enum { TD_SMALL_WEIGHT = 64 };
 
+enum { TD_SHALLOW_WORDS = 64, TD_EXCESS_WORDS = 4 };
+
+/* Weights may exceed a byte in a few words of each panel. What is left over follows the panel, in
+ * room for TD_EXCESS_WORDS words, and then one word starts with this list of which they are. */
+typedef struct td_excess {
+    uint8_t count, words[TD_EXCESS_WORDS];
+} td_excess;
+
 typedef struct td_gemm_kernels {
     size_t lanes; /* A panel's width is a multiple of this, */
     size_t panel; /* and is this for all but the last. */
@@ -55,6 +64,9 @@ typedef struct td_gemm_kernels {
     void (*scaled)(const td_gemm *gemm, const td_real_stage *stage);
     /* For quads: the sum of each row of x. Pairs have room for the weights' zero point. */
     void (*row_sums)(const td_gemm *gemm, int32_t *sums);
+    /* If not NULL, it is faster for up to TD_SHALLOW_WORDS, and it alone takes an excess. It needs
+     * a bias, a requantiser with no mantissas, and no row terms. */
+    void (*shallow)(const td_gemm *gemm);
     /* If not NULL, faster integer kernels for small weights that have no zero point. */
     const struct td_gemm_kernels *for_small_weights;
     /* Each column's words are packed two together, and each segment starts a pair. */

@@ -13,6 +13,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/cpu.c \
 	kernels/cpu.h \
 	kernels/depthwise.h \
+	kernels/depthwise_direct.h \
 	kernels/depthwise_real.h \
 	kernels/elements.h \
 	kernels/fft.h \
@@ -29,6 +30,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/portable/binary.c \
 	kernels/portable/convert.c \
 	kernels/portable/depthwise.c \
+	kernels/portable/depthwise_direct.c \
 	kernels/portable/depthwise_real.c \
 	kernels/portable/fft.c \
 	kernels/portable/fixed_math.c \
@@ -46,6 +48,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/portable/unary.c \
 	kernels/portable/widening.c \
 	kernels/portable/winograd.c \
+	kernels/portable/winograd_integer.c \
 	kernels/reduced.h \
 	kernels/resize.h \
 	kernels/rotation.h \
@@ -66,6 +69,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/vector/stored.h \
 	kernels/widening.h \
 	kernels/winograd.h \
+	kernels/winograd_integer.h \
 	kernels/x86/avx2.h \
 	kernels/x86/avx512.h \
 	kernels/x86/avx_vnni.h \
@@ -77,11 +81,13 @@ vector_sources = \
 	kernels/vector/binary.c \
 	kernels/vector/convert.c \
 	kernels/vector/depthwise.c \
+	kernels/vector/depthwise_direct.c \
 	kernels/vector/depthwise_real.c \
 	kernels/vector/fft.c \
 	kernels/vector/fold.c \
 	kernels/vector/gates.c \
 	kernels/vector/gemm.c \
+	kernels/vector/gemm_shallow.c \
 	kernels/vector/move.c \
 	kernels/vector/normalise.c \
 	kernels/vector/output_stage.c \
@@ -92,7 +98,8 @@ vector_sources = \
 	kernels/vector/trees.c \
 	kernels/vector/unary.c \
 	kernels/vector/widening.c \
-	kernels/vector/winograd.c
+	kernels/vector/winograd.c \
+	kernels/vector/winograd_integer.c
 
 tier_libraries =
 
@@ -101,7 +108,8 @@ tier_libraries += kernels/libavx2.a kernels/libavxvnni.a kernels/libavx512vnni.a
 kernels_libavx2_a_SOURCES = $(vector_sources) kernels/vector/gemm_bf16.c \
 	kernels/vector/gemm_thin.c
 kernels_libavx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c
-kernels_libavxvnni_a_SOURCES = kernels/vector/depthwise.c kernels/vector/gemm.c
+kernels_libavxvnni_a_SOURCES = kernels/vector/depthwise.c kernels/vector/depthwise_direct.c \
+	kernels/vector/gemm.c kernels/vector/gemm_shallow.c kernels/vector/winograd_integer.c
 kernels_libavxvnni_a_CFLAGS = $(kernels_libavx2_a_CFLAGS) -DTD_AVX_VNNI
 kernels_libavx512vnni_a_SOURCES = $(vector_sources) kernels/vector/gemm_bf16.c \
 	kernels/vector/gemm_thin.c
@@ -132,6 +140,7 @@ tests_kernels_check_kernels_SOURCES = \
 	tests/kernels/check_binary.c \
 	tests/kernels/check_convert.c \
 	tests/kernels/check_depthwise.c \
+	tests/kernels/check_depthwise_direct.c \
 	tests/kernels/check_depthwise_real.c \
 	tests/kernels/check_fft.c \
 	tests/kernels/check_fold.c \
@@ -147,6 +156,7 @@ tests_kernels_check_kernels_SOURCES = \
 	tests/kernels/check_unary.c \
 	tests/kernels/check_widening.c \
 	tests/kernels/check_winograd.c \
+	tests/kernels/check_winograd_integer.c \
 	tests/kernels/elements.h \
 	tests/kernels/move.c \
 	tests/kernels/requantiser.h

@@ -2,6 +2,8 @@
 #ifndef TD_KERNELS_OUTPUT_STAGE_H
 #define TD_KERNELS_OUTPUT_STAGE_H
 
+#include <string.h>
+
 #include "kernels/convert.h"
 #include "kernels/unary.h"
 
@@ -10,6 +12,7 @@
 typedef struct td_requantiser {
     const float *scales;               /* Below 1, so that a scaled sum fits an int32. */
     const int32_t *mantissas, *shifts; /* If set, these take the place of `scales`. */
+    const float *offsets;              /* If set, the sums are lifted; see TD_LIFT. */
     uint8_t zero_point, min, max;      /* As if the output were unsigned. */
     /* With mantissas: `min` is at least the zero point and every factor is below 1/4. Kernels then
      * need not care how negative sums round. */
@@ -17,7 +20,29 @@ typedef struct td_requantiser {
     uint8_t flip; /* 0x80 if it is signed. */
 } td_requantiser;
 
+/* The same, with the arrays starting at `index`. */
+static inline td_requantiser td_requantiser_from(const td_requantiser *to, size_t index) {
+    td_requantiser later = *to;
+    later.scales += index;
+    later.shifts += index;
+    later.mantissas = to->mantissas ? to->mantissas + index : NULL;
+    later.offsets = to->offsets ? to->offsets + index : NULL;
+    return later;
+}
+
+/* The bits of the float 2^23. A sum from 0 to 2^23 that starts from them is that float plus the
+ * sum, so one multiply-add converts and scales it, with the same rounding. It serves an output
+ * whose zero point is its least value and which has no other clamp: negative sums stay negative. */
+enum { TD_LIFT = 0x4b000000 };
+
 static inline uint8_t td_requantise(const td_requantiser *to, int32_t sum, size_t index) {
+    if (to->offsets) {
+        float lifted = 0;
+        if (sum > 0)
+            memcpy(&lifted, &sum, sizeof lifted);
+        float scaled = (float)((double)lifted * to->scales[index] + to->offsets[index]);
+        return to->flip ^ (uint8_t)td_round_clamped(scaled, 0, 0, UINT8_MAX);
+    }
     if (!to->mantissas)
         return to->flip ^ (uint8_t)td_round_clamped((float)sum * to->scales[index], to->zero_point,
                                                     to->min, to->max);

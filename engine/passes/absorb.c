@@ -1,5 +1,6 @@
 /* Nodes that a neighbour can do on its way: pads, clamps and changes of signedness. */
 #include "engine/passes/rules.h"
+#include "kernels/gemm.h"
 
 enum { TOP, LEFT, BOTTOM, RIGHT, SIDES };
 
@@ -69,12 +70,36 @@ static bool only_flips_sign(const td_rewrite *self, const td_node *quantise) {
            from->zero_points[0] == to->zero_points[0] + 128;
 }
 
+/* A layer writes bytes of either sign alike, but reads in place only those that the CPU's dot
+ * product takes. */
+static bool pass_native_bytes(td_rewrite *self, const td_node *node) {
+    bool is_signed = td_gemm_for(self->program->tier)->dot == TD_DOT_SIGNED_QUADS;
+    int between = td_data_of(node);
+    const td_node *source = td_sole_producer(self, between);
+    td_tensor tensor = self->builder.subgraph->values[between].tensor;
+    if (!td_has_trait(source, TD_OP_LAYER) || source->output_count != 1 ||
+        tensor.type != (is_signed ? TD_UINT8 : TD_INT8) || tensor.quant.count != 1)
+        return false;
+    int32_t zero_point = tensor.quant.zero_points[0] + (is_signed ? -128 : 128);
+    tensor.quant.zero_points =
+        td_pool_copy(&self->builder.graph->pool, &zero_point, 1, sizeof zero_point);
+    if (!tensor.quant.zero_points)
+        return false;
+    int native = td_build_value(&self->builder,
+                                &(td_value){.tensor = {tensor.name, is_signed ? TD_INT8 : TD_UINT8,
+                                                       .quant = tensor.quant}});
+    return td_build_like(self, source, &(td_call_spec){0}, &native) &&
+           build_on(self, node, native, (td_attrs){0});
+}
+
 bool td_absorb_requantisation(td_rewrite *self, const td_node *node) {
     /* An output that is not declared has the input's type. */
     if (!td_has_trait(node, TD_OP_LAYER) ||
         self->builder.subgraph->values[td_result_of(node)].tensor.type == TD_UNTYPED)
         return false;
     const td_node *quantise = td_sole_producer(self, td_data_of(node));
-    return td_is_op(quantise, "QUANTIZE") && only_flips_sign(self, quantise) &&
+    if (!td_is_op(quantise, "QUANTIZE"))
+        return pass_native_bytes(self, node);
+    return only_flips_sign(self, quantise) &&
            build_on(self, node, td_data_of(quantise), (td_attrs){0});
 }

@@ -8,6 +8,8 @@ enum {
     /* What the bands of one chain may take together, and its weights, which each band reads. */
     BAND_BYTES = 256 << 10,
     WEIGHT_BYTES = 192 << 10,
+    /* Kernels compute up to this many rows at once. */
+    BAND_ROW_UNIT = 4,
 };
 
 typedef struct rows {
@@ -94,6 +96,8 @@ static void size_bands(td_chain *chain) {
     while (rows < chain->links[chain->count - 1].height &&
            lay_out_bands(chain, rows + 1) <= BAND_BYTES)
         rows++;
+    if (rows > BAND_ROW_UNIT && rows < chain->links[chain->count - 1].height)
+        rows -= rows % BAND_ROW_UNIT;
     size_t band_bytes = lay_out_bands(chain, rows), step_scratch = 0;
     for (int k = 0; k < chain->count; k++) {
         const td_action *action = &chain->links[k].step->action;

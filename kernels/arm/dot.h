@@ -61,6 +61,15 @@ TD_INLINE vb vb_order_packed(vb x) {
     return x;
 }
 
+TD_INLINE vi vi_permute(vi x, vi lanes) {
+    return (vi)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)(lanes * 0x04040404 + 0x03020100));
+}
+
+TD_INLINE vi vi_load_pieces(const uint8_t *const *from, size_t at, size_t count) {
+    (void)count;
+    return vi_load(from[0] + at);
+}
+
 TD_INLINE vd vd_from_ints(const int32_t *from) {
     return (vd)vcvtq_f64_s64(vmovl_s32(vld1_s32(from)));
 }

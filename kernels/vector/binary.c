@@ -1,5 +1,6 @@
 #include "kernels/binary.h"
 
+#include "kernels/vector/dot.h"
 #include "kernels/vector/stored.h"
 
 /* ---- Floats and plain integers ---- */
@@ -90,13 +91,44 @@ typedef struct operands {
     vi_scaler of_a, of_b, result;
 } operands;
 
+TD_INLINE vi scaled_result(td_binary function, vf a, vf b, vf factor_a, vf factor_b) {
+    if (function == TD_BINARY_MUL)
+        return vf_to_int(a * b * factor_a);
+    return vf_to_int(real_result(function, a * factor_a, b * factor_b));
+}
+
 TD_INLINE vi float_lanes(const void *context, size_t index) {
     const operands *from = context;
     vf a = vf_from_int(vi_load_stored(from->a, index, from->storage) - from->zero_a);
     vf b = vf_from_int(vi_load_stored(from->b, index, from->storage) - from->zero_b);
-    if (from->function == TD_BINARY_MUL)
-        return vf_to_int(a * b * from->factor_a);
-    return vf_to_int(real_result(from->function, a * from->factor_a, b * from->factor_b));
+    return scaled_result(from->function, a, b, from->factor_a, from->factor_b);
+}
+
+/* A quarter of the bytes, in the order that packing undoes, each added to the float 2^23. */
+TD_INLINE vf lifted_bytes(vb bytes, size_t quarter) {
+    vi words = vi_zip_bytes((vi)bytes, (vi){0}, quarter / 2);
+    return (vf)vi_zip_words(words, (vi)vs_splat(TD_LIFT >> 16), quarter % 2);
+}
+
+/* The float form on bytes, with no shuffle from one block of a vector to another. */
+TD_INLINE void map_bytes(td_binary function, const uint8_t *a, const uint8_t *b, uint8_t *y,
+                         size_t count, const td_binary_quant *quant) {
+    const int32_t lift = quant->storage == TD_STORED_I8 ? 128 : 0;
+    const vb_narrower to = {vs_splat((int16_t)(quant->zero_y + lift)),
+                            vb_splat((uint8_t)(quant->min + lift)),
+                            vb_splat((uint8_t)(quant->max + lift)), vb_splat((uint8_t)lift)};
+    const vf zero_a = (vf)vi_splat(TD_LIFT + quant->zero_a + lift);
+    const vf zero_b = (vf)vi_splat(TD_LIFT + quant->zero_b + lift);
+    const vf factor_a = vf_splat(quant->factor_a), factor_b = vf_splat(quant->factor_b);
+    for (size_t at = 0; at < count; at += sizeof(vb)) {
+        vb left = vb_load(a + at) ^ to.flip, right = vb_load(b + at) ^ to.flip;
+        vi results[4];
+        TD_UNROLL
+        for (size_t i = 0; i < 4; i++)
+            results[i] = scaled_result(function, lifted_bytes(left, i) - zero_a,
+                                       lifted_bytes(right, i) - zero_b, factor_a, factor_b);
+        vb_store_part(y + at, vb_narrow_as(&to, results, IN_FLOAT), TD_MIN(sizeof(vb), count - at));
+    }
 }
 
 TD_INLINE vi exact_lanes(const void *context, size_t index) {
@@ -135,7 +167,9 @@ TD_INLINE void map_stored(td_binary function, td_storage storage, const void *a,
                      vi_scaler_of(quant->of_a),
                      vi_scaler_of(quant->of_b),
                      vi_scaler_of(quant->result)};
-    if (function <= TD_BINARY_MUL && quant->in_float)
+    if (function <= TD_BINARY_MUL && quant->in_float && storage != TD_STORED_I16)
+        map_bytes(function, a, b, y, count, quant);
+    else if (function <= TD_BINARY_MUL && quant->in_float)
         td_store_results(float_lanes, &from, y, count, storage, quant->zero_y, quant->min,
                          quant->max);
     else

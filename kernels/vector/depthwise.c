@@ -172,6 +172,8 @@ TD_INLINE void convolve_strips(const td_depthwise *job, size_t values, scaling o
 TD_INLINE void convolve_words(const td_depthwise *job, size_t values) {
     if (!job->requantiser)
         convolve_strips(job, values, UNSCALED);
+    else if (job->requantiser->offsets)
+        convolve_strips(job, values, LIFTED);
     else if (!job->requantiser->mantissas)
         convolve_strips(job, values, IN_FLOAT);
     else if (job->requantiser->is_rectified)

@@ -13,6 +13,8 @@
  *   vi_zip_bytes, vi_zip_words      interleave the low or high half of each block
  *   vi_pack_blocks, vs_pack_blocks  saturate to int16 and uint8, block by block, undoing the zips
  *   vb_order_packed                 after both packs, puts the four sources one after another
+ *   vi_permute(x, lanes)            those lanes of x
+ *   vi_load_pieces(from, at, count) 1, 2 or 4 equal pieces of whole blocks, each `at` its pointer
  *   vd_from_ints(from), vi_join     half a vector of int32 as doubles; two halves as one
  *   vd_from_reals(from)             half a vector of floats as doubles
  *   vb_store_piece(to, x, piece, size, count)
@@ -43,16 +45,18 @@ TD_INLINE vi vi_dot(vi sum, vi x, vi weights, size_t values) {
     return vi_dot_pairs(sum, x, weights);
 }
 
-typedef enum scaling { UNSCALED, IN_FLOAT, EXACT, EXACT_RECTIFIED } scaling;
+typedef enum scaling { UNSCALED, IN_FLOAT, LIFTED, EXACT, EXACT_RECTIFIED } scaling;
 
 /* The factors of TD_LANES columns, loaded once for all the rows of a tile. */
 typedef struct vi_factors {
-    vi scale, shift;
+    vi scale, shift; /* For lifted sums, the second is the offset. */
 } vi_factors;
 
 TD_INLINE vi_factors vi_load_factors(const td_requantiser *to, size_t index, scaling how) {
     if (how == IN_FLOAT)
         return (vi_factors){.scale = vi_load(to->scales + index)};
+    if (how == LIFTED)
+        return (vi_factors){vi_load(to->scales + index), vi_load(to->offsets + index)};
     vi shift = vi_load(to->shifts + index);
     /* A factor of 0 has a shift of 0, and gives 0 by any other. */
     return (vi_factors){vi_load(to->mantissas + index), how == EXACT ? shift : ~shift & 31};
@@ -66,6 +70,9 @@ TD_INLINE vi vi_apply_factors(vi sum, vi_factors factors, scaling how) {
         vu half = (vu)vi_splat(1) << (vu)factors.shift >> 1;
         return (vi)((vu)vi_mul_high_biased(sum, factors.scale) + half) >> factors.shift;
     }
+    /* Sums far below 0 are not numbers, which convert to 0 or less. */
+    if (how == LIFTED)
+        return vf_to_int(vf_fma((vf)sum, (vf)factors.scale, (vf)factors.shift));
     return vf_to_int(vf_from_int(sum) * (vf)factors.scale);
 }
 
@@ -84,6 +91,13 @@ TD_INLINE vb vb_narrow(const vb_narrower *to, vi a, vi b, vi c, vi d) {
     vb bytes = vs_pack_blocks(vs_add_saturated(vi_pack_blocks(a, b), to->zero_point),
                               vs_add_saturated(vi_pack_blocks(c, d), to->zero_point));
     return vb_min(vb_max(bytes, to->min), to->max) ^ to->flip;
+}
+
+TD_INLINE vb vb_narrow_as(const vb_narrower *to, const vi *four, scaling how) {
+    if (how != LIFTED)
+        return vb_narrow(to, four[0], four[1], four[2], four[3]);
+    return vs_pack_blocks(vi_pack_blocks(four[0], four[1]), vi_pack_blocks(four[2], four[3])) ^
+           to->flip;
 }
 
 #endif

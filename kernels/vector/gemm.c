@@ -87,6 +87,7 @@ TD_TIER_KERNELS(gemm) = {
     .scaled = multiply_scaled,
 #if TD_HAS_QUADS
     .row_sums = row_sums,
+    .shallow = TD_MULTIPLY_SHALLOW,
 #endif
 #ifdef TD_HAS_SMALL_QUADS
     .for_small_weights = &small_quads,

@@ -25,6 +25,10 @@ typedef vi tile_sums[MAX_ROWS][MAX_VECTORS];
 #define EACH_ROW(r) TD_UNROLL for (size_t r = 0; (r) < shape.rows; (r)++)
 #define EACH_VECTOR(v) TD_UNROLL for (size_t v = 0; (v) < shape.vectors; (v)++)
 
+/* The tier's td_gemm_kernels.shallow. */
+#define TD_MULTIPLY_SHALLOW TD_JOIN_TIER(gemm_shallow, TD_THIS_TIER)
+void TD_MULTIPLY_SHALLOW(const td_gemm *gemm);
+
 typedef struct panel {
     const uint8_t *weights;
     size_t weight_step, words;
@@ -146,7 +150,7 @@ TD_INLINE void store_bytes(const td_gemm *gemm, const panel *at, uint8_t *y, til
         for (size_t i = 0; i < 4; i++)
             four[i] =
                 sums[TD_MIN(first + i / span, shape.rows - 1)][TD_MIN(i % span, shape.vectors - 1)];
-        vb bytes = vb_order_packed(vb_narrow(&narrower, four[0], four[1], four[2], four[3]));
+        vb bytes = vb_order_packed(vb_narrow_as(&narrower, four, how));
         TD_UNROLL
         for (size_t i = 0; i < TD_MIN(together, shape.rows - first); i++, y += y_stride)
             vb_store_piece(y, bytes, i, span * TD_LANES, count);
@@ -160,6 +164,8 @@ TD_INLINE void store_tile(const td_gemm *gemm, const panel *at, size_t row, tile
         store_fused(gemm, at, y, shape, sums);
     else if (shape.values == 1 || !gemm->requantiser)
         store_words(gemm, at, y, shape, sums);
+    else if (gemm->requantiser->offsets)
+        store_bytes(gemm, at, y, shape, sums, LIFTED);
     else if (!gemm->requantiser->mantissas)
         store_bytes(gemm, at, y, shape, sums, IN_FLOAT);
     else if (gemm->requantiser->is_rectified)

@@ -44,6 +44,23 @@ TD_INLINE vb vb_order_packed(vb x) {
     return (vb)X86(permutexvar_epi32, order, x);
 }
 
+TD_INLINE vi vi_permute(vi x, vi lanes) {
+    return (vi)X86(permutexvar_epi32, lanes, x);
+}
+
+TD_INLINE vi vi_load_pieces(const uint8_t *const *from, size_t at, size_t count) {
+    if (count == 1)
+        return vi_load(from[0] + at);
+    if (count == 2)
+        return (vi)_mm512_inserti64x4(
+            _mm512_castsi256_si512(_mm256_loadu_si256((const void *)(from[0] + at))),
+            _mm256_loadu_si256((const void *)(from[1] + at)), 1);
+    __m512i all = _mm512_castsi128_si512(_mm_loadu_si128((const void *)(from[0] + at)));
+    all = _mm512_inserti32x4(all, _mm_loadu_si128((const void *)(from[1] + at)), 1);
+    all = _mm512_inserti32x4(all, _mm_loadu_si128((const void *)(from[2] + at)), 2);
+    return (vi)_mm512_inserti32x4(all, _mm_loadu_si128((const void *)(from[3] + at)), 3);
+}
+
 TD_INLINE vd vd_from_ints(const int32_t *from) {
     return _mm512_cvtepi32_pd(_mm256_loadu_si256((const void *)from));
 }
@@ -124,6 +141,16 @@ TD_INLINE vi vi_mul_high_biased(vi a, vi b) {
 
 TD_INLINE vb vb_order_packed(vb x) {
     return (vb)X86(permutevar8x32_epi32, x, ((vi){0, 4, 1, 5, 2, 6, 3, 7}));
+}
+
+TD_INLINE vi vi_permute(vi x, vi lanes) {
+    return (vi)X86(permutevar8x32_epi32, x, lanes);
+}
+
+TD_INLINE vi vi_load_pieces(const uint8_t *const *from, size_t at, size_t count) {
+    return count == 1 ? vi_load(from[0] + at)
+                      : (vi)_mm256_loadu2_m128i((const void *)(from[1] + at),
+                                                (const void *)(from[0] + at));
 }
 
 TD_INLINE vd vd_from_ints(const int32_t *from) {

@@ -81,6 +81,7 @@ static td_depthwise lay_out(const problem *p, size_t lanes, td_dot dot) {
         own->scales = placed(p, own->scales, lanes, values);
         own->shifts = placed(p, own->shifts, lanes, values);
         own->mantissas = own->mantissas ? placed(p, own->mantissas, lanes, values) : NULL;
+        own->offsets = own->offsets ? placed(p, own->offsets, lanes, values) : NULL;
         job.requantiser = own;
     }
     return job;
@@ -89,7 +90,7 @@ static td_depthwise lay_out(const problem *p, size_t lanes, td_dot dot) {
 static void draw_values(problem *p) {
     p->x = check_bytes(x_count(p));
     p->weights = check_bytes(p->down * p->across * p->channels);
-    p->bias = random_ints(p->channels, -9999, 9999);
+    p->bias = random_bias(p->requantiser, p->channels);
 }
 
 static void compare(td_tier tier) {

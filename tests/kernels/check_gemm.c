@@ -116,7 +116,7 @@ static void draw_values(problem *p) {
     p->x = p->is_real ? check_reals(x_count(p), -1, 1) : check_bytes(x_count(p));
     p->weights = p->is_real ? check_reals(count, -1, 1) : check_bytes(count);
     p->bias = p->is_real ? (void *)check_reals(p->columns, -1, 1)
-                         : (void *)random_ints(p->columns, -9999, 9999);
+                         : (void *)random_bias(p->requantiser, p->columns);
 }
 
 /* A third are at each limit, where a sum of products would saturate first. */
@@ -176,6 +176,39 @@ static void compare_scaled(problem p, const td_gemm_kernels *kernels) {
     check_same(expected, gemm.y, 4 * count, "scaled %zux%zu", p.rows, p.columns);
 }
 
+/* Moves half of the weights of a few words in each panel to their excess. */
+static void split_weights(td_gemm *gemm, const td_gemm_kernels *kernels) {
+    size_t words = td_gemm_words(gemm) * gemm->segment_count, spread = words + TD_EXCESS_WORDS + 1;
+    size_t bytes = 4 * spread * td_round_up(gemm->end, kernels->lanes);
+    int8_t *split = memset(check_bytes(bytes), 0, bytes);
+    for (size_t first = 0; first < gemm->end; first += kernels->panel) {
+        size_t step = 4 * td_gemm_column(kernels, first, gemm->end, words).step;
+        int8_t *panel = memcpy(split + 4 * first * spread,
+                               (const int8_t *)gemm->weights + 4 * first * words, words * step);
+        td_excess *list = (void *)(panel + (spread - 1) * step);
+        list->count = (uint8_t)check_int(0, TD_EXCESS_WORDS);
+        for (size_t i = 0; i < list->count; i++) {
+            list->words[i] = (uint8_t)check_int(0, (int32_t)words - 1);
+            int8_t *word = panel + list->words[i] * step, *excess = panel + (words + i) * step;
+            for (size_t at = 0; at < step; at++) {
+                excess[at] = (int8_t)(word[at] / 2);
+                word[at] = (int8_t)(word[at] - excess[at]);
+            }
+        }
+    }
+    gemm->weights = split;
+    gemm->has_excess = true;
+}
+
+static void compare_shallow(const problem *p, const td_gemm_kernels *kernels,
+                            const void *expected) {
+    td_gemm gemm = lay_out(p, kernels);
+    if (check_int(0, 1))
+        split_weights(&gemm, kernels);
+    kernels->shallow(&gemm);
+    check_same(expected, gemm.y, p->rows * gemm.y_stride, "shallow %zux%zu", p->rows, p->columns);
+}
+
 static void compare(td_tier tier) {
     const td_amx_kernels *amx = td_amx_for(tier);
     problem p = random_shape(amx);
@@ -208,6 +241,9 @@ static void compare(td_tier tier) {
         (amx ? amx->multiply : kernels->integer)(&actual);
         check_same(expected.y, actual.y, bytes, "integer %zux%zu, kind %d", p.rows, p.columns,
                    kind);
+        if (kind == 2 && kernels->shallow && !amx && !p.weight_zero &&
+            td_gemm_words(&actual) * p.segments <= TD_SHALLOW_WORDS)
+            compare_shallow(&p, kernels, expected.y);
     }
 }
 
@@ -226,6 +262,8 @@ static void time_kernels(td_tier tier) {
     if (amx)
         CHECK_TIME("gather", p.rows * p.length, amx->gather(&gemm, 0, (uint8_t *)ready.x));
     CHECK_TIME("integer", operations, integer(&ready));
+    if (kernels->shallow)
+        CHECK_TIME("integer, shallow", operations, kernels->shallow(&gemm));
     ready.requantiser = &exact;
     CHECK_TIME("integer, exact", operations, integer(&ready));
     int32_t *sums = check_output(4 * p.rows);

@@ -5,6 +5,15 @@
 #include "kernels/gemm.h"
 #include "tests/kernels/check.h"
 
+static inline void lift(td_requantiser *to, size_t count) {
+    float *scales = (float *)to->scales, *offsets = check_reals(count, 0, 0);
+    for (size_t i = 0; i < count; i++) {
+        scales[i] = TD_MAX(scales[i], 0x1p-15f);
+        offsets[i] = -0x1p23f * scales[i];
+    }
+    *to = (td_requantiser){scales, NULL, to->shifts, offsets, .max = UINT8_MAX, .flip = to->flip};
+}
+
 /* Powers of two make ties, and the rest spread sums of a few products over the output's range. */
 static inline td_requantiser random_requantiser(size_t count, bool exact) {
     bool is_rectified = exact && check_int(0, 1);
@@ -21,7 +30,7 @@ static inline td_requantiser random_requantiser(size_t count, bool exact) {
         mantissas[i] = factor.mantissa;
         shifts[i] = factor.shift;
     }
-    return (td_requantiser){
+    td_requantiser to = {
         .scales = scales,
         .mantissas = exact ? mantissas : NULL,
         .shifts = shifts,
@@ -31,6 +40,9 @@ static inline td_requantiser random_requantiser(size_t count, bool exact) {
         .max = (uint8_t)(255 - check_int(0, 1) * check_int(0, 100)),
         .flip = (uint8_t)(check_int(0, 1) << 7),
     };
+    if (!exact && check_int(0, 1))
+        lift(&to, count);
+    return to;
 }
 
 static inline int32_t *random_ints(size_t count, int32_t min, int32_t max) {
@@ -38,6 +50,12 @@ static inline int32_t *random_ints(size_t count, int32_t min, int32_t max) {
     for (size_t i = 0; i < count; i++)
         values[i] = check_int(min, max);
     return values;
+}
+
+/* For sums that go through `to`, which may be NULL. */
+static inline int32_t *random_bias(const td_requantiser *to, size_t count) {
+    int32_t middle = to && to->offsets ? TD_LIFT : 0;
+    return random_ints(count, middle - 9999, middle + 9999);
 }
 
 /* Signed bytes as a kernel of `dot` takes them; unsigned quads are 128 higher. */

@@ -1,5 +1,6 @@
 #include "engine/ops/convolution/depthwise.h"
 #include "engine/ops/convolution/winograd.h"
+#include "engine/ops/convolution/winograd_integer.h"
 #include "engine/ops/linear/product.h"
 
 typedef struct conv {
@@ -112,6 +113,12 @@ static td_status prepare(td_prep *prep) {
                        (!spec.bias || td_prep_is_constant(prep, TD_LAYER_BIAS));
     if (is_constant && td_winograd_suits(&dense, &window))
         return td_winograd_prepare(prep, &dense, &window);
+    bool has_integer_form =
+        groups == 1 && is_constant && td_integer_winograd_suits(&dense.layer, &window);
+    if (has_integer_form)
+        TD_TRY(td_integer_winograd_try(prep, &dense.layer, &window));
+    if (prep->action.part)
+        return TD_OK;
     if (works_in_bands(&spec, &dense.layer, &window))
         prep->action.band = td_window_band(&window);
     if (groups > 1 && td_depthwise_suits(&dense.layer, &window))
@@ -122,7 +129,9 @@ static td_status prepare(td_prep *prep) {
     self->images.rows = convolve;
     self->convolution.dense = dense;
     TD_TRY(td_convolution_prepare(prep, &self->convolution, &window, (size_t)channels));
-    td_prep_release(prep, TD_LAYER_WEIGHTS);
+    /* Another image size may call for Winograd's form of the weights. */
+    if (!has_integer_form)
+        td_prep_release(prep, TD_LAYER_WEIGHTS);
     return TD_OK;
 }
 

@@ -12,6 +12,11 @@ td_status td_depthwise_prepare(td_prep *prep, const td_layer *layer, const td_wi
 td_status td_depthwise_prepare_integer(td_prep *prep, const td_layer *layer,
                                        const td_window *window);
 
+/* For those integer layers that kernels/depthwise_direct.h computes. */
+bool td_depthwise_is_direct(const td_layer *layer, const td_window *window);
+td_status td_depthwise_prepare_direct(td_prep *prep, const td_layer *layer,
+                                      const td_window *window);
+
 /* The weights are DEPTHWISE_CONV_2D's, by tap and channel, or CONV_2D's, the other way round. */
 static inline size_t td_depthwise_weight_index(const td_layer *layer, size_t tap, size_t channel) {
     const td_shape *shape = &layer->weights.shape;

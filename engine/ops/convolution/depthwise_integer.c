@@ -129,6 +129,8 @@ static td_status lay_taps(td_prep *prep, integer_depthwise *self, const td_windo
 
 td_status td_depthwise_prepare_integer(td_prep *prep, const td_layer *layer,
                                        const td_window *window) {
+    if (td_depthwise_is_direct(layer, window))
+        return td_depthwise_prepare_direct(prep, layer, window);
     TD_PARAMS(prep, integer_depthwise, self);
     td_depthwise *job = &self->job;
     self->layer = *layer;

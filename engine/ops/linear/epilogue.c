@@ -50,6 +50,54 @@ static bool only_shrinks(const td_layer *layer) {
     return true;
 }
 
+/* How a channel's sums can be lifted. */
+typedef struct lifting {
+    bool is_possible, is_constant;
+    int32_t constant;
+} lifting;
+
+/* Past 2^23 a lifted sum doubles with each 2^23 more, so the output must be saturated by then, and
+ * what is scaled must still fit an int32. Dead channels have biases far beyond that, but their
+ * scales are so small that the input makes no difference. */
+static lifting lifting_of(const td_layer *layer, size_t channel) {
+    const td_tensor *biases = &layer->epilogue.bias;
+    size_t depth = td_tensor_count(&layer->weights) / layer->channels;
+    double reach = (double)depth * UINT8_MAX * (layer->weights_have_zero ? UINT8_MAX : -INT8_MIN);
+    double bias = biases->data ? (double)td_tensor_int(biases, channel) : 0, most = bias + reach;
+    float scale = (float)multiplier(layer, channel);
+    if (reach > 0x1p29 || fabs(bias) + reach > INT32_MAX)
+        return (lifting){0};
+    if (most < 0x1p23 ||
+        (scale >= 0x1p-15f && most < 0x1p29 && ldexp(scale, (int)(most * 0x1p-23)) < 0x1p7))
+        return (lifting){.is_possible = true};
+    int32_t low = td_round_clamped((float)(bias - reach) * scale, 0, 0, UINT8_MAX);
+    bool is_constant = low == td_round_clamped((float)most * scale, 0, 0, UINT8_MAX);
+    return (lifting){is_constant, is_constant, low};
+}
+
+static bool can_lift(const td_layer *layer) {
+    const td_epilogue *epilogue = &layer->epilogue;
+    bool can = epilogue->in_registers && epilogue->integer.rounding == TD_ROUND_FLOAT &&
+               layer->tier != TD_TIER_C && epilogue->requantiser.zero_point == 0 &&
+               epilogue->requantiser.min == 0 && epilogue->requantiser.max == UINT8_MAX;
+    for (size_t channel = 0; can && channel < layer->channels; channel++)
+        can = lifting_of(layer, channel).is_possible;
+    return can;
+}
+
+static void lift_column(const td_layer *layer, const td_columns *columns, size_t column,
+                        size_t channel) {
+    lifting how = lifting_of(layer, channel);
+    int64_t dropped = how.is_constant && layer->epilogue.bias.data
+                          ? td_tensor_int(&layer->epilogue.bias, channel)
+                          : 0;
+    columns->bias[column] = (int32_t)(columns->bias[column] - dropped + TD_LIFT);
+    columns->offsets[column] =
+        how.is_constant ? (float)how.constant : -0x1p23f * columns->scales[column];
+    if (how.is_constant)
+        columns->scales[column] = 0;
+}
+
 static td_status prepare_integer_output(td_prep *prep, const td_layer_spec *spec, td_layer *layer) {
     const td_tensor *output = spec->output;
     td_epilogue *epilogue = &layer->epilogue;
@@ -126,10 +174,12 @@ td_status td_epilogue_prepare(td_prep *prep, const td_layer_spec *spec, td_layer
         TD_TRY(check_real_output(prep, spec));
     else
         TD_TRY(prepare_integer_output(prep, spec, layer));
-    if (!spec->bias)
-        return TD_OK;
-    epilogue->bias = *spec->bias;
-    return check_bias(prep, layer, spec->bias);
+    if (spec->bias) {
+        epilogue->bias = *spec->bias;
+        TD_TRY(check_bias(prep, layer, spec->bias));
+    }
+    epilogue->is_lifted = can_lift(layer);
+    return TD_OK;
 }
 
 td_status td_epilogue_expect_clamp(td_prep *prep, const td_layer_spec *spec) {
@@ -151,7 +201,7 @@ static size_t padded_count(size_t count) {
 }
 
 size_t td_columns_bytes(size_t count) {
-    return padded_count(count) * (6 * sizeof(int32_t) + 2 * sizeof(double));
+    return padded_count(count) * (7 * sizeof(int32_t) + 2 * sizeof(double));
 }
 
 td_columns td_columns_at(const void *memory, size_t count) {
@@ -166,6 +216,7 @@ td_columns td_columns_at(const void *memory, size_t count) {
         .weight_zeros = words + 5 * count,
         .whole_bias = (void *)(words + 6 * count),
         .whole_scales = (void *)(words + 8 * count),
+        .offsets = (void *)(words + 10 * count),
     };
 }
 
@@ -207,11 +258,14 @@ void td_epilogue_fill_column(const td_layer *layer, const td_columns *columns, s
     columns->whole_scales[column] = factor;
     columns->mantissas[column] = fixed.mantissa;
     columns->shifts[column] = fixed.shift;
+    if (epilogue->is_lifted)
+        lift_column(layer, columns, column, channel);
 }
 
 void td_epilogue_use_columns(td_epilogue *epilogue, const td_columns *columns) {
     epilogue->columns = *columns;
     epilogue->requantiser.scales = columns->scales;
+    epilogue->requantiser.offsets = epilogue->is_lifted ? columns->offsets : NULL;
     epilogue->requantiser.shifts = epilogue->integer.shifts = columns->shifts;
     epilogue->requantiser.mantissas =
         epilogue->integer.rounding == TD_ROUND_FLOAT ? NULL : columns->mantissas;

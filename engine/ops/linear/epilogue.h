@@ -19,7 +19,7 @@ struct td_layer_spec;
 /* Tables with an entry per column of a kernel, in memory that the plans of a model share. */
 typedef struct td_columns {
     int32_t *bias; /* What the kernel starts from; floats for a real or dynamic layer. */
-    float *scales;
+    float *scales, *offsets;
     int32_t *mantissas, *shifts;
     int32_t *weight_sums, *weight_zeros; /* The zeros are negated. */
     double *whole_bias, *whole_scales;
@@ -44,6 +44,7 @@ typedef struct td_epilogue {
 
     /* For integer results. */
     bool in_registers; /* `requantiser` applies; otherwise `integer` does. */
+    bool is_lifted;    /* See TD_LIFT. */
     td_requantiser requantiser;
     td_integer_stage integer;
 } td_epilogue;

@@ -37,6 +37,12 @@ size_t td_integer_product_scratch_bytes(const td_dense *dense, size_t rows) {
     return 4 * (size_t)dense->planes * plane_words(dense, rows);
 }
 
+bool td_integer_product_is_shallow(const td_dense *dense) {
+    const td_epilogue *epilogue = &dense->layer.epilogue;
+    return dense->kernels->shallow && dense->words <= TD_SHALLOW_WORDS && epilogue->in_registers &&
+           epilogue->integer.rounding == TD_ROUND_FLOAT;
+}
+
 static void multiply(const td_dense *dense, const td_operand *x, const td_gemm *gemm) {
     (uses_amx(dense, x) ? dense->amx->multiply : dense->kernels->integer)(gemm);
 }
@@ -121,12 +127,11 @@ void td_integer_product(const td_dense *dense, const td_operand *x, td_gemm *gem
         multiply_and_finish(dense, x, planes, gemm, start, scratch);
         return;
     }
-    td_requantiser requantiser = epilogue->requantiser;
-    requantiser.scales += start;
-    requantiser.shifts += start;
-    if (requantiser.mantissas)
-        requantiser.mantissas += start;
+    td_requantiser requantiser = td_requantiser_from(&epilogue->requantiser, start);
     gemm->requantiser = &requantiser;
-    multiply(dense, x, gemm);
+    if (td_integer_product_is_shallow(dense) && !gemm->row_terms && !uses_amx(dense, x))
+        dense->kernels->shallow(gemm);
+    else
+        multiply(dense, x, gemm);
     gemm->requantiser = NULL;
 }

@@ -3,6 +3,7 @@ engine_sources += \
 	engine/ops/linear/determinant.c \
 	engine/ops/linear/einsum.c \
 	engine/ops/linear/epilogue.c engine/ops/linear/epilogue.h \
+	engine/ops/linear/excess.c engine/ops/linear/excess.h \
 	engine/ops/linear/fully_connected.c \
 	engine/ops/linear/integer_product.c engine/ops/linear/integer_product.h \
 	engine/ops/linear/layer.c engine/ops/linear/layer.h \

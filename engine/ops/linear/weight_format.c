@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/ops/linear/excess.h"
 #include "engine/ops/linear/integer_product.h"
 #include "engine/ops/linear/narrow.h"
 #include "engine/ops/linear/rotated.h"
@@ -283,6 +284,15 @@ static const td_weight_format formats[] = {
     {AMX_QUADS, .suits = is_large, .takes_row_sums = true},
     /* int8, without and with zero points; uint8 is the latter */
     {QUADS, .kernels = quad_kernels, .suits = is_symmetric},
+    {.kernel_names = {[TD_ARITHMETIC_BYTES] = "gemm-8"},
+     .kernels = quad_kernels,
+     .suits = td_has_little_excess,
+     .value_bytes = 1,
+     .column_bytes = td_excess_column_bytes,
+     .pack = td_pack_with_excess,
+     .stage = stage_integers,
+     .multiply = td_multiply_with_excess,
+     .scratch_bytes = td_integer_product_scratch_bytes},
     {QUADS, .kernels = quad_kernels, .takes_row_sums = true},
     /* 7 bits, for a byte dot product that would saturate on 8 */
     {QUADS, .kernels = small_quad_kernels, .suits = fits_7_bits},
