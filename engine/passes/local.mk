@@ -3,6 +3,7 @@ engine_sources += \
 	engine/passes/attention.c \
 	engine/passes/composites.c \
 	engine/passes/constants.c engine/passes/constants.h \
+	engine/passes/enlarging.c \
 	engine/passes/epilogue.c \
 	engine/passes/formulas.c \
 	engine/passes/layout.c \

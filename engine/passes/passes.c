@@ -30,6 +30,7 @@ static const struct pass {
     {"qdq", TD_PASS_QDQ, td_fold_qdq, TD_FOLDS_NOTHING},
     {"constants", TD_PASS_CONSTANTS, NULL, TD_FOLDS_ALL},
     {"pads", TD_PASS_PADS, td_absorb_pad, TD_FOLDS_NOTHING},
+    {"enlarging", TD_PASS_ENLARGING, td_multiply_before_enlarging, TD_FOLDS_NOTHING},
     {"activations", TD_PASS_ACTIVATIONS, td_absorb_clamp, TD_FOLDS_NOTHING},
     {"projections", TD_PASS_PROJECTIONS, td_join_projections, TD_FOLDS_ALL},
     {"epilogues", TD_PASS_EPILOGUES, td_absorb_epilogue, TD_FOLDS_NOTHING},

@@ -9,6 +9,7 @@ td_rule td_inline_composite;
 td_rule td_fuse_formula, td_fuse_attention;
 td_rule td_gather_before_widening, td_attach_block_scales;
 td_rule td_move_transpose, td_join_projections;
+td_rule td_multiply_before_enlarging;
 td_rule td_fold_scale, td_fold_qdq;
 td_rule td_absorb_pad, td_absorb_clamp, td_absorb_requantisation, td_absorb_epilogue;
 

@@ -65,7 +65,8 @@ static td_status prepare_half(const td_prep *prep, const td_node *node,
 bool td_residual_broadcasts(const td_prep *prep) {
     const td_tensor *residual =
         prep->op->traits & TD_OP_LAYER ? td_prep_input(prep, TD_LAYER_RESIDUAL) : NULL;
-    return residual && residual->type == TD_FP32 && prep->output_count == 1 &&
+    return residual && residual->type == TD_FP32 &&
+           td_node_int(prep->node, "broadcast_residual", 1) && prep->output_count == 1 &&
            prep->outputs[0]->type == TD_FP32 &&
            !td_shape_equal(&residual->shape, &prep->outputs[0]->shape);
 }

@@ -103,8 +103,8 @@ td_activation td_attr_activation(td_prep *prep) {
 }
 
 td_activation td_attr_layer_activation(td_prep *prep) {
-    return td_attr_choice(prep, "fused_activation_function", ACTIVATIONS " GELU GELU_TANH SILU",
-                          TD_ACTIVATION_NONE);
+    return td_attr_choice(prep, "fused_activation_function",
+                          ACTIVATIONS " GELU GELU_TANH SILU HARD_SWISH", TD_ACTIVATION_NONE);
 }
 
 td_real_range td_activation_range(td_activation activation) {

@@ -51,6 +51,7 @@ typedef enum td_activation {
     TD_ACTIVATION_GELU,
     TD_ACTIVATION_GELU_TANH,
     TD_ACTIVATION_SILU,
+    TD_ACTIVATION_HARD_SWISH,
 } td_activation;
 
 /* The attribute "fused_activation_function". */

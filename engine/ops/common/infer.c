@@ -1,5 +1,7 @@
 #include "engine/ops/common/infer.h"
 
+#include <strings.h>
+
 #include "engine/ops/common/operands.h"
 
 td_shape td_known_broadcast(td_shape a, td_shape b) {
@@ -86,20 +88,47 @@ void td_infer_same_type(td_inference *inference) {
     td_infer_shape(inference, TD_ANY_SHAPE);
 }
 
-static void infer_image(td_inference *inference, int64_t channels) {
-    td_shape input = td_data_shape(inference);
-    td_infer_shape(inference,
-                   TD_SHAPE(td_known_size(&input, 0), TD_ANY_SIZE, TD_ANY_SIZE, channels));
+static bool is_extent(int64_t size) {
+    return size > 0 && size <= INT32_MAX;
 }
 
-void td_infer_same_channels(td_inference *inference) {
+/* Along the height, 0, or the width. Unusual cases are left to td_lay_window. */
+static int64_t count_windows(const td_node *node, int axis, int64_t input, int64_t size) {
+    int64_t stride = td_node_int(node, axis ? "stride_w" : "stride_h", 1);
+    int64_t dilation = td_node_int(node, axis ? "dilation_w_factor" : "dilation_h_factor", 1);
+    const td_attr *pads = td_node_attr(node, "pads");
+    if (!is_extent(input) || !is_extent(size) || !is_extent(stride) || !is_extent(dilation) ||
+        (pads && (pads->kind != TD_ATTR_INTS || pads->count != 4)))
+        return TD_ANY_SIZE;
+    for (int side = axis; pads && side < 4; side += 2) {
+        if (pads->ints[side] && !is_extent(pads->ints[side]))
+            return TD_ANY_SIZE;
+        input += pads->ints[side];
+    }
+    bool is_valid = strcasecmp(td_node_text(node, "padding", "VALID"), "VALID") == 0;
+    int64_t reach = is_valid ? (size - 1) * dilation + 1 : 1;
+    return input >= reach ? (input - reach) / stride + 1 : TD_ANY_SIZE;
+}
+
+void td_infer_windows(td_inference *inference, td_shape window, int64_t channels) {
     td_shape input = td_data_shape(inference);
-    infer_image(inference, td_known_size(&input, -1));
+    td_shape image = TD_SHAPE(td_known_size(&input, 0), 0, 0, channels);
+    for (int axis = 0; axis < 2; axis++)
+        image.dims[1 + axis] = count_windows(inference->node, axis, td_known_size(&input, 1 + axis),
+                                             td_known_size(&window, axis));
+    td_infer_shape(inference, image);
 }
 
 void td_infer_convolution(td_inference *inference) {
     td_shape weights = td_input_shape(inference, TD_LAYER_WEIGHTS);
-    infer_image(inference, td_known_size(&weights, inference->node->op->channel_axis));
+    td_infer_windows(inference, TD_ANY_SHAPE,
+                     td_known_size(&weights, inference->node->op->channel_axis));
+}
+
+void td_infer_filtering(td_inference *inference) {
+    td_shape weights = td_input_shape(inference, TD_LAYER_WEIGHTS);
+    td_infer_windows(inference, TD_SHAPE(td_known_size(&weights, 1), td_known_size(&weights, 2)),
+                     td_known_size(&weights, inference->node->op->channel_axis));
 }
 
 td_shape td_known_reduction(const td_inference *inference) {

@@ -10,10 +10,9 @@
 td_infer_fn td_infer_elementwise, td_infer_predicate, td_infer_conversion;
 /* Every output has the shape, the rank or only the type of `typed_input`. */
 td_infer_fn td_infer_same_shape, td_infer_same_rank, td_infer_same_type;
-/* Sizes change only between the first and the last axis, as in an NHWC image. */
-td_infer_fn td_infer_same_channels;
-/* The same, but the last axis has the size of the weights' `channel_axis`. */
-td_infer_fn td_infer_convolution;
+/* An NHWC image, whose last axis has the size of the weights' `channel_axis`. The second also lays
+ * the weights' window over the input. */
+td_infer_fn td_infer_convolution, td_infer_filtering;
 /* For TD_AXES_REDUCED. */
 td_infer_fn td_infer_reduction;
 
@@ -29,6 +28,9 @@ static inline td_shape td_data_shape(const td_inference *inference) {
 
 /* Sets all outputs. */
 void td_infer_shape(td_inference *inference, td_shape shape);
+
+/* An NHWC image with a pixel for each place of a window, as td_prepare_window lays it. */
+void td_infer_windows(td_inference *inference, td_shape window, int64_t channels);
 
 td_shape td_known_broadcast(td_shape a, td_shape b);
 td_shape td_known_reduction(const td_inference *inference);

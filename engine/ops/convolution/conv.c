@@ -66,17 +66,6 @@ static td_dynamic dynamic_form(const td_quant *weights, size_t groups) {
     return groups > 1 ? TD_DYNAMIC_ASYMMETRIC : TD_DYNAMIC_SYMMETRIC;
 }
 
-static bool works_in_bands(const td_layer_spec *spec, const td_layer *layer,
-                           const td_window *window) {
-    /* Dynamic range needs the whole image for its scale. */
-    if (layer->arithmetic == TD_ARITHMETIC_DYNAMIC)
-        return false;
-    /* A residual of the input's shape may come in the input's bands. With a stride, those need not
-     * hold the output's rows. */
-    return !spec->residual || window->y.stride == 1 ||
-           !td_shape_equal(&spec->residual->shape, &spec->input->shape);
-}
-
 static td_status prepare(td_prep *prep) {
     TD_PARAMS(prep, conv, self);
     const td_tensor *input = prep->inputs[TD_LAYER_INPUT],
@@ -119,7 +108,7 @@ static td_status prepare(td_prep *prep) {
         TD_TRY(td_integer_winograd_try(prep, &dense.layer, &window));
     if (prep->action.part)
         return TD_OK;
-    if (works_in_bands(&spec, &dense.layer, &window))
+    if (td_works_in_bands(&spec, &dense.layer, &window))
         prep->action.band = td_window_band(&window);
     if (groups > 1 && td_depthwise_suits(&dense.layer, &window))
         return td_depthwise_prepare(prep, &dense.layer, &window);
@@ -142,15 +131,16 @@ const td_op td_conv_ops[] = {
         .min_inputs = 2,
         .max_inputs = 4,
         .traits = TD_OP_LAYER | TD_OP_ABSORBS_PADS | TD_OP_ABSORBS_CLAMP,
-        .infer = td_infer_convolution,
+        .infer = td_infer_filtering,
         .types = TD_LAYER_TYPES,
         .value_inputs = TD_INPUT(TD_LAYER_WEIGHTS) | TD_INPUT(TD_LAYER_BIAS),
-        .attributes = TD_WINDOW_ATTRIBUTES " groups fused_activation_function",
+        .attributes = TD_WINDOW_ATTRIBUTES " groups fused_activation_function broadcast_residual",
         .operands = "x (NHWC), weights (OHWI), bias?, residual? -> y",
         .note = "Weights with fewer input channels than x make groups, of which there must be "
                 "`groups` if that is given. FP32 input with 8-bit "
                 "weights is quantised image by image. An INT32 output takes the plain "
-                "sums. " TD_EPILOGUE_NOTE,
+                "sums. " TD_EPILOGUE_NOTE
+                " With `broadcast_residual` 0, one of another shape is refused.",
     },
     {0},
 };

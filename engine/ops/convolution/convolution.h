@@ -24,6 +24,17 @@ td_status td_convolution_prepare(td_prep *prep, td_convolution *convolution,
 void td_convolution_run(const td_convolution *convolution, const void *image, size_t first,
                         size_t end, td_destination to, void *scratch);
 
+static inline bool td_works_in_bands(const td_layer_spec *spec, const td_layer *layer,
+                                     const td_window *window) {
+    /* Dynamic range needs the whole image for its scale. */
+    if (layer->arithmetic == TD_ARITHMETIC_DYNAMIC)
+        return false;
+    /* A residual of the input's shape may come in the input's bands. With a stride, those need not
+     * hold the output's rows. */
+    return !spec->residual || window->y.stride == 1 ||
+           !td_shape_equal(&spec->residual->shape, &spec->input->shape);
+}
+
 /* For operators whose units are the rows of an NHWC output, and whose operands are those of
  * td_layer_operand: calls `rows` for each image that the
  * part touches, with `to` at row `first`. Sizes are in bytes. */

@@ -158,8 +158,9 @@ static td_status prepare(td_prep *prep) {
         .input = input,
         .weights = weights,
         .bias = td_prep_input(prep, TD_LAYER_BIAS),
+        .residual = td_prep_input(prep, TD_LAYER_RESIDUAL),
         .channel_axis = 3,
-        .activation = td_attr_activation(prep),
+        .activation = td_attr_layer_activation(prep),
         .dynamic = TD_DYNAMIC_ASYMMETRIC,
     };
     td_layer layer;
@@ -168,9 +169,9 @@ static td_status prepare(td_prep *prep) {
     TD_TRY(td_layer_prepare(prep, &spec, &layer));
 
     size_t taps = td_shape_span(&weights->shape, 1, 3);
-    if (layer.arithmetic != TD_ARITHMETIC_DYNAMIC)
+    if (td_works_in_bands(&spec, &layer, &window))
         prep->action.band = td_window_band(&window);
-    td_rows_keep(prep, TD_LAYER_INPUT, TD_AXES_FROM(1));
+    td_layer_keep_rows(prep, td_prep_rows(prep, TD_LAYER_INPUT), TD_AXES_FROM(1));
     prep->action.macs = (uint64_t)td_tensor_count(spec.output) * taps;
     return td_depthwise_suits(&layer, &window) ? td_depthwise_prepare(prep, &layer, &window)
                                                : prepare_multiplied(prep, &layer, &window);
@@ -181,16 +182,16 @@ const td_op td_depthwise_ops[] = {
         .name = "DEPTHWISE_CONV_2D",
         .prepare = prepare,
         .min_inputs = 2,
-        .max_inputs = 3,
+        .max_inputs = 4,
         .traits = TD_OP_LAYER | TD_OP_ABSORBS_PADS | TD_OP_ABSORBS_CLAMP,
-        .infer = td_infer_convolution,
+        .infer = td_infer_filtering,
         .channel_axis = 3,
         .types = TD_LAYER_TYPES,
         .value_inputs = TD_INPUT(TD_LAYER_WEIGHTS) | TD_INPUT(TD_LAYER_BIAS),
         .attributes = TD_WINDOW_ATTRIBUTES " groups fused_activation_function",
-        .operands = "x (NHWC), weights (1HWO), bias? -> y",
+        .operands = "x (NHWC), weights (1HWO), bias?, residual? -> y",
         .note = "The depth multiplier follows from the shapes. If `groups` is given, x must have "
-                "that many channels.",
+                "that many channels. " TD_EPILOGUE_NOTE,
     },
     {0},
 };

@@ -146,6 +146,7 @@ static td_unary_fn *function_of(td_tier tier, td_activation activation) {
         {TD_ACTIVATION_GELU, TD_UNARY_GELU},
         {TD_ACTIVATION_GELU_TANH, TD_UNARY_GELU_TANH},
         {TD_ACTIVATION_SILU, TD_UNARY_SWISH},
+        {TD_ACTIVATION_HARD_SWISH, TD_UNARY_HARD_SWISH},
     };
     for (size_t i = 0; i < TD_COUNT_OF(functions); i++)
         if (functions[i].activation == activation)
@@ -184,7 +185,8 @@ td_status td_epilogue_prepare(td_prep *prep, const td_layer_spec *spec, td_layer
 
 td_status td_epilogue_expect_clamp(td_prep *prep, const td_layer_spec *spec) {
     if (spec->residual || function_of(prep->tier, spec->activation))
-        return td_prep_unsupported(prep, "tensor '%s' is %s; a residual, GELU or SiLU needs floats",
+        return td_prep_unsupported(prep,
+                                   "tensor '%s' is %s; a residual or that activation needs floats",
                                    spec->input->name, td_types[spec->input->type].name);
     return TD_OK;
 }

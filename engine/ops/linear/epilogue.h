@@ -11,7 +11,7 @@
 /* For the manual. */
 #define TD_EPILOGUE_NOTE                                                                           \
     "With FP32 input, a residual is added before the activation, which may also be "               \
-    "GELU, GELU_TANH or SILU."
+    "GELU, GELU_TANH, SILU or HARD_SWISH."
 
 struct td_layer;
 struct td_layer_spec;

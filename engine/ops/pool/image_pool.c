@@ -130,6 +130,15 @@ static td_status prepare_pool(td_prep *prep) {
     return TD_OK;
 }
 
+static void infer_pool(td_inference *inference) {
+    const td_node *node = inference->node;
+    td_shape input = td_data_shape(inference);
+    bool is_plain = !td_node_attr(node, "ceil_mode") || td_node_int(node, "ceil_mode", 1) == 0;
+    td_shape window = TD_SHAPE(td_node_int(node, "filter_height", td_known_size(&input, 1)),
+                               td_node_int(node, "filter_width", td_known_size(&input, 2)));
+    td_infer_windows(inference, is_plain ? window : TD_ANY_SHAPE, td_known_size(&input, -1));
+}
+
 /* ---- MediaPipe's pair, which passes positions in the window as floats ---- */
 
 typedef struct argmax_params {
@@ -266,7 +275,7 @@ static td_status prepare_unpool(td_prep *prep) {
     "filter_height filter_width " TD_WINDOW_ATTRIBUTES " ceil_mode fused_activation_function"
 #define POOL(op_name, kind, op_types, more_attributes)                                             \
     .name = (op_name), .prepare = prepare_pool, .variant = (kind), .min_inputs = 1,                \
-    .max_inputs = 1, .infer = td_infer_same_channels, .types = (op_types),                         \
+    .max_inputs = 1, .infer = infer_pool, .types = (op_types),                                     \
     .attributes = POOL_ATTRIBUTES more_attributes, .operands = "x -> y"
 
 const td_op td_pool_ops[] = {

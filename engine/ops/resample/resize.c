@@ -252,10 +252,19 @@ static td_status prepare_resize(td_prep *prep) {
     return choose_method(prep, resize);
 }
 
+static void infer_resize(td_inference *inference) {
+    td_shape input = td_data_shape(inference);
+    int64_t size[TD_MAX_RANK];
+    if (td_input_ints(inference, TD_IMAGE_SIZE, size) != 2)
+        size[0] = size[1] = TD_ANY_SIZE;
+    td_infer_shape(inference,
+                   TD_SHAPE(td_known_size(&input, 0), size[0], size[1], td_known_size(&input, -1)));
+}
+
 #define RESIZE(op_name, kind, op_types, op_attributes)                                             \
     .name = (op_name), .prepare = prepare_resize, .variant = (kind), .min_inputs = 1,              \
-    .max_inputs = 2, .infer = td_infer_same_channels, .traits = TD_OP_RESAMPLES,                   \
-    .types = (op_types), .value_inputs = TD_INPUT(TD_IMAGE_SIZE), .attributes = (op_attributes),   \
+    .max_inputs = 2, .infer = infer_resize, .traits = TD_OP_RESAMPLES, .types = (op_types),        \
+    .value_inputs = TD_INPUT(TD_IMAGE_SIZE), .attributes = (op_attributes),                        \
     .operands = "x, size? -> y"
 #define FILTER_ATTRIBUTES TD_COORDINATE_ATTRIBUTES " antialias exclude_outside"
 

@@ -20,6 +20,7 @@ FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "GELU": lambda x: x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2))),
     "GELU_TANH": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
     "SILU": lambda x: x / (1 + np.exp(-x)),
+    "HARD_SWISH": lambda x: x * np.clip(x + 3, 0, 6) / 6,
 }
 OPERATORS = {"GELU_TANH": ("GELU", {"approximate": True}), "SILU": ("SWISH", {})}
 
@@ -191,6 +192,24 @@ def test_the_pass_fuses_and_free_sizes_still_broadcast(
             a, b = (random_tensor(rng, [*size, 6]) for size in sizes)
             expected = (product(FUNCTIONS["GELU"](product(a, first)), second) + b).clip(0)
             np.testing.assert_allclose(server.infer("m", [a, b])[0], expected, atol=SUM_TOLERANCE)
+
+
+def test_the_pass_fuses_into_convolutions_but_for_a_broadcast(
+    rng: np.random.Generator, tmp_path: Path
+) -> None:
+    m, unit = Model(), {"padding": "SAME", "stride_h": 1, "stride_w": 1}
+    x = m.input(random_tensor(rng, [1, 9, 8, 16]))
+
+    def layer(op: str, x: Tensor, *shape: int) -> Tensor:
+        return m.op(op, x, random_tensor(rng, shape) / 4, random_tensor(rng, [16]), **unit)
+
+    y = m.op("ADD", x, layer("DEPTHWISE_CONV_2D", x, 1, 3, 3, 16))
+    y = m.op("ADD", layer("CONV_2D", m.op("HARD_SWISH", y), 16, 3, 3, 16), x)
+    pooled = m.op("MAX_POOL_2D", x, filter_height=9, filter_width=8, **{**unit, "padding": "VALID"})
+    m.output(m.op("ADD", layer("CONV_2D", m.op("RELU", y), 16, 1, 1, 16), pooled))
+    steps = [step["op"] for step in profile(m.save(tmp_path / "m.tflite"))]
+    assert sorted(steps) == ["ADD", "CONV_2D", "CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D"]
+    check(Case(m, atol=SUM_TOLERANCE))
 
 
 def test_refusals(rng: np.random.Generator) -> None:
