@@ -24,14 +24,12 @@ static bool is_address(td_string text) {
            !has_space(text);
 }
 
-/* What follows ";base64," in a data: URL. `data` is NULL for any other text. */
-static td_string data_url_payload(td_string text) {
-    static const char mark[] = ";base64,";
-    const char *comma = starts_like(text, "data:") ? memchr(text.data, ',', text.size) : NULL;
-    size_t length = comma ? (size_t)(comma + 1 - text.data) : 0;
-    bool is_base64 =
-        length >= strlen(mark) && starts_like(td_text_after(text, length - strlen(mark)), mark);
-    return is_base64 ? td_text_after(text, length) : (td_string){0};
+/* A sentence may begin with "data:" too, but a media type has a slash and no space. */
+static bool is_data_url(td_string text) {
+    td_string type = td_text_take(&text, ',');
+    type = td_text_take(&type, ';');
+    return starts_like(type, "data:") && !has_space(type) &&
+           ((type.size == strlen("data:") && text.size) || memchr(type.data, '/', type.size));
 }
 
 bool td_is_image_and_no_text(td_string text) {
@@ -39,8 +37,7 @@ bool td_is_image_and_no_text(td_string text) {
 }
 
 static td_status looks_like_image(td_string text, td_pool *pool, bool *does, td_error *error) {
-    *does = starts_like(text, "data:image/") || data_url_payload(text).data || is_address(text) ||
-            td_is_image_and_no_text(text);
+    *does = is_data_url(text) || is_address(text) || td_is_image_and_no_text(text);
     if (*does || text.size < SNIFFED_LETTERS || has_space(text))
         return TD_OK;
     td_string start;
@@ -51,16 +48,16 @@ static td_status looks_like_image(td_string text, td_pool *pool, bool *does, td_
 }
 
 static td_status file_of(td_string sent, td_pool *pool, td_string *file, td_error *error) {
-    td_string text = td_text_trim(*file = sent), payload = data_url_payload(text);
+    td_string text = td_text_trim(*file = sent);
     if (td_is_image_and_no_text(sent))
         return TD_OK;
     if (is_address(text))
         return td_fail(error, TD_INVALID,
                        "the server never fetches a URL; send the image as a data: URL, or the "
                        "address as {\"text\": ...} to embed it as a text");
-    if (starts_like(text, "data:") && !payload.data)
-        return td_fail(error, TD_INVALID, "the data: URL is not in base64");
-    return td_base64_decode(payload.data ? payload : text, pool, file, error);
+    *file = text;
+    return starts_like(text, "data:") ? td_data_url_open(file, pool, error)
+                                      : td_base64_decode(text, pool, file, error);
 }
 
 static td_status make_pixels(td_request *request, td_text_item *item, td_pool *scratch,

@@ -189,6 +189,8 @@ def test_what_only_looks_like_an_image_can_be_a_text(models: Models, server: Ser
     expected = models.clip.read(ids_of(tokens + " [UNK] [UNK] [UNK] a"))
     for body in ({"input": {"text": address}}, {"input": address, "modality": "text"}):
         assert_close(embed(server, **body).checked().json()["data"][0]["embedding"], expected)
+    (prose,) = embed(server, input="data: a, b").checked().json()["data"]
+    assert_close(prose["embedding"], models.clip.read(ids_of("[UNK] : a [UNK] b")))
     assert embed(server, model="words", input=[address, URL]).status == 200
 
 
@@ -197,7 +199,7 @@ def test_what_only_looks_like_an_image_can_be_a_text(models: Models, server: Ser
     [
         ({"input": "http://127.0.0.1/cat.jpg"}, "never fetches a URL"),
         ({"input": ["a", {"image": "file:///cat.jpg"}]}, "input 1: the server never fetches"),
-        ({"input": "data:image/svg+xml,<svg/>"}, "not in base64"),
+        ({"input": "data:image/svg+xml,<svg/>"}, "to have ;base64"),
         ({"input": "data:image/png;base64,%%"}, "base64"),
         ({"input": "data:image/png;base64,AAAA"}, "PNG"),
         ({"input": [{"image": ""}]}, "PNG"),
