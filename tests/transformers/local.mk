@@ -25,7 +25,8 @@ check-sound: tensord $(PYTHON_WITH_TORCH) $(transformers_folder)/pytest
 check-transformers: tensord tests/tools/run_text $(PYTHON_WITH_TORCH) $(transformers_folder)/pytest \
 		$(transformers_folder)/newer
 	newer=; $(run_transformers) tests/transformers -k 'not nomic'
-	newer=:$(transformers_folder)/newer; $(run_transformers) tests/transformers -k 'nomic or modernbert or (test_vision and (test_small or saved))'
+	newer=:$(transformers_folder)/newer; $(run_transformers) tests/transformers \
+		-k 'nomic or modernbert or (test_vision and (test_small or saved))'
 
 EXTRA_DIST += tests/transformers/requirements.txt tests/transformers/requirements-newer.txt \
 	tests/transformers/requirements-pytest.txt tests/transformers/test_transformers.py \
