@@ -38,6 +38,7 @@ include tests/fuzz/local.mk
 include tests/generated/local.mk
 include tests/tools/local.mk
 include tests/transformers/local.mk
+include tests/detr/local.mk
 include tests/deployment/local.mk
 include man/local.mk
 include systemd/local.mk

@@ -291,7 +291,7 @@ def assert_found(actual: list[Any], expected: Found, labels: list[str] | None) -
 def test_yolo_with_a_score_for_each_class(server: Server) -> None:
     candidates = best_classes(corners(V8), V8[:, 4:], 0.75)
     expected = suppressed(candidates, 0.7)
-    for model in ("v8", "v8-segment", "v8-pose"):
+    for model in ("v8", "v8-free", "v8-segment", "v8-pose"):
         assert_found(detect(server, model, "detect=0.75"), expected, NAMES)
     for model in ("v8-bare", "v8-shares"):
         assert_found(detect(server, model, "detect=.75"), expected, None)
@@ -482,7 +482,7 @@ def test_a_mask_interpolates_scores_and_then_picks(server: Server) -> None:
     assert "'softmax'" in refusal(server, "matte", "", **PNG)
 
 
-@pytest.mark.parametrize("resize", ["stretch"])
+@pytest.mark.parametrize("resize", RESIZES)
 @pytest.mark.parametrize("ending", ["scores", "positions"])
 def test_a_mask_lies_on_the_upright_photo(server: Server, ending: str, resize: str) -> None:
     for orientation in (1, 3, 6, 7):
