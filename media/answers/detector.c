@@ -42,10 +42,8 @@ static int best_first(const void *left, const void *right) {
         return a->score > b->score ? -1 : 1;
     if (a->index != b->index)
         return a->index < b->index ? -1 : 1;
-    for (int side = 0; side < 4; side++)
-        if (a->box[side] < b->box[side] || a->box[side] > b->box[side])
-            return a->box[side] < b->box[side] ? -1 : 1;
-    return 0;
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): any total order will do, NaN included.
+    return memcmp(a->box, b->box, sizeof a->box);
 }
 
 void td_objects_keep_best(td_objects *found, size_t most) {

@@ -123,8 +123,10 @@ static td_status find(td_detector *detector, td_error *error) {
         has_task(clues, "detect") || has_task(clues, "segment") || has_task(clues, "pose");
     if (!table || !td_holds_reals(table) || (clues->declared->task && !is_declared))
         return TD_NOT_FOUND;
-    detector->is_certain = is_declared;
     detector->class_count = clues->declared_classes;
+    detector->is_certain =
+        is_declared || (detector->class_count &&
+                        table->shape.dims[2] == (int64_t)(BOX + 1 + detector->class_count));
     if (!clues->input.width || TD_MIN(table->shape.dims[1], table->shape.dims[2]) < 0)
         return TD_OK;
     layout found;

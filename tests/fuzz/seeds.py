@@ -104,6 +104,7 @@ def requests() -> Seeds:
     outputs = [{"name": "x:0", "parameters": {"classification": 2, "binary_data": True}}]
     text = json.dumps(floats | {"id": "é", "parameters": options, "outputs": outputs}).encode()
     yield "options", message("FP32", text, "signature first", "accept-encoding gzip;q=0.5, br")
+    yield "softmax", message("INT16", floats, "softmax", "top 2", "iou 0.5")
     yield "quantised", message("INT16", floats, "top 2", "dequantize", "output x", "id 7")
     yield "npy-reply", message("FP32", floats, "accept application/x-npy, */*;q=0.1")
     yield "gzip", message("FP32", gzip.compress(text, 0, mtime=0), "content-encoding gzip")
@@ -156,6 +157,8 @@ def uploads() -> Seeds:
     yield "npy-bytes", message("blob", npy(b"abc"))
     jpeg, png = picture("JPEG", "RGB", 6, optimize=True), picture("PNG", "RGBA", 3)
     yield "jpeg", message("rgb", jpeg)
+    yield "mask", message("planar", jpeg, "accept image/png")
+    yield "detect", message("grey", jpeg, "detect 0.5", "output")
     yield "jpeg-grey", message("any_size", picture("JPEG", "L", 5, progressive=True))
     yield "jpeg-cmyk", message("grey", picture("JPEG", "CMYK", 2, optimize=True))
     yield "png", message("signed", png, "content-type image/png")

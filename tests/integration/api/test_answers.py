@@ -143,7 +143,7 @@ LABEL_FILES = {
     "blank": "\na\nb\nc\n",
     "short": "a\nb\n",
 }
-OFFSETS = np.hstack([V8[:, :4], V8[:, 4:], V8[:, 4:5]])
+OFFSETS = np.hstack([V8, V8[:, 4:5]])
 
 
 def models() -> Iterator[tuple[str, Graph | bytes, dict[str, str], dict[str, str]]]:
@@ -156,6 +156,7 @@ def models() -> Iterator[tuple[str, Graph | bytes, dict[str, str], dict[str, str
         "v8-segment": (giving(y=np.vstack([V8.T, 9 * V8.T]), masks=MAP), ultralytics("segment")),
         "v8-pose": (giving(y=np.vstack([V8.T, 9 * V8.T[:6]])), ultralytics("pose")),
         "v5": (giving(y=V5), {"stride": 32, "names": dict(enumerate(NAMES))}),
+        "v5-free": (giving((0, 2, 3), y=V5), {"stride": 32, "names": dict(enumerate(NAMES))}),
         "v5-bare": (giving(y=V5), {}),
         "v5-one": (giving(y=V5[:, :6]), {}),
         "finished": (giving(y=FINISHED), ultralytics(end2end=True)),
@@ -185,6 +186,10 @@ def models() -> Iterator[tuple[str, Graph | bytes, dict[str, str], dict[str, str
     for name, width in [("detr", 4), ("focal", 3)]:
         config = {"config.json": json.dumps({"id2label": dict(enumerate(NAMES))})}
         yield name, giving(pred_boxes=QUERIES, logits=LOGITS[:, :width]), {}, config
+    masked = giving(logits=LOGITS, pred_boxes=QUERIES)
+    masked.input(np.ones((1, HEIGHT, WIDTH), "i8"), [0])
+    masked.proto.input[-1].name = "pixel_mask"
+    yield "detr-masked", masked, {"resize": "longer"}, {}
     for name, text in LABEL_FILES.items():
         yield f"ssd-{name}", ssd(), {"labels": "labels.txt"}, {"../labels.txt": text}
     for name, settings in RESIZES.items():
@@ -344,6 +349,14 @@ def test_boxes_lie_on_the_upright_photo(server: Server, resize: str) -> None:
         np.testing.assert_allclose(found["box"], RECTANGLE, atol=300 / 64)
 
 
+def test_a_model_that_is_told_of_the_padding_measures_the_photo_alone(server: Server) -> None:
+    photo = stored(Image.new("RGB", (100, 400)))
+    found = detect(server, "detr-masked", "detect=0.3", photo)
+    expected = best_classes(corners(QUERIES), softmax(LOGITS, 1)[:, :3], 0.3)
+    shares = np.divide([x["box"] for x in found], [100, 400] * 2)
+    np.testing.assert_allclose(shares, np.clip([x[2] for x in expected], 0, 1), atol=1e-5)
+
+
 def test_every_way_to_ask(server: Server) -> None:
     photos = [stored(scene()), stored(scene().resize((150, 100)), 6)]
     boxes = np.array([RECTANGLE, np.divide(RECTANGLE, 2)])
@@ -402,7 +415,7 @@ def test_wrong_options_are_refused(server: Server) -> None:
 
 
 def test_top_on_a_detector_points_to_detect(server: Server) -> None:
-    for model in ("ssd-plain", "detr", "v8", "v8-free", "v5-bare", "finished"):
+    for model in ("ssd-plain", "detr", "v8", "v8-free", "v5-free", "v5-bare", "finished"):
         assert "use 'detect'" in refusal(server, model, "top=2")
         answers = [x.get("parameters", {}).get("answer") for x in server.metadata(model)["outputs"]]
         assert [answer for answer in answers if answer] == ["detections"]
