@@ -59,8 +59,8 @@ typedef struct td_winograd_product {
     size_t x_stride, filter_stride, sum_stride; /* From point to point. */
     bool as_bf16;
     bool adds; /* To the sums that are there. */
-    /* Memory that will soon be needed, and is fetched meanwhile. */
-    const void *ahead;
+    /* Memory that will soon be needed, and is fetched meanwhile. It need not exist. */
+    uintptr_t ahead;
     size_t ahead_bytes;
 } td_winograd_product;
 

@@ -170,18 +170,24 @@ TD_INLINE void spread_filter_vector(const td_winograd_filters *filters, size_t a
     }
 }
 
-TD_INLINE void spread_filter_row(td_winograd_filters filters, float *points, filter_form form) {
+TD_INLINE void spread_filter_panel(td_winograd_filters filters, float *points, filter_form form,
+                                   size_t vectors) {
     const size_t halves = form.type == TD_TAPS_BF16 ? 2 : 1;
+    filters.width = vectors * TD_LANES; /* As it was, but now a constant. */
     float place = td_winograd_place(form.side, filters.row);
     size_t at = filters.row == form.side + 1 ? 6 * filters.width : 0;
     for (size_t input = 0; input < filters.inputs; input += halves, at += 9 * filters.width) {
-        EACH(v, MAX_VECTORS) {
-            if (v * TD_LANES < filters.width)
-                spread_filter_vector(&filters, at + v * TD_LANES, place, form,
-                                     points + v * TD_LANES);
-        }
+        EACH(v, vectors)
+        spread_filter_vector(&filters, at + v * TD_LANES, place, form, points + v * TD_LANES);
         points += (form.as_bf16 ? 1 : halves) * filters.width;
     }
+}
+
+TD_INLINE void spread_filter_row(td_winograd_filters filters, float *points, filter_form form) {
+    if (filters.width == TD_LANES)
+        spread_filter_panel(filters, points, form, 1);
+    else
+        spread_filter_panel(filters, points, form, MAX_VECTORS);
 }
 
 TD_INLINE void spread_stored_filters(const td_winograd_filters *job, float *points,
@@ -266,7 +272,7 @@ TD_INLINE void multiply_points(td_winograd_product product, size_t vectors, bool
            longest = td_divide_up(product.tiles, runs);
     size_t long_runs = product.tiles - runs * (longest - 1);
     size_t lines = td_divide_up(product.ahead_bytes, LINE_BYTES * product.points * runs);
-    uintptr_t ahead = (uintptr_t)product.ahead;
+    uintptr_t ahead = product.ahead;
     for (size_t point = 0; point < product.points; point++) {
         const float *x = product.x + point * product.x_stride;
         const float *filters = product.filters + point * product.filter_stride;

@@ -224,31 +224,27 @@ static void place_tiles(const winograd *self, size_t first, size_t count, td_win
     }
 }
 
-/* Meanwhile, the taps of the next panel are fetched. */
-static void multiply_spreading(const winograd *self, td_winograd_product product, size_t first,
+/* The taps are read once, in order, and each chunk is fetched while the one before is in use. */
+static void multiply_spreading(const winograd *self, const td_winograd_product *whole, size_t first,
                                float *buffer) {
-    const float *x = product.x;
-    size_t next = first + product.width;
-    const uint8_t *ahead = self->taps + next * tap_bytes(self, self->input.channels);
-    size_t ahead_width = panel_width(self, next);
+    td_winograd_product product = *whole;
     product.points = self->span;
     product.filters = buffer;
-    for (size_t row = 0; row < self->span; row++) {
-        for (size_t word = 0; word < self->words; word += CHUNK_WORDS) {
-            product.words = TD_MIN(CHUNK_WORDS, self->words - word);
-            td_winograd_filters filters = filters_at(self, first, word, product.words);
+    for (size_t word = 0; word < self->words; word += CHUNK_WORDS) {
+        product.words = TD_MIN(CHUNK_WORDS, self->words - word);
+        product.adds = word > 0;
+        td_winograd_filters filters = filters_at(self, first, word, product.words);
+        product.filter_stride = filters.point_stride = stride_for(filters.point_stride);
+        size_t bytes = filters.width * tap_bytes(self, filters.inputs);
+        product.ahead_bytes = bytes / self->span;
+        for (size_t row = 0; row < self->span; row++) {
             filters.row = row;
-            product.filter_stride = filters.point_stride = stride_for(filters.point_stride);
             self->kernels->spread_filters(&filters, buffer);
-            product.x = x + word * product.tiles;
-            product.adds = word > 0;
-            product.ahead = ahead;
-            product.ahead_bytes = ahead_width * tap_bytes(self, filters.inputs) / self->span;
-            ahead += product.ahead_bytes;
+            product.x = whole->x + row * self->span * product.x_stride + word * product.tiles;
+            product.sums = whole->sums + row * self->span * product.sum_stride;
+            product.ahead = (uintptr_t)filters.taps + bytes + row * product.ahead_bytes;
             self->kernels->multiply(&product);
         }
-        x += self->span * product.x_stride;
-        product.sums += self->span * product.sum_stride;
     }
 }
 
@@ -272,7 +268,7 @@ static void compute_panel(const winograd *self, td_winograd_block block, size_t 
         product.filter_stride = td_round_up(self->words, 2) * block.width;
         self->kernels->multiply(&product);
     } else {
-        multiply_spreading(self, product, first, product.sums + points * block.point_stride);
+        multiply_spreading(self, &product, first, product.sums + points * block.point_stride);
     }
     td_destination to = td_destination_at(td_destination_of(part), first * sizeof(float));
     block.channels = TD_MIN(block.width, block.channels - first);
