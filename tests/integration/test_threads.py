@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import Array, Model, Tensor, run_litert
+from tests.support import Array, Case, Model, Tensor, check, run_litert
+from tests.support.oracle import MODES
 from tests.support.server import serve
 
 CHANNELS = 48
@@ -58,3 +59,22 @@ def test_any_number_of_threads_gives_the_same_bits(
         with serve(*paths, "--workers", workers) as server:
             for name in list(models) * 4:
                 np.testing.assert_array_equal(server.infer(name, inputs[name])[0], alone[name])
+
+
+def test_a_long_line_is_convolved_in_stretches(rng: np.random.Generator) -> None:
+    """Small integers keep the sums exact."""
+    cases = []
+    for height, size, stride, dilation, padding in [
+        (1, 1, 1, 1, "VALID"),
+        (1, 7, 1, 12, "SAME"),
+        (1, 10, 5, 1, "VALID"),
+        (1, 3, 1, 400, "SAME"),
+        (3, 4, 2, 1, "SAME"),
+    ]:
+        m = Model()
+        x = m.input(rng.integers(-3, 4, [2, 1, 1001, 40]).astype("f4"))
+        taps = rng.integers(-3, 4, [70, height, size, 40]).astype("f4")
+        window = {"stride_h": 1, "stride_w": stride, "dilation_w_factor": dilation}
+        m.output(m.op("CONV_2D", x, taps, np.ones(70, "f4"), padding=padding, **window))
+        cases.append(Case(m))
+    check(cases, [mode for mode in MODES if mode.name == "default"])

@@ -5,7 +5,7 @@
 
 typedef struct conv {
     td_images images;
-    size_t width, pixel_bytes; /* Of the input. */
+    size_t width, pixel_bytes; /* Of the input; for stretches, of the output. */
     union {
         td_convolution convolution;
         td_linear pointwise;
@@ -15,6 +15,20 @@ typedef struct conv {
 static void convolve(const void *params, const void *image, size_t first, size_t end,
                      td_destination to, void *scratch) {
     td_convolution_run(&((const conv *)params)->convolution, image, first, end, to, scratch);
+}
+
+static void convolve_stretches(const void *params, const td_part *part) {
+    const conv *self = params;
+    size_t stretches = self->convolution.stretches;
+    for (size_t unit = part->begin; unit < part->end; unit++) {
+        size_t line = unit / stretches, index = unit % stretches;
+        size_t first = index * self->width / stretches, end = (index + 1) * self->width / stretches;
+        size_t at = line * self->images.y_row_bytes + first * self->pixel_bytes;
+        td_convolution_run_stretch(
+            &self->convolution,
+            (const char *)part->inputs[TD_LAYER_INPUT] + line * self->images.x_bytes, first,
+            end - first, td_destination_at(td_destination_of(part), at), part->scratch);
+    }
 }
 
 static void multiply(const void *params, const void *image, size_t first, size_t end,
@@ -54,6 +68,11 @@ static td_status prepare_pointwise(td_prep *prep, conv *self, const td_dense *de
     self->images.rows = multiply;
     if (dense->layer.arithmetic != TD_ARITHMETIC_DYNAMIC)
         prep->action.part = multiply_across_images;
+    if (input->dims[1] == 1 && self->width > 1 && prep->action.part == multiply_across_images) {
+        prep->action.units *= self->width; /* Each pixel counts as a row. */
+        self->images.y_row_bytes /= self->width;
+        self->width = 1;
+    }
     prep->action.kernel = td_dense_kernel_name(&self->pointwise.dense);
     return TD_OK;
 }
@@ -117,7 +136,15 @@ static td_status prepare(td_prep *prep) {
         return prepare_pointwise(prep, self, &dense);
     self->images.rows = convolve;
     self->convolution.dense = dense;
+    self->convolution.is_line = window.y.input == 1 && window.y.output == 1 &&
+                                dense.layer.arithmetic != TD_ARITHMETIC_DYNAMIC;
     TD_TRY(td_convolution_prepare(prep, &self->convolution, &window, (size_t)channels));
+    if (self->convolution.stretches > 1) {
+        self->width = (size_t)window.x.output;
+        self->pixel_bytes = self->images.y_row_bytes / self->width;
+        prep->action.part = convolve_stretches;
+        prep->action.units *= self->convolution.stretches;
+    }
     /* Another image size may call for Winograd's form of the weights. */
     if (!has_integer_form)
         td_prep_release(prep, TD_LAYER_WEIGHTS);

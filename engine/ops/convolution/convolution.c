@@ -45,6 +45,18 @@ static td_status make_offsets(td_prep *prep, td_convolution *self) {
     return TD_OK;
 }
 
+/* Each stays in cache, yet is long beside what it shares with the next. Threads get as many. */
+static void cut_into_stretches(td_convolution *self) {
+    enum { LEAST_PIXELS = 48 };
+    td_window_axis *x = &self->canvas.window.x;
+    size_t pixels = (size_t)x->output, shared = (size_t)((x->size - 1) * x->dilation / x->stride);
+    size_t most = td_dense_block_rows(&self->dense, (size_t)x->stride * self->canvas.pixel_bytes);
+    most = TD_MAX(TD_MAX(most, 4 * shared), 2 * (size_t)LEAST_PIXELS);
+    self->stretches =
+        pixels < 2 * (size_t)LEAST_PIXELS ? 1 : td_round_up(td_divide_up(pixels, most), 2);
+    x->output = (int64_t)td_divide_up(pixels, self->stretches);
+}
+
 td_status td_convolution_prepare(td_prep *prep, td_convolution *self, const td_window *window,
                                  size_t channels) {
     td_dense *dense = &self->dense;
@@ -64,6 +76,8 @@ td_status td_convolution_prepare(td_prep *prep, td_convolution *self, const td_w
         .pixel_bytes = channels * dense->value_bytes,
         .phases = 1,
     };
+    if (self->is_line)
+        cut_into_stretches(self);
     TD_TRY(td_canvas_lay(prep, &self->canvas));
     TD_TRY(size_bands(prep, self));
     prep->action.kernel = td_dense_kernel_name(dense);
@@ -110,6 +124,18 @@ void td_convolution_run(const td_convolution *self, const void *image, size_t fi
                 operand.planes[plane] += dense->shape.segment_length * dense->value_bytes;
         }
     }
+}
+
+void td_convolution_run_stretch(const td_convolution *self, const void *line, size_t first,
+                                size_t count, td_destination to, void *scratch) {
+    td_convolution stretch = *self;
+    td_window_axis *x = &stretch.canvas.window.x;
+    int64_t start = (int64_t)first * x->stride - x->pad, skipped = TD_CLAMP(start, 0, x->input);
+    x->pad = TD_MAX(-start, 0);
+    x->input -= skipped;
+    x->output = (int64_t)count;
+    td_convolution_run(&stretch, (const char *)line + (size_t)skipped * self->canvas.x_pixel_bytes,
+                       0, 1, to, scratch);
 }
 
 void td_images_compute(const void *params, const td_part *part) {

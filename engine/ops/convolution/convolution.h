@@ -10,6 +10,10 @@ typedef struct td_convolution {
     td_dense dense;
     td_canvas canvas;
     bool reads_input; /* Nothing is padded or converted, so the image is its own canvas. */
+    /* The caller may set the first for an image of one row, such as a sound, whose layer is not of
+     * dynamic range. The canvas is then laid for one of so many stretches of its output. */
+    bool is_line;
+    size_t stretches;
     size_t band_rows;
     size_t canvas_bytes, scratch_bytes;
     size_t *offsets, *segments;
@@ -23,6 +27,9 @@ td_status td_convolution_prepare(td_prep *prep, td_convolution *convolution,
 /* Output rows `first` up to `end` of one image; `to` is at the first of them. */
 void td_convolution_run(const td_convolution *convolution, const void *image, size_t first,
                         size_t end, td_destination to, void *scratch);
+/* The same for a line's output pixels from `first` on, which must fit the canvas. */
+void td_convolution_run_stretch(const td_convolution *convolution, const void *line, size_t first,
+                                size_t count, td_destination to, void *scratch);
 
 static inline bool td_works_in_bands(const td_layer_spec *spec, const td_layer *layer,
                                      const td_window *window) {

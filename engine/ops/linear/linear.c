@@ -1,5 +1,6 @@
 #include "engine/ops/linear/linear.h"
 
+#include "engine/graph/runtime.h"
 #include "engine/ops/linear/product.h"
 #include "engine/ops/linear/rotated.h"
 #include "engine/ops/linear/weight_format.h"
@@ -59,6 +60,8 @@ void td_linear_multiply(const td_linear *linear, const td_product *product, void
         zeros[0] = td_staged_zero(staging, dense->kernels->dot);
     }
     for (size_t row = 0; row < product->rows; row += operand.rows) {
+        if (row && td_run_is_stopped())
+            return;
         const uint8_t *x = (const uint8_t *)product->x + row * x_stride;
         operand.rows = TD_MIN(linear->block_rows, product->rows - row);
         operand.planes[0] = linear->reads_input ? x : staged;
