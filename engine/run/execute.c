@@ -108,14 +108,22 @@ static int find_threads(td_frame *frame, uint64_t macs) {
     return frame->threads = TD_MAX(frame->threads, threads);
 }
 
-static td_status compute_deferred(td_frame *frame, td_step *step, const td_scope *scope,
-                                  td_error *error) {
-    TD_TRY(td_step_prepare(step, scope, error));
-    if (!(step->node->op->flags & TD_OP_SHAPES_AT_RUN))
-        for (int i = 0; i < step->node->output_count; i++)
-            TD_TRY(td_frame_allocate(frame, step->outputs[i], error));
-    if (td_step_is_empty(step))
-        return TD_OK;
+/* A dynamic input that step `index` is the last to read, and whose memory can be its output's. */
+static td_tensor *find_reusable(const td_step *step, int index, unsigned passes) {
+    const td_action *action = &step->action;
+    bool is_view = action->is_view && (passes & TD_PASS_VIEWS);
+    bool is_in_place = action->in_place && (passes & TD_PASS_IN_PLACE);
+    for (int i = 0; i < (is_view ? 1 : is_in_place ? step->node->input_count : 0); i++) {
+        td_tensor *input = step->inputs[i];
+        if (input && td_slot_of(input)->storage == TD_DYNAMIC && td_slot_of(input)->last == index &&
+            td_tensor_bytes(input) == td_tensor_bytes(step->outputs[0]) &&
+            (is_view || td_shape_equal(&input->shape, &step->outputs[0]->shape)))
+            return input;
+    }
+    return NULL;
+}
+
+static td_status compute_with_own_scratch(td_frame *frame, const td_step *step, td_error *error) {
     means with = {.scratch_stride =
                       td_round_up(step->action.scratch_bytes + TD_SLACK, TD_ALIGNMENT),
                   .threads = step->action.part ? find_threads(frame, step->action.macs) : 1,
@@ -124,6 +132,22 @@ static td_status compute_deferred(td_frame *frame, td_step *step, const td_scope
     with.scratch = td_alloc_padded(with.scratch_stride * (size_t)with.threads);
     td_status status = with.scratch ? compute(frame, step, &with, error) : td_fail_memory(error);
     free(with.scratch);
+    return status;
+}
+
+static td_status compute_deferred(td_frame *frame, td_step *step, int index, const td_scope *scope,
+                                  td_error *error) {
+    TD_TRY(td_step_prepare(step, scope, error));
+    bool is_sized = !(step->node->op->flags & TD_OP_SHAPES_AT_RUN);
+    td_tensor *reused = is_sized ? find_reusable(step, index, frame->program->passes) : NULL;
+    for (int i = reused != NULL; is_sized && i < step->node->output_count; i++)
+        TD_TRY(td_frame_allocate(frame, step->outputs[i], error));
+    if (reused)
+        step->outputs[0]->data = reused->data;
+    bool is_done = td_step_is_empty(step) || (reused && step->action.is_view);
+    td_status status = is_done ? TD_OK : compute_with_own_scratch(frame, step, error);
+    if (reused)
+        reused->data = NULL;
     return status;
 }
 
@@ -176,7 +200,7 @@ static td_status run_steps(td_frame *frame, td_plan *plan, const means *with, td
             td_pool pool = {0};
             td_scope scope = plan->scope;
             scope.pool = &pool;
-            td_status status = compute_deferred(frame, step, &scope, error);
+            td_status status = compute_deferred(frame, step, s, &scope, error);
             td_pool_clear(&pool);
             TD_TRY(status);
         } else if (!step->is_idle) {
