@@ -77,4 +77,13 @@ def test_a_long_line_is_convolved_in_stretches(rng: np.random.Generator) -> None
         window = {"stride_h": 1, "stride_w": stride, "dilation_w_factor": dilation}
         m.output(m.op("CONV_2D", x, taps, np.ones(70, "f4"), padding=padding, **window))
         cases.append(Case(m))
+    for size, stride, padding in (16, 8, "SAME"), (5, 3, "VALID"), (2, 4, "SAME"):
+        m = Model()
+        x = m.input(rng.integers(-3, 4, [2, 1, 501, 40]).astype("f4"))
+        taps = rng.integers(-3, 4, [9, 1, size, 40]).astype("f4")
+        shape = [2, 1, 501 * stride + (size - stride) * (padding == "VALID"), 9]
+        window = {"stride_h": 1, "stride_w": stride}
+        operands = np.array(shape, "i4"), taps, x
+        m.output(m.op("TRANSPOSE_CONV", *operands, dtype="FP32", padding=padding, **window))
+        cases.append(Case(m))
     check(cases, [mode for mode in MODES if mode.name == "default"])

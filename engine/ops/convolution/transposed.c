@@ -13,6 +13,8 @@ typedef struct transposed {
     td_window window; /* Of the convolution from the output to the input. */
     const td_move_kernels *move;
     size_t band_rows;
+    int input;          /* Its place among the operands. */
+    size_t line_tiles;  /* Of a row. */
     size_t piece_bytes; /* One row of a tile. */
     size_t skipped_bytes, line_bytes;
 } transposed;
@@ -73,6 +75,28 @@ static void compute(const void *params, const td_part *part) {
     shifted.inputs[TD_LAYER_INPUT] = part->inputs[TD_TRANSPOSED_INPUT];
     shifted.inputs[TD_LAYER_RESIDUAL] = NULL;
     td_images_compute(params, &shifted);
+}
+
+/* The tiles of a line lie end to end, as its pixels do. */
+static void convolve_stretches(const void *params, const td_part *part) {
+    const transposed *self = params;
+    size_t stretches = self->convolution.stretches, y_bytes = self->images.y_row_bytes;
+    char *tiles =
+        (char *)part->scratch + td_round_up(self->convolution.scratch_bytes, TD_ALIGNMENT);
+    for (size_t unit = part->begin; unit < part->end; unit++) {
+        size_t line = unit / stretches, index = unit % stretches;
+        size_t first = index * self->line_tiles / stretches;
+        size_t end = (index + 1) * self->line_tiles / stretches;
+        td_convolution_run_stretch(&self->convolution,
+                                   (const char *)part->inputs[self->input] +
+                                       line * self->images.x_bytes,
+                                   first, end - first, (td_destination){.y = tiles}, part->scratch);
+        size_t from = TD_MAX(first * self->piece_bytes, self->skipped_bytes);
+        size_t to = TD_MIN(end * self->piece_bytes, self->skipped_bytes + y_bytes);
+        if (from < to)
+            memcpy((char *)part->output + line * y_bytes + (from - self->skipped_bytes),
+                   tiles + (from - first * self->piece_bytes), to - from);
+    }
 }
 
 static td_window_axis tiling_axis(const td_window_axis *axis, int64_t input) {
@@ -137,7 +161,15 @@ static td_status prepare_tiles(td_prep *prep, transposed *self, const td_shape *
         td_shape_check(&TD_SHAPE(tiling.y.output, tiling.x.output, (int64_t)columns), prep->error));
     convolution->dense.shape =
         (td_dense_shape){.groups = 1, .columns = columns, .locate = locate, .context = self};
+    convolution->is_line = input->dims[1] == 1 && window->y.input == 1 && window->y.stride == 1 &&
+                           window->y.pad == 0 && layer->arithmetic != TD_ARITHMETIC_DYNAMIC;
     TD_TRY(td_convolution_prepare(prep, convolution, &tiling, (size_t)input->dims[3]));
+    if (convolution->stretches > 1) {
+        self->input = prep->op->typed_input;
+        self->line_tiles = (size_t)tiling.x.output;
+        prep->action.part = convolve_stretches;
+        prep->action.units *= convolution->stretches;
+    }
 
     size_t pixel_bytes = layer->channels * td_types[layer->output.type].size;
     /* Each run of a dynamic-range layer looks at the whole image. */
@@ -146,7 +178,8 @@ static td_status prepare_tiles(td_prep *prep, transposed *self, const td_shape *
     self->move = td_move_for(prep->tier);
     self->piece_bytes = (size_t)window->x.stride * pixel_bytes;
     self->skipped_bytes = (size_t)window->x.pad * pixel_bytes;
-    self->line_bytes = td_round_up((size_t)tiling.x.output * self->piece_bytes, TD_ALIGNMENT);
+    self->line_bytes =
+        td_round_up((size_t)convolution->canvas.window.x.output * self->piece_bytes, TD_ALIGNMENT);
     prep->action.scratch_bytes =
         td_round_up(convolution->scratch_bytes, TD_ALIGNMENT) + TD_SLACK +
         self->line_bytes * (1 + self->band_rows * (size_t)window->y.stride);
