@@ -7,7 +7,8 @@ engine_sources += \
 	engine/passes/epilogue.c \
 	engine/passes/formulas.c \
 	engine/passes/layout.c \
-	engine/passes/narrow.c \
+	engine/passes/narrow.c engine/passes/narrow.h \
+	engine/passes/narrow_tables.c \
 	engine/passes/passes.c engine/passes/passes.h \
 	engine/passes/pattern.c engine/passes/pattern.h \
 	engine/passes/projections.c \

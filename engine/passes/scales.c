@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "engine/ops/linear/narrow.h"
 #include "engine/passes/rules.h"
 
 /* Each fold goes over the weights, so a long chain must not fold whole. */
@@ -35,6 +36,12 @@ static bool products_are_finite(const channelwise *by, const float *weights) {
             are_finite &= fabsf(weights[i] * factor) <= FLT_MAX;
     }
     return are_finite;
+}
+
+/* A step for the factors costs less than weights of twice the size. */
+static bool would_widen(const td_rewrite *self, const td_node *layer, const td_tensor *weights) {
+    return (self->program->passes & TD_PASS_NARROW_WEIGHTS) && td_is_op(layer, "FULLY_CONNECTED") &&
+           td_is_held_in_16_bits(weights);
 }
 
 static void multiply(const channelwise *by, float *numbers) {
@@ -76,7 +83,7 @@ static bool fold_into(td_rewrite *self, const td_node *node, const td_node *laye
     channelwise by = {td_shape_span(&taps->shape, 0, axis), channels,
                       td_shape_span(&taps->shape, axis + 1, taps->shape.rank), given->data,
                       td_tensor_count(given) > 1};
-    if (multiplies && !products_are_finite(&by, taps->data))
+    if (multiplies && (!products_are_finite(&by, taps->data) || would_widen(self, layer, taps)))
         return false;
 
     bias = td_build_constant(builder, TD_FP32, TD_SHAPE((int64_t)channels),

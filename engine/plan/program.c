@@ -21,8 +21,7 @@ static td_status narrow_private(td_program *program, td_subgraph *subgraph, td_e
             is_read[input] = true;
         }
     }
-    /* A nested graph may have borrowed the bytes of one that its own subgraph does not read. */
-    for (int i = 0; program->graph.subgraph_count == 1 && i < subgraph->value_count; i++)
+    for (int i = 0; i < subgraph->value_count; i++)
         if (!is_read[i] && subgraph->values[i].tensor.data)
             td_program_release(program, &subgraph->values[i]);
     free(is_read);

@@ -4,12 +4,22 @@
 #include "kernels/widening.h"
 #include "tests/kernels/check.h"
 
-static uint8_t *random_nibbles(size_t width, size_t depth, size_t block) {
-    size_t block_bytes = width * td_nibble_block_bytes(block);
-    uint8_t *panel = check_bytes(depth / block * block_bytes);
+static td_block_panel random_panel(size_t width, size_t depth, size_t block, size_t bits) {
+    size_t block_bytes = width * td_block_bytes(block, bits);
+    uint8_t *data = check_bytes(depth / block * block_bytes);
     for (size_t i = 0; i < depth / block; i++)
-        memcpy(panel + i * block_bytes, check_reals(width, 0, 1), width * sizeof(float));
-    return panel;
+        memcpy(data + i * block_bytes, check_reals(width, 0, 1), width * sizeof(float));
+    return (td_block_panel){data, width, depth, block, check_reals(TD_LEVELS, -1, 1)};
+}
+
+static void compare_blocks(const char *name, td_widen_blocks_fn *reference,
+                           td_widen_blocks_fn *candidate, td_block_panel panel) {
+    size_t bytes = panel.width * panel.depth * sizeof(float);
+    float *expected = check_output(bytes), *actual = check_output(bytes);
+    reference(panel, expected);
+    candidate(panel, actual);
+    check_same(expected, actual, bytes, "%s %zux%zu by %zu", name, panel.width, panel.depth,
+               panel.block);
 }
 
 static void compare(td_tier tier) {
@@ -24,10 +34,12 @@ static void compare(td_tier tier) {
     td_widening_c.bfloats(words, expected, width, depth);
     kernels->bfloats(words, actual, width, depth);
     check_same(expected, actual, 4 * count, "bfloats %zux%zu", width, depth);
-    const uint8_t *panel = random_nibbles(width, depth, block);
-    td_widening_c.nibbles(panel, expected, width, depth, block);
-    kernels->nibbles(panel, actual, width, depth, block);
-    check_same(expected, actual, 4 * count, "nibbles %zux%zu by %zu", width, depth, block);
+    td_block_panel panel = random_panel(width, depth, block, 4);
+    compare_blocks("nibbles", td_widening_c.nibbles, kernels->nibbles, panel);
+    compare_blocks("levels", td_widening_c.levels, kernels->levels, panel);
+    block = check_size(33);
+    compare_blocks("bytes", td_widening_c.bytes, kernels->bytes,
+                   random_panel(width, block * check_size(3), block, 8));
 }
 
 static void time_kernels(td_tier tier) {
@@ -35,10 +47,13 @@ static void time_kernels(td_tier tier) {
     size_t width = td_gemm_for(tier)->panel, depth = 128, count = width * depth;
     float *y = check_output(4 * count);
     const uint16_t *words = check_bytes(2 * count);
-    const uint8_t *panel = random_nibbles(width, depth, 32);
+    td_block_panel bytes = random_panel(width, depth, 32, 8);
+    td_block_panel nibbles = random_panel(width, depth, 32, 4);
     CHECK_TIME("halves", count, kernels->halves(words, y, width, depth));
     CHECK_TIME("bfloats", count, kernels->bfloats(words, y, width, depth));
-    CHECK_TIME("nibbles", count, kernels->nibbles(panel, y, width, depth, 32));
+    CHECK_TIME("bytes", count, kernels->bytes(bytes, y));
+    CHECK_TIME("nibbles", count, kernels->nibbles(nibbles, y));
+    CHECK_TIME("levels", count, kernels->levels(nibbles, y));
 }
 
 CHECK_FAMILY(widening, compare, time_kernels)

@@ -1,8 +1,10 @@
 /* Weights of a few bits with a scale for each block, in the domain com.microsoft. They are unpacked
- * here, and widened when constants are folded. */
+ * here, and the narrow-weights pass has them packed again for the kernels. */
+#include <float.h>
 #include <inttypes.h>
 
 #include "engine/formats/onnx/reader.h"
+#include "engine/ops/quantise/scale_operands.h"
 
 static int64_t positive_attr(const td_onnx_node *node, const char *name, int64_t fallback) {
     int64_t value = fallback;
@@ -113,34 +115,66 @@ static int lower_matmul_n_bits(td_onnx_node *node) {
 }
 
 /* The sixteen levels of bitsandbytes' two types: a small float, and quantiles of a normal curve. */
-static const float levels[2][16] = {
+static const double levels[2][16] = {
     {0, 1 / 192.f, 2 / 3.f, 1, 1 / 3.f, 1 / 2.f, 1 / 6.f, 1 / 4.f, 0, -1 / 192.f, -2 / 3.f, -1,
      -1 / 3.f, -1 / 2.f, -1 / 6.f, -1 / 4.f},
     {-1, -0.6961928f, -0.52507305f, -0.39491749f, -0.28444138f, -0.18477343f, -0.091050036f, 0,
      0.0795803f, 0.1609302f, 0.2461123f, 0.33791524f, 0.44070983f, 0.562617f, 0.72295684f, 1},
 };
 
+/* The scales of runs of `size`, which divides `block`. Their count is 0 unless a td_quant can hold
+ * them. */
+static td_quant scales_of_levels(td_builder *b, const td_tensor *given, int64_t count,
+                                 int64_t block, int64_t size) {
+    if (!given || (int64_t)td_tensor_count(given) != blocks_in(count, block))
+        return (td_quant){0};
+    size_t runs = (size_t)(count / size);
+    float *scales = td_build_alloc(b, runs, sizeof *scales);
+    const int32_t *zeros = td_build_alloc(b, runs, sizeof *zeros);
+    for (size_t i = 0; scales && i < runs; i++) {
+        scales[i] = (float)td_tensor_real(given, i / (size_t)(block / size));
+        if (!(scales[i] >= 0 && scales[i] <= FLT_MAX))
+            return (td_quant){0};
+    }
+    return (td_quant){scales && zeros ? runs : 0, 0, (size_t)size, scales, zeros};
+}
+
+static int multiply_by_levels(td_onnx_node *node, int x, int codes, const double *level) {
+    td_attr given = {"levels", TD_ATTR_REALS, TD_COUNT_OF(levels[0]), {.reals = level}};
+    return TD_OP_WITH(node->builder, "FULLY_CONNECTED", TD_ATTRS(TD_INT("keep_num_dims", 1), given),
+                      x, codes);
+}
+
 /* Its blocks run on from row to row, and a byte's high bits come first. */
 static int lower_matmul_bnb4(td_onnx_node *node) {
     enum { X, WEIGHTS, SCALES };
     td_builder *b = node->builder;
-    int64_t depth = positive_attr(node, "K", 0), width = positive_attr(node, "N", 0);
-    int64_t block = positive_attr(node, "block_size", 0), count = depth * width;
-    const float *level = levels[td_onnx_int(node, "quant_type", 0) != 0];
-    const uint8_t *from = packed_bytes(b, td_onnx_input(node, WEIGHTS), blocks_in(count, 2));
-    int unscaled;
-    float *to = new_constant(b, TD_FP32, TD_SHAPE(blocks_in(count, block), block), &unscaled);
-    for (int64_t i = 0; from && to && i < count; i++)
-        to[i] = level[i % 2 ? from[i / 2] & 15 : from[i / 2] >> 4];
-    int all = td_build_as_vector(
-        b, TD_OP(b, "MUL", unscaled,
-                 TD_OP(b, "RESHAPE", td_onnx_input(node, SCALES), TD_LIST(b, -1, 1))));
-    if (count % block)
-        all = td_build_slice(b, all, 0, TD_LIST(b, 0), TD_LIST(b, count));
-    int rows = TD_OP(b, "RESHAPE", all, TD_LIST(b, width, depth));
     if (!td_onnx_int(node, "transB", 1))
         return td_build_fail(b, TD_UNSUPPORTED, "it is the backward pass of training");
-    return multiply_by_rows(node, td_onnx_input(node, X), rows);
+    int64_t depth = positive_attr(node, "K", 0), width = positive_attr(node, "N", 0);
+    int64_t block = positive_attr(node, "block_size", 0), count = depth * width;
+    const double *level = levels[td_onnx_int(node, "quant_type", 0) != 0];
+    const uint8_t *from = packed_bytes(b, td_onnx_input(node, WEIGHTS), blocks_in(count, 2));
+    int codes, x = td_onnx_input(node, X), scales = td_onnx_input(node, SCALES);
+    uint8_t *to = new_constant(b, TD_UINT8, TD_SHAPE(width, depth), &codes);
+    if (!from || !to)
+        return TD_NO_VALUE;
+    for (int64_t i = 0; i < count; i++)
+        to[i] = i % 2 ? from[i / 2] & 15 : from[i / 2] >> 4;
+    int64_t size = (int64_t)td_common_run((size_t)depth, (size_t)block);
+    td_quant quant = scales_of_levels(b, td_onnx_numbers(node, scales), count, block, size);
+    if (quant.count) {
+        b->subgraph->values[codes].tensor.quant = quant;
+        b->subgraph->values[codes].has_private_scales = true;
+        return multiply_by_levels(node, x, codes, level);
+    }
+    int table = td_build_cast(
+        b, td_build_constant(b, TD_FP64, TD_SHAPE(TD_COUNT_OF(levels[0])), level), TD_FP32);
+    int unscaled = td_build_gather(b, table, td_build_cast(b, codes, TD_INT32), 0);
+    int owners = TD_OP(b, "DIV", td_build_iota(b, td_build_int(b, count)), td_build_int(b, block));
+    int factors = td_build_gather(b, TD_OP(b, "RESHAPE", scales, TD_LIST(b, blocks_in(count, block))),
+                                  TD_OP(b, "RESHAPE", owners, TD_LIST(b, width, depth)), 0);
+    return multiply_by_rows(node, x, TD_OP(b, "MUL", unscaled, factors));
 }
 
 /* The table stays in integers, and only the rows that are picked are widened. */

@@ -131,6 +131,8 @@ int td_onnx_cast(const td_onnx_node *node, int value, td_type type);
 
 /* ---- Constants (weights.c) ---- */
 
+/* The constant that `value` is, or is widened from; NULL if there is none. */
+const td_tensor *td_onnx_numbers(const td_onnx_node *node, int value);
 /* `fallback` for TD_NO_VALUE, and NaN for what is not one constant number. */
 double td_onnx_number(const td_onnx_node *node, int value, double fallback);
 /* `value` with its axes reordered. Weights that nothing else reads are reordered where they lie,

@@ -54,10 +54,11 @@ static int capture(td_onnx *onnx, td_string name) {
     td_onnx_scope *inner = td_onnx_enter(onnx, onnx->scope->outer);
     int outer = td_onnx_look_up(onnx, name);
     td_onnx_note outer_note = *td_onnx_note_of(onnx, outer);
-    const td_subgraph *enclosing = onnx->builder.subgraph;
+    td_subgraph *enclosing = onnx->builder.subgraph;
     td_onnx_enter(onnx, inner);
     if (outer == TD_NO_VALUE)
         return outer;
+    enclosing->values[outer].is_private = false;
     td_value copy = {.tensor = enclosing->values[outer].tensor};
     if (!copy.tensor.data) {
         td_shape shape = td_known_shape(enclosing, outer);

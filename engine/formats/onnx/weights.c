@@ -15,15 +15,18 @@ static td_node *cast_behind(const td_builder *b, int value) {
     return node && strcmp(node->op->name, "CAST") == 0 ? node : NULL;
 }
 
-double td_onnx_number(const td_onnx_node *node, int value, double fallback) {
+const td_tensor *td_onnx_numbers(const td_onnx_node *node, int value) {
     const td_builder *b = node->builder;
-    if (value == TD_NO_VALUE)
-        return fallback;
     const td_node *cast = td_type_of(b, value) == TD_FP32 ? cast_behind(b, value) : NULL;
     if (cast && td_onnx_is_half(td_type_of(b, cast->inputs[0])))
         value = cast->inputs[0];
-    const td_tensor *tensor =
-        td_known_constant(b->subgraph, value, TD_TYPES_ANY & ~TD_TYPE(STRING));
+    return td_known_constant(b->subgraph, value, TD_TYPES_ANY & ~TD_TYPE(STRING));
+}
+
+double td_onnx_number(const td_onnx_node *node, int value, double fallback) {
+    if (value == TD_NO_VALUE)
+        return fallback;
+    const td_tensor *tensor = td_onnx_numbers(node, value);
     return tensor && td_tensor_count(tensor) == 1 ? td_tensor_real(tensor, 0) : NAN;
 }
 

@@ -1,3 +1,4 @@
+#include "engine/ops/linear/narrow.h"
 #include "engine/ops/linear/product.h"
 #include "engine/ops/linear/wide_weights.h"
 
@@ -126,6 +127,7 @@ static td_status prepare(td_prep *prep) {
     if (weights.type == TD_INT16 && spec.input->type == TD_INT16)
         return td_prepare_wide_weights(prep, &spec);
     TD_TRY(td_layer_prepare(prep, &spec, &dense->layer));
+    TD_TRY(td_read_levels(prep, &dense->layer));
     size_t columns = dense->layer.channels, depth = (size_t)weights.shape.dims[1];
     dense->shape = td_dense_rows(columns, depth);
     TD_TRY(td_dense_prepare(prep, 0, dense));
@@ -163,12 +165,13 @@ const td_op td_fully_connected_ops[] = {
         .infer = infer,
         .types = TD_LAYER_TYPES,
         .value_inputs = TD_INPUT(TD_LAYER_WEIGHTS) | TD_INPUT(TD_LAYER_BIAS),
-        .attributes = "fused_activation_function keep_num_dims weights_format "
+        .attributes = "fused_activation_function keep_num_dims weights_format levels "
                       "asymmetric_quantize_inputs quantize_per_tensor",
         .operands = "x, weights, bias?, residual? -> y",
         .note = "FP32 input with 8-bit weights is quantised row by row, or as a whole with "
                 "quantize_per_tensor. An INT32 output takes the plain sums. INT16 input may have "
-                "INT16 weights. " TD_EPILOGUE_NOTE,
+                "INT16 weights. With 16 `levels`, the low 4 bits of a weight pick one, which its "
+ "block's scale multiplies. " TD_EPILOGUE_NOTE,
     },
     {0},
 };

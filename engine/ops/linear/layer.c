@@ -32,6 +32,8 @@ float td_layer_real_weight(const td_layer *layer, size_t index, size_t channel) 
         return (float)td_layer_weight(layer, index, channel) *
                td_layer_weight_scale(layer, channel);
     size_t block = index / weights->quant.block;
+    if (layer->levels)
+        return layer->levels[td_tensor_int(weights, index) & 15] * weights->quant.scales[block];
     return (float)(td_tensor_int(weights, index) - weights->quant.zero_points[block]) *
            weights->quant.scales[block];
 }

@@ -50,6 +50,7 @@ typedef struct td_layer {
     td_reference reference;
     td_tensor input, weights, output;
     size_t channels;
+    const float *levels;    /* If not NULL, what the low 4 bits of weights in blocks stand for. */
     bool weights_have_zero; /* Some zero point is not that of int8's middle. */
     td_epilogue epilogue;
 } td_layer;

@@ -62,6 +62,13 @@ static void find_widths(void *memory, const void *context) {
     *(widths *)memory = fit;
 }
 
+bool td_is_held_in_16_bits(const td_tensor *weights) {
+    widths fit = {0};
+    if (td_tensor_count(weights) >= FEWEST_WEIGHTS)
+        find_widths(&fit, weights);
+    return fit.halves || fit.bfloats;
+}
+
 static widths widths_of(const td_dense *dense, td_format_query *query) {
     const td_tensor *weights = &dense->layer.weights;
     if (!dense->layer.packs_once || td_tensor_count(weights) < FEWEST_WEIGHTS)
@@ -78,12 +85,41 @@ bool td_fits_bfloats(const td_dense *dense, td_format_query *query) {
     return widths_of(dense, query).bfloats;
 }
 
-bool td_fits_nibbles(const td_dense *dense, td_format_query *query) {
+static bool has_rows_of_blocks(const td_dense *dense) {
     const td_dense_shape *shape = &dense->shape;
-    size_t block = dense->layer.weights.quant.block;
-    return block >= SMALLEST_BLOCK && block % 2 == 0 && dense->words % block == 0 &&
-           !shape->locate && shape->depth_stride == 1 && shape->column_stride == dense->words &&
-           widths_of(dense, query).nibbles;
+    const td_layer *layer = &dense->layer;
+    size_t block = layer->weights.quant.block;
+    return layer->packs_once && td_tensor_count(&layer->weights) >= FEWEST_WEIGHTS &&
+           layer->weights.type != TD_FP32 && block >= SMALLEST_BLOCK && dense->words % block == 0 &&
+           !shape->locate && shape->depth_stride == 1 && shape->column_stride == dense->words;
+}
+
+bool td_fits_bytes(const td_dense *dense, td_format_query *query) {
+    (void)query;
+    return has_rows_of_blocks(dense) && !dense->layer.levels;
+}
+
+bool td_fits_nibbles(const td_dense *dense, td_format_query *query) {
+    return has_rows_of_blocks(dense) && dense->layer.weights.quant.block % 2 == 0 &&
+           (dense->layer.levels || widths_of(dense, query).nibbles);
+}
+
+td_status td_read_levels(td_prep *prep, td_layer *layer) {
+    double given[TD_LEVELS];
+    size_t count = td_attr_reals(prep, "levels", given, TD_LEVELS);
+    if (!count)
+        return TD_OK;
+    TD_REQUIRE(prep, count == TD_LEVELS && layer->weights.quant.block &&
+                   layer->weights.type != TD_FP32,
+               "there are %zu levels; expected %d, for weights with a scale for each block", count,
+               TD_LEVELS);
+    float *levels = td_prep_alloc(prep, count, sizeof *levels);
+    if (!levels)
+        return prep->error->status;
+    for (size_t i = 0; i < count; i++)
+        levels[i] = (float)given[i];
+    layer->levels = levels;
+    return TD_OK;
 }
 
 /* ---- Packing ---- */
@@ -92,9 +128,17 @@ size_t td_16_bit_column_bytes(const td_dense *dense) {
     return dense->words * sizeof(uint16_t);
 }
 
-size_t td_nibble_column_bytes(const td_dense *dense) {
+static size_t column_bytes_in_blocks(const td_dense *dense, size_t bits) {
     size_t block = dense->layer.weights.quant.block;
-    return dense->words / block * td_nibble_block_bytes(block);
+    return dense->words / block * td_block_bytes(block, bits);
+}
+
+size_t td_byte_column_bytes(const td_dense *dense) {
+    return column_bytes_in_blocks(dense, 8);
+}
+
+size_t td_nibble_column_bytes(const td_dense *dense) {
+    return column_bytes_in_blocks(dense, 4);
 }
 
 static inline int64_t pack_16_bits(const td_dense *dense, uint16_t *to, size_t n, size_t column,
@@ -116,22 +160,41 @@ int64_t td_pack_bfloats(const td_dense *dense, void *group_weights, size_t n, si
     return pack_16_bits(dense, group_weights, n, column, false);
 }
 
-int64_t td_pack_nibbles(const td_dense *dense, void *group_weights, size_t n, size_t column) {
+/* What is taken from a block's stored values and its zero point, so that they fit in `bits`. */
+static int32_t offset_of_block(const td_layer *layer, size_t block, size_t bits) {
+    if (bits == 8)
+        return layer->weights.type == TD_UINT8 ? -INT8_MIN : 0;
+    return layer->levels ? 0 : range_of_block(&layer->weights, block, &(int32_t){0});
+}
+
+static inline int64_t pack_blocks(const td_dense *dense, uint8_t *to, size_t n, size_t column,
+                                  size_t bits) {
     const td_tensor *weights = &dense->layer.weights;
     size_t size = weights->quant.block, blocks = dense->words / size,
            lane = n % dense->kernels->panel;
     size_t width = td_gemm_column(dense->kernels, n, dense->shape.columns, dense->words).step;
-    uint8_t *to = (uint8_t *)group_weights + (n - lane) * td_nibble_column_bytes(dense);
+    to += (n - lane) * column_bytes_in_blocks(dense, bits);
     for (size_t block = column * blocks; block < (column + 1) * blocks; block++) {
-        int32_t greatest, least = range_of_block(weights, block, &greatest);
+        int32_t offset = offset_of_block(&dense->layer, block, bits);
         memcpy(to + lane * sizeof(float), &weights->quant.scales[block], sizeof(float));
-        to[width * sizeof(float) + lane] = (uint8_t)(weights->quant.zero_points[block] - least);
-        to += width * TD_NIBBLE_HEADER_BYTES;
-        for (size_t i = block * size; i < (block + 1) * size; i += 2, to += width)
-            to[lane] = (uint8_t)((stored_at(weights, i) - least) |
-                                 (stored_at(weights, i + 1) - least) << 4);
+        to[width * sizeof(float) + lane] = (uint8_t)(weights->quant.zero_points[block] - offset);
+        to += width * TD_BLOCK_HEADER_BYTES;
+        for (size_t i = block * size; i < (block + 1) * size; i += 8 / bits, to += width) {
+            uint8_t first = (uint8_t)(stored_at(weights, i) - offset);
+            to[lane] = bits == 8 ? first
+                                 : (uint8_t)((first & LARGEST_NIBBLE) |
+                                             (uint8_t)(stored_at(weights, i + 1) - offset) << 4);
+        }
     }
     return 0;
+}
+
+int64_t td_pack_bytes(const td_dense *dense, void *group_weights, size_t n, size_t column) {
+    return pack_blocks(dense, group_weights, n, column, 8);
+}
+
+int64_t td_pack_nibbles(const td_dense *dense, void *group_weights, size_t n, size_t column) {
+    return pack_blocks(dense, group_weights, n, column, 4);
 }
 
 /* ---- Multiplying ---- */
@@ -141,9 +204,9 @@ size_t td_widened_panel_bytes(const td_dense *dense, size_t rows) {
     return dense->words * TD_MIN(dense->kernels->panel, dense->group_stride) * sizeof(float);
 }
 
-/* `widen` is NULL for 4 bits. */
+/* Takes one of the two kernels. */
 static void multiply_widened(const td_dense *dense, const td_gemm *gemm, td_widen_fn *widen,
-                             float *floats) {
+                             td_widen_blocks_fn *widen_blocks, float *floats) {
     const td_gemm_kernels *kernels = dense->kernels;
     size_t column_bytes = dense->format->column_bytes(dense);
     for (size_t first = gemm->first; first < gemm->end; first += kernels->panel) {
@@ -155,8 +218,9 @@ static void multiply_widened(const td_dense *dense, const td_gemm *gemm, td_wide
         if (widen)
             widen(narrow, floats, width, dense->words);
         else
-            td_widening_for(dense->layer.tier)
-                ->nibbles(narrow, floats, width, dense->words, dense->layer.weights.quant.block);
+            widen_blocks((td_block_panel){narrow, width, dense->words,
+                                          dense->layer.weights.quant.block, dense->layer.levels},
+                         floats);
         td_destination to = td_destination_at((td_destination){gemm->y, gemm->fused.residual},
                                               (first - gemm->first) * sizeof(float));
         panel.weights = floats;
@@ -170,17 +234,25 @@ static void multiply_widened(const td_dense *dense, const td_gemm *gemm, td_wide
 void td_multiply_halves(const td_dense *dense, const td_operand *x, td_gemm *gemm, size_t start,
                         void *scratch) {
     (void)x, (void)start;
-    multiply_widened(dense, gemm, td_widening_for(dense->layer.tier)->halves, scratch);
+    multiply_widened(dense, gemm, td_widening_for(dense->layer.tier)->halves, NULL, scratch);
 }
 
 void td_multiply_bfloats(const td_dense *dense, const td_operand *x, td_gemm *gemm, size_t start,
                          void *scratch) {
     (void)x, (void)start;
-    multiply_widened(dense, gemm, td_widening_for(dense->layer.tier)->bfloats, scratch);
+    multiply_widened(dense, gemm, td_widening_for(dense->layer.tier)->bfloats, NULL, scratch);
+}
+
+void td_multiply_bytes(const td_dense *dense, const td_operand *x, td_gemm *gemm, size_t start,
+                       void *scratch) {
+    (void)x, (void)start;
+    multiply_widened(dense, gemm, NULL, td_widening_for(dense->layer.tier)->bytes, scratch);
 }
 
 void td_multiply_nibbles(const td_dense *dense, const td_operand *x, td_gemm *gemm, size_t start,
                          void *scratch) {
     (void)x, (void)start;
-    multiply_widened(dense, gemm, NULL, scratch);
+    const td_widening_kernels *kernels = td_widening_for(dense->layer.tier);
+    multiply_widened(dense, gemm, NULL, dense->layer.levels ? kernels->levels : kernels->nibbles,
+                     scratch);
 }

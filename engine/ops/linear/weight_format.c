@@ -272,6 +272,8 @@ static const td_weight_format formats[] = {
     /* fp32, on weights that fit in fewer bits */
     {WIDENED("gemm-f32-int4"), .suits = td_fits_nibbles, .column_bytes = td_nibble_column_bytes,
      .pack = td_pack_nibbles, .multiply = td_multiply_nibbles},
+    {WIDENED("gemm-f32-int8"), .suits = td_fits_bytes, .column_bytes = td_byte_column_bytes,
+     .pack = td_pack_bytes, .multiply = td_multiply_bytes},
     {WIDENED("gemm-f32-bf16"), .suits = td_fits_bfloats, .column_bytes = td_16_bit_column_bytes,
      .pack = td_pack_bfloats, .multiply = td_multiply_bfloats},
     {WIDENED("gemm-f32-fp16"), .suits = td_fits_halves, .column_bytes = td_16_bit_column_bytes,

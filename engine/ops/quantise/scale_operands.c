@@ -47,6 +47,7 @@ td_status td_quant_from(td_pool *pool, const td_tensor *scales, const td_tensor 
 typedef struct grouping {
     size_t outer, length, inner, block;
     size_t outer_stride, inner_stride; /* In the scales. */
+    const td_convert_kernels *kernels;
 } grouping;
 
 static int32_t quantise(float x, float scale, int32_t zero, td_type type) {
@@ -79,6 +80,26 @@ static td_status convert(td_run *run) {
     return TD_OK;
 }
 
+/* For 8 bits to FP32, in blocks along the last axis. */
+static td_status dequantise_blocks(td_run *run) {
+    const grouping *self = run->params;
+    const td_tensor *x = run->inputs[TD_QUANTISE_INPUT];
+    const td_tensor *zeros =
+        run->input_count > TD_QUANTISE_ZERO_POINT ? run->inputs[TD_QUANTISE_ZERO_POINT] : NULL;
+    td_affine affine = {.storage = x->type == TD_INT8 ? TD_STORED_I8 : TD_STORED_U8};
+    for (size_t row = 0, group = 0; row < self->outer; row++) {
+        for (size_t along = 0; along < self->length; along += self->block, group++) {
+            size_t first = row * self->length + along;
+            affine.scale = (float)td_tensor_real(run->inputs[TD_QUANTISE_SCALE], group);
+            affine.zero_point = zeros ? (int32_t)td_tensor_int(zeros, group) : 0;
+            self->kernels->dequantise((const uint8_t *)x->data + first,
+                                      (float *)run->outputs[0]->data + first,
+                                      TD_MIN(self->block, self->length - along), &affine);
+        }
+    }
+    return TD_OK;
+}
+
 static td_status plan_conversion(td_prep *prep, td_type stored, td_type result) {
     const td_shape *shape = &prep->inputs[TD_QUANTISE_INPUT]->shape;
     const td_tensor *scales = prep->inputs[TD_QUANTISE_SCALE],
@@ -105,9 +126,12 @@ static td_status plan_conversion(td_prep *prep, td_type stored, td_type result) 
                            td_shape_span(shape, axis + 1, shape->rank),
                            (size_t)TD_MAX(block, 1),
                            block ? td_shape_span(&expected, axis, expected.rank) : 0,
-                           block > 0};
+                           block > 0,
+ td_convert_for(prep->tier)};
     }
-    prep->action.run = convert;
+    bool has_runs = self->inner_stride && self->inner == 1 && result == TD_FP32 &&
+                    td_type_in(stored, TD_TYPES_8BIT);
+    prep->action.run = has_runs ? dequantise_blocks : convert;
     if (block && td_tensor_count(scales) != 1) /* Each row then has scales of its own. */
         td_rows_keep_all(prep, zeros ? TD_QUANTISE_ZERO_POINT + 1 : TD_QUANTISE_ZERO_POINT,
                          1u << axis);

@@ -11,4 +11,9 @@
 td_status td_quant_from(td_pool *pool, const td_tensor *scales, const td_tensor *zeros,
                         int64_t axis, td_tensor *tensor, td_error *error);
 
+/* The longest runs into which both rows of `depth` and blocks of `block` divide. */
+static inline size_t td_common_run(size_t depth, size_t block) {
+    return block ? td_common_run(block, depth % block) : depth;
+}
+
 #endif
