@@ -1,5 +1,5 @@
-/* Puts the decomposition of a STABLEHLO_COMPOSITE in its place. Its operands are then constants
- * and shapes that the planner knows, and the other passes see through it. */
+/* Puts the decomposition of a STABLEHLO_COMPOSITE in its place, and likewise the branch that an IF
+ * always takes. Its operands are then constants and shapes that the planner knows, and the other passes see through it. */
 #include "engine/passes/rules.h"
 
 /* Bounds how much a file can grow by calling one subgraph many times. */
@@ -16,9 +16,9 @@ static bool have_encodings_of(const td_rewrite *self, const int *operands, int c
 }
 
 /* NULL where the operator has to make the call, or refuse it. */
-static td_subgraph *decomposition_of(const td_rewrite *self, const td_node *call) {
+static td_subgraph *callee_of(const td_rewrite *self, const td_node *call, const char *attribute) {
     const td_graph *graph = self->builder.graph;
-    int64_t index = td_int_attr(call, "decomposition_subgraph_index", -1);
+    int64_t index = td_int_attr(call, attribute, -1);
     if (index < 0 || index >= graph->subgraph_count)
         return NULL;
     td_subgraph *callee = &graph->subgraphs[index];
@@ -48,9 +48,8 @@ static void build_copy(td_rewrite *self, td_node node, const int *numbers) {
         td_build_like(self, &node, &(td_call_spec){0}, NULL);
 }
 
-bool td_inline_composite(td_rewrite *self, const td_node *node) {
-    td_subgraph *callee =
-        td_is_op(node, "STABLEHLO_COMPOSITE") ? decomposition_of(self, node) : NULL;
+static bool inline_call(td_rewrite *self, const td_node *node, const char *attribute) {
+    td_subgraph *callee = callee_of(self, node, attribute);
     if (!callee)
         return false;
     int numbers[MAX_INLINED_VALUES];
@@ -71,4 +70,19 @@ bool td_inline_composite(td_rewrite *self, const td_node *node) {
                           1);
     }
     return true;
+}
+
+bool td_inline_composite(td_rewrite *self, const td_node *node) {
+    return td_is_op(node, "STABLEHLO_COMPOSITE") &&
+           inline_call(self, node, "decomposition_subgraph_index");
+}
+
+bool td_inline_branch(td_rewrite *self, const td_node *node) {
+    const td_tensor *condition = td_constant(self, node->inputs[0], TD_TYPE(BOOL));
+    td_node call = *node;
+    call.inputs++;
+    call.input_count--;
+    return condition && td_tensor_count(condition) == 1 &&
+           inline_call(self, &call,
+                       td_tensor_int(condition, 0) ? "then_subgraph_index" : "else_subgraph_index");
 }

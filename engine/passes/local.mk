@@ -15,4 +15,6 @@ engine_sources += \
 	engine/passes/qdq.c \
 	engine/passes/rewrite.c engine/passes/rewrite.h \
 	engine/passes/rules.h \
-	engine/passes/scales.c
+	engine/passes/scales.c \
+	engine/passes/shapes.c \
+	engine/passes/sizes.c engine/passes/sizes.h

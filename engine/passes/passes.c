@@ -24,6 +24,7 @@ static const struct pass {
     {NULL, TD_PASS_CONSTANTS, NULL, TD_FOLDS_ALL_BUT_WEIGHTS},
     {"narrow-weights", TD_PASS_NARROW_WEIGHTS, td_attach_block_scales, TD_FOLDS_NOTHING},
     {"formulas", TD_PASS_FORMULAS, td_fuse_formula, TD_FOLDS_ALL_BUT_WEIGHTS},
+    {"shapes", TD_PASS_SHAPES, td_simplify_shapes, TD_FOLDS_ALL_BUT_WEIGHTS},
     {"attention", TD_PASS_ATTENTION, td_fuse_attention, TD_FOLDS_ALL_BUT_WEIGHTS},
     {"layout", TD_PASS_LAYOUT, td_move_transpose, TD_FOLDS_ALL_BUT_WEIGHTS},
     {"scales", TD_PASS_SCALES, td_fold_scale, TD_FOLDS_ALL_BUT_WEIGHTS},

@@ -394,5 +394,7 @@ td_status td_rewrite_subgraph(td_program *program, td_subgraph *subgraph, td_rul
     }
     free(nodes);
     td_buffer_free(&self.notes);
+    td_buffer_free(&self.sizes);
+    td_buffer_free(&self.size_names);
     return error->status;
 }

@@ -25,6 +25,8 @@ typedef struct td_rewrite {
     td_program *program;
     td_buffer notes; /* Private, as is the rest. */
     int first_new_node;
+    td_buffer sizes, size_names; /* For sizes.c, as far as `sized_nodes`. */
+    int sized_nodes;
 } td_rewrite;
 
 /* Gives whether the node is to go, since all that is read of its outputs has been built again. */

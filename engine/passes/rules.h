@@ -5,12 +5,16 @@
 
 #include "engine/passes/rewrite.h"
 
-td_rule td_inline_composite;
+td_rule td_inline_composite, td_inline_branch;
+td_rule td_simplify_shapes;
 td_rule td_fuse_formula, td_fuse_attention;
 td_rule td_gather_before_widening, td_attach_block_scales;
 td_rule td_move_transpose, td_join_projections;
 td_rule td_multiply_before_enlarging;
 td_rule td_fold_scale, td_fold_qdq;
 td_rule td_absorb_pad, td_absorb_clamp, td_absorb_requantisation, td_absorb_epilogue;
+
+/* The BROADCAST_TO that makes `value`, if it follows the rules of elementwise operators. */
+const td_node *td_broadcast_behind(td_rewrite *self, int value);
 
 #endif

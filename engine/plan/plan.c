@@ -65,7 +65,8 @@ static bool keeps_rows_apart(const td_plan *plan) {
             return false;
     for (int i = 0; i < plan->scope.subgraph->output_count; i++) {
         const td_rows *rows = &td_plan_output(plan, i)->rows;
-        if (rows->kind != TD_ROWS_STACKED || rows->axis != 0 || rows->groups != 1)
+        if (rows->kind != TD_ROWS_STACKED || rows->axis != 0 || rows->groups != 1 ||
+            td_is_numbered(*rows))
             return false;
     }
     return true;

@@ -25,6 +25,7 @@ typedef enum td_pass {
     TD_PASS_COMPOSITES = 1 << 9,
     TD_PASS_ENLARGING = 1 << 11,
     TD_PASS_NARROW_WEIGHTS = 1 << 12,
+    TD_PASS_SHAPES = 1 << 13,
     TD_PASS_FORMULAS = 1 << 16,
     TD_PASS_ATTENTION = 1 << 17,
     TD_PASS_LAYOUT = 1 << 18,

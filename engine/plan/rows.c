@@ -20,6 +20,11 @@ void td_prep_set_rows(td_prep *prep, int output, td_rows rows) {
     td_slot_of(prep->context->step->outputs[output])->rows = rows;
 }
 
+void td_prep_set_numbering(td_prep *prep, td_numbering numbering) {
+    prep->context->has_numbering = true;
+    prep->context->numbering = numbering;
+}
+
 static bool can_hold(const td_tensor *tensor, td_rows rows) {
     const td_quant *quant = &tensor->quant;
     if (rows.kind == TD_ROWS_COUNTED)
@@ -36,17 +41,40 @@ void td_slot_mark_rows(td_slot *slot, td_rows rows) {
     slot->rows = can_hold(&slot->tensor, rows) ? rows : mixed;
 }
 
-void td_step_settle_rows(const td_step *step, uint64_t inputs_asked) {
-    bool is_shared = true, is_mixed = step->node->op->flags & TD_OP_EFFECTS;
-    for (int i = 0; i < step->node->input_count; i++) {
-        td_rows_kind kind = rows_of_input(step, i).kind;
-        is_shared &= kind == TD_ROWS_SHARED;
-        is_mixed |=
-            kind == TD_ROWS_MIXED || (kind != TD_ROWS_SHARED && !(inputs_asked & input_bit(i)));
+/* Where the operator has said nothing. Copies of a row's elements keep its numbers. */
+static td_numbering follow_numbering(const td_step *step) {
+    const td_op *op = step->node->op;
+    td_numbering result = {0};
+    for (int i = 0; !(op->flags & TD_OP_SHAPE_ONLY) && i < step->node->input_count; i++) {
+        td_rows rows = rows_of_input(step, i);
+        if (!td_is_numbered(rows))
+            continue;
+        if (!(op->traits & TD_OP_MOVES_ELEMENTS) || op->max_inputs == TD_MANY ||
+            i != op->typed_input || rows.numbering.places)
+            return (td_numbering){.is_lost = true};
+        result = rows.numbering;
     }
+    return result;
+}
+
+void td_step_settle_rows(const struct td_prep_context *context) {
+    const td_step *step = context->step;
+    const td_op *op = step->node->op;
+    bool is_shared = true, is_mixed = op->flags & TD_OP_EFFECTS;
+    for (int i = 0; i < step->node->input_count; i++) {
+        td_rows rows = rows_of_input(step, i);
+        is_shared &= rows.kind == TD_ROWS_SHARED;
+        is_mixed |= rows.kind == TD_ROWS_MIXED ||
+                    (rows.kind != TD_ROWS_SHARED && !(context->inputs_asked & input_bit(i))) ||
+                    (td_is_numbered(rows) && td_op_reads_value(op, i));
+    }
+    td_numbering numbering = context->has_numbering ? context->numbering : follow_numbering(step);
     for (int i = 0; i < step->node->output_count; i++) {
         td_slot *slot = td_slot_of(step->outputs[i]);
-        td_slot_mark_rows(slot, is_mixed ? mixed : is_shared ? shared : slot->rows);
+        td_rows rows = is_mixed ? mixed : is_shared ? shared : slot->rows;
+        if (rows.kind == TD_ROWS_STACKED)
+            rows.numbering = numbering;
+        td_slot_mark_rows(slot, rows);
     }
 }
 

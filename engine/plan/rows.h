@@ -8,7 +8,7 @@
 void td_slot_mark_rows(td_slot *slot, td_rows rows);
 
 /* After prepare: keeps the operator's marks only if it has accounted for every input. */
-void td_step_settle_rows(const td_step *step, uint64_t inputs_asked);
+void td_step_settle_rows(const struct td_prep_context *context);
 
 /* After folding a step: if it moves counts about, as in taking a shape apart or putting one
  * together, their marks go with them. */

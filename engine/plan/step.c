@@ -85,6 +85,7 @@ td_status td_step_prepare(td_step *step, const td_scope *scope, td_error *error)
     context.scope = scope;
     context.step = step;
     context.inputs_asked = 0;
+    context.has_numbering = false;
     context.attribute_error.status = TD_OK;
     td_prep prep = {
         .op = node->op,
@@ -118,7 +119,7 @@ td_status td_step_prepare(td_step *step, const td_scope *scope, td_error *error)
     if (error->status != TD_OK)
         return td_step_blame(step, error);
     step->action = prep.action;
-    td_step_settle_rows(step, context.inputs_asked);
+    td_step_settle_rows(&context);
     return TD_OK;
 }
 

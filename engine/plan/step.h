@@ -67,6 +67,8 @@ struct td_prep_context {
     const td_scope *scope;
     const td_step *step;
     uint64_t inputs_asked; /* By td_prep_rows. */
+    bool has_numbering;    /* From td_prep_set_numbering. */
+    td_numbering numbering;
     td_error attribute_error;
 };
 

@@ -98,6 +98,65 @@ bool td_rows_reach_end(td_prep *prep, int input, int index, int64_t end, int64_t
     return end >= (scaled ? size : TD_MAX_ELEMENTS);
 }
 
+/* The numbering of one input, and the largest value of the other, if that is shared and has none
+ * below 0. */
+static bool split_numbered(td_prep *prep, td_numbering *numbering, int64_t *largest, int *other) {
+    *other = td_is_numbered(td_prep_rows(prep, 0));
+    *numbering = td_prep_rows(prep, !*other).numbering;
+    const td_tensor *given = prep->inputs[*other];
+    if (!numbering->step || numbering->places || !td_prep_is_constant(prep, *other) ||
+        td_prep_rows(prep, *other).kind != TD_ROWS_SHARED)
+        return false;
+    *largest = 0;
+    for (size_t i = 0; i < td_tensor_count(given); i++) {
+        int64_t value = td_tensor_int(given, i);
+        if (value < 0 || value > TD_MAX_ELEMENTS)
+            return false;
+        *largest = TD_MAX(*largest, value);
+    }
+    return numbering->step <= TD_MAX_ELEMENTS && numbering->limit <= TD_MAX_ELEMENTS;
+}
+
+void td_rows_add_numbers(td_prep *prep) {
+    td_numbering sum;
+    int64_t term;
+    if (split_numbered(prep, &sum, &term, &(int){0}))
+        td_prep_set_numbering(prep, (td_numbering){.step = sum.step, .limit = sum.limit + term});
+}
+
+void td_rows_multiply_numbers(td_prep *prep) {
+    td_numbering given;
+    int64_t factor;
+    int other;
+    if (split_numbered(prep, &given, &factor, &other) && td_tensor_count(prep->inputs[other]) == 1)
+        td_prep_set_numbering(prep, (td_numbering){.step = given.step * factor,
+                                                   .limit = (given.limit - 1) * factor + 1});
+}
+
+void td_rows_join_numbers(td_prep *prep) {
+    td_numbering whole = {0};
+    for (int i = 0, at = 0; i < prep->input_count; i++) {
+        const td_shape *shape = &prep->inputs[i]->shape;
+        td_numbering part = td_prep_rows(prep, i).numbering;
+        int64_t width = shape->dims[shape->rank - 1];
+        if (part.is_lost || part.places || (part.step && (whole.step || width != 1)) ||
+            width >= TD_MOST_COUNTS - at)
+            return;
+        if (part.step)
+            whole = (td_numbering){.step = part.step, .limit = part.limit, .places = 1u << at};
+        at += (int)width;
+    }
+    td_prep_set_numbering(prep, whole);
+}
+
+bool td_rows_index_own(td_prep *prep, int indices, int depth, int table, int axis) {
+    td_rows rows = td_prep_rows(prep, table);
+    td_numbering numbers = td_prep_rows(prep, indices).numbering;
+    return depth > 0 && td_rows_axis(prep, table) == axis && rows.groups == 1 &&
+           !td_is_numbered(rows) && numbers.step == prep->inputs[table]->shape.dims[axis] &&
+           numbers.limit <= numbers.step && numbers.places == (depth > 1);
+}
+
 /* 0 unless every input is shared or counted, and is a single number or has the same few. */
 static size_t count_elements(td_prep *prep) {
     size_t count = td_tensor_count(prep->outputs[0]);

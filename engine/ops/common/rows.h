@@ -42,6 +42,17 @@ bool td_rows_scaled_sizes(td_prep *prep, int input, uint32_t *scaled);
  * has `size` for one row. Its other elements must not depend on N. */
 bool td_rows_reach_end(td_prep *prep, int input, int index, int64_t end, int64_t size);
 
+/* ---- Row numbers ---- */
+
+/* For the sum or the product of two INT64 inputs, of which one may be numbered. */
+void td_rows_add_numbers(td_prep *prep);
+void td_rows_multiply_numbers(td_prep *prep);
+/* For inputs that are joined along the last axis. */
+void td_rows_join_numbers(td_prep *prep);
+/* Whether the first of each `depth` indices in `indices` stays, along `axis` of `table`, within
+ * the row that it belongs to, and the others do not depend on its place. */
+bool td_rows_index_own(td_prep *prep, int indices, int depth, int table, int axis);
+
 /* ---- Arithmetic on counts ---- */
 
 typedef enum td_growth { TD_FIXED, TD_SCALED, TD_VARYING } td_growth;

@@ -208,12 +208,15 @@ static td_growth growth_of_quotient(const td_count *operands) {
 static void follow_counts(td_prep *prep, td_activation activation) {
     if (activation != TD_ACTIVATION_NONE)
         return;
-    if (prep->op->variant == TD_BINARY_ADD)
+    if (prep->op->variant == TD_BINARY_ADD) {
         td_rows_refine_counts(prep, growth_of_sum);
-    else if (prep->op->variant == TD_BINARY_MUL)
+        td_rows_add_numbers(prep);
+    } else if (prep->op->variant == TD_BINARY_MUL) {
         td_rows_refine_counts(prep, growth_of_product);
-    else if (prep->op->variant == TD_DIVIDE)
+        td_rows_multiply_numbers(prep);
+    } else if (prep->op->variant == TD_DIVIDE) {
         td_rows_refine_counts(prep, growth_of_quotient);
+    }
 }
 
 static td_status prepare_arithmetic(td_prep *prep) {

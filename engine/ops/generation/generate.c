@@ -131,6 +131,16 @@ static double range_length(const td_tensor *const *operands) {
     return (double)steps;
 }
 
+static void number_rows(td_prep *prep, int64_t length) {
+    uint32_t scaled;
+    if (prep->inputs[START]->type != TD_INT64 || td_tensor_int(prep->inputs[START], 0) != 0 ||
+        td_tensor_int(prep->inputs[STEP], 0) != 1 || !td_rows_scaled_sizes(prep, LIMIT, &scaled) ||
+        !scaled)
+        return;
+    td_rows_stack(prep, 0, 1);
+    td_prep_set_numbering(prep, (td_numbering){.step = length, .limit = length});
+}
+
 static td_status prepare_range(td_prep *prep) {
     const td_tensor *const *operands = prep->inputs;
     for (int i = START; i <= STEP; i++)
@@ -143,6 +153,7 @@ static td_status prepare_range(td_prep *prep) {
                td_tensor_real(operands[START], 0), td_tensor_real(operands[STEP], 0),
                td_tensor_real(operands[LIMIT], 0), TD_MAX_ELEMENTS);
     prep->action.run = count_up;
+    number_rows(prep, (int64_t)length);
     return td_prep_output(prep, 0, operands[START]->type, &TD_SHAPE((int64_t)length));
 }
 

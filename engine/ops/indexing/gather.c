@@ -45,6 +45,10 @@ static void follow_rows(td_prep *prep, gather_form form) {
     int table_axis = td_rows_axis(prep, table), index_axis = td_rows_axis(prep, indices);
     if (form.batch_rank) {
         td_rows_keep_all(prep, 2, TD_AXES_FROM(form.batch_rank));
+    } else if (index_axis >= 0 && index_axis < form.index_rank &&
+               td_rows_index_own(prep, indices, form.depth, table, form.axis)) {
+        td_rows_move(prep, indices, form.axis + index_axis);
+        td_prep_set_numbering(prep, (td_numbering){0});
     } else if (td_prep_rows(prep, table).kind == TD_ROWS_SHARED) {
         if (index_axis >= 0 && index_axis < form.index_rank)
             td_rows_move(prep, indices, form.axis + index_axis);
@@ -203,6 +207,17 @@ static void infer_gather(td_inference *inference) {
                                                   td_input_shape(inference, TD_GATHER_INDICES)));
 }
 
+static void infer_gather_nd(td_inference *inference) {
+    td_shape table = td_data_shape(inference), picks = td_input_shape(inference, TD_GATHER_INDICES);
+    int64_t depth = td_known_size(&picks, -1), batch = td_node_int(inference->node, "batch_dims", 0);
+    if (depth < 0 || depth > TD_MAX_RANK || batch < 0 || batch > TD_MAX_RANK) {
+        td_infer_same_type(inference);
+        return;
+    }
+    picks.rank--;
+    td_infer_shape(inference, td_known_splice(table, 0, (int)(batch + depth), picks));
+}
+
 static void infer_gather_elements(td_inference *inference) {
     td_shape shape = td_input_shape(inference, TD_GATHER_INDICES);
     td_infer_shape(inference,
@@ -219,7 +234,7 @@ const td_op td_gather_ops[] = {
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
      .attributes = "axis batch_dims negative_indices strict", .operands = "x, indices -> y",
      .note = "With negative_indices, those count from the end; otherwise they are out of range."},
-    {"GATHER_ND", prepare_gather_nd, TD_OPERANDS(2, 2), .infer = td_infer_same_type,
+    {"GATHER_ND", prepare_gather_nd, TD_OPERANDS(2, 2), .infer = infer_gather_nd,
      .traits = TD_OP_MOVES_ELEMENTS, .types = TD_TYPES_ANY,
      .attributes = "batch_dims negative_indices", .operands = "x, indices -> y"},
     {"ONNX_GATHER_ELEMENTS", prepare_gather_elements, TD_OPERANDS(2, 2),

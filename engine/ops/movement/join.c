@@ -138,6 +138,8 @@ static td_status plan_rescale(td_prep *prep, const td_tensor *input, piece *part
 static void follow_joined_rows(td_prep *prep, int axis) {
     if (prep->outputs[0]->shape.rank == prep->inputs[0]->shape.rank) {
         td_rows_keep_all(prep, prep->input_count, 1u << axis);
+        if (axis == prep->outputs[0]->shape.rank - 1)
+            td_rows_join_numbers(prep);
         return;
     }
     for (int i = 1; i < prep->input_count; i++)

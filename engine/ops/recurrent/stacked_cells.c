@@ -1,6 +1,7 @@
 /* LSTM, GRU and RNN layers whose weights are stacked by direction and gate, as ONNX stores them. */
 #include <math.h>
 
+#include "engine/ops/common/rows.h"
 #include "engine/ops/recurrent/cells.h"
 
 enum { X, W, R, B, LENGTHS, INITIAL_HIDDEN, INITIAL_MEMORY, PEEPHOLES };
@@ -141,6 +142,18 @@ static void place_direction(const td_prep *prep, td_recurrence *sequence, size_t
                                       way->offset, sequence->time_major ? units : ways * units};
 }
 
+static void follow_rows(td_prep *prep, bool time_major) {
+    if (td_rows_axis(prep, X) != time_major)
+        return;
+    for (int i = LENGTHS; i <= INITIAL_MEMORY; i++)
+        if (td_prep_input(prep, i) && !td_rows_line_up(prep, i, i != LENGTHS && time_major, X))
+            return;
+    td_rows rows = td_prep_rows(prep, X);
+    td_rows_stack(prep, time_major, rows.groups);
+    rows.axis = time_major ? 2 : 0;
+    td_prep_set_rows(prep, 0, rows);
+}
+
 static td_status prepare_stacked(td_prep *prep) {
     const kind *what = prep->op->detail;
     int direction = td_attr_choice(prep, "direction", "forward reverse bidirectional", FORWARD);
@@ -149,6 +162,7 @@ static td_status prepare_stacked(td_prep *prep) {
     TD_TRY(td_sequence_start(prep, 3, td_attr_int(prep, "layout", 0, 0, 1) == 0, (int)ways,
                              &sequence));
     TD_TRY(check_and_set_outputs(prep, sequence));
+    follow_rows(prep, sequence->time_major);
     sequence->directions[0].reverse = direction == REVERSE;
     sequence->lengths = given(prep, LENGTHS);
 
