@@ -16,5 +16,6 @@ engine_sources += \
 	engine/passes/rewrite.c engine/passes/rewrite.h \
 	engine/passes/rules.h \
 	engine/passes/scales.c \
+	engine/passes/scores.c engine/passes/scores.h \
 	engine/passes/shapes.c \
 	engine/passes/sizes.c engine/passes/sizes.h

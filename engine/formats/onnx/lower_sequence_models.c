@@ -136,26 +136,55 @@ static int products_with_keys(td_onnx_node *node, int queries, int keys) {
     return TD_OP_WITH(b, "BATCH_MATMUL", TD_ATTRS(TD_INT("adj_y", 1)), queries, keys);
 }
 
-static int lower_attention(td_onnx_node *node) {
+static int swap_heads_and_length(td_builder *b, int x) {
+    return TD_OP_WITH(b, "TRANSPOSE", TD_ATTRS(TD_INT("for_layout", 1)), x, TD_LIST(b, 0, 2, 1, 3));
+}
+
+/* Where the engine's operator does it all, since it lets heads share keys without copying them. */
+static bool is_plain(td_onnx_node *node, const int operands[3], int bias) {
     td_builder *b = node->builder;
-    int queries = split_heads(node, td_onnx_input(node, QUERIES), "q_num_heads");
-    int keys = after_past(node, KEYS, PAST_KEYS), values = after_past(node, VALUES, PAST_VALUES);
-    int bias = attention_bias(node, queries, keys), scaled = scale_queries(node, queries);
-    int products = products_with_keys(node, scaled, td_onnx_head_for_each(b, keys, queries));
+    for (int i = 0; i < 3; i++)
+        if (td_type_of(b, operands[i]) != TD_FP32 || td_rank_of(b, operands[i]) != 4)
+            return false;
+    return node->output_count <= 3 && td_onnx_real(node, "softcap", 0) == 0 &&
+           isnormal((float)td_onnx_real(node, "scale", 1)) && td_rank_of(b, bias) <= 4;
+}
+
+static int attend_at_once(td_onnx_node *node, const int operands[3], int bias) {
+    td_builder *b = node->builder;
+    int y = TD_OP_TRIMMED(b, "ATTENTION", TD_ATTRS(td_onnx_pass(node, "scale")),
+                          swap_heads_and_length(b, operands[QUERIES]),
+                          swap_heads_and_length(b, operands[KEYS]),
+                          swap_heads_and_length(b, operands[VALUES]), bias);
+    return swap_heads_and_length(b, y);
+}
+
+static int attend_in_stages(td_onnx_node *node, const int operands[3], int bias) {
+    td_builder *b = node->builder;
+    int queries = operands[QUERIES], scaled = scale_queries(node, queries);
+    int products =
+        products_with_keys(node, scaled, td_onnx_head_for_each(b, operands[KEYS], queries));
     int capped = td_onnx_cap_softly(b, products, td_onnx_real(node, "softcap", 0));
     int scores = td_build_if_given(b, "ADD", capped, bias),
         shares = TD_ONNX_APPLY(node, "Softmax", TD_NO_ATTRS, scores);
-    int y = TD_ONNX_APPLY(node, "MatMul", TD_NO_ATTRS, shares,
-                          td_onnx_head_for_each(b, values, queries));
-
-    td_onnx_set_output(node, 1, keys);
-    td_onnx_set_output(node, 2, values);
     if (node->output_count > 3) {
         const int stages[] = {products, capped, scores, zero_if_blind(b, shares, bias)};
         int64_t stage = td_onnx_int(node, "qk_matmul_output_mode", 0);
         node->outputs[3] = stages[TD_CLAMP(stage, 0, 3)];
     }
-    return join_heads(node, zero_if_blind(b, y, bias));
+    return TD_ONNX_APPLY(node, "MatMul", TD_NO_ATTRS, shares,
+                         td_onnx_head_for_each(b, operands[VALUES], queries));
+}
+
+static int lower_attention(td_onnx_node *node) {
+    int queries = split_heads(node, td_onnx_input(node, QUERIES), "q_num_heads");
+    int keys = after_past(node, KEYS, PAST_KEYS), values = after_past(node, VALUES, PAST_VALUES);
+    int bias = attention_bias(node, queries, keys), operands[] = {queries, keys, values};
+    int y = is_plain(node, operands, bias) ? attend_at_once(node, operands, bias)
+                                           : attend_in_stages(node, operands, bias);
+    td_onnx_set_output(node, 1, keys);
+    td_onnx_set_output(node, 2, values);
+    return join_heads(node, zero_if_blind(node->builder, y, bias));
 }
 
 /* ---- Rotary embedding ---- */

@@ -6,6 +6,7 @@
 
 #include "engine/graph/runtime.h"
 #include "engine/ops/attention/masks.h"
+#include "engine/ops/attention/rounded.h"
 #include "engine/ops/common/common.h"
 #include "engine/ops/common/rows.h"
 #include "engine/ops/operands.h"
@@ -34,6 +35,7 @@ typedef struct attention {
     mask masks[TD_MAX_MASKS];
     int mask_count;
     td_head head;
+    const td_rounded *rounded; /* If not NULL, it does the work. */
 } attention;
 
 /* One head's work. */
@@ -97,6 +99,15 @@ static void attend(const attention *self, head *at, float *output, float *scratc
     at->queries = rows_of(self, at, &self->q, TD_ATTENTION_QUERY);
     at->keys = rows_of(self, at, &self->k, TD_ATTENTION_KEY);
     at->values = rows_of(self, at, &self->v, TD_ATTENTION_VALUE);
+    if (self->rounded) {
+        at->masks = masks_of(self, at, NULL);
+        output += (at->batch * y->length * y->heads + at->index) * y->size;
+        td_rounded_attend(self->rounded,
+                          &(td_rounded_head){at->queries, at->keys, at->values, y->length,
+                                             &at->masks, output, y->heads * y->size},
+                          scratch);
+        return;
+    }
     at->masks = masks_of(self, at, scratch + td_head_scratch_bytes(&core) / sizeof(float));
     at->bound = -1;
     /* For a few queries, the proof would cost more than the keys that it leaves out. */
@@ -194,6 +205,7 @@ static td_status find_scores_shape(td_prep *prep, const attention *self, td_shap
     const operand *q = &self->q, *k = &self->k;
     *scores =
         TD_SHAPE((int64_t)q->batch, (int64_t)q->heads, (int64_t)q->length, (int64_t)k->length);
+    td_shape unmasked = *scores;
     TD_TRY(join_heads(prep, self, k, scores));
     TD_TRY(join_heads(prep, self, &self->v, scores));
     for (int i = TD_ATTENTION_MASK; i < prep->input_count; i++) {
@@ -203,7 +215,11 @@ static td_status find_scores_shape(td_prep *prep, const attention *self, td_shap
         TD_TRY(td_expect_rank(prep, prep->inputs[i], 0, SCORE_AXES));
         TD_TRY(broadcast_scores(prep, &prep->inputs[i]->shape, scores));
     }
-    TD_REQUIRE(prep, k->size == q->size && (size_t)scores->dims[KEY] == self->v.length,
+    bool is_exact = k->batch == q->batch && self->v.batch == q->batch &&
+                    td_shape_equal(scores, &unmasked);
+    TD_REQUIRE(prep,
+               k->size == q->size && (size_t)scores->dims[KEY] == self->v.length &&
+                   (is_exact || !td_attr_flag(prep, "strict", false)),
                "queries %s, keys %s and values %s do not match",
                td_shape_text(&prep->inputs[TD_ATTENTION_QUERY]->shape).text,
                td_shape_text(&prep->inputs[TD_ATTENTION_KEY]->shape).text,
@@ -274,6 +290,11 @@ static td_status prepare(td_prep *prep) {
     if (!td_size_add(td_head_scratch_bytes(&self->head), td_masks_room_bytes(self->v.length),
                      &action->scratch_bytes))
         action->scratch_bytes = SIZE_MAX;
+    TD_TRY(td_rounded_prepare(prep, &self->head, self->mask_count, &self->rounded));
+    if (self->rounded) {
+        action->kernel = "attention-8";
+        action->scratch_bytes = td_rounded_scratch_bytes(self->rounded);
+    }
     action->macs = (uint64_t)action->units * y->length * self->v.length * (self->q.size + y->size);
     return TD_OK;
 }
@@ -301,14 +322,15 @@ const td_op td_attention_ops[] = {
         .max_inputs = MAX_INPUTS,
         .infer = infer,
         .types = TD_TYPE(FP32),
-        .attributes = "heads head_ranges scale beta fill nan_to_zero grouped",
+        .attributes = "heads head_ranges scale beta fill nan_to_zero grouped strict steps grids",
         .operands = "q, k, v, mask?, mask?, mask? -> y",
         .note = "Operands are [batch, length, heads * size] or [batch, length, heads, size], and "
                 "broadcast. `head_ranges` gives, for each of rank 4, the first of its heads to use "
                 "and the end, or 0 and 0 for all. Unless `grouped` is 0, a head of k or v may "
                 "serve several of q. Each "
                 "mask in turn is added to the scores or, if BOOL, sets them to `fill` where false. "
-                "`nan_to_zero` gives no weight to a row whose softmax is NaN.",
+                "`nan_to_zero` gives no weight to a row whose softmax is NaN. With `strict`, batches must be equal and masks enlarge nothing. "
+"`steps` and `grids` stand for a quantised file's roundings; see engine/ops/attention/rounded.h.",
     },
     {0},
 };

@@ -4,4 +4,5 @@ engine_sources += \
 	engine/ops/attention/masks.c engine/ops/attention/masks.h \
 	engine/ops/attention/packed.c \
 	engine/ops/attention/rope.c \
+	engine/ops/attention/rounded.c engine/ops/attention/rounded.h \
 	engine/ops/attention/tokens.c
