@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "kernels/tier.h"
+#include "kernels/gemm.h"
 
 /* A panel of 4- or 8-bit weights is a list of blocks along the depth. Each has a float scale for
  * each column, an int8 zero point for each, and then an int8 for each column at every step of the
@@ -30,8 +30,10 @@ typedef void td_widen_blocks_fn(td_block_panel panel, float *y);
 typedef void td_widen_fn(const uint16_t *panel, float *y, size_t width, size_t depth);
 
 typedef struct td_widening_kernels {
-    td_widen_fn *halves, *bfloats;
+    td_widen_fn *bfloats;
     td_widen_blocks_fn *bytes, *nibbles, *levels;
+    /* If not NULL, the tier's product of floats, with its bits, on packed weights that are FP16. */
+    void (*multiply_halves)(const td_gemm *gemm);
 } td_widening_kernels;
 
 TD_DECLARE_KERNELS(widening);

@@ -56,7 +56,10 @@ static void take_grid(td_rewrite *self, operand *given) {
     int x = given->value, unrounded;
     for (int i = 0; i < MAX_LOOK_BACK && only_moves(td_producer(self, x)); i++)
         x = td_data_of(td_producer(self, x));
-    given->grid = td_grid_behind(self, x, &unrounded);
+    td_grid grid = td_grid_behind(self, x, &unrounded);
+    if (!td_can_multiply(grid))
+        return;
+    given->grid = grid;
     if (x == given->value && only_moves(td_producer(self, unrounded)))
         given->value = unrounded;
 }

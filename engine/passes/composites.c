@@ -8,7 +8,8 @@ enum { MAX_INLINED_VALUES = 512 };
 static bool have_encodings_of(const td_rewrite *self, const int *operands, int count,
                               const td_subgraph *callee, const int *parameters) {
     for (int i = 0; i < count; i++)
-        if (td_type_of(&self->builder, operands[i]) != td_known_type(callee, parameters[i]) ||
+        if ((td_type_of(&self->builder, operands[i]) != td_known_type(callee, parameters[i]) &&
+             td_known_type(callee, parameters[i]) != TD_UNTYPED) ||
             !td_quant_equal(td_quant_of(self, operands[i]),
                             &callee->values[parameters[i]].tensor.quant))
             return false;

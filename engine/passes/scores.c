@@ -16,9 +16,8 @@ static td_grid grid_of(td_rewrite *self, const td_node *node, int stored) {
         (zero_point != TD_NO_VALUE && (!zero || td_tensor_count(zero) != 1)) ||
         td_int_attr(node, "block_size", 0) != 0)
         return (td_grid){0};
-    /* Two of them are multiplied. */
     double size = td_tensor_real(scale, 0);
-    return size >= 0x1p-60 && size <= 0x1p60
+    return size > 0 && isnormal((float)size)
                ? (td_grid){size, (zero ? td_tensor_real(zero, 0) : 0) - (double)td_types[type].min}
                : (td_grid){0};
 }
@@ -170,6 +169,7 @@ static bool trace(td_rewrite *self, int value, int readers, const td_scores *so_
     td_grid grid = td_grid_behind(self, value, &unrounded);
     if (unrounded != TD_NO_VALUE)
         return td_readers(self, node->inputs[TD_QUANTISE_INPUT]) == 1 &&
+               (so_far->step_count || td_can_multiply(grid)) &&
                take(self, (td_score_step){TD_SCORES_ROUND, .numbers = grid}, unrounded, *so_far,
                     found);
     return count_of(so_far, TD_SCORES_SOFTMAX) ? trace_scores(self, node, so_far, found)

@@ -10,6 +10,11 @@ typedef struct td_grid {
     double scale, zero;
 } td_grid;
 
+/* Whether its scale times another such is a normal float. */
+static inline bool td_can_multiply(td_grid grid) {
+    return grid.scale >= 0x1p-50 && grid.scale <= 0x1p50;
+}
+
 typedef struct td_score_step {
     td_score_action action;
     td_grid numbers; /* A factor is its scale. */

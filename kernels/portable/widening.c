@@ -1,11 +1,6 @@
 #include "kernels/widening.h"
 
 #include "kernels/bfloat.h"
-#include "kernels/convert.h"
-
-static void halves(const uint16_t *panel, float *y, size_t width, size_t depth) {
-    td_convert_c.from_half(panel, y, width * depth);
-}
 
 static void bfloats(const uint16_t *panel, float *y, size_t width, size_t depth) {
     for (size_t i = 0; i < width * depth; i++)
@@ -42,4 +37,4 @@ static void levels(td_block_panel panel, float *y) {
     widen_blocks(panel, y, 4, panel.levels);
 }
 
-const td_widening_kernels td_widening_c = {halves, bfloats, bytes, nibbles, levels};
+const td_widening_kernels td_widening_c = {bfloats, bytes, nibbles, levels, NULL};

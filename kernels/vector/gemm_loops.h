@@ -23,7 +23,7 @@ TD_INLINE void accumulate(const td_gemm *gemm, const panel *at, size_t row, tile
         size_t k = *segment, end = k + gemm->segment_bytes;
         do {
             vi factors[MAX_VECTORS];
-            EACH_VECTOR(v) factors[v] = vi_load(weights + v * TD_VECTOR_BYTES);
+            EACH_VECTOR(v) factors[v] = TD_GEMM_LOAD_WEIGHTS(weights + v * WEIGHT_VECTOR_BYTES);
             weights += at->weight_step;
             if (fetches) {
                 fetch(ahead);
@@ -58,7 +58,7 @@ TD_INLINE void multiply_panel(const td_gemm *gemm, panel at, size_t vectors, siz
                               bool is_fused) {
     const size_t rows = vectors == MAX_VECTORS ? 6 : MAX_ROWS;
     at.weight_step =
-        values == 1 && gemm->weight_stride ? gemm->weight_stride : vectors * TD_VECTOR_BYTES;
+        values == 1 && gemm->weight_stride ? gemm->weight_stride : vectors * WEIGHT_VECTOR_BYTES;
     size_t row = multiply_tiles(gemm, &at, 0, (tile){rows, vectors, values, is_fused});
     row = multiply_tiles(gemm, &at, row, (tile){4, vectors, values, is_fused});
     row = multiply_tiles(gemm, &at, row, (tile){2, vectors, values, is_fused});

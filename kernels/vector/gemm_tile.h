@@ -4,12 +4,19 @@
 
 #include "kernels/vector/dot.h"
 
+/* A file whose weights are narrower than their words says so, and how a vector of them is read. */
+#ifndef TD_GEMM_WEIGHT_BYTES
+#define TD_GEMM_WEIGHT_BYTES 4
+#define TD_GEMM_LOAD_WEIGHTS vi_load
+#endif
+
 enum {
+    WEIGHT_VECTOR_BYTES = TD_LANES * TD_GEMM_WEIGHT_BYTES,
     MAX_VECTORS = TD_VECTOR_REGISTERS == 32 ? 4 : 2,
     PANEL = MAX_VECTORS * TD_LANES,
     MAX_ROWS = 8,
     LINE_BYTES = 64,
-    WORD_LINES = PANEL * 4 / LINE_BYTES,
+    WORD_LINES = (PANEL * TD_GEMM_WEIGHT_BYTES + LINE_BYTES - 1) / LINE_BYTES,
     INTEGER_VALUES = TD_HAS_QUADS ? 4 : 2,
 };
 
@@ -40,7 +47,7 @@ TD_INLINE panel panel_at(const td_gemm *gemm, size_t column, size_t values) {
     size_t words = gemm->weight_stride ? 1 : td_gemm_words(gemm) * gemm->segment_count;
     size_t y_size = values > 1 && gemm->requantiser ? 1 : 4;
     return (panel){
-        .weights = (const uint8_t *)gemm->weights + 4 * column * words,
+        .weights = (const uint8_t *)gemm->weights + TD_GEMM_WEIGHT_BYTES * column * words,
         .words = words,
         .column = column,
         .count = TD_MIN(PANEL, gemm->end - column),

@@ -1,17 +1,18 @@
 #include "kernels/widening.h"
 
-#include "kernels/vector/simd.h"
+#define TD_GEMM_DOT vi_dot
+#define TD_GEMM_WEIGHT_BYTES 2
+#define TD_GEMM_LOAD_WEIGHTS (vi) vf_load_half
+#include "kernels/vector/gemm_loops.h"
 
-static void halves(const uint16_t *panel, float *y, size_t width, size_t depth) {
-#pragma GCC unroll 4
-    for (size_t i = 0; i < width * depth; i += TD_LANES)
-        vf_store(y + i, vf_load_half(panel + i));
+static void multiply_halves(const td_gemm *gemm) {
+    multiply(gemm, 1, true);
 }
 
-static void bfloats(const uint16_t *panel, float *y, size_t width, size_t depth) {
+static void bfloats(const uint16_t *from, float *y, size_t width, size_t depth) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < width * depth; i += TD_LANES)
-        vi_store(y + i, (vi)((vu)vi_load_i16(panel + i) << 16));
+        vi_store(y + i, (vi)((vu)vi_load_i16(from + i) << 16));
 }
 
 /* Each lane's index is below TD_LEVELS. */
@@ -28,38 +29,38 @@ TD_INLINE vf level_at(const float *levels, vi index) {
 #endif
 }
 
-TD_INLINE void widen_blocks(td_block_panel panel, float *restrict y, size_t bits, bool has_levels) {
-    size_t width = panel.width, block = panel.block;
-    for (size_t first = 0; first < panel.depth; first += block, y += width * block) {
+TD_INLINE void widen_blocks(td_block_panel from, float *restrict y, size_t bits, bool has_levels) {
+    size_t width = from.width, block = from.block;
+    for (size_t first = 0; first < from.depth; first += block, y += width * block) {
         for (size_t n = 0; n < width; n += TD_LANES) {
-            vf scales = vf_load(panel.data + n * sizeof(float));
-            vi zeros = vi_load_i8(panel.data + width * sizeof(float) + n);
-            const uint8_t *stored = panel.data + width * TD_BLOCK_HEADER_BYTES + n;
+            vf scales = vf_load(from.data + n * sizeof(float));
+            vi zeros = vi_load_i8(from.data + width * sizeof(float) + n);
+            const uint8_t *stored = from.data + width * TD_BLOCK_HEADER_BYTES + n;
             for (size_t k = 0; k < block; k += 8 / bits, stored += width) {
                 vi packed = bits == 8 ? vi_load_i8(stored) : vi_load_u8(stored);
                 TD_UNROLL
                 for (size_t i = 0; i < 8 / bits; i++) {
                     vi value = bits == 8 ? packed : i ? packed >> 4 : packed & 15;
                     vf steps =
-                        has_levels ? level_at(panel.levels, value) : vf_from_int(value - zeros);
+                        has_levels ? level_at(from.levels, value) : vf_from_int(value - zeros);
                     vf_store(y + (k + i) * width + n, steps * scales);
                 }
             }
         }
-        panel.data += width * td_block_bytes(block, bits);
+        from.data += width * td_block_bytes(block, bits);
     }
 }
 
-static void bytes(td_block_panel panel, float *y) {
-    widen_blocks(panel, y, 8, false);
+static void bytes(td_block_panel from, float *y) {
+    widen_blocks(from, y, 8, false);
 }
 
-static void nibbles(td_block_panel panel, float *y) {
-    widen_blocks(panel, y, 4, false);
+static void nibbles(td_block_panel from, float *y) {
+    widen_blocks(from, y, 4, false);
 }
 
-static void levels(td_block_panel panel, float *y) {
-    widen_blocks(panel, y, 4, true);
+static void levels(td_block_panel from, float *y) {
+    widen_blocks(from, y, 4, true);
 }
 
-TD_TIER_KERNELS(widening) = {halves, bfloats, bytes, nibbles, levels};
+TD_TIER_KERNELS(widening) = {bfloats, bytes, nibbles, levels, multiply_halves};

@@ -92,7 +92,7 @@ def faults_of(
             alone = answers[(EXACT_MODES if is_exact else MODES)[0]]
             fault = difference(answer, alone.outputs, alone.error, tolerance)
             fault = fault and (f"{fault[0]}, unlike when alone with passes", fault[1])
-        if fault:
+        if fault and not (verdict.may_be_answered and fault[0] == "answered"):
             faults[mode.name] = fault
     return faults
 

@@ -119,6 +119,7 @@ class Draft:
     left_out: dict[int, str] = field(default_factory=dict)  # Why the oracle is spared a request.
     unreadable: set[Value] = field(default_factory=set)  # Their shapes or bits are not certain.
     requests: int = REQUESTS  # How many of them are sent.
+    may_lose_reshapes: bool = False  # To a fusion, and with them their refusals of a size of 0.
     is_half: bool = False  # The file has FP16 wherever the draft has FP32.
 
     def __post_init__(self) -> None:

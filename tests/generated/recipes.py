@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tests.generated import formulas, layers, quantised, rows, steps, tflite_layers
+from tests.generated import exports, formulas, layers, quantised, rows, steps, tflite_layers
 from tests.generated.draft import BOOL, F32, I32, I64, U8, Draft, Value
 
 
@@ -56,6 +56,11 @@ ONNX = [
     Recipe("recurrent", layers.sequence),
     Recipe("qdq", quantised.between_quantisers, 3, least_opset=11, tail=0),
     Recipe("dynamic quantisation", quantised.dynamic_dense, least_opset=11),
+    Recipe("exported attention", exports.attention, 3, least_opset=13, tail=0),
+    Recipe("rounded attention", exports.rounded_attention, 2, least_opset=13, tail=0),
+    Recipe("numbered rows", exports.numbered_rows, least_opset=13),
+    Recipe("broadcast arithmetic", exports.broadcast_arithmetic, least_opset=11),
+    Recipe("branch on a size", exports.branch_on_size, least_opset=11),
     Recipe("fp16", half, 2, least_opset=13, tail=0),
 ]
 TFLITE = [

@@ -29,6 +29,7 @@ class Verdict:
     refusal: str = ""
     doubt: str = ""  # Why its values do not count.
     is_wrong: bool = False  # Nor do its shapes, or its refusal.
+    may_be_answered: bool = False  # Though it refuses, and in some modes only.
 
 
 Oracle = Callable[[Feed], Verdict]

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/half.h"
+#include "kernels/convert.h"
 #include "kernels/widening.h"
 
 /* Fewer weights stay in cache as floats, where widening would only cost time. */
@@ -231,10 +232,18 @@ static void multiply_widened(const td_dense *dense, const td_gemm *gemm, td_wide
     }
 }
 
+static void widen_halves(const uint16_t *panel, float *y, size_t width, size_t depth) {
+    td_convert_c.from_half(panel, y, width * depth);
+}
+
 void td_multiply_halves(const td_dense *dense, const td_operand *x, td_gemm *gemm, size_t start,
                         void *scratch) {
     (void)x, (void)start;
-    multiply_widened(dense, gemm, td_widening_for(dense->layer.tier)->halves, NULL, scratch);
+    const td_widening_kernels *kernels = td_widening_for(dense->layer.tier);
+    if (kernels->multiply_halves)
+        kernels->multiply_halves(gemm);
+    else
+        multiply_widened(dense, gemm, widen_halves, NULL, scratch);
 }
 
 void td_multiply_bfloats(const td_dense *dense, const td_operand *x, td_gemm *gemm, size_t start,

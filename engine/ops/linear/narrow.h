@@ -1,5 +1,5 @@
-/* Float layers whose weights lose nothing in 16, 8 or 4 bits. They are held so, and widened a panel at
- * a time for the float kernels, whose bits they give. Any thread. */
+/* Float layers whose weights lose nothing in 16, 8 or 4 bits. They are held so, and widened in
+ * registers or a panel at a time for the float kernels, whose bits they give. Any thread. */
 #ifndef TD_ENGINE_OPS_LINEAR_NARROW_H
 #define TD_ENGINE_OPS_LINEAR_NARROW_H
 
