@@ -105,7 +105,8 @@ static void skip_folding(td_rewrite *self, operand *given) {
     bool is_swapped = before.has_columns != given->has_columns;
     const td_size *dims = source.dims;
     if (td_sizes_equal(result.dims,
-                       (td_size[]){dims[0], dims[1], dims[2 + is_swapped], dims[3 - is_swapped]}, 4))
+                       (td_size[]){dims[0], dims[1], dims[2 + is_swapped], dims[3 - is_swapped]},
+                       4))
         *given = before;
 }
 
@@ -200,15 +201,21 @@ static int build_operand(td_rewrite *self, operand given, int rank) {
                                              : TD_LIST(builder, 0, 2, 1, 3));
 }
 
+static int build_query_count(td_rewrite *self, int queries) {
+    int count = td_measure_before_layer(self, queries, 1, 1);
+    return count != TD_NO_VALUE ? count : td_build_sizes(&self->builder, queries, 1, 2);
+}
+
 /* A mask need not be repeated for each query. Whether a shape asks for that is decided as each plan
  * is made. */
-static int without_queries(td_builder *builder, int shape, int queries) {
+static int without_queries(td_rewrite *self, int shape, int queries) {
+    td_builder *builder = &self->builder;
     td_shape list = td_shape_of(builder, shape);
     if (list.rank != 1 || list.dims[0] < 2 || td_type_of(builder, shape) != TD_INT64)
         return shape;
     int last = TD_LIST(builder, -1), before = TD_LIST(builder, -2);
     int asked = td_build_slice(builder, shape, 0, before, last);
-    int is_all = TD_OP(builder, "EQUAL", asked, td_build_sizes(builder, queries, 1, 2));
+    int is_all = TD_OP(builder, "EQUAL", asked, build_query_count(self, queries));
     return TD_JOIN(builder, td_build_slice(builder, shape, 0, TD_LIST(builder, 0), before),
                    TD_OP(builder, "SELECT_V2", is_all, TD_LIST(builder, 1), asked),
                    td_build_slice(builder, shape, 0, last, TD_LIST(builder, TD_MAX_RANK)));
@@ -222,7 +229,7 @@ static int build_small_mask(td_rewrite *self, int mask, bool is_inverted, int qu
     int shape = broadcast->inputs[TD_RESHAPE_SHAPE];
     int source = build_small_mask(self, td_data_of(broadcast), is_inverted, queries, depth + 1);
     return TD_OP_WITH(builder, "BROADCAST_TO", TD_ATTRS(TD_INT("both_ways", 1)), source,
-                      without_queries(builder, shape, queries));
+                      without_queries(self, shape, queries));
 }
 
 static int build_mask(td_rewrite *self, const td_score_step *step, int queries, int rank) {
@@ -267,9 +274,20 @@ static size_t describe_rounded(const attention *found, double *steps, double *gr
 }
 
 static int build_folded(td_builder *builder, int y) {
-    int rows = TD_OP(builder, "MUL", td_build_sizes(builder, y, 0, 1),
-                     td_build_sizes(builder, y, 1, 2));
+    int rows =
+        TD_OP(builder, "MUL", td_build_sizes(builder, y, 0, 1), td_build_sizes(builder, y, 1, 2));
     return TD_OP(builder, "RESHAPE", y, TD_JOIN(builder, rows, td_build_sizes(builder, y, 2, 4)));
+}
+
+/* Of the result, as [batch, heads, length, size]. */
+static td_sizes sizes_of_heads(td_rewrite *self, const td_node *node, const attention *found) {
+    td_sizes made = td_sizes_of_result(self, node);
+    if (found->rank == found->scores.rank)
+        return made;
+    td_sizes result = td_sizes_of(self, found->operands[QUERY].value);
+    result.dims[2] = made.dims[1];
+    result.dims[3] = made.dims[2];
+    return result;
 }
 
 static bool fuse(td_rewrite *self, const td_node *node, const attention *found) {
@@ -297,15 +315,20 @@ static bool fuse(td_rewrite *self, const td_node *node, const attention *found) 
                               TD_INT("nan_to_zero", is_guarded), TD_INT("grouped", false),
                               TD_INT("strict", is_unfolded), rounding[0], rounding[1]);
     int y = td_build_op(builder, &(td_call_spec){"ATTENTION", inputs, count, .attrs = attrs});
-    if (found->rank == 4)
+    if (found->rank == 4) {
+        td_sizes sizes = sizes_of_heads(self, node, found);
         y = build_transpose(self, y, TD_LIST(builder, 0, 2, 1, 3));
+        td_sizes_assign(self, y, sizes);
+    }
     return td_replace(self, node, is_unfolded ? build_folded(builder, y) : y);
 }
 
-/* A model that folded the heads takes them out of the result again. */
-static bool cancel_folding(td_rewrite *self, const td_node *reshape) {
+/* A model that folded the heads takes them out of the result again, and PyTorch's older exporter
+ * restates its shape. Either would keep two transposes apart. */
+static bool drop_reshape(td_rewrite *self, const td_node *reshape) {
     const td_node *folding = td_made_by(self, td_data_of(reshape), "RESHAPE");
-    const td_node *transpose = folding ? td_made_by(self, td_data_of(folding), "TRANSPOSE") : NULL;
+    const td_node *transpose =
+        td_made_by(self, td_data_of(folding ? folding : reshape), "TRANSPOSE");
     if (!transpose || !td_made_by(self, td_data_of(transpose), "ATTENTION"))
         return false;
     int y = td_result_of(transpose);
@@ -315,8 +338,9 @@ static bool cancel_folding(td_rewrite *self, const td_node *reshape) {
 }
 
 bool td_fuse_attention(td_rewrite *self, const td_node *node) {
+    self->presumes_elements = true;
     if (td_is_op(node, "RESHAPE"))
-        return cancel_folding(self, node);
+        return drop_reshape(self, node);
     attention found;
     return td_is_op(node, "BATCH_MATMUL") && !td_int_attr(node, "adj_x", 0) &&
            td_type_of(&self->builder, td_result_of(node)) == TD_FP32 && find(self, node, &found) &&

@@ -1,5 +1,6 @@
 /* Puts the decomposition of a STABLEHLO_COMPOSITE in its place, and likewise the branch that an IF
- * always takes. Its operands are then constants and shapes that the planner knows, and the other passes see through it. */
+ * always takes. Its operands are then constants and shapes that the planner knows, and the other
+ * passes see through it. */
 #include "engine/passes/rules.h"
 
 /* Bounds how much a file can grow by calling one subgraph many times. */

@@ -35,29 +35,34 @@ static td_status bind_alone(td_step *step, const td_subgraph *subgraph, const td
 }
 
 static td_status compute(td_builder *builder, td_program *program, const td_node *node,
-                         td_pool *pool, td_error *error) {
+                         bool may_take_bytes, td_pool *pool, td_error *error) {
     td_subgraph *subgraph = builder->subgraph;
     td_step step;
     TD_TRY(bind_alone(&step, subgraph, node, pool, error));
     TD_TRY(td_step_prepare(&step, &(td_scope){program, subgraph, .pool = pool}, error));
     TD_TRY(td_step_fold(&step, program, &builder->graph->pool, builder->limit, error));
-    if (step.action.is_view)
-        subgraph->values[node->inputs[0]].is_private = false;
+    bool is_private = true;
+    if (step.action.is_view) {
+        td_value *source = &subgraph->values[node->inputs[0]];
+        is_private = may_take_bytes && source->is_private;
+        source->is_private = false;
+    }
     for (int i = 0; i < node->output_count; i++) {
         td_value *output = &subgraph->values[node->outputs[i]];
         output->tensor = *step.outputs[i];
-        output->is_private = !step.action.is_view;
+        output->is_private = is_private;
     }
     return TD_OK;
 }
 
-bool td_fold_node(td_builder *builder, td_program *program, const td_node *node) {
+bool td_fold_node(td_builder *builder, td_program *program, const td_node *node,
+                  bool may_take_bytes) {
     if ((node->op->flags & TD_OP_NEEDS_A_RUN) || !reads_only_constants(builder->subgraph, node) ||
         !td_build_ok(builder))
         return false;
     td_pool pool = {0};
     td_error error;
-    td_status status = compute(builder, program, node, &pool, &error);
+    td_status status = compute(builder, program, node, may_take_bytes, &pool, &error);
     td_pool_clear(&pool);
     /* A branch that fails does so only for the requests that take it. */
     if (status != TD_OK && !(builder->subgraph->is_called && status == TD_INVALID))

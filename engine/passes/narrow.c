@@ -22,9 +22,9 @@ td_scaling td_scaling_of(td_rewrite *self, const td_node *node) {
     bool is_single = td_known_count(&scales) == 1;
     if (!stored || stored->shape.rank != 2 || !td_tensor_count(stored) || size < 0 ||
         size > INT32_MAX || axis < -2 || axis > 1 ||
-        (zeros != TD_NO_VALUE &&
-         (td_type_of(builder, zeros) != stored->type ||
-          !(is_single ? td_known_count(&zeros_shape) == 1 : td_shape_equal(&zeros_shape, &scales)))))
+        (zeros != TD_NO_VALUE && (td_type_of(builder, zeros) != stored->type ||
+                                  !(is_single ? td_known_count(&zeros_shape) == 1
+                                              : td_shape_equal(&zeros_shape, &scales)))))
         return found;
     axis = (axis + 2) % 2;
     const int64_t *dims = stored->shape.dims;
@@ -106,8 +106,8 @@ static int build_rows(td_rewrite *self, const blocks *from, size_t size) {
     size_t count = columns * (depth / size);
     float *scales = td_build_alloc(builder, count, sizeof *scales);
     int32_t *zeros = td_build_alloc(builder, count, sizeof *zeros);
-    int rows = td_build_constant(builder, stored->type,
-                                 TD_SHAPE((int64_t)columns, (int64_t)depth), NULL);
+    int rows =
+        td_build_constant(builder, stored->type, TD_SHAPE((int64_t)columns, (int64_t)depth), NULL);
     if (!td_build_ok(builder))
         return TD_NO_VALUE;
     td_tensor *tensor = &builder->subgraph->values[rows].tensor;
@@ -116,8 +116,7 @@ static int build_rows(td_rewrite *self, const blocks *from, size_t size) {
     uint8_t *to = tensor->data;
     size_t step = from->depth_axis ? 1 : columns;
     for (size_t n = 0; n < columns; n++) {
-        const uint8_t *column =
-            (const uint8_t *)stored->data + (from->depth_axis ? n * depth : n);
+        const uint8_t *column = (const uint8_t *)stored->data + (from->depth_axis ? n * depth : n);
         for (size_t k = 0; k < depth; k += size) {
             size_t block = scale_index(from, n, k);
             float scale = ((const float *)from->scales.data)[block];
@@ -136,8 +135,7 @@ static int build_rows(td_rewrite *self, const blocks *from, size_t size) {
 bool td_attach_block_scales(td_rewrite *self, const td_node *node) {
     blocks found;
     if (!td_is_op(node, "FULLY_CONNECTED") || td_node_attr(node, "weights_format") ||
-        td_node_attr(node, "levels") ||
-        td_type_of(&self->builder, td_data_of(node)) != TD_FP32 ||
+        td_node_attr(node, "levels") || td_type_of(&self->builder, td_data_of(node)) != TD_FP32 ||
         !read_blocks(self, node->inputs[TD_LAYER_WEIGHTS], &found))
         return false;
     size_t depth = (size_t)found.scaling.stored.shape.dims[found.depth_axis];

@@ -7,7 +7,8 @@
 enum { FEWEST_ENTRIES = 1 << 14 };
 enum { BYTE_VALUES = 256, LARGEST_NIBBLE = 15 };
 
-/* Each of these gives what `gather` would pick from `table`, or TD_NO_VALUE if it does not apply. */
+/* Each of these gives what `gather` would pick from `table`, or TD_NO_VALUE if it does not apply.
+ */
 typedef int pick_fn(td_rewrite *self, const td_node *gather, int table);
 static pick_fn pick_narrow;
 
@@ -66,10 +67,9 @@ static int pick_quantised(td_rewrite *self, const td_node *gather, int table) {
     }
     td_attrs attrs = TD_ATTRS(TD_INT("axis", -1),
                               TD_INT("block_size", has_scales_by_row ? scaling.spans[1] : 0));
-    return td_build_trimmed(builder,
-                            (td_call_spec){"ONNX_DEQUANTIZE_LINEAR",
-                                           TD_INPUTS(stored, operands[0], operands[1]), attrs,
-                                           TD_FP32});
+    return td_build_trimmed(builder, (td_call_spec){"ONNX_DEQUANTIZE_LINEAR",
+                                                    TD_INPUTS(stored, operands[0], operands[1]),
+                                                    attrs, TD_FP32});
 }
 
 /* What the four bits from `shift` on stand for, in every byte. */
@@ -102,7 +102,8 @@ static int pick_nibbles(td_rewrite *self, const td_node *gather, int table) {
             *to++ = (uint8_t)((from[i] - least) | (uint8_t)(from[half + i] - least) << 4);
     int picked = pick_as_it_is(self, gather, packed);
     int low = TD_OP(builder, "BYTE_LOOKUP", picked, build_unpacking(builder, bytes.type, least, 0));
-    int high = TD_OP(builder, "BYTE_LOOKUP", picked, build_unpacking(builder, bytes.type, least, 4));
+    int high =
+        TD_OP(builder, "BYTE_LOOKUP", picked, build_unpacking(builder, bytes.type, least, 4));
     return td_build_concat(builder, -1, low, high);
 }
 

@@ -56,6 +56,15 @@ static bool has_scales_by_channel(const td_tensor *weights) {
     return quant->count == 1 || (quant->count == (size_t)weights->shape.dims[0] && !quant->axis);
 }
 
+static bool have_same_levels(const td_node *a, const td_node *b) {
+    const td_attr *own = td_node_attr(a, "levels"), *other = td_node_attr(b, "levels");
+    if (!own || !other)
+        return own == other;
+    return own->kind == TD_ATTR_REALS && other->kind == TD_ATTR_REALS &&
+           own->count == other->count &&
+           memcmp(own->reals, other->reals, own->count * sizeof *own->reals) == 0;
+}
+
 static bool can_join(const projection *a, const projection *b) {
     static const char *const options[] = {"keep_num_dims", "asymmetric_quantize_inputs",
                                           "quantize_per_tensor"};
@@ -67,7 +76,7 @@ static bool can_join(const projection *a, const projection *b) {
                         !td_int_attr(&a->layer, "quantize_per_tensor", 0);
     return td_data_of(&a->layer) == td_data_of(&b->layer) && !td_has_activation(&a->layer) &&
            !td_has_activation(&b->layer) && a->size == b->size && !is_ambiguous &&
-           a->weights.type == b->weights.type &&
+           have_same_levels(&a->layer, &b->layer) && a->weights.type == b->weights.type &&
            a->weights.shape.dims[1] == b->weights.shape.dims[1] &&
            a->weights.quant.block == b->weights.quant.block && has_scales_by_channel(&a->weights) &&
            has_scales_by_channel(&b->weights);

@@ -306,10 +306,12 @@ static void refresh(td_rewrite *self, td_node *node) {
     }
 }
 
+/* With no rule about that could remember a constant, its only reader may take over its bytes. */
 static bool fold(td_rewrite *self, const td_node *node, td_constant_folding folding) {
+    bool may_take_bytes = !self->has_rule && td_readers(self, td_node_input(node, 0)) == 1;
     if (folding == TD_FOLDS_NOTHING ||
         (folding == TD_FOLDS_ALL_BUT_WEIGHTS && td_is_op(node, "ONNX_DEQUANTIZE_LINEAR")) ||
-        !td_fold_node(&self->builder, self->program, node))
+        !td_fold_node(&self->builder, self->program, node, may_take_bytes))
         return false;
     mark_fresh(self, node);
     return true;
@@ -379,7 +381,8 @@ td_status td_rewrite_subgraph(td_program *program, td_subgraph *subgraph, td_rul
         return TD_OK;
     error->status = TD_OK;
     td_rewrite self = {{&program->graph, subgraph, program->limits.model_bytes, error, NULL},
-                       .program = program};
+                       .program = program,
+                       .has_rule = rule != NULL};
     /* The new nodes go where the old ones were, since the graph's pool frees nothing. */
     td_node *nodes = malloc((size_t)count * sizeof *nodes);
     td_buffer_append(&self.notes, &(note){0}, sizeof(note));

@@ -23,8 +23,10 @@
 typedef struct td_rewrite {
     td_builder builder;
     td_program *program;
-    td_buffer notes; /* Private, as is the rest. */
+    bool presumes_elements; /* See sizes.h. */
+    td_buffer notes;        /* Private, as is the rest. */
     int first_new_node;
+    bool has_rule;
     td_buffer sizes, size_names; /* For sizes.c, as far as `sized_nodes`. */
     int sized_nodes;
 } td_rewrite;

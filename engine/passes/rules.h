@@ -16,5 +16,8 @@ td_rule td_absorb_pad, td_absorb_clamp, td_absorb_requantisation, td_absorb_epil
 
 /* The BROADCAST_TO that makes `value`, if it follows the rules of elementwise operators. */
 const td_node *td_broadcast_behind(td_rewrite *self, int value);
+/* `count` sizes of `x` from axis `first` on, read from the input of the dense layer that made it,
+ * since a result that is also measured cannot be fused. TD_NO_VALUE if that cannot be done. */
+int td_measure_before_layer(td_rewrite *self, int x, int first, int count);
 
 #endif

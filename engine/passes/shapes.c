@@ -1,11 +1,11 @@
 /* Clears away what exporters write to cope with shapes that they do not know: numbers and branches
  * that depend only on fixed sizes, masks that are made large before they are computed on, and
- * reshapes that hide a softmax or a product. */
+ * reshapes and measurements that stand in the way of fusing. */
 #include "engine/builder/idioms.h"
 #include "engine/passes/rules.h"
 #include "engine/passes/sizes.h"
 
-enum { MAX_OPERANDS = 3, MAX_BROADCASTS = 4 };
+enum { MAX_OPERANDS = 3, MAX_BROADCASTS = 4, MAX_LOOK_BACK = 8 };
 
 /* A size that becomes a float or a condition. Lists of sizes cost a run nothing, and stay: a plan
  * for merged rows must be able to tell them from constant ones. */
@@ -15,8 +15,7 @@ static bool fold_size(td_rewrite *self, const td_node *node, const td_sizes *res
     bool is_number = td_is_op(node, "CAST") && type == TD_FP32;
     td_sizes given = is_number ? td_sizes_of(self, td_data_of(node)) : *result;
     td_size size = given.elements[0];
-    if ((!is_number && type != TD_BOOL) || given.count != 1 || !td_size_is_constant(size) ||
-        size.is_presumed)
+    if ((!is_number && type != TD_BOOL) || given.count != 1 || !td_size_is_constant(size))
         return false;
     float real = (float)size.factor;
     uint8_t truth = size.factor != 0;
@@ -68,8 +67,8 @@ static bool fold_true_mask(td_rewrite *self, const td_node *node) {
 /* Whether the shape is that of one of the operands, with which the others broadcast anyway. */
 static bool measures_operand(td_rewrite *self, int shape, const td_node *node) {
     const td_node *measure = td_made_by(self, shape, "SHAPE");
-    for (int i = 0; measure && !td_int_attr(measure, "start", 0) &&
-                    !td_node_attr(measure, "end") && i < node->input_count;
+    for (int i = 0; measure && !td_int_attr(measure, "start", 0) && !td_node_attr(measure, "end") &&
+                    i < node->input_count;
          i++)
         if (node->inputs[i] == td_data_of(measure) && !td_broadcast_behind(self, node->inputs[i]))
             return true;
@@ -117,13 +116,14 @@ static bool sink_broadcasts(td_rewrite *self, const td_node *node) {
         has_uniform |= x != node->inputs[i] && is_single(self, x);
         at.inputs[i] = x;
     }
-    /* Beside an operand that may be as large as the result, a broadcast after it would be a loss. */
+    /* Beside an operand that may be as large as the result, a broadcast after it would be a loss.
+     */
     bool is_truth = td_type_of(builder, td_result_of(node)) == TD_BOOL;
     if (!has_changed || (at.shape_count && has_large && !(has_uniform && is_truth)))
         return false;
     int y = td_build_value_like(self, td_result_of(node));
-    td_build_like(self, node, &(td_call_spec){.inputs = at.inputs, .input_count = node->input_count},
-                  &y);
+    td_build_like(self, node,
+                  &(td_call_spec){.inputs = at.inputs, .input_count = node->input_count}, &y);
     for (int i = at.shape_count - 1; i >= 0; i--) {
         int wider = td_build_value_like(self, td_result_of(node));
         td_build_into(builder,
@@ -135,7 +135,7 @@ static bool sink_broadcasts(td_rewrite *self, const td_node *node) {
     return td_replace(self, node, y);
 }
 
-/* ---- Reshapes ---- */
+/* ---- Reshapes and measurements ---- */
 
 /* ONNX's version converter writes a softmax from before opset 13 on a matrix. */
 static bool unflatten_softmax(td_rewrite *self, const td_node *reshape) {
@@ -155,13 +155,56 @@ static bool unflatten_softmax(td_rewrite *self, const td_node *reshape) {
                          reshape->outputs);
 }
 
-/* PyTorch's exporter restates the shape of attention's result, between two transposes. */
-static bool drop_reshape(td_rewrite *self, const td_node *reshape, const td_sizes *result) {
-    int x = td_data_of(reshape);
-    td_sizes before = td_sizes_of(self, x);
-    return td_made_by(self, x, "BATCH_MATMUL") && before.rank == 4 && result->rank == 4 &&
-           td_sizes_equal(before.dims, result->dims, 4) &&
-           td_same_encoding(self, x, td_result_of(reshape)) && td_replace(self, reshape, x);
+/* The input of the dense layer that `x` is a few light steps from, or TD_NO_VALUE. */
+static int input_of_layer(td_rewrite *self, int x) {
+    for (int steps = 0; steps < MAX_LOOK_BACK; steps++) {
+        const td_node *node = td_producer(self, x);
+        if (td_is_op(node, "FULLY_CONNECTED"))
+            return td_data_of(node);
+        if (td_is_op(node, "ADD") || td_is_op(node, "MUL"))
+            x = node->inputs[td_constant(self, node->inputs[TD_LEFT], ~0u) ? TD_RIGHT : TD_LEFT];
+        else if (td_is_op(node, "RESHAPE") || td_is_op(node, "TRANSPOSE"))
+            x = td_data_of(node);
+        else
+            break;
+    }
+    return TD_NO_VALUE;
+}
+
+int td_measure_before_layer(td_rewrite *self, int x, int first, int count) {
+    td_builder *builder = &self->builder;
+    int source = input_of_layer(self, x);
+    td_sizes wanted = td_sizes_of(self, x), given = td_sizes_of(self, source);
+    if (given.rank < 1 || count < 1 || first + count > wanted.rank)
+        return TD_NO_VALUE;
+    int64_t places[TD_MAX_RANK], numbers[TD_MAX_RANK];
+    for (int i = 0; i < count; i++) {
+        td_size size = wanted.dims[first + i];
+        /* A size of 1 may be a batch that is fixed, and that a plan for merged rows enlarges. */
+        bool is_one = td_size_equal(size, td_size_of(1));
+        int axis = td_size_is_constant(size) && !is_one ? given.rank + i : 0;
+        while (axis < given.rank && !td_size_equal(given.dims[axis], size))
+            axis++;
+        bool is_missing = axis == given.rank && (is_one || !td_size_is_constant(size));
+        if (is_missing || (is_one && axis != first + i))
+            return TD_NO_VALUE;
+        places[i] = axis;
+        numbers[i] = size.factor;
+    }
+    int all = td_build_concat(builder, 0, TD_OP(builder, "SHAPE", source),
+                              td_build_list(builder, numbers, (size_t)count));
+    return td_build_gather(builder, all, td_build_list(builder, places, (size_t)count), 0);
+}
+
+static bool move_measurement(td_rewrite *self, const td_node *node, const td_sizes *result) {
+    int64_t start = td_int_attr(node, "start", 0),
+            rank = td_rank_of(&self->builder, td_data_of(node));
+    if (start == TD_BAD_INT || td_type_of(&self->builder, td_result_of(node)) != TD_INT64 ||
+        rank < 0)
+        return false;
+    int first = (int)TD_CLAMP(start < 0 ? start + rank : start, 0, rank);
+    int sizes = td_measure_before_layer(self, td_data_of(node), first, result->count);
+    return sizes != TD_NO_VALUE && td_replace(self, node, sizes);
 }
 
 bool td_simplify_shapes(td_rewrite *self, const td_node *node) {
@@ -171,7 +214,9 @@ bool td_simplify_shapes(td_rewrite *self, const td_node *node) {
         return false;
     td_sizes result = td_sizes_of_result(self, node);
     if (td_is_op(node, "RESHAPE"))
-        return unflatten_softmax(self, node) || drop_reshape(self, node, &result);
+        return unflatten_softmax(self, node);
+    if (td_is_op(node, "SHAPE"))
+        return move_measurement(self, node, &result);
     return (node->op->axes == TD_AXES_ELEMENTWISE && fold_size(self, node, &result)) ||
            fold_true_mask(self, node) || sink_broadcasts(self, node);
 }

@@ -25,11 +25,6 @@ static bool is_number(td_size size, int32_t number) {
     return td_size_is_constant(size) && size.factor == number;
 }
 
-static td_size presumed_if(bool is_presumed, td_size size) {
-    size.is_presumed |= is_presumed;
-    return size;
-}
-
 bool td_size_equal(td_size a, td_size b) {
     return a.factor != TD_NO_SIZE && a.factor == b.factor &&
            memcmp(a.names, b.names, sizeof a.names) == 0;
@@ -54,7 +49,7 @@ td_size td_size_product(td_size a, td_size b) {
     for (int at = 0; at < TD_SIZE_NAMES; at++)
         result.names[at] = name_at(&a, i) > name_at(&b, j) ? name_at(&a, i++) : name_at(&b, j++);
     bool fits = !name_at(&a, i) && !name_at(&b, j) && (result.factor > 0 || !result.names[0]);
-    return fits ? presumed_if(a.is_presumed || b.is_presumed, result) : no_size;
+    return fits ? result : no_size;
 }
 
 /* Only where it is whole. */
@@ -69,7 +64,7 @@ static td_size quotient(td_size a, td_size b) {
         else
             result.names[kept++] = a.names[i];
     }
-    return name_at(&b, cancelled) ? no_size : presumed_if(a.is_presumed || b.is_presumed, result);
+    return name_at(&b, cancelled) ? no_size : result;
 }
 
 static td_size new_name(td_rewrite *self, td_size a, td_size b) {
@@ -94,12 +89,13 @@ bool td_size_covers(const td_rewrite *self, td_size whole, td_size part) {
 }
 
 static td_size broadcast_size(td_rewrite *self, td_size a, td_size b) {
-    bool is_presumed = a.is_presumed || b.is_presumed;
-    if (td_size_covers(self, a, b) || td_size_covers(self, b, a))
-        return presumed_if(is_presumed, td_size_covers(self, a, b) ? a : b);
+    if (td_size_covers(self, a, b))
+        return a;
+    if (td_size_covers(self, b, a))
+        return b;
     if (td_size_is_constant(a) || td_size_is_constant(b))
         return td_size_is_constant(a) ? a : b;
-    return presumed_if(is_presumed, new_name(self, a, b));
+    return new_name(self, a, b);
 }
 
 /* ---- Shapes ---- */
@@ -152,19 +148,24 @@ static td_sizes reshaped(const subject *at) {
     const td_sizes *input = &at->in[TD_RESHAPE_INPUT];
     td_sizes result = listed(&at->in[TD_RESHAPE_SHAPE]);
     bool zero_copies = td_int_attr(at->node, "zero_copies_dimension", 0);
+    bool is_presumed = at->self->presumes_elements;
     int open = -1;
     for (int axis = 0; axis < result.rank; axis++) {
-        td_size *size = &result.dims[axis], copied = axis < input->rank ? input->dims[axis] : no_size;
+        td_size *size = &result.dims[axis],
+                copied = axis < input->rank ? input->dims[axis] : no_size;
         if (is_number(*size, -1))
             open = axis;
         else if (zero_copies && is_number(*size, 0))
             *size = copied;
-        else if (zero_copies && size->names[0])
-            size->is_presumed |= !td_size_equal(*size, copied) || copied.is_presumed;
+        else if (zero_copies && size->names[0] && !is_presumed && !td_size_equal(*size, copied))
+            *size = no_size;
     }
-    if (open >= 0)
-        result.dims[open] = presumed_if(!td_int_attr(at->node, "strict", 0),
-                                        quotient(count_of(input, -1), count_of(&result, open)));
+    if (open >= 0) {
+        /* Unless it is strict, a reshape leaves sizes of 0 out of both counts. */
+        td_size rest = quotient(count_of(input, -1), count_of(&result, open));
+        bool is_sure = is_presumed || !rest.names[0] || td_int_attr(at->node, "strict", 0);
+        result.dims[open] = is_sure ? rest : no_size;
+    }
     return result;
 }
 
@@ -217,6 +218,18 @@ static td_sizes multiplied(const subject *at) {
     return result;
 }
 
+static td_sizes gathered(const subject *at) {
+    const td_sizes *table = &at->in[TD_GATHER_INPUT], *picks = &at->in[TD_GATHER_INDICES];
+    int axis = td_known_axis(td_int_attr(at->node, "axis", 0), table->rank);
+    bool is_valid = axis >= 0 && picks->rank >= 0 && !td_int_attr(at->node, "batch_dims", 0);
+    td_sizes result = unknown(is_valid ? table->rank - 1 + picks->rank : TD_ANY_RANK);
+    for (int i = 0; i < result.rank; i++)
+        result.dims[i] = i < axis                 ? table->dims[i]
+                         : i < axis + picks->rank ? picks->dims[i - axis]
+                                                  : table->dims[i - picks->rank + 1];
+    return result;
+}
+
 static td_sizes follow_dims(const subject *at) {
     const td_node *node = at->node;
     const td_sizes *in = at->in;
@@ -232,8 +245,7 @@ static td_sizes follow_dims(const subject *at) {
     if (node->op->typed_input == 0 &&
         (node->op->infer == td_infer_same_shape || node->op->axes == TD_AXES_SCALED))
         return apart_from(&in[0], axes, 0);
-    if ((td_is_op(node, "FULLY_CONNECTED") && td_int_attr(node, "keep_num_dims", 0)) ||
-        (td_is_op(node, "ATTENTION") && td_int_attr(node, "strict", 0)))
+    if (td_is_op(node, "FULLY_CONNECTED") && td_int_attr(node, "keep_num_dims", 0))
         return apart_from(&in[0], axes, 1);
     if (node->op->axes == TD_AXES_JOINED)
         return apart_from(&in[0], &(int64_t){td_int_attr(node, "axis", 0)}, 1);
@@ -250,10 +262,11 @@ static td_sizes follow_dims(const subject *at) {
     if (td_is_op(node, "RANGE") && is_number(in[0].elements[0], 0) &&
         is_number(in[2].elements[0], 1) && in[1].elements[0].names[0]) {
         result = unknown(1);
-        result.dims[0] = presumed_if(true, in[1].elements[0]);
+        result.dims[0] = in[1].elements[0];
         return result;
     }
     return td_is_op(node, "FILL")           ? listed(&in[0])
+           : td_is_op(node, "GATHER")       ? gathered(at)
            : td_is_op(node, "RESHAPE")      ? reshaped(at)
            : td_is_op(node, "TRANSPOSE")    ? transposed(at)
            : td_is_op(node, "BATCH_MATMUL") ? multiplied(at)
@@ -269,9 +282,9 @@ static td_size element_of(const td_sizes *sizes, int64_t index) {
 /* A size is never negative, as PyTorch's exporter asks when it looks for -1. */
 static td_size compared(td_size a, td_size b) {
     if (td_size_is_constant(a) && td_size_is_constant(b))
-        return presumed_if(a.is_presumed || b.is_presumed, td_size_of(a.factor == b.factor));
+        return td_size_of(a.factor == b.factor);
     bool differ = a.names[0] && td_size_is_constant(b) && b.factor < 0;
-    return differ ? presumed_if(b.is_presumed, td_size_of(0)) : no_size;
+    return differ ? td_size_of(0) : no_size;
 }
 
 static td_size computed(const subject *at, int index) {
@@ -280,7 +293,7 @@ static td_size computed(const subject *at, int index) {
         x[i] = element_of(&at->in[i], at->in[i].count == 1 ? 0 : index);
     const td_node *node = at->node;
     if (td_is_op(node, "SELECT_V2") && td_size_is_constant(x[0]))
-        return presumed_if(x[0].is_presumed, x[x[0].factor ? 1 : 2]);
+        return x[x[0].factor ? 1 : 2];
     if (td_is_op(node, "CAST"))
         return td_type_of(&at->self->builder, td_result_of(node)) == TD_BOOL ? no_size : x[0];
     return td_has_activation(node)   ? no_size
@@ -323,7 +336,7 @@ static td_size follow_element(const subject *at, int index) {
     }
     if (td_is_op(node, "GATHER")) {
         td_size place = element_of(&in[TD_GATHER_INDICES], index);
-        if (!td_size_is_constant(place) || place.is_presumed)
+        if (!td_size_is_constant(place))
             return no_size;
         return element_of(&in[0], place.factor + (place.factor < 0 ? in[0].count : 0));
     }
@@ -350,7 +363,7 @@ static record *record_of(td_rewrite *self, int value) {
 static td_sizes complete(td_rewrite *self, int value, td_sizes found) {
     td_shape shape = td_shape_of_rank(found.rank);
     for (int axis = 0; axis < found.rank; axis++)
-        if (td_size_is_constant(found.dims[axis]) && !found.dims[axis].is_presumed)
+        if (td_size_is_constant(found.dims[axis]) && !self->presumes_elements)
             shape.dims[axis] = found.dims[axis].factor;
     td_value_learn_shape(&self->builder.subgraph->values[value], &shape);
     shape = td_shape_of(&self->builder, value);
@@ -419,4 +432,9 @@ td_sizes td_sizes_of_result(td_rewrite *self, const td_node *node) {
     catch_up(self);
     follow(self, node);
     return look_up(self, node->output_count ? td_result_of(node) : TD_NO_VALUE);
+}
+
+void td_sizes_assign(td_rewrite *self, int value, td_sizes sizes) {
+    if (value != TD_NO_VALUE)
+        keep(self, value, sizes);
 }

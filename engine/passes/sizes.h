@@ -1,8 +1,9 @@
 /* Sizes that only a request decides, under names that let a rule tell when two are equal; and the
  * integers that exporters compute from them. For the rewrite's thread.
  *
- * What is found holds in every run that succeeds and has no empty tensor. In ONNX's Reshape a size
- * of 0 stands for another, so only what is not marked as presumed holds in the rest too. */
+ * What is found holds in every run that succeeds. In ONNX's Reshape a size of 0 stands for another,
+ * which hides much; a pass may set `presumes_elements` before it first asks, and what is found then
+ * holds only for runs that have no empty tensor. */
 #ifndef TD_ENGINE_PASSES_SIZES_H
 #define TD_ENGINE_PASSES_SIZES_H
 
@@ -14,7 +15,6 @@ enum { TD_SIZE_NAMES = 4, TD_NO_SIZE = INT32_MIN };
 typedef struct td_size {
     int32_t factor; /* TD_NO_SIZE for an element of which nothing is known. */
     int names[TD_SIZE_NAMES];
-    bool is_presumed;
 } td_size;
 
 typedef struct td_sizes {
@@ -26,12 +26,15 @@ typedef struct td_sizes {
 
 /* For a value that the rule can look back on, or has built. */
 td_sizes td_sizes_of(td_rewrite *self, int value);
-/* For the first output of the node that is shown. Its sizes that prove constant become known. */
+/* For the first output of the node that is shown. Unless they are presumed, its sizes that prove
+ * constant become known. */
 td_sizes td_sizes_of_result(td_rewrite *self, const td_node *node);
+/* For a value that a rule has built, and that stands for one of these sizes. */
+void td_sizes_assign(td_rewrite *self, int value, td_sizes sizes);
 
 static inline td_size td_size_of(int64_t number) {
-    return (td_size){.factor = number > INT32_MIN && number <= INT32_MAX ? (int32_t)number
-                                                                         : TD_NO_SIZE};
+    return (td_size){.factor =
+                         number > INT32_MIN && number <= INT32_MAX ? (int32_t)number : TD_NO_SIZE};
 }
 
 static inline bool td_size_is_constant(td_size size) {

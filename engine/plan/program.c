@@ -61,7 +61,7 @@ td_status td_program_start_sharing(td_program *program, td_error *error) {
 
 td_status td_program_afford(const td_program *program, size_t bytes, td_error *error) {
     size_t limit = program->limits.model_bytes;
-    size_t held = program->graph.pool.bytes + program->shared_pool.bytes;
+    size_t held = program->graph.pool.bytes + program->shared_pool.bytes - program->released_bytes;
     if (held > limit || bytes > limit - held)
         return td_fail(error, TD_OVER_LIMIT, "the model needs more than its limit of %zu bytes",
                        limit);

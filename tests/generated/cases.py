@@ -49,7 +49,7 @@ def consult(g: Draft, oracle: Oracle, feed: Feed, request: int) -> Verdict:
     reason = g.left_out.get(request)
     verdict = Verdict(doubt=reason, is_wrong=True) if reason else oracle(feed)
     is_empty = any(not x.size for x in feed.values())
-    if g.may_lose_reshapes and is_empty and verdict.outputs is None:
+    if g.may_lose_reshapes and is_empty and (verdict.outputs is None or verdict.is_wrong):
         verdict.doubt = "a Reshape that fusing may remove takes a size of 0 for another"
         verdict.may_be_answered = True
     return verdict

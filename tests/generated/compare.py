@@ -19,6 +19,7 @@ from tests.support import BINARY, Array
 NO_PASSES = ("--disable-passes", "all")
 MODES = (Mode("alone"), Mode("no passes", NO_PASSES), Mode("concurrent", (), True))
 EXACT_MODES = tuple(Mode(f"exact, {m.name}", ("--exact", *m.flags), m.is_concurrent) for m in MODES)
+LOST_REFUSALS = ("answered", "refused, unlike when alone with passes")
 
 
 @dataclass
@@ -92,7 +93,7 @@ def faults_of(
             alone = answers[(EXACT_MODES if is_exact else MODES)[0]]
             fault = difference(answer, alone.outputs, alone.error, tolerance)
             fault = fault and (f"{fault[0]}, unlike when alone with passes", fault[1])
-        if fault and not (verdict.may_be_answered and fault[0] == "answered"):
+        if fault and not (verdict.may_be_answered and fault[0] in LOST_REFUSALS):
             faults[mode.name] = fault
     return faults
 

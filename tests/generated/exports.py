@@ -35,10 +35,12 @@ def reshaped(g: Draft, x: Value, sizes: Sequence[Size], may_miss: bool = True) -
         y = reshaped(g, x, swapped, may_miss=False)
         order = [*range(first), first + 1, first, *range(first + 2, len(sizes))]
         return g.transpose(y, order) if g.chance(0.7) else reshaped(g, y, sizes, may_miss=False)
-    if g.chance(0.5):
+    if is_open := g.chance(0.5):
         parts[g.between(0, len(parts) - 1)] = g.constant([-1])
     g.may_lose_reshapes = True
     options = {"allowzero": 1} if g.opset >= 14 and g.chance(0.3) else {}
+    if options and is_open:
+        g.avoid("the standard forbids sizes of 0 and -1 with allowzero", [x], lambda a: not a.size)
     shape = [dim for dim, _ in sizes]
     return g.op("Reshape", x, steps.joined(g, parts, 0), shape=shape, **options)
 
@@ -151,7 +153,7 @@ def attention(g: Draft) -> Value:
     if g.chance(0.45):
         scores = g.matmul(fold(q), g.transpose(fold(k), [0, 2, 1]))
         if mask:
-            apart = [batch, heads] if g.chance(0.9) else [heads, batch]
+            apart = [batch, heads] if count == 1 or g.chance(0.85) else [heads, batch]
             scores = g.binary("Add", reshaped(g, scores, [*apart, queries, keys]), mask)
             scores = reshaped(g, scores, [times(g, batch, heads), queries, keys])
         y = reshaped(g, g.matmul(softmax(g, scores), fold(v)), [batch, heads, queries, depth])
@@ -204,7 +206,9 @@ def rounded_attention(g: Draft) -> Value:
     scores = rounded(g.matmul(operand(queries), operand(keys, True)), 6)
     if g.chance(0.7):
         stored = g.constant(np.array(g.pick(100, 100, 3), dtype))
-        divisor = quantised.dequantise(g, stored, np.array(0.02, F32), np.array(g.pick(0, 9), dtype))
+        divisor = quantised.dequantise(
+            g, stored, np.array(0.02, F32), np.array(g.pick(0, 9), dtype)
+        )
         scores = rounded(g.binary("Div", scores, g.pick(divisor, number(g, 2))), 3)
     for _ in range(g.pick(0, 1, 1, 2)):
         shape = g.narrowed([*outer, queries, keys])
@@ -250,5 +254,7 @@ def branch_on_size(g: Draft) -> Value:
     branches = {}
     for name, op in ("then_branch", "Neg"), ("else_branch", "Abs"):
         result = helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
-        branches[name] = helper.make_graph([helper.make_node(op, [y.name], [name])], name, [], [result])
+        branches[name] = helper.make_graph(
+            [helper.make_node(op, [y.name], [name])], name, [], [result]
+        )
     return g.op("If", is_one, shape=y.shape, dtype=F32, **branches)

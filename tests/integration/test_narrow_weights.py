@@ -1,4 +1,4 @@
-"""Weights of 16 and 4 bits stay so in memory, and give the answers of their floats."""
+"""Weights of 16, 8 and 4 bits stay so in memory, and give the answers of their floats."""
 
 import json
 from pathlib import Path
@@ -124,6 +124,80 @@ def test_blocks_of_8_bits_lose_nothing(
     real = g.op("DequantizeLinear", values, scales, axis=0, block_size=32)
     path = g.output(g.op("MatMul", g.input(x, free=[0]), real)).save(tmp_path / "m.onnx")
     check_answers(serve, path, x, x @ (values * scales.repeat(32, 0).astype("f8")))
+    assert "gemm-f32-int8" in kernels_of(path)
+
+
+def dequantised(
+    g: Graph, rng: np.random.Generator, shape: list[int], kind: str, axis: int | None, block: int
+) -> tuple[str, Array]:
+    """Random weights of a type such as UINT4, and the numbers that they stand for."""
+    levels, code = 2 ** int(kind[-1]), getattr(TensorProto, kind)
+    least = 0 if kind[0] == "U" else -levels // 2
+    sizes = [] if axis is None else [shape[axis]]
+    if block:
+        sizes = [-(-size // block) if i == axis else size for i, size in enumerate(shape)]
+    values, zeros = (np.asarray(rng.integers(least, least + levels, s)) for s in (shape, sizes))
+    scales = np.asarray(rng.standard_normal(sizes), "f4")
+
+    def spread(x: Array) -> Array:
+        if block:
+            return x.repeat(block, axis)[: shape[0], : shape[1]]
+        return x[:, None] if axis == 0 else x
+
+    def constant(x: Array) -> str:
+        return stored(g, code, x, (nibbles(x) if levels == 16 else x.astype("u1")).tobytes())
+
+    options = {"axis": axis or 0, "block_size": block}
+    real = g.op("DequantizeLinear", constant(values), scales, constant(zeros), **options)
+    return real, (values - spread(zeros)) * spread(scales).astype("f8")
+
+
+def test_every_kind_of_table_and_layer_stays_near_its_size(
+    serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    ids, expected = rng.integers(-3000, 3000, [9, 2]), {}
+    kinds = [("INT4", 1, 32), ("UINT4", 0, 0), ("INT4", 1, 0), ("UINT8", 1, 48), ("INT8", None, 0)]
+    for kind, axis, block in kinds:
+        g = Graph(21)
+        table, entries = dequantised(g, rng, [3000, 480], kind, axis, block)
+        along = axis if block else axis and 0  # Unless in blocks, a layer's scales are by channel.
+        weights, factors = dequantised(g, rng, [3000, 480], kind, along, block)
+        rows = g.op(
+            "Neg", g.op("Reshape", g.op("Gather", table, g.input(ids, free=[0])), [-1, 480])
+        )
+        y = g.op("Reshape", g.op("Gemm", rows, weights, transB=1), [-1, 2, 3000])
+        path = g.output(y).save(tmp_path / f"{kind}-{axis}-{block}.onnx")
+        expected[path.stem] = -entries[ids] @ factors.T
+        assert report("inspect", path)["model_bytes"] < 1.3 * path.stat().st_size, path.stem
+    for tier in TIERS:
+        server = serve(tmp_path, env={"TENSORD_CPU": tier})
+        for name, y in expected.items():
+            np.testing.assert_allclose(server.infer(name, [ids])[0], y, atol=1e-5 * np.abs(y).max())
+
+
+@pytest.mark.parametrize(("kind", "depth", "sign"), [(0, 1024, 1), (1, 1000, 1), (1, 96, -1)])
+def test_the_levels_of_bitsandbytes(
+    kind: int, depth: int, sign: int, serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    """Blocks run on from row to row. Negative scales, which nothing writes, stay wide."""
+    g, x, count = Graph(), rng.standard_normal([5, depth], "f4"), depth * 2000
+    packed, scales = rng.integers(0, 256, count // 2, "u1"), sign * rng.random(count // 64, "f4")
+    options = {"K": depth, "N": 2000, "block_size": 64, "quant_type": kind}
+    y = g.op("MatMulBnb4", g.input(x, free=[0]), packed, scales, domain="com.microsoft", **options)
+    path = g.output(y).save(tmp_path / "m.onnx")
+    check_answers(serve, path, x, g.expected()[0])
+    assert ("gemm-f32-int4" in kernels_of(path)) == (sign > 0)
+
+
+def test_a_factor_after_a_layer_of_16_bits_is_not_folded_in(
+    serve: Serve, tmp_path: Path, rng: np.random.Generator
+) -> None:
+    g, x, gains = Graph(), rng.standard_normal([3, 256], "f4"), rng.standard_normal(256, "f4")
+    weights, factors = widened(g, rng.standard_normal([256, 256], "f4"), "fp16")
+    y = g.op("Mul", g.op("MatMul", g.input(x, free=[0]), weights), gains)
+    path = g.output(y).save(tmp_path / "m.onnx")
+    check_answers(serve, path, x, x @ factors * gains)
+    assert "gemm-f32-fp16" in kernels_of(path)
 
 
 def test_a_constant_that_only_a_branch_reads_is_kept(

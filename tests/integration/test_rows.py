@@ -42,6 +42,31 @@ def heads_in_the_batch(g: Graph, x: str) -> str:
     return g.op("Reshape", scores, sizes(g, row_count(g, x), [-1]))
 
 
+def row_numbers(g: Graph, x: str) -> str:
+    """As [N, 1]."""
+    return g.op("Unsqueeze", g.op("Range", 0, g.op("Squeeze", row_count(g, x)), 1), [1])
+
+
+def picked_when_flat(g: Graph, x: str, step: int, offsets: list[int]) -> str:
+    places = g.op("Add", g.op("Mul", row_numbers(g, x), step), offsets)
+    return g.op("Gather", g.op("Reshape", x, [-1, 6]), places)
+
+
+def picked_by_pairs(g: Graph, x: str, first: Body = row_numbers) -> str:
+    """The second of each pair depends on the data."""
+    best = g.op("ArgMax", g.op("ReduceSum", x, [2], keepdims=0), axis=1)
+    return g.op("GatherND", x, g.op("Concat", first(g, x), best, axis=1))
+
+
+def recurrent(g: Graph, x: str, is_time_major: bool) -> str:
+    weights = np.linspace(-1, 1, 2 * 12 * 9, dtype=np.float32).reshape(2, 12, 9)
+    x = g.op("Transpose", x, perm=[1, 0, 2]) if is_time_major else x
+    start = g.op("ConstantOfShape", sizes(g, [2], g.op("Slice", g.op("Shape", x), [1], [2]), [3]))
+    operands = [x, weights[..., :6].copy(), weights[..., 6:].copy(), "", "", start]
+    y, last = g.ops(2, "LSTM", *operands, hidden_size=3, direction="bidirectional")
+    return g.op("Transpose", g.op("Add", y, last), perm=[2, 0, 1, 3] if is_time_major else range(4))
+
+
 # Each takes a tensor of [N, 4, 6].
 APART: dict[str, Body] = {
     "dense": lambda g, x: g.op("MatMul", x, WEIGHTS),
@@ -57,6 +82,9 @@ APART: dict[str, Body] = {
     "expanded": expanded_as_pytorch_does,
     "time_major": through_time_major,
     "heads": heads_in_the_batch,
+    "own_elements": lambda g, x: picked_when_flat(g, x, 4, [3, 0]),
+    "own_pairs": picked_by_pairs,
+    "lstm": lambda g, x: recurrent(g, x, is_time_major=True),
 }
 
 # For one row and for two, most of these cannot be told from the above.
@@ -64,6 +92,17 @@ RELATED: dict[str, Body] = {
     "first_three": lambda g, x: g.op("Slice", x, [0], [3], [0]),
     "last_three": lambda g, x: g.op("Slice", x, [-3], [LAST], [0]),
     "at_most_two": lambda g, x: g.op("Slice", x, [0], g.op("Min", row_count(g, x), [2]), [0]),
+    "elements_of_the_row_before": lambda g, x: picked_when_flat(g, x, 4, [-1, 0]),
+    "elements_at_another_step": lambda g, x: picked_when_flat(g, x, 3, [2, 0]),
+    "pairs_from_half_way": lambda g, x: picked_by_pairs(
+        g, x, lambda g, x: g.op("Div", row_numbers(g, x), 2)
+    ),
+    "row_numbers": row_numbers,
+    "plus_its_number": lambda g, x: g.op(
+        "Add", x, g.op("Cast", g.op("Unsqueeze", row_numbers(g, x), [2]), to=1)
+    ),
+    "table_by_number": lambda g, x: g.op("Gather", np.arange(99, dtype="f4"), row_numbers(g, x)),
+    "lstm_along_the_rows": lambda g, x: recurrent(g, x, is_time_major=False),
     "running_sum": lambda g, x: g.op("CumSum", x, 0),
     "shares_of_all": lambda g, x: g.op("Softmax", x, axis=0),
     "one_line": lambda g, x: g.op("Reshape", x, [1, -1]),

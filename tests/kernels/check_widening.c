@@ -33,9 +33,9 @@ static products random_products(td_tier tier, size_t rows, size_t depth, size_t 
     float *floats = check_reals(count, -1, 1);
     td_convert_c.to_half(floats, halves, count);
     td_convert_c.from_half(halves, floats, count);
-    td_gemm wide = td_gemm_of_matrices(check_reals(rows * depth, -1, 1), floats,
-                                       check_output(rows * columns * sizeof(float)), rows, depth,
-                                       columns);
+    td_gemm wide =
+        td_gemm_of_matrices(check_reals(rows * depth, -1, 1), floats,
+                            check_output(rows * columns * sizeof(float)), rows, depth, columns);
     wide.weight_stride = 0;
     wide.bias = check_reals(count / depth, -1, 1);
     td_gemm narrow = wide;

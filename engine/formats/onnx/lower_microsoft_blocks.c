@@ -172,8 +172,9 @@ static int lower_matmul_bnb4(td_onnx_node *node) {
         b, td_build_constant(b, TD_FP64, TD_SHAPE(TD_COUNT_OF(levels[0])), level), TD_FP32);
     int unscaled = td_build_gather(b, table, td_build_cast(b, codes, TD_INT32), 0);
     int owners = TD_OP(b, "DIV", td_build_iota(b, td_build_int(b, count)), td_build_int(b, block));
-    int factors = td_build_gather(b, TD_OP(b, "RESHAPE", scales, TD_LIST(b, blocks_in(count, block))),
-                                  TD_OP(b, "RESHAPE", owners, TD_LIST(b, width, depth)), 0);
+    int factors =
+        td_build_gather(b, TD_OP(b, "RESHAPE", scales, TD_LIST(b, blocks_in(count, block))),
+                        TD_OP(b, "RESHAPE", owners, TD_LIST(b, width, depth)), 0);
     return multiply_by_rows(node, x, TD_OP(b, "MUL", unscaled, factors));
 }
 

@@ -111,14 +111,30 @@ static int lower_nhwc_max_pool(td_onnx_node *node) {
 
 /* ---- Quantised as they run ---- */
 
+static bool has_one_scale(const td_builder *b, td_onnx_quantised x) {
+    td_shape scale = td_shape_of(b, x.scale), zero = td_shape_of(b, x.zero_point);
+    return scale.rank <= 1 && td_known_count(&scale) == 1 && td_rank_of(b, x.stored) >= 2 &&
+           (x.zero_point == TD_NO_VALUE || td_known_count(&zero) == 1);
+}
+
+static int dequantised(td_builder *b, td_onnx_quantised x) {
+    return TD_OP_TRIMMED(b, "ONNX_DEQUANTIZE_LINEAR", TD_NO_ATTRS, x.stored, x.scale, x.zero_point);
+}
+
 static int lower_matmul_to_float(td_onnx_node *node) {
     enum { LEFT, RIGHT, LEFT_SCALE, RIGHT_SCALE, LEFT_ZERO, RIGHT_ZERO, BIAS };
     td_onnx_quantised left = {td_onnx_input(node, LEFT), td_onnx_input(node, LEFT_SCALE),
                               td_onnx_input(node, LEFT_ZERO)};
     td_onnx_quantised right = {td_onnx_input(node, RIGHT), td_onnx_input(node, RIGHT_SCALE),
                                td_onnx_input(node, RIGHT_ZERO)};
-    return td_build_if_given(node->builder, "ADD", td_onnx_scaled_product(node, left, right),
-                             td_onnx_input(node, BIAS));
+    td_builder *b = node->builder;
+    /* Two activations, as in attention, are multiplied as the file that it was made from has it. */
+    bool are_activations = !td_known_is_constant(b->subgraph, right.stored) &&
+                           has_one_scale(b, left) && has_one_scale(b, right);
+    int product = are_activations
+                      ? TD_OP(b, "BATCH_MATMUL", dequantised(b, left), dequantised(b, right))
+                      : td_onnx_scaled_product(node, left, right);
+    return td_build_if_given(b, "ADD", product, td_onnx_input(node, BIAS));
 }
 
 static int lower_dynamic_matmul(td_onnx_node *node) {

@@ -144,7 +144,8 @@ static void *read_data(td_onnx *onnx, td_proto tensor, const struct element *ele
     if (!data || !bits)
         return data;
     /* As a constant that nothing reads, the packed form is given back once the model is planned. */
-    td_tensor packed = {"", TD_UINT8, TD_SHAPE((int64_t)td_divide_up(count * bits, 8)), .data = data};
+    td_tensor packed = {"", TD_UINT8, TD_SHAPE((int64_t)td_divide_up(count * bits, 8)),
+                        .data = data};
     td_build_value(&onnx->builder, &(td_value){packed, .is_private = true});
     uint8_t *wide = td_build_alloc(&onnx->builder, count, 1);
     unsigned sign = element->type == TD_INT8 ? 1u << (bits - 1) : 0;

@@ -215,8 +215,8 @@ static td_status find_scores_shape(td_prep *prep, const attention *self, td_shap
         TD_TRY(td_expect_rank(prep, prep->inputs[i], 0, SCORE_AXES));
         TD_TRY(broadcast_scores(prep, &prep->inputs[i]->shape, scores));
     }
-    bool is_exact = k->batch == q->batch && self->v.batch == q->batch &&
-                    td_shape_equal(scores, &unmasked);
+    bool is_exact =
+        k->batch == q->batch && self->v.batch == q->batch && td_shape_equal(scores, &unmasked);
     TD_REQUIRE(prep,
                k->size == q->size && (size_t)scores->dims[KEY] == self->v.length &&
                    (is_exact || !td_attr_flag(prep, "strict", false)),
@@ -329,8 +329,10 @@ const td_op td_attention_ops[] = {
                 "and the end, or 0 and 0 for all. Unless `grouped` is 0, a head of k or v may "
                 "serve several of q. Each "
                 "mask in turn is added to the scores or, if BOOL, sets them to `fill` where false. "
-                "`nan_to_zero` gives no weight to a row whose softmax is NaN. With `strict`, batches must be equal and masks enlarge nothing. "
-"`steps` and `grids` stand for a quantised file's roundings; see engine/ops/attention/rounded.h.",
+                "`nan_to_zero` gives no weight to a row whose softmax is NaN. With `strict`, "
+                "batches must be equal and masks enlarge nothing. "
+                "`steps` and `grids` stand for a quantised file's roundings; see "
+                "engine/ops/attention/rounded.h.",
     },
     {0},
 };

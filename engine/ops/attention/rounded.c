@@ -91,13 +91,15 @@ static td_gemm byte_rows(const uint8_t *x, size_t rows, size_t depth) {
 /* From a row of bytes for each column. The kernels take signed weights. */
 static void pack(const td_rounded *self, const product *of, const uint8_t *rows, char *scratch) {
     const td_gemm_kernels *kernels = td_gemm_for(self->tier);
-    int32_t *bias = (int32_t *)(scratch + of->bias), *terms = (int32_t *)(scratch + of->column_terms);
+    int32_t *bias = (int32_t *)(scratch + of->bias),
+            *terms = (int32_t *)(scratch + of->column_terms);
     td_gemm columns = byte_rows(rows, of->columns, of->depth);
     kernels->row_sums(&columns, bias);
     int32_t left_zero = as_bytes(self, of->left).zero_point;
     int32_t right_zero = as_bytes(self, of->right).zero_point;
     uint32_t flip = kernels->dot == TD_DOT_SIGNED_QUADS ? 0 : 0x80808080;
-    uint32_t last_bytes = UINT32_MAX >> -of->depth % 4 * 8, *packed = (uint32_t *)(scratch + of->matrix);
+    uint32_t last_bytes = UINT32_MAX >> -of->depth % 4 * 8,
+             *packed = (uint32_t *)(scratch + of->matrix);
     size_t words = td_gemm_words(&columns);
     for (size_t n = 0; n < of->columns; n++, rows += of->depth) {
         td_packed_column column = td_gemm_column(kernels, n, of->columns, words);
@@ -121,8 +123,9 @@ static void load(const td_rounded *self, const product *of, td_head_rows from, b
     stage(self, from, rows, size, of->right, (uint8_t *)scratch + self->bytes,
           of->takes_bytes ? NULL : (float *)staged);
     if (turns)
-        td_move_for(self->tier)->transpose(turned, (ptrdiff_t)(rows * bytes), staged,
-                                           (ptrdiff_t)(size * bytes), size, rows, bytes);
+        td_move_for(self->tier)
+            ->transpose(turned, (ptrdiff_t)(rows * bytes), staged, (ptrdiff_t)(size * bytes), size,
+                        rows, bytes);
     if (of->takes_bytes)
         pack(self, of, (uint8_t *)(turns ? turned : staged), scratch);
 }
@@ -270,8 +273,8 @@ static void add_step(td_rounded *self, step added) {
 
 static td_status read_steps(td_prep *prep, td_rounded *self, const double *numbers, size_t count,
                             int masks) {
-    self->steps[self->step_count++] =
-        (step){TD_SCORES_SCALE, .factor = unit_of(self->scoring.left) * unit_of(self->scoring.right)};
+    self->steps[self->step_count++] = (step){
+        TD_SCORES_SCALE, .factor = unit_of(self->scoring.left) * unit_of(self->scoring.right)};
     for (const double *at = numbers; at < numbers + count; at += TD_STEP_NUMBERS) {
         TD_REQUIRE(prep, at[0] >= 0 && at[0] <= TD_SCORES_CLEAR_NAN, "there is no step %g", at[0]);
         step added = {(td_score_action)at[0], .factor = (float)at[1]};
@@ -326,7 +329,8 @@ static void lay_out(td_rounded *self, const td_head *head) {
 
 td_status td_rounded_prepare(td_prep *prep, const td_head *head, int mask_count,
                              const td_rounded **result) {
-    double steps[TD_MAX_SCORE_STEPS * TD_STEP_NUMBERS], grids[TD_ATTENTION_MASK][TD_GRID_NUMBERS] = {0};
+    double steps[TD_MAX_SCORE_STEPS * TD_STEP_NUMBERS],
+        grids[TD_ATTENTION_MASK][TD_GRID_NUMBERS] = {0};
     size_t count = td_attr_reals(prep, "steps", steps, TD_COUNT_OF(steps));
     *result = NULL;
     if (!count)

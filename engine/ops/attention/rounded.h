@@ -6,8 +6,8 @@
 #include "engine/ops/attention/masks.h"
 
 /* The attribute "steps" has three numbers for each: one of these, a factor or a grid's scale, and
- * the grid's zero point as an unsigned byte. The attribute "grids" has the last two for each of q, k
- * and v, which are rounded first unless their scale is 0. */
+ * the grid's zero point as an unsigned byte. The attribute "grids" has the last two for each of q,
+ * k and v, which are rounded first unless their scale is 0. */
 typedef enum td_score_action {
     TD_SCORES_SCALE,
     TD_SCORES_ROUND,

@@ -209,7 +209,8 @@ static void infer_gather(td_inference *inference) {
 
 static void infer_gather_nd(td_inference *inference) {
     td_shape table = td_data_shape(inference), picks = td_input_shape(inference, TD_GATHER_INDICES);
-    int64_t depth = td_known_size(&picks, -1), batch = td_node_int(inference->node, "batch_dims", 0);
+    int64_t depth = td_known_size(&picks, -1),
+            batch = td_node_int(inference->node, "batch_dims", 0);
     if (depth < 0 || depth > TD_MAX_RANK || batch < 0 || batch > TD_MAX_RANK) {
         td_infer_same_type(inference);
         return;

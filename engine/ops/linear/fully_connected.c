@@ -171,7 +171,7 @@ const td_op td_fully_connected_ops[] = {
         .note = "FP32 input with 8-bit weights is quantised row by row, or as a whole with "
                 "quantize_per_tensor. An INT32 output takes the plain sums. INT16 input may have "
                 "INT16 weights. With 16 `levels`, the low 4 bits of a weight pick one, which its "
- "block's scale multiplies. " TD_EPILOGUE_NOTE,
+                "block's scale multiplies. " TD_EPILOGUE_NOTE,
     },
     {0},
 };

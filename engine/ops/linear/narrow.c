@@ -110,8 +110,8 @@ td_status td_read_levels(td_prep *prep, td_layer *layer) {
     size_t count = td_attr_reals(prep, "levels", given, TD_LEVELS);
     if (!count)
         return TD_OK;
-    TD_REQUIRE(prep, count == TD_LEVELS && layer->weights.quant.block &&
-                   layer->weights.type != TD_FP32,
+    TD_REQUIRE(prep,
+               count == TD_LEVELS && layer->weights.quant.block && layer->weights.type != TD_FP32,
                "there are %zu levels; expected %d, for weights with a scale for each block", count,
                TD_LEVELS);
     float *levels = td_prep_alloc(prep, count, sizeof *levels);

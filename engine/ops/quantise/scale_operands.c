@@ -127,7 +127,7 @@ static td_status plan_conversion(td_prep *prep, td_type stored, td_type result) 
                            (size_t)TD_MAX(block, 1),
                            block ? td_shape_span(&expected, axis, expected.rank) : 0,
                            block > 0,
- td_convert_for(prep->tier)};
+                           td_convert_for(prep->tier)};
     }
     bool has_runs = self->inner_stride && self->inner == 1 && result == TD_FP32 &&
                     td_type_in(stored, TD_TYPES_8BIT);

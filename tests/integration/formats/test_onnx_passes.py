@@ -514,6 +514,45 @@ def integer_sums(g: Graph, rng: np.random.Generator) -> Expected:
     return Expected({"CONV_2D": 1, "FULLY_CONNECTED": 1}, tolerance=0)
 
 
+def sizes_of(g: Graph, x: str, *parts: int | list[int]) -> str:
+    """Each part is an axis of `x`, or a list of sizes."""
+    shape = g.op("Shape", x)
+    listed = [p if isinstance(p, list) else g.op("Slice", shape, [p], [p + 1]) for p in parts]
+    return g.op("Concat", *listed, axis=0)
+
+
+def projected_heads(g: Graph, rng: np.random.Generator, x: str) -> str:
+    y = g.op("MatMul", x, random_tensor(rng, [6, 6]))
+    return g.op("Transpose", g.op("Reshape", y, sizes_of(g, y, 0, 1, [2, 3])), perm=[0, 2, 1, 3])
+
+
+@case("folded", "sdpa", "flattened")
+def exported_attention(g: Graph, rng: np.random.Generator, form: str) -> Expected:
+    x = g.input(random_tensor(rng, [2, 5, 6]), free=[0, 1])
+    q, k, v = (projected_heads(g, rng, x) for _ in range(3))
+    flags = g.input(np.float32([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1]]), free=[0, 1])
+    whole = g.op("Expand", g.op("Unsqueeze", flags, [1, 2]), sizes_of(g, x, 0, [1], 1, 1))
+    mask = g.op("Mul", g.op("Sub", whole, 1.0), 1e4)
+    if form == "folded":
+        q, k, v = (g.op("Reshape", y, sizes_of(g, x, [-1], 1, [3])) for y in (q, k, v))
+        scores = g.op("MatMul", q, g.op("Transpose", k, perm=[0, 2, 1]))
+        scores = g.op("Add", g.op("Reshape", scores, sizes_of(g, x, 0, [2], 1, 1)), mask)
+        shares = g.op("Softmax", g.op("Reshape", scores, sizes_of(g, x, [-1], 1, 1)))
+        y = g.op("Reshape", g.op("MatMul", shares, v), sizes_of(g, x, 0, [2], 1, [3]))
+    elif form == "sdpa":
+        root = g.op("Pow", g.op("Cast", sizes_of(g, q, 3), to=1), -0.25)
+        k = g.op("Transpose", g.op("Reshape", k, sizes_of(g, k, [-1], 2, 3)), perm=[0, 2, 1])
+        k = g.op("Reshape", k, sizes_of(g, x, 0, [2, 3], 1))
+        scores = g.op("MatMul", g.op("Mul", q, root), g.op("Mul", k, root))
+        y = g.op("MatMul", g.op("Softmax", g.op("Add", scores, mask)), v)
+    else:
+        scores = g.op("Add", g.op("MatMul", q, g.op("Transpose", k, perm=[0, 1, 3, 2])), mask)
+        shares = g.op("Softmax", g.op("Flatten", scores, axis=3))
+        y = g.op("MatMul", g.op("Reshape", shares, g.op("Shape", scores)), v)
+    g.output(g.op("Transpose", y, perm=[0, 2, 1, 3]))
+    return Expected({"ATTENTION": 1, "FULLY_CONNECTED": 1, "MUL": 1}, gone="TRANSPOSE SOFTMAX")
+
+
 @pytest.fixture(scope="module")
 def built(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Built]:
     folder, models = tmp_path_factory.mktemp("passes"), {}

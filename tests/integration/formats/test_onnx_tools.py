@@ -186,5 +186,7 @@ def test_a_saved_model_agrees(
         assert our_loss <= 1.1 * their_loss
     else:
         assert gap < 1e-5
+    if kind == "bert":
+        assert "ATTENTION" in layers_of(path) and "SOFTMAX" not in layers_of(path)
     if variant.keeps_layers:
         assert layers_of(path) == layers_of(subject.variant(variant.source))
