@@ -10,7 +10,7 @@
 /* The usual case, which kernels do in registers: 32-bit sums to 8 bits. The arrays are indexed like
  * the layer's bias. */
 typedef struct td_requantiser {
-    const float *scales;               /* Below 1, so that a scaled sum fits an int32. */
+    const float *scales;               /* Such that a scaled sum fits an int32. */
     const int32_t *mantissas, *shifts; /* If set, these take the place of `scales`. */
     const float *offsets;              /* If set, the sums are lifted; see TD_LIFT. */
     uint8_t zero_point, min, max;      /* As if the output were unsigned. */

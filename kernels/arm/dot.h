@@ -10,6 +10,10 @@ TD_INLINE vi vi_dot_quads(vi sum, vi x, vi weights) {
     return (vi)vdotq_s32((int32x4_t)sum, (int8x16_t)weights, (int8x16_t)x);
 }
 
+TD_INLINE vi vi_dot_quads_at(vi sum, vi x, const void *from) {
+    return vi_dot_quads(sum, x, vi_load(from));
+}
+
 TD_INLINE vi vi_add_neighbours(vi a, vi b) {
     return (vi)vpaddq_s32((int32x4_t)a, (int32x4_t)b);
 }

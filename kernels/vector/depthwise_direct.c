@@ -33,6 +33,9 @@ typedef struct group {
     const uint8_t *x[GROUP_REACH];
     uint8_t *y[GROUP_ROWS];
     size_t rows;
+    /* These are here to be read from memory, as the registers are all taken. */
+    vb_narrower narrower;
+    vb blank;
 } group;
 
 typedef struct form {
@@ -44,7 +47,7 @@ typedef struct form {
 typedef struct slider {
     const uint8_t *x[MAX_SIDE][MAX_PIECES];
     size_t at, step, limit; /* In a row; it wraps round before the image. */
-    vb blank;
+    const vb *blank;
     uint8_t flip;
     bool has_excess;
     const vi *weights;
@@ -56,7 +59,7 @@ typedef struct slider {
 /* Rows from `first` on. Slots past the window have weights of 0, so anything may fill them. */
 TD_INLINE void zip_column(const slider *self, size_t first, form shape, vi *zipped) {
     if (self->at >= self->limit) {
-        EACH(v, 4) zipped[v] = (vi)self->blank;
+        EACH(v, 4) zipped[v] = vi_load(self->blank);
         return;
     }
     const size_t live = TD_MIN(4, shape.side - first);
@@ -72,25 +75,33 @@ TD_INLINE void zip_column(const slider *self, size_t first, form shape, vi *zipp
     }
 }
 
+TD_INLINE void add_term(slider *self, const vi *zipped, const vi *weights, size_t tap, form shape) {
+    EACH(ahead, tap / shape.stride + 1) EACH(v, 4) {
+        self->sums[ahead][v] = vi_dot_quads_at(self->sums[ahead][v], zipped[v],
+                                               weights + (tap - ahead * shape.stride) * 4 + v);
+    }
+}
+
 /* The next column is at `tap` in the window of the next output. */
 TD_INLINE void add_column(slider *self, size_t tap, form shape) {
     const size_t words = (shape.side + 3) / 4, outputs = tap / shape.stride + 1;
     EACH(word, words) {
         vi zipped[4];
         zip_column(self, 4 * word, shape, zipped);
-        EACH(ahead, outputs) EACH(v, 4) {
-            size_t x = tap - ahead * shape.stride, index = (word * shape.side + x) * 4 + v;
-            vi from = x || word ? self->sums[ahead][v] : vi_load(self->bias + v * TD_LANES);
-            vi weights = shape.side == 3 ? self->held[index] : vi_load(self->weights + index);
-            self->sums[ahead][v] = vi_dot_quads(from, zipped[v], weights);
-        }
-        if (__builtin_expect(self->has_excess, false)) {
+        if (tap % shape.stride == 0 && word == 0)
+            EACH(v, 4) self->sums[outputs - 1][v] = vi_load(self->bias + v * TD_LANES);
+        const vi *weights = self->weights + word * shape.side * 4;
+        if (shape.side == 3) {
             EACH(ahead, outputs) EACH(v, 4) {
-                size_t index = ((words + word) * shape.side + tap - ahead * shape.stride) * 4 + v;
                 self->sums[ahead][v] =
-                    vi_dot_quads(self->sums[ahead][v], zipped[v], vi_load(self->weights + index));
+                    vi_dot_quads(self->sums[ahead][v], zipped[v],
+                                 self->held[(tap - ahead * shape.stride) * 4 + v]);
             }
+        } else {
+            add_term(self, zipped, weights, tap, shape);
         }
+        if (__builtin_expect(self->has_excess, false))
+            add_term(self, zipped, weights + words * shape.side * 4, tap, shape);
     }
     self->at += self->step;
 }
@@ -115,11 +126,10 @@ TD_INLINE void slide(const td_depthwise_direct *job, const group *rows, size_t b
     const td_channel_block channels = job->blocks[block];
     const size_t index = block * TD_VECTOR_BYTES, end = job->y_width * job->channels;
     const td_requantiser requantiser = td_requantiser_from(job->requantiser, index);
-    const vb_narrower narrower = vb_narrower_of(&requantiser);
     slider self;
     self.step = job->channels;
     self.limit = job->width * job->channels;
-    self.blank = vb_splat(job->blank[0] ^ job->flip);
+    self.blank = &rows->blank;
     self.flip = job->flip;
     self.has_excess = channels.has_excess;
     self.weights =
@@ -138,7 +148,7 @@ TD_INLINE void slide(const td_depthwise_direct *job, const group *rows, size_t b
         EACH(tap, shape.side - shape.stride) add_column(&self, tap, shape);
         for (size_t to = channels.first; to < end; to += self.step) {
             EACH(i, shape.stride) add_column(&self, shape.side - shape.stride + i, shape);
-            vb bytes = requantise(&requantiser, &narrower, self.sums[0], shape);
+            vb bytes = requantise(&requantiser, &rows->narrower, self.sums[0], shape);
             FOR_PIECES(shape.pieces, pieces,
                        EACH(piece, pieces) vb_store_piece(
                            y[piece] + to, bytes, piece, TD_VECTOR_BYTES / pieces, channels.count));
@@ -189,8 +199,10 @@ static void fetch_block(const td_depthwise_direct *job, size_t block) {
 
 static void convolve(const td_depthwise_direct *job) {
     const size_t x_row = job->width * job->channels, y_row = job->y_width * job->channels;
+    group rows;
+    rows.narrower = vb_narrower_of(job->requantiser);
+    rows.blank = vb_splat(job->blank[0] ^ job->flip);
     for (size_t top = job->first; top < job->end; top += GROUP_ROWS) {
-        group rows;
         rows.rows = TD_MIN(GROUP_ROWS, job->end - top);
         for (size_t r = 0; r < rows.rows; r++)
             rows.y[r] = job->y + (top + r - job->first) * y_row;

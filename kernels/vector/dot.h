@@ -5,6 +5,7 @@
  *   vi_dot_pairs(sum, x, weights)   adds each lane's two int16 products
  *   vi_dot_quads(sum, x, weights)   the same for four bytes, if TD_HAS_QUADS; or only for weights
  *                                   up to TD_SMALL_WEIGHT, if TD_HAS_SMALL_QUADS is defined
+ *   vi_dot_quads_at(sum, x, from)   if TD_HAS_QUADS: with weights that take no register
  *   vi_dot_bfloats(sum, x, weights) adds each lane's two bf16 products to a float; x86 only
  *   vi_settled(sum)                 for a sum that leaves its loop: otherwise GCC ties its register
  *                                   to what follows, and inside the loop copies or even spills it

@@ -8,6 +8,13 @@ TD_INLINE vi vi_dot_quads(vi sum, vi x, vi weights) {
     return sum;
 }
 
+TD_INLINE vi vi_dot_quads_at(vi sum, vi x, const void *from) {
+    __asm__("%{vex%} vpdpbusd %2, %1, %0"
+            : "+x"(sum)
+            : "x"(x), "m"(*(const char(*)[sizeof x])from));
+    return sum;
+}
+
 TD_INLINE vi vi_dot_pairs(vi sum, vi x, vi weights) {
     __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weights));
     return sum;

@@ -14,6 +14,11 @@ TD_INLINE vi vi_dot_quads(vi sum, vi x, vi weights) {
     return sum;
 }
 
+TD_INLINE vi vi_dot_quads_at(vi sum, vi x, const void *from) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "m"(*(const char(*)[sizeof x])from));
+    return sum;
+}
+
 TD_INLINE vi vi_dot_pairs(vi sum, vi x, vi weights) {
     __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
     return sum;

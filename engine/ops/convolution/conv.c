@@ -77,6 +77,46 @@ static td_status prepare_pointwise(td_prep *prep, conv *self, const td_dense *de
     return TD_OK;
 }
 
+/* Two neighbouring outputs as one, whose window spans both of theirs. */
+typedef struct pixel_pair {
+    size_t outputs, depth;
+    size_t run, step; /* Inputs in a row of one window, and from it to the next. */
+} pixel_pair;
+
+static size_t locate_in_pair(const void *context, size_t column, size_t depth) {
+    const pixel_pair *pair = context;
+    size_t row = depth / (pair->run + pair->step);
+    size_t at = depth % (pair->run + pair->step) - column / pair->outputs * pair->step;
+    return at < pair->run ? column % pair->outputs * pair->depth + row * pair->run + at : SIZE_MAX;
+}
+
+/* That fills the lanes which an integer layer of few outputs leaves empty. */
+static bool suits_pixel_pairs(const td_dense *dense, const td_window_axis *x) {
+    return dense->layer.epilogue.in_registers && dense->shape.groups == 1 &&
+           2 * dense->shape.columns <= td_gemm_for(dense->layer.tier)->lanes && x->dilation == 1 &&
+           x->stride < x->size;
+}
+
+/* The weights are kept, since an odd width calls for their plain form. */
+static td_status prepare_pixel_pairs(td_prep *prep, td_convolution *convolution, td_window window,
+                                     size_t channels) {
+    td_dense_shape *shape = &convolution->dense.shape;
+    if (window.x.output % 2)
+        return td_convolution_prepare(prep, convolution, &window, channels);
+    pixel_pair pair = {shape->columns, td_dense_depth(shape), (size_t)window.x.size * channels,
+                       (size_t)window.x.stride * channels};
+    shape->columns *= 2;
+    shape->locate = locate_in_pair;
+    shape->context = &pair;
+    window.x.size += window.x.stride;
+    window.x.stride *= 2;
+    window.x.output /= 2;
+    convolution->slot = 1;
+    td_status status = td_convolution_prepare(prep, convolution, &window, channels);
+    shape->context = NULL;
+    return status;
+}
+
 /* TFLite gives the input a zero point where the weights' scales differ, or there are groups. */
 static td_dynamic dynamic_form(const td_quant *weights, size_t groups) {
     for (size_t i = 1; i < weights->count; i++)
@@ -138,6 +178,8 @@ static td_status prepare(td_prep *prep) {
     self->convolution.dense = dense;
     self->convolution.is_line = window.y.input == 1 && window.y.output == 1 &&
                                 dense.layer.arithmetic != TD_ARITHMETIC_DYNAMIC;
+    if (!self->convolution.is_line && suits_pixel_pairs(&dense, &window.x))
+        return prepare_pixel_pairs(prep, &self->convolution, window, (size_t)channels);
     TD_TRY(td_convolution_prepare(prep, &self->convolution, &window, (size_t)channels));
     if (self->convolution.stretches > 1) {
         self->width = (size_t)window.x.output;

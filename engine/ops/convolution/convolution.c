@@ -66,7 +66,7 @@ td_status td_convolution_prepare(td_prep *prep, td_convolution *self, const td_w
     shape->segments = (size_t)window->y.size * (is_adjacent ? 1 : across);
     shape->segment_length = channels / shape->groups * (is_adjacent ? across : 1);
     shape->is_windowed = true;
-    TD_TRY(td_dense_prepare(prep, 0, dense));
+    TD_TRY(td_dense_prepare(prep, self->slot, dense));
 
     size_t x_pixel_bytes = channels * td_types[dense->layer.input.type].size;
     self->canvas = (td_canvas){

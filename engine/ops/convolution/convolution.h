@@ -8,6 +8,7 @@
 
 typedef struct td_convolution {
     td_dense dense;
+    int slot; /* For td_prep_shared. */
     td_canvas canvas;
     bool reads_input; /* Nothing is padded or converted, so the image is its own canvas. */
     /* The caller may set the first for an image of one row, such as a sound, whose layer is not of

@@ -64,7 +64,7 @@ static bool is_faster(const td_layer *layer, const td_window *window) {
                    (double)td_divide_up((size_t)window->x.output, SIDE);
     /* With fewer tiles than this, the weights cannot arrive as fast as they are used. */
     double fewest =
-        (weight_bytes(layer) <= CACHED_WEIGHT_BYTES ? 2 : 0.75 * (double)gemm->lanes) * speed;
+        (weight_bytes(layer) <= CACHED_WEIGHT_BYTES ? 2 : 0.5 * (double)gemm->lanes) * speed;
     double products = (double)weight_bytes(layer) / sizeof(int16_t) * TD_MAX(tiles, fewest);
     double transforms = POINTS * tiles * (inputs * INPUT_COST + outputs * OUTPUT_COST);
     return products + transforms < 0.9 * direct / speed;

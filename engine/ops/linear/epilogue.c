@@ -23,7 +23,11 @@ static td_status check_bias(td_prep *prep, const td_layer *layer, const td_tenso
     TD_REQUIRE(prep, td_tensor_count(bias) == layer->channels,
                "tensor '%s' has %zu values; expected one for each of %zu channels", bias->name,
                td_tensor_count(bias), layer->channels);
-    if (is_real || layer->output.type == TD_INT32 || bias->quant.count != 1 ||
+    return TD_OK;
+}
+
+static td_status check_bias_scale(td_prep *prep, const td_layer *layer, const td_tensor *bias) {
+    if (layer->input.type == TD_FP32 || layer->output.type == TD_INT32 || bias->quant.count != 1 ||
         layer->weights.quant.count != 1 || bias->quant.scales[0] == 0)
         return TD_OK;
     double expected = (double)td_tensor_scale(&layer->input) * td_layer_weight_scale(layer, 0);
@@ -43,10 +47,29 @@ static td_rounding choose_rounding(const td_prep *prep, const td_layer_spec *spe
     return is_wide ? TD_ROUND_FIXED_WIDE : TD_ROUND_FIXED;
 }
 
-static bool only_shrinks(const td_layer *layer) {
-    for (size_t channel = 0; channel < layer->weights.quant.count; channel++)
-        if (!((float)multiplier(layer, channel) < 1))
+/* Any factor from 256 up saturates a byte with every sum but 0. */
+static float byte_scale(const td_layer *layer, size_t channel) {
+    return (float)TD_MIN(multiplier(layer, channel), 256);
+}
+
+static double bias_of(const td_layer *layer, size_t channel) {
+    const td_tensor *biases = &layer->epilogue.bias;
+    return biases->data ? (double)td_tensor_int(biases, channel) : 0;
+}
+
+/* The most that bytes can move a sum from its bias. */
+static double reach_of(const td_layer *layer) {
+    size_t depth = td_tensor_count(&layer->weights) / layer->channels;
+    return (double)depth * UINT8_MAX * (layer->weights_have_zero ? UINT8_MAX : -INT8_MIN);
+}
+
+static bool scaled_sums_fit(const td_layer *layer) {
+    double reach = reach_of(layer);
+    for (size_t channel = 0; channel < layer->channels; channel++) {
+        float scale = byte_scale(layer, channel);
+        if (!(scale < 1 || (fabs(bias_of(layer, channel)) + reach) * scale < 0x1p30))
             return false;
+    }
     return true;
 }
 
@@ -60,11 +83,8 @@ typedef struct lifting {
  * what is scaled must still fit an int32. Dead channels have biases far beyond that, but their
  * scales are so small that the input makes no difference. */
 static lifting lifting_of(const td_layer *layer, size_t channel) {
-    const td_tensor *biases = &layer->epilogue.bias;
-    size_t depth = td_tensor_count(&layer->weights) / layer->channels;
-    double reach = (double)depth * UINT8_MAX * (layer->weights_have_zero ? UINT8_MAX : -INT8_MIN);
-    double bias = biases->data ? (double)td_tensor_int(biases, channel) : 0, most = bias + reach;
-    float scale = (float)multiplier(layer, channel);
+    double reach = reach_of(layer), bias = bias_of(layer, channel), most = bias + reach;
+    float scale = byte_scale(layer, channel);
     if (reach > 0x1p29 || fabs(bias) + reach > INT32_MAX)
         return (lifting){0};
     if (most < 0x1p23 ||
@@ -88,9 +108,7 @@ static bool can_lift(const td_layer *layer) {
 static void lift_column(const td_layer *layer, const td_columns *columns, size_t column,
                         size_t channel) {
     lifting how = lifting_of(layer, channel);
-    int64_t dropped = how.is_constant && layer->epilogue.bias.data
-                          ? td_tensor_int(&layer->epilogue.bias, channel)
-                          : 0;
+    int64_t dropped = how.is_constant ? (int64_t)bias_of(layer, channel) : 0;
     columns->bias[column] = (int32_t)(columns->bias[column] - dropped + TD_LIFT);
     columns->offsets[column] =
         how.is_constant ? (float)how.constant : -0x1p23f * columns->scales[column];
@@ -123,7 +141,7 @@ static td_status prepare_integer_output(td_prep *prep, const td_layer_spec *spec
     };
     epilogue->in_registers =
         layer->arithmetic == TD_ARITHMETIC_BYTES && output->type != TD_INT16 &&
-        (rounding == TD_ROUND_FIXED || (rounding == TD_ROUND_FLOAT && only_shrinks(layer)));
+        (rounding == TD_ROUND_FIXED || (rounding == TD_ROUND_FLOAT && scaled_sums_fit(layer)));
     int32_t lift = output->type == TD_INT8 ? 128 : 0;
     epilogue->requantiser = (td_requantiser){.zero_point = (uint8_t)(zero_point + lift),
                                              .min = (uint8_t)(range.min + lift),
@@ -135,6 +153,7 @@ static td_status prepare_integer_output(td_prep *prep, const td_layer_spec *spec
         is_rectified = factor.shift <= -2 || factor.mantissa == 0;
     }
     epilogue->requantiser.is_rectified = is_rectified;
+    epilogue->is_lifted = can_lift(layer);
     return TD_OK;
 }
 
@@ -171,16 +190,15 @@ td_status td_epilogue_prepare(td_prep *prep, const td_layer_spec *spec, td_layer
         .function = function_of(prep->tier, spec->activation),
         .add = td_binary_for(prep->tier)->real[TD_BINARY_ADD],
     };
-    if (spec->input->type == TD_FP32)
-        TD_TRY(check_real_output(prep, spec));
-    else
-        TD_TRY(prepare_integer_output(prep, spec, layer));
     if (spec->bias) {
         epilogue->bias = *spec->bias;
         TD_TRY(check_bias(prep, layer, spec->bias));
     }
-    epilogue->is_lifted = can_lift(layer);
-    return TD_OK;
+    if (spec->input->type == TD_FP32)
+        TD_TRY(check_real_output(prep, spec));
+    else
+        TD_TRY(prepare_integer_output(prep, spec, layer));
+    return spec->bias ? check_bias_scale(prep, layer, spec->bias) : TD_OK;
 }
 
 td_status td_epilogue_expect_clamp(td_prep *prep, const td_layer_spec *spec) {
@@ -256,7 +274,7 @@ void td_epilogue_fill_column(const td_layer *layer, const td_columns *columns, s
         return;
     double factor = multiplier(layer, channel);
     td_multiplier fixed = td_multiplier_of(factor);
-    columns->scales[column] = (float)factor;
+    columns->scales[column] = epilogue->in_registers ? byte_scale(layer, channel) : (float)factor;
     columns->whole_scales[column] = factor;
     columns->mantissas[column] = fixed.mantissa;
     columns->shifts[column] = fixed.shift;
