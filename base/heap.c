@@ -157,6 +157,10 @@ bool td_heap_has_room(size_t bytes) {
     return true;
 }
 
+bool td_heap_is_critical(void) {
+    return limit && resident_bytes() > limit - margin / 2;
+}
+
 void td_heap_set_aside(ptrdiff_t bytes) {
     if (bytes > 0)
         promised += (size_t)bytes;

@@ -30,6 +30,9 @@ void td_heap_limit(size_t bytes, size_t threads);
  * libraries and waste all count. A thread is asked in earnest only once for each MiB. */
 bool td_heap_has_room(size_t bytes);
 
+/* Whether resident memory has used up half of the margin, whatever was promised. */
+bool td_heap_is_critical(void);
+
 /* Counts memory that is allocated but not resident, and may become so without asking. */
 void td_heap_set_aside(ptrdiff_t bytes);
 

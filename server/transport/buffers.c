@@ -1,6 +1,8 @@
 /* libmicrohttpd clears a connection's whole buffer after each request, and so keeps it resident.
  * A page of zeros can be given back unnoticed, since it reads as zeros afterwards. */
 
+#include <limits.h>
+
 #include "base/heap.h"
 #include "server/transport/connection.h"
 
@@ -24,6 +26,31 @@ void td_connection_set_resident(td_connection *self, bool is_resident) {
     if (self->is_resident != is_resident)
         td_heap_set_aside(is_resident ? -TD_CONNECTION_BYTES : TD_CONNECTION_BYTES);
     self->is_resident = is_resident;
+    self->http->roomless_count -= self->lacks_room;
+    self->lacks_room = false;
+}
+
+void td_connection_ask_for_room(td_connection *self) {
+    bool has_room = td_heap_has_room(TD_CONNECTION_BYTES);
+    td_connection_set_resident(self, false);
+    self->lacks_room = !has_room;
+    self->http->roomless_count += self->lacks_room;
+}
+
+void td_connections_review_room(td_http *http) {
+    if (!http->roomless_count || !td_heap_is_critical())
+        return;
+    td_connection *self;
+    LIST_FOREACH(self, &http->connections, link) {
+        if (!self->lacks_room || self->call || self->state == TD_CONNECTION_LINGERING)
+            continue;
+        if (!self->certificate)
+            td_connection_write_reply(self, MHD_HTTP_SERVICE_UNAVAILABLE,
+                                      "{\"error\":\"out of memory\"}");
+        shutdown(self->socket, SHUT_RDWR);
+        recv(self->socket, NULL, INT_MAX, MSG_TRUNC | MSG_DONTWAIT); /* Drops what has come. */
+        td_connection_set_resident(self, false);
+    }
 }
 
 void td_connection_shrink(td_connection *self) {

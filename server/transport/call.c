@@ -398,7 +398,7 @@ void td_call_on_end(void *context, struct MHD_Connection *handle, void **request
         return;
     td_connection_enter(connection, TD_CONNECTION_IDLE);
     td_connection_set_resident(connection, true);
-    td_head_unwatch(connection);
+    td_head_end(connection);
     td_call *call = connection->call;
     if (!call)
         return;

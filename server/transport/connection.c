@@ -52,7 +52,7 @@ static void forget(td_connection *self) {
     epoll_ctl(self->http->hangups, EPOLL_CTL_DEL, self->socket, NULL);
     if (self->state == TD_CONNECTION_LINGERING)
         close(self->socket);
-    td_head_unwatch(self);
+    td_head_end(self);
     LIST_REMOVE(self, link);
     self->http->connection_count--;
     /* Having run out of descriptors, libmicrohttpd listens again only in the run after a close. */
@@ -147,7 +147,7 @@ static td_connection *open_connection(td_http *http, struct MHD_Connection *hand
     if (http->certificate)
         self->certificate = td_certificate_present(http->certificate, session_of(self));
     self->is_excess = http->connection_count++ >= http->max_connections;
-    td_connection_set_resident(self, false);
+    td_connection_ask_for_room(self);
     LIST_INSERT_HEAD(&http->connections, self, link);
     td_connection_enter(self, TD_CONNECTION_NEW);
     if (!uv_is_active((uv_handle_t *)&http->deadline_timer))
@@ -156,7 +156,13 @@ static td_connection *open_connection(td_http *http, struct MHD_Connection *hand
     return self;
 }
 
+/* libmicrohttpd's own refusals may leave input unread too. */
+static bool needs_to_linger(const td_connection *self) {
+    return !self->has_hung_up && (self->should_linger || td_tcp_bytes_unread(self->socket) > 0);
+}
+
 static bool linger(td_connection *self) {
+    td_head_end(self);
     int copy = fcntl(self->socket, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
         return false;
@@ -173,17 +179,17 @@ void td_connection_on_change(void *http, struct MHD_Connection *handle, void **c
     td_connection *self = *context;
     if (change == MHD_CONNECTION_NOTIFY_STARTED)
         *context = open_connection(http, handle);
-    else if (self && !(self->should_linger && !self->has_hung_up && linger(self)))
+    else if (self && !(needs_to_linger(self) && linger(self)))
         forget(self);
 }
 
 void *td_connection_on_request_line(void *http, const char *uri, struct MHD_Connection *handle) {
-    (void)http, (void)uri;
+    (void)http;
     td_connection *self =
         MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     if (self) {
         td_connection_enter(self, TD_CONNECTION_RECEIVING);
-        td_head_watch(self);
+        td_head_begin(self, uri);
     }
     /* libmicrohttpd copies the first Cookie header, and garbles its reply if that does not fit. No
      * route reads cookies, so it is given one to find first. */

@@ -29,9 +29,11 @@ typedef struct td_connection {
     /* Part of libmicrohttpd's buffer for it, once that is known, and whether it is resident. */
     const char *buffer, *buffer_end;
     bool is_resident;
+    bool lacks_room; /* It was accepted when there was none for that. */
     td_call *call;
-    int watched_runs; /* Not 0 while it is among the `watched_heads`. */
-    LIST_ENTRY(td_connection) link, head_link;
+    bool is_in_head;  /* It is among the `heads`, */
+    int watched_runs; /* and if this is not 0, among the `watched_heads`. */
+    LIST_ENTRY(td_connection) link, head_link, watch_link;
 } td_connection;
 
 struct td_http {
@@ -45,8 +47,8 @@ struct td_http {
     bool ends_keep_alive;
     uint64_t call_count;
 
-    LIST_HEAD(, td_connection) connections, watched_heads;
-    size_t connection_count, max_connections;
+    LIST_HEAD(, td_connection) connections, heads, watched_heads;
+    size_t connection_count, max_connections, roomless_count;
     /* An epoll set of every socket, for hang-ups: libmicrohttpd does not watch a suspended one. */
     int hangups;
 
@@ -65,13 +67,16 @@ void td_connection_enter(td_connection *connection, td_connection_state state);
 void td_connection_probe(td_connection *connection);
 void td_call_on_admission(td_ticket *ticket);
 
-/* head.c. False, having refused the request, if its head is too large. */
+/* head.c. A head lasts from its request line until it is checked, or the request ends. */
+void td_head_begin(td_connection *connection, const char *target);
+/* False, having refused the request, if its head is too large. */
 bool td_head_check(td_connection *connection, size_t field_count);
-/* A head that all but fills libmicrohttpd's buffer gets a garbled refusal from it, or none. So one
- * that is incomplete is looked at after each run, where the socket's count of bytes is its own: in
- * the first request of a connection without TLS. */
-void td_head_watch(td_connection *connection);
-void td_head_unwatch(td_connection *connection);
+void td_head_end(td_connection *connection);
+/* A whole head that all but fills libmicrohttpd's buffer would get a garbled refusal from it, or
+ * none. It logs the shortage first, so its log's callback refuses in its place. */
+void td_heads_on_message(void *http, const char *format, va_list arguments);
+/* One that does not fit at all would get HTML. So it is looked at after each run, where the
+ * socket's count of bytes is its own: in the first request of a connection without TLS. */
 void td_heads_review(td_http *http);
 
 /* buffers.c. Each connection has a buffer of libmicrohttpd's, which is resident once it has been
@@ -80,6 +85,10 @@ void td_connection_locate_buffer(td_connection *connection, const char *inside);
 void td_connection_set_resident(td_connection *connection, bool is_resident);
 /* Gives the pages of an idle connection's buffer back. */
 void td_connection_shrink(td_connection *connection);
+/* A new connection is given its chance even if there is no room for its buffer, since it may be a
+ * probe of liveness. If many then fill theirs, they are cut off after the run that shows it. */
+void td_connection_ask_for_room(td_connection *connection);
+void td_connections_review_room(td_http *http);
 
 /* Writes a short error by hand, where libmicrohttpd cannot. The connection must close afterwards.
  */

@@ -43,6 +43,7 @@ static void run_daemon(td_http *self) {
     MHD_run(self->daemon);
     self->handlers.finish_held(self->handlers.context);
     td_heads_review(self);
+    td_connections_review_room(self);
     if (self->admission.needs_review)
         td_admission_review(&self->admission, td_now_ns());
     /* It has no timeouts of its own, so it gives one only when it has more to do at once. A timer
@@ -102,8 +103,9 @@ static td_status start_daemon(td_http *self, td_error *error) {
     self->max_connections = affordable_connections(settings->max_connections);
     /* clang-format off */
     self->daemon = MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (key ? MHD_USE_TLS : 0), 0, NULL, NULL,
-        td_call_on_progress, self,
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_ERROR_LOG | (key ? MHD_USE_TLS : 0),
+        0, NULL, NULL, td_call_on_progress, self,
+        MHD_OPTION_EXTERNAL_LOGGER, td_heads_on_message, self,
         MHD_OPTION_LISTEN_SOCKET, listener,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)(self->max_connections + EXCESS_CONNECTIONS),
         MHD_OPTION_NOTIFY_CONNECTION, td_connection_on_change, self,

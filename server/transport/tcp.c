@@ -18,6 +18,11 @@ uint64_t td_tcp_bytes_read(int socket) {
     return received - (uint64_t)unread;
 }
 
+int td_tcp_bytes_unread(int socket) {
+    int unread;
+    return ioctl(socket, FIONREAD, &unread) == 0 ? unread : 0;
+}
+
 int td_tcp_bytes_unsent(int socket) {
     int unsent;
     return ioctl(socket, TIOCOUTQ, &unsent) == 0 ? unsent : 0;

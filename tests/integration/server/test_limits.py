@@ -141,3 +141,19 @@ def test_a_head_of_any_size_gets_one_reply(
             text = replies.read()
         assert text.count(b"HTTP/1.1 ") == 1, size
         assert text[9:12] in [b"200"] * (size < 31_744) + [b"431"] * (size > 31_000), size
+
+
+@pytest.mark.parametrize("place", ["header", "path", "query"])
+def test_a_long_head_on_a_used_connection_gets_one_reply(
+    serve: Serve, model: Path, place: str
+) -> None:
+    server, content = serve(model), s.body(1)
+    for size in *range(32_000, 33_000, 13), 100_000:
+        path = {"header": "", "path": "x" * size, "query": "?a=" + "x" * size}[place]
+        long = f"X-Long: {'b' * (size if place == 'header' else 1)}"
+        with s.raw(server, s.head("double/infer", len(content)) + content) as client:
+            assert s.read_reply(client).status == 200
+            client.sendall(s.head(f"double/infer{path}", len(content), long) + content)
+            with client.makefile("rb") as replies:
+                text = replies.read()
+        assert (text.count(b"HTTP/1.1 "), text[9:12] in (b"414", b"431")) == (1, True), size
