@@ -7,6 +7,7 @@ api_sources += \
 	api/core/options.c \
 	api/core/outputs.c \
 	api/core/photo.c api/core/photo.h \
+	api/core/preprocessing.c api/core/preprocessing.h \
 	api/core/presentation.c api/core/presentation.h \
 	api/core/request.c api/core/request.h \
 	api/core/shared_memory.c api/core/shared_memory.h \

@@ -106,6 +106,12 @@ static td_status label_outputs(td_presentation *model, const td_presentation_set
             TD_TRY(read_labels(text, port, &model->pool, &labels[i], error));
         else if (!file && !model->text && scores_classes(port, model->classes.count))
             labels[i] = model->classes;
+        if (labels[i].count && !model->label_count) {
+            model->label_count = labels[i].count;
+            model->labels_source = file        ? settings->labels_source
+                                   : text.size ? TD_SOURCE_MODEL_FILE
+                                               : model->declared.labels_source;
+        }
         warning = file && !warning ? labels[i].warning : warning;
         warning = warning || file ? warning : port->metadata.warning;
         any_fits |= file && !labels[i].warning;
@@ -187,6 +193,8 @@ static td_status fill(td_presentation *model, const td_presentation_settings *se
         return td_fail_memory(error);
     for (int i = 0; i < model->info->signature_count; i++)
         TD_TRY(label_outputs(model, settings, &model->info->signatures[i], &labels[i], error));
+    if (!model->label_count && !model->text && (model->label_count = model->classes.count))
+        model->labels_source = model->declared.labels_source;
     return td_answers_present(model, error);
 }
 

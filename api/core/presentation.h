@@ -23,6 +23,7 @@ typedef struct td_presentation_settings {
     bool no_batch_axis; /* The user says that it has none. */
     const td_label_file *label_files;
     size_t label_file_count;
+    const char *labels_source;             /* What named those files, as a literal; or NULL. */
     const char *path, *folder;             /* As td_declared_read takes them. */
     const td_declared *configured, *flags; /* Either may be NULL. The flags win. */
     const td_text_model *text;             /* For a text model, whose engine `info` describes. */
@@ -75,7 +76,10 @@ typedef struct td_presentation {
     td_labels classes;                  /* Those that it declares, whichever outputs they fit. */
     const td_labels *const *labels;     /* By signature, then by output. */
     const td_shown_detector *detectors; /* By signature. */
-    td_signature_config *configs;       /* By signature. Its maker may fill them before any use. */
+    /* Of the first output that has labels, or else of the classes. NULL if there are none. */
+    const char *labels_source;
+    size_t label_count;
+    td_signature_config *configs; /* By signature. Its maker may fill them before any use. */
     /* If not 0, the signature that is the default one but for more inputs, which are optional. */
     int overriding_signature;
     td_string identity;  /* "model_name":"…","model_version":"…" */

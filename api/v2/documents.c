@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "api/core/answers.h"
+#include "api/core/preprocessing.h"
 #include "api/json/reader.h"
 #include "api/json/writer.h"
 #include "media/image/pixels.h"
@@ -115,6 +116,7 @@ void td_describe_model(const td_presentation *model, const int64_t *versions, si
     td_json_close(out, ']');
     write_platform(out, model);
     write_ports(out, model, model->overriding_signature);
+    td_preprocessing_write(model, out);
     if (model->info->signature_count > 1 && !model->overriding_signature) {
         TD_WRITE(out, ",\"signatures\":[");
         for (int i = 0; i < model->info->signature_count; i++) {

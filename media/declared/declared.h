@@ -32,6 +32,7 @@ typedef enum td_setting {
     TD_SETTING_COUNT
 } td_setting;
 
+#define TD_DECLARING_FILES "config.json", "preprocessor_config.json", "processor_config.json"
 #define TD_SOURCE_MODEL_FILE "model file"
 
 /* Zeroed, it declares nothing. */

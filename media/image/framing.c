@@ -77,8 +77,8 @@ static td_framing follow(const td_image_recipe *recipe, td_image_size photo, boo
     return framing;
 }
 
-static td_image_recipe fitted(td_image_recipe recipe, td_image_size photo, td_image_size input,
-                              bool has_mask) {
+td_image_recipe td_recipe_for_input(td_image_recipe recipe, td_image_size photo,
+                                    td_image_size input, bool has_mask) {
     /* Such a recipe is for a model that sees all of the photo. */
     bool keeps_all = recipe.max_side || recipe.multiple;
     recipe.multiple = 0;
@@ -118,7 +118,7 @@ td_framing td_frame_photo(const td_image_recipe *recipe, td_image_size photo, td
     td_framing unbound = follow(&sized, photo, sized.pad.count != 0);
     if (!input.width && !input.height)
         return unbound;
-    sized = fitted(sized, photo, complete(&sized, &unbound, input), has_mask);
+    sized = td_recipe_for_input(sized, photo, complete(&sized, &unbound, input), has_mask);
     return follow(&sized, photo, true);
 }
 

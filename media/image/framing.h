@@ -16,6 +16,11 @@ typedef struct td_framing {
 td_framing td_frame_photo(const td_image_recipe *recipe, td_image_size photo, td_image_size input,
                           bool has_mask);
 
+/* What a recipe comes to for an input whose sides are both fixed. The photo matters only to a crop
+ * with no resize. */
+td_image_recipe td_recipe_for_input(td_image_recipe recipe, td_image_size photo,
+                                    td_image_size input, bool has_mask);
+
 td_placement td_placement_of(const td_framing *framing);
 
 #endif

@@ -24,7 +24,7 @@ enum {
  * a file of several scans needs at once. */
 struct jvirt_barray_control {
     JBLOCKROW *rows;
-    size_t row_count;
+    size_t width, height;
 };
 
 typedef struct decoder {
@@ -37,6 +37,7 @@ typedef struct decoder {
     bool ran_out; /* The file ended before its end marker. */
     int most_scans;
     struct jvirt_barray_control arrays[MAX_COMPONENTS];
+    JBLOCKROW blocks; /* Behind all of those. */
     size_t array_count, reserved_bytes;
 } decoder;
 
@@ -82,32 +83,43 @@ static void on_progress(j_common_ptr jpeg) {
     longjmp(self->escape, 1);
 }
 
-/* The coefficients are by far its largest memory, so they come from ours, which is reserved. */
 static jvirt_barray_ptr on_array_request(j_common_ptr jpeg, int pool, boolean is_zeroed,
                                          JDIMENSION width, JDIMENSION height, JDIMENSION window) {
     (void)pool;
     (void)is_zeroed;
     (void)window;
     decoder *self = jpeg->client_data;
-    size_t list_bytes = td_round_up(height * sizeof(JBLOCKROW), TD_ALIGNMENT);
-    size_t block_bytes = (size_t)width * height * sizeof(JBLOCK);
-    JBLOCKROW *rows =
-        self->array_count < MAX_COMPONENTS ? td_alloc_padded(list_bytes + block_bytes) : NULL;
-    if (!rows) {
-        (void)td_fail_memory(self->error);
-        longjmp(self->escape, 1);
-    }
-    JBLOCKROW blocks = memset((char *)rows + list_bytes, 0, block_bytes);
-    for (size_t y = 0; y < height; y++)
-        rows[y] = blocks + y * width;
-    self->arrays[self->array_count] = (struct jvirt_barray_control){rows, height};
+    if (self->array_count == MAX_COMPONENTS)
+        ERREXIT(jpeg, JERR_VIRTUAL_BUG);
+    self->arrays[self->array_count] = (struct jvirt_barray_control){NULL, width, height};
     return &self->arrays[self->array_count++];
+}
+
+/* The coefficients are by far its largest memory, so they come from ours, which is reserved. */
+static void on_arrays_needed(j_common_ptr jpeg) {
+    decoder *self = jpeg->client_data;
+    size_t block_count = 0, row_count = 0;
+    for (size_t i = 0; i < self->array_count; i++) {
+        block_count += self->arrays[i].width * self->arrays[i].height;
+        row_count += self->arrays[i].height;
+    }
+    size_t bytes = block_count * sizeof(JBLOCK);
+    if (!(self->blocks = td_alloc_padded(bytes + row_count * sizeof(JBLOCKROW))))
+        ERREXIT1(jpeg, JERR_OUT_OF_MEMORY, 0);
+    JBLOCKROW next = self->blocks, *row = (JBLOCKROW *)(next + block_count);
+    for (size_t i = 0; next && i < self->array_count; i++) {
+        struct jvirt_barray_control *array = &self->arrays[i];
+        memset(next, 0, array->width * array->height * sizeof(JBLOCK));
+        array->rows = row;
+        for (size_t y = 0; y < array->height; y++, next += array->width)
+            *row++ = next;
+    }
 }
 
 static JBLOCKARRAY on_array_access(j_common_ptr jpeg, jvirt_barray_ptr array, JDIMENSION first,
                                    JDIMENSION count, boolean is_written) {
     (void)is_written;
-    if ((size_t)first + count > array->row_count)
+    if ((size_t)first + count > array->height)
         ERREXIT(jpeg, JERR_BAD_VIRTUAL_ACCESS);
     return array->rows + first;
 }
@@ -193,11 +205,12 @@ static td_status read_pixels(decoder *self, const td_image_wish *wish, td_image 
     size_t own_bytes = image->width * (size_t)jpeg->num_components * BYTES_PER_COLUMN;
     TD_TRY(td_decoder_reserve(own_bytes, self->error));
     self->reserved_bytes = own_bytes;
-    jpeg_start_decompress(jpeg);
+    jpeg_calc_output_dimensions(jpeg);
     image->height = jpeg->output_height;
     image->width = jpeg->output_width;
     size_t row_bytes = image->width * (size_t)jpeg->output_components;
     TD_TRY(td_image_allocate(image, (size_t)jpeg->output_components, self->error));
+    jpeg_start_decompress(jpeg);
     while (jpeg->output_scanline < image->height) {
         JSAMPROW rows[ROWS_AT_ONCE];
         size_t count = TD_MIN(image->height - jpeg->output_scanline, ROWS_AT_ONCE);
@@ -220,6 +233,7 @@ static td_status decode(decoder *self, td_string file, const td_image_wish *wish
     j_decompress_ptr jpeg = &self->jpeg;
     jpeg_create_decompress(jpeg);
     jpeg->mem->request_virt_barray = on_array_request;
+    jpeg->mem->realize_virt_arrays = on_arrays_needed;
     jpeg->mem->access_virt_barray = on_array_access;
     jpeg->progress = &self->progress;
     jpeg_mem_src(jpeg, (const unsigned char *)file.data, size_without_padding(file));
@@ -242,8 +256,7 @@ td_status td_jpeg_read(td_string file, const td_image_wish *wish, td_image *imag
     self.errors.emit_message = on_message;
     td_status status = decode(&self, file, wish, image);
     jpeg_destroy_decompress(&self.jpeg);
-    for (size_t i = 0; i < self.array_count; i++)
-        free(self.arrays[i].rows);
+    free(self.blocks);
     td_decoder_release(self.reserved_bytes);
     return status;
 }

@@ -1,6 +1,7 @@
 /* tensord inspect: what a model takes, gives and costs, or why it cannot run. */
 #include <inttypes.h>
 
+#include "api/core/preprocessing.h"
 #include "api/core/texts.h"
 #include "api/json/writer.h"
 #include "base/file.h"
@@ -123,9 +124,10 @@ static void write_loaded(td_buffer *out, const td_presentation *model) {
     const td_model_info *info = model->info;
     if (model->text)
         write_text_facts(out, td_text_model_describe(model->text));
-    if (model->warning) {
+    td_preprocessing_write(model, out);
+    if (model->warning || model->declared.warning) {
         TD_WRITE(out, ",\"warning\":");
-        td_json_text(out, model->warning);
+        td_json_text(out, model->warning ? model->warning : model->declared.warning);
     }
     td_buffer_format(out,
                      ",\"stateful\":%s,\"macs\":%" PRIu64
@@ -241,17 +243,35 @@ static td_status print_text_facts(const td_text_info *info, td_error *error) {
     return td_table_print(&table, error);
 }
 
+static td_status print_preprocessing(const td_presentation *model, td_error *error) {
+    td_preprocessing shown = td_preprocessing_of(model);
+    fputs(shown.count ? "\nPreprocessing\n" : "", stdout);
+    td_table table = {.columns = "lll", .cells.failed = shown.lacks_memory};
+    for (size_t i = 0; i < shown.count; i++) {
+        td_table_cell(&table, "%s", shown.settings[i].name);
+        td_table_cell(&table, "%s", shown.settings[i].value);
+        td_table_cell(&table, "from %s", shown.settings[i].source);
+    }
+    return td_table_print(&table, error);
+}
+
+static void print_warning(const char *warning) {
+    if (!warning)
+        return;
+    fputs("\nWarning: ", stdout);
+    td_put_plain(td_text(warning), stdout);
+    putchar('\n');
+}
+
 static td_status print_loaded(const td_presentation *model, td_error *error) {
     const td_model_info *info = model->info;
     if (model->text)
         TD_TRY(print_text_facts(td_text_model_describe(model->text), error));
     for (int i = 0; i < info->signature_count; i++)
         TD_TRY(print_signature(&info->signatures[i], model->labels[i], error));
-    if (model->warning) {
-        fputs("\nWarning: ", stdout);
-        td_put_plain(td_text(model->warning), stdout);
-        putchar('\n');
-    }
+    TD_TRY(print_preprocessing(model, error));
+    print_warning(model->warning);
+    print_warning(model->declared.warning);
     if (model->text && !info->macs) { /* Its cost follows the tokens, and is known only in a run. */
         printf("\nThe loaded model holds %s, which workers share\n",
                td_bytes_text(info->weight_bytes).text);
@@ -377,6 +397,7 @@ static int run(int argc, char **argv) {
     td_loaded_model_init(&self.loaded);
     const td_flag_group groups[] = {
         {"Results", flags, &self},
+        {"Images, sound and labels", td_image_flags, &self.loaded.image},
         {"Engine", td_engine_flags, &self.loaded.engine},
         {0},
     };

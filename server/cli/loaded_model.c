@@ -81,6 +81,7 @@ static td_status init_presentation(td_loaded_model *self, td_error *error) {
         .version = 1,
         .label_files = &labels,
         .label_file_count = image->labels || !self->path,
+        .labels_source = image->labels ? "--labels" : NULL,
         .path = self->path,
         .flags = &image->declared,
         .text = self->text,

@@ -2,6 +2,7 @@
 
 #include <search.h>
 
+#include "api/core/photo.h"
 #include "media/image/pixels.h"
 #include "server/repository/config_tensors.h"
 #include "server/repository/servable.h"
@@ -218,7 +219,7 @@ static td_status connect_inputs(maker *self, int index, const td_pbtxt *written)
     }
     for (int i = 0; i < signature->input_count; i++)
         if (step->inputs[i].step == TD_FROM_NOWHERE && !configs[i].is_optional &&
-            !configs[i].is_supplied)
+            !configs[i].is_supplied && i != td_pixel_mask_input(signature))
             return td_fail(self->error, TD_INVALID, "input '%s' is not in its input_map",
                            signature->inputs[i].name);
     return TD_OK;

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "engine/formats/formats.h"
 #include "engine/formats/json/graph_file.h"
+#include "media/declared/declared.h"
 #include "media/folder/hub_folder.h"
 #include "server/settings/suggest.h"
 
@@ -371,4 +372,15 @@ uint64_t td_layout_stamp(uint64_t stamp, const char *path) {
     return S_ISDIR(facts.st_mode)
                ? mix_folder(stamp, AT_FDCWD, path, td_hub_folder_at(path) ? INTO_ALL : INTO_ONNX)
                : mix_file(stamp, &facts);
+}
+
+uint64_t td_layout_stamp_beside(uint64_t stamp, const char *file) {
+    static const char *const names[] = {TD_DECLARING_FILES};
+    const char *slash = strrchr(file, '/');
+    for (size_t i = 0; i < TD_COUNT_OF(names); i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%.*s%s", slash ? (int)(slash + 1 - file) : 0, file, names[i]);
+        stamp = td_layout_stamp(stamp, path);
+    }
+    return stamp;
 }

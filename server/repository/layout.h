@@ -43,5 +43,7 @@ const char *td_layout_folder_name(const char *path, td_pool *pool);
 /* Mixes into `stamp` what changes when a file does, or any file directly in a folder or in its
  * NAME.onnx folders, or in any subfolder of a hub folder. */
 uint64_t td_layout_stamp(uint64_t stamp, const char *path);
+/* The same for the files beside a model file in which it declares its preprocessing. */
+uint64_t td_layout_stamp_beside(uint64_t stamp, const char *file);
 
 #endif

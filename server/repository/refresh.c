@@ -132,6 +132,8 @@ static uint64_t stamp_files(builder *self, const candidate *model,
         stamp = td_layout_stamp(stamp, model->found->hub_folder);
     if (model->found->is_folder)
         stamp = td_layout_stamp(stamp, model->found->path);
+    else if (version->path)
+        stamp = td_layout_stamp_beside(stamp, version->path);
     return version->path ? td_layout_stamp(stamp, version->path) : stamp;
 }
 

@@ -43,6 +43,7 @@ static td_status read_labels(const td_servable_source *source, const td_settings
     if (settings->image.labels) {
         TD_TRY(td_file_read(settings->image.labels, MAX_LABEL_BYTES, pool, &text, &size, error));
         files[shown->label_file_count++].text = (td_string){text, size};
+        shown->labels_source = "--labels";
         return TD_OK;
     }
     if (!source->path && !source->hub_folder && !source->members)
@@ -51,6 +52,7 @@ static td_status read_labels(const td_servable_source *source, const td_settings
         TD_TRY(td_file_read_inside(source->folder, named->file, MAX_LABEL_BYTES, pool, &text, &size,
                                    error));
         files[shown->label_file_count++] = (td_label_file){named->output, {text, size}};
+        shown->labels_source = "config.pbtxt";
     }
     return TD_OK;
 }

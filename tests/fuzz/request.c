@@ -60,6 +60,8 @@ static const struct {
     {"planar", .type = TD_FP32, {4, {ANY, 3, 6, 5}}},
     {"grey", .type = TD_FP16, {3, {ANY, 6, 5}}},
     {"sound", .type = TD_FP32, {3, {ANY, 2, 16}}},
+    {"cropped", .type = TD_FP32, {4, {ANY, 3, 4, 3}}},
+    {"letterbox", .type = TD_FP32, {4, {ANY, 6, 5, 3}}},
     {"any_size", .type = TD_UINT8, {4, {ANY, ANY, ANY, 3}}},
 };
 
@@ -135,6 +137,11 @@ static td_status present(const char *name, echo *self, td_error *error) {
     td_channel_values numbers = {{1, 2, 3}, port.shape.rank == 4 ? 3 : 1};
     td_declared flags = {.image = {.mean = numbers, .std = numbers},
                          .sources = {[TD_SETTING_MEAN] = "flag", [TD_SETTING_STD] = "flag"}};
+    if (strcmp(name, "cropped") == 0 || strcmp(name, "letterbox") == 0) {
+        TD_TRY(td_declared_set(&flags, TD_SETTING_RESIZE, *name == 'c' ? "shorter" : name, "flag",
+                               error));
+        TD_TRY(td_declared_set(&flags, TD_SETTING_RESIZE_FILTER, "bicubic", "flag", error));
+    }
     settings.flags = td_types[port.type].is_float ? &flags : NULL;
     return td_presentation_init(&self->presentation, &self->info, &settings, error);
 }

@@ -4,6 +4,7 @@ Writes the seeds that do not come from the integration tests into FOLDER/TARGET:
 configurations and a node of each ONNX operator. request.c explains the form of a request.
 """
 
+import base64
 import gzip
 import io
 import json
@@ -22,6 +23,7 @@ from PIL import Image
 
 from tests.support import Model, graph_file, rpc, sounds
 from tests.support.dtypes import numpy_type, strings
+from tests.support.images import bmp
 from tests.support.onnx_graphs import Graph
 from tests.support.tables import classes, table, train_lightgbm, train_xgboost
 
@@ -164,6 +166,20 @@ def uploads() -> Seeds:
     yield "png", message("signed", png, "content-type image/png")
     yield "png-palette", message("planar", picture("PNG", "P", 8, bits=2))
     yield "png-deep", message("any_size", picture("PNG", "I;16", 7))
+    yield "webp", message("rgb", picture("WEBP", "RGBA", 6))
+    yield "webp-lossless", message("grey", picture("WEBP", "RGB", 4, lossless=True))
+    more = {"save_all": True, "append_images": [Image.new("RGB", (19, 11))]}
+    yield "webp-animated", message("any_size", picture("WEBP", "RGB", 1, **more))
+    yield "gif", message("any_size", picture("GIF", "P", 1, transparency=3, **more))
+    yield "bmp", message("rgb", picture("BMP", "RGB", 1))
+    yield "bmp-bits", message("grey", picture("BMP", "1", 1))
+    runs = bytes([3, 0x10, 0, 3, 1, 0x10, 0, 0, 0, 2, 2, 0, 1, 1, 0, 1])
+    yield "bmp-runs", message("any_size", bmp((6, 2), 4, runs, compression=2, table=bytes(8)))
+    masks = struct.pack("<3I", 0xF800, 0x7E0, 0x1F)
+    yield "bmp-fields", message("rgb", bmp((2, -2), 16, b"abcdefgh", compression=3, table=masks))
+    yield "data-url", message("rgb", b"data:image/png;base64," + base64.b64encode(png))
+    for model in "cropped", "letterbox":
+        yield model, message(model, jpeg)
     yield "png-binary", binary("planar", "BYTES", [1], struct.pack("<I", len(png)) + png)
     yield "form", form("rgb", ("top", b"2"), ('"a"; filename="a;b"', png), ("a", png))
     clip = sounds.wav(sounds.chord(20, 8000), 8000)

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
+
+from tests.support.images import saved
 
 from tests.support import heavy
 from tests.support import serving as s
@@ -37,6 +40,35 @@ def test_requests_together_stay_within_the_cgroup(
         assert reply.status == 503 or s.values(reply) == [answer]
     assert any(reply.status == 200 for reply in replies)
     assert heavy.memory_mib(server, "VmHWM") < 64
+
+
+@measures_memory
+def test_long_heads_on_many_connections_stay_within_the_cgroup(
+    serve: Serve, models: Path, tmp_path: Path
+) -> None:
+    server = serve(models, *heavy.mock_cgroup(tmp_path, 128), "--max-sequence-memory", "1G")
+    for n in range(1, 200):
+        if s.ask(server, "count", 1, sequence_id=n, sequence_start=True).status == 503:
+            break
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(s.raw(server)) for _ in range(900)]
+        for client in clients:
+            with contextlib.suppress(OSError):
+                client.sendall(b"GET / HTTP/1.1\r\nX-Long: " + b"x" * 30_000)
+        s.until(lambda: server.get("/v2/health/live").status == 200)
+        assert heavy.memory_mib(server, "VmHWM") - heavy.memory_mib(server, "RssFile") < 128
+
+
+@measures_memory
+def test_a_photo_is_decoded_within_the_cgroup(serve: Serve, tmp_path: Path) -> None:
+    port = '{"name": "x", "datatype": "UINT8", "shape": [1, 4, 4, 3]}'
+    s.put(tmp_path, {"m.json": f'{{"tensord_graph": 1, "inputs": [{port}], "outputs": ["x"]}}'})
+    flags = "--max-in-flight", "1G", *heavy.mock_cgroup(tmp_path, 48)
+    server = serve(tmp_path / "m.json", *flags)
+    grey = Image.new("L", (6000, 6000), 80)  # Its coefficients take 72 MB.
+    assert server.post("/v2/models/m/infer", saved(grey, "JPEG", progressive=True)).status == 503
+    assert s.values(server.post("/v2/models/m/infer", saved(grey, "JPEG"))) == [80] * 48
+    assert heavy.memory_mib(server, "VmHWM") < 48
 
 
 @measures_memory
