@@ -171,13 +171,16 @@ static void inks_to_colours(td_image *image) {
 }
 
 /* The decoder can average blocks of up to 8 by 8 and saves time by it. Stopping at twice the final
- * size keeps the result close to the area average of the whole image. */
+ * size keeps the result close to that of the whole image. A filter that takes the blur of those
+ * blocks back out is nearly as close at one and a half times. */
 static unsigned shrink_factor(const td_image *image, const td_image_wish *wish) {
     bool is_sideways = td_image_is_sideways(image);
     size_t height = is_sideways ? wish->resized.width : wish->resized.height;
     size_t width = is_sideways ? wish->resized.height : wish->resized.width;
+    size_t halves = td_filter_undoes_blocks(wish->filter) ? 3 : 4;
     unsigned factor = 8;
-    while (factor > 1 && (image->height / factor < 2 * height || image->width / factor < 2 * width))
+    while (factor > 1 && (image->height / factor * 2 < halves * height ||
+                          image->width / factor * 2 < halves * width))
         factor /= 2;
     return factor;
 }

@@ -39,6 +39,12 @@ typedef enum td_image_filter {
     TD_SAMPLE_HAMMING,
 } td_image_filter;
 
+/* Whether it is smooth enough to make up for a decoder's averaging of blocks. */
+static inline bool td_filter_undoes_blocks(td_image_filter filter) {
+    return filter == TD_SAMPLE_BILINEAR || filter == TD_SAMPLE_BICUBIC ||
+           filter == TD_SAMPLE_LANCZOS;
+}
+
 #define TD_CHANNEL_ORDER_CHOICES "rgb|bgr"
 typedef enum td_channel_order { TD_ORDER_RGB, TD_ORDER_BGR } td_channel_order;
 

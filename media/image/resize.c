@@ -19,6 +19,7 @@ typedef struct axis {
     size_t first, count; /* and those that show. */
     size_t start;        /* Of those in the frame, from whichever end is nearer its corner. */
     bool is_flipped;
+    float sharpening;
 } axis;
 
 static td_filter filter_for(td_image_filter name, double shrinkage) {
@@ -67,7 +68,31 @@ static axis make_axis(const td_image *image, const td_framing *framing, td_image
     self.extent =
         filter == TD_SAMPLE_AREA ? (double)self.source : (double)whole / (double)image->reduction;
     self.filter = filter_for(filter, self.extent / (double)self.resized);
+    /* Averaging N pixels spreads each with a variance of (1 - 1 / N^2) / 12 of the result's. */
+    if (td_filter_undoes_blocks(filter))
+        self.sharpening = (1 - 1 / (float)(image->reduction * image->reduction)) / 24;
     return self;
+}
+
+static size_t reach_of(const axis *self) {
+    return td_filter_reach(&self->filter, self->source) + (self->sharpening > 0 ? 2 : 0);
+}
+
+/* Moves some of each weight out of its neighbours, which takes twice that much variance away. The
+ * weights start one place into their room. */
+static td_taps sharpened(const axis *self, td_taps taps, float *room) {
+    size_t end = taps.count + 2;
+    float before = room[0] = room[end - 1] = 0;
+    for (size_t k = 0; k < end; k++) {
+        float here = room[k], after = k + 1 < end ? room[k + 1] : 0;
+        room[k] = here + self->sharpening * (2 * here - before - after);
+        before = here;
+    }
+    /* The photo's edges repeat. */
+    bool is_first = taps.first == 0, is_last = taps.first + taps.count == self->source;
+    room[1] += is_first ? room[0] : 0;
+    room[end - 2] += is_last ? room[end - 1] : 0;
+    return (td_taps){taps.first - !is_first, taps.count + !is_first + !is_last, room + is_first};
 }
 
 static td_taps taps_at(const axis *self, size_t index, float *weights) {
@@ -76,7 +101,9 @@ static td_taps taps_at(const axis *self, size_t index, float *weights) {
     /* A pixel on the edge between two boxes belongs to the earlier box. */
     if (self->filter.shape == TD_FILTER_BOX)
         centre += 1e-7;
-    return td_filter_taps(&self->filter, self->source, centre, weights);
+    bool sharpens = self->sharpening > 0;
+    td_taps taps = td_filter_taps(&self->filter, self->source, centre, weights + sharpens);
+    return sharpens ? sharpened(self, taps, weights) : taps;
 }
 
 typedef struct pass {
@@ -127,9 +154,9 @@ td_status td_image_draw(const td_image *image, const td_framing *framing, td_ima
                         const td_canvas *canvas, td_error *error) {
     pass self = {image, canvas, make_axis(image, framing, filter, true),
                  .down = make_axis(image, framing, filter, false)};
-    size_t count = self.across.count, reach = td_filter_reach(&self.across.filter, image->width);
+    size_t count = self.across.count, reach = reach_of(&self.across);
     size_t band = count * TD_MIN(self.down.count, BAND);
-    size_t row_reach = td_filter_reach(&self.down.filter, image->height);
+    size_t row_reach = reach_of(&self.down);
     size_t floats = count * reach + row_reach + image->width * canvas->layout.channels;
     if (!(self.columns = td_alloc_padded(count * sizeof(td_taps) + band * sizeof(uint32_t) +
                                          floats * sizeof(float) + TD_SLACK)))
