@@ -16,6 +16,12 @@ TWIN vi vi_dot_quads(vi sum, vi x, vi weights) {
     return sum;
 }
 
+TWIN vi vi_dot_quads_at(vi sum, vi x, const void *from) {
+    vi weights;
+    memcpy(&weights, from, sizeof weights);
+    return vi_dot_quads(sum, x, weights);
+}
+
 /* VPDPWSSD */
 TWIN vi vi_dot_pairs(vi sum, vi x, vi weights) {
     vi low = ((vi)((vu)x << 16) >> 16) * ((vi)((vu)weights << 16) >> 16);

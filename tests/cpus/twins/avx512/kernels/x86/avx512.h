@@ -29,6 +29,17 @@ LANEWISE(vi, vi_mul_high_biased, (int32_t)(((int64_t)a[i] * b[i] + (1 << 30)) >>
 #define vf_min_keeping_nan vf_min
 #define vf_max_keeping_nan vf_max
 
+TWIN vf vf_fma(vf a, vf b, vf c) {
+    UP_TO(i, TD_LANES) c[i] = fmaf(a[i], b[i], c[i]);
+    return c;
+}
+
+TWIN vi vi_permute(vi x, vi order) {
+    vi y = {0};
+    UP_TO(i, TD_LANES) y[i] = x[order[i] & (TD_LANES - 1)];
+    return y;
+}
+
 TWIN vi vf_to_int(vf x) {
     vi y = {0};
     UP_TO(i, TD_LANES) y[i] = (int32_t)lrintf(x[i]);
