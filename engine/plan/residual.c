@@ -2,6 +2,7 @@
  * broadcasts. Passes cannot rule that out where sizes are free. */
 #include <string.h>
 
+#include "engine/ops/linear/epilogue.h"
 #include "engine/ops/registry.h"
 #include "engine/plan/step.h"
 
@@ -10,6 +11,7 @@ typedef struct apart {
     td_step layer, sum;
     td_tensor product; /* In scratch, at `offset`. */
     size_t offset;
+    td_unary_fn *function; /* Of the sums; may be NULL. */
 } apart;
 
 static td_status run_apart(td_run *run) {
@@ -22,16 +24,21 @@ static td_status run_apart(td_run *run) {
     sum.inputs = (td_tensor *[]){&product, run->inputs[TD_LAYER_RESIDUAL]};
     sum.outputs = (td_tensor **)run->outputs;
     TD_TRY(td_action_compute(&layer, run->scratch, run->frame, run->error));
-    return td_action_compute(&sum, run->scratch, run->frame, run->error);
+    TD_TRY(td_action_compute(&sum, run->scratch, run->frame, run->error));
+    float *y = run->outputs[0]->data;
+    if (self->function)
+        self->function(y, y, td_tensor_count(run->outputs[0]), 1, 1);
+    return TD_OK;
 }
 
-/* The activation comes last, so it goes to the ADD. */
+/* The activation comes last, so a clamp goes to the ADD, and a function after it. */
 static td_status divide_node(td_prep *prep, apart *self) {
     const td_node *node = prep->node;
     td_attr *attrs = td_prep_alloc(prep, (size_t)node->attr_count + 1, sizeof *attrs);
     if (!attrs)
         return prep->error->status;
     const td_attr *activation = td_node_attr(node, "fused_activation_function");
+    self->function = td_activation_function(prep->tier, td_attr_layer_activation(prep));
     self->layer_node = *node;
     self->layer_node.input_count = TD_LAYER_RESIDUAL;
     self->layer_node.attrs = attrs;
@@ -44,7 +51,7 @@ static td_status divide_node(td_prep *prep, apart *self) {
                                .input_count = 2,
                                .output_count = 1,
                                .attrs = (td_attr *)activation,
-                               .attr_count = activation != NULL};
+                               .attr_count = activation && !self->function};
     return TD_OK;
 }
 

@@ -157,7 +157,7 @@ static td_status prepare_integer_output(td_prep *prep, const td_layer_spec *spec
     return TD_OK;
 }
 
-static td_unary_fn *function_of(td_tier tier, td_activation activation) {
+td_unary_fn *td_activation_function(td_tier tier, td_activation activation) {
     static const struct {
         td_activation activation;
         td_unary function;
@@ -187,7 +187,7 @@ td_status td_epilogue_prepare(td_prep *prep, const td_layer_spec *spec, td_layer
         .kernels = td_output_stage_for(prep->tier),
         .has_residual = spec->residual != NULL,
         .range = td_activation_range(spec->activation),
-        .function = function_of(prep->tier, spec->activation),
+        .function = td_activation_function(prep->tier, spec->activation),
         .add = td_binary_for(prep->tier)->real[TD_BINARY_ADD],
     };
     if (spec->bias) {
@@ -202,7 +202,7 @@ td_status td_epilogue_prepare(td_prep *prep, const td_layer_spec *spec, td_layer
 }
 
 td_status td_epilogue_expect_clamp(td_prep *prep, const td_layer_spec *spec) {
-    if (spec->residual || function_of(prep->tier, spec->activation))
+    if (spec->residual || td_activation_function(prep->tier, spec->activation))
         return td_prep_unsupported(prep,
                                    "tensor '%s' is %s; a residual or that activation needs floats",
                                    spec->input->name, td_types[spec->input->type].name);

@@ -49,6 +49,9 @@ typedef struct td_epilogue {
     td_integer_stage integer;
 } td_epilogue;
 
+/* NULL for an activation that is no more than a clamp. */
+td_unary_fn *td_activation_function(td_tier tier, td_activation activation);
+
 /* Fills in `layer->epilogue`, given the rest of the layer. */
 td_status td_epilogue_prepare(td_prep *prep, const struct td_layer_spec *spec,
                               struct td_layer *layer);

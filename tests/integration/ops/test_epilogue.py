@@ -176,21 +176,23 @@ def test_no_pass_loses_the_epilogue(rng: np.random.Generator) -> None:
     check(cases)
 
 
+@pytest.mark.parametrize("last", list(FUNCTIONS)[1:])
 def test_the_pass_fuses_and_free_sizes_still_broadcast(
-    rng: np.random.Generator, tmp_path: Path
+    rng: np.random.Generator, tmp_path: Path, last: str
 ) -> None:
     first, second = random_tensor(rng, [2, 6, 6])
     m = Model(".json")
     x, residual = m.input(shape=[-1, -1, 6]), m.input(shape=[-1, -1, 6])
     hidden = m.op("GELU", layer_of(m, x, m.constant(first), keep_num_dims=True))
     y = m.op("ADD", residual, layer_of(m, hidden, m.constant(second), keep_num_dims=True))
-    m.output(m.op("RELU", y))
+    op, options = OPERATORS.get(last, (last, {}))
+    m.output(m.op(op, y, **options))
     path = m.save(tmp_path / "m.json")
     assert [step["kernel"] for step in profile(path)] == ["gemm-f32"] * 2
     with serve(path) as server:
         for sizes in [(2, 3), (2, 3)], [(2, 3), (1, 3)], [(2, 1), (2, 3)], [(1, 3), (2, 1)]:
             a, b = (random_tensor(rng, [*size, 6]) for size in sizes)
-            expected = (product(FUNCTIONS["GELU"](product(a, first)), second) + b).clip(0)
+            expected = FUNCTIONS[last](product(FUNCTIONS["GELU"](product(a, first)), second) + b)
             np.testing.assert_allclose(server.infer("m", [a, b])[0], expected, atol=SUM_TOLERANCE)
 
 
