@@ -41,6 +41,10 @@ static bool find_projection(td_rewrite *self, int value, projection *found) {
                           shape.dims[HEAD_AXIS],
                           shape.dims[SIZE_AXIS]};
     int64_t channels = weights->shape.dims[0];
+    /* A 0 in ONNX's list would copy the channels of a matrix, and the joined layer has more. */
+    if (td_int_attr(split, "zero_copies_dimension", 0) && shape.dims[1] == channels &&
+        td_rank_of(&self->builder, td_result_of(layer)) < 3)
+        return false;
     return found->size > 0 && channels % found->size == 0 &&
            found->heads == channels / found->size &&
            (found->bias ? (int64_t)td_tensor_count(found->bias) == channels : bias == TD_NO_VALUE);

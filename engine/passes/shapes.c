@@ -107,7 +107,8 @@ static bool sink_broadcasts(td_rewrite *self, const td_node *node) {
         for (int depth = 0; depth < MAX_BROADCASTS && (i == 0 || !has_scale); depth++) {
             const td_node *broadcast = td_broadcast_behind(self, x);
             int shape = broadcast ? broadcast->inputs[TD_RESHAPE_SHAPE] : TD_NO_VALUE;
-            if (!broadcast || (!measures_operand(self, shape, node) && !note_shape(&at, shape)))
+            if (!broadcast ||
+                ((has_scale || !measures_operand(self, shape, node)) && !note_shape(&at, shape)))
                 break;
             x = td_data_of(broadcast);
         }

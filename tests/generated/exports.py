@@ -1,6 +1,7 @@
 """What PyTorch's exporters and ONNX's tools write round attention, and near misses of it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -38,7 +39,7 @@ def reshaped(g: Draft, x: Value, sizes: Sequence[Size], may_miss: bool = True) -
     if is_open := g.chance(0.5):
         parts[g.between(0, len(parts) - 1)] = g.constant([-1])
     g.may_lose_reshapes = True
-    options = {"allowzero": 1} if g.opset >= 14 and g.chance(0.3) else {}
+    options: dict[str, Any] = {"allowzero": 1} if g.opset >= 14 and g.chance(0.3) else {}
     if options and is_open:
         g.avoid("the standard forbids sizes of 0 and -1 with allowzero", [x], lambda a: not a.size)
     shape = [dim for dim, _ in sizes]

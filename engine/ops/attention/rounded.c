@@ -6,6 +6,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/graph/runtime.h"
 #include "engine/ops/common/common.h"
 #include "engine/ops/operands.h"
 #include "kernels/attention.h"
@@ -229,7 +230,8 @@ void td_rounded_attend(const td_rounded *self, const td_rounded_head *head, void
     load(self, &self->scoring, head->keys, true, scratch);
     load(self, mixing, head->values, false, scratch);
     float *scores = (float *)((char *)scratch + self->scores);
-    for (size_t query = 0; query < head->length; query += self->block_rows) {
+    for (size_t query = 0; query < head->length && !td_run_is_stopped();
+         query += self->block_rows) {
         size_t rows = TD_MIN(self->block_rows, head->length - query), size = mixing->columns;
         td_head_rows queries = head->queries;
         queries.data += query * queries.stride;
