@@ -1,4 +1,5 @@
-/* WebP files, by libwebp. An animation gives its first frame, on a transparent canvas. */
+/* WebP files, by libwebp. An animation gives its first frame, on a black canvas that is
+ * transparent if the file says that it has alpha. */
 #include <webp/decode.h>
 
 #include "media/image/decoders.h"
@@ -62,12 +63,15 @@ static td_status read_frame(td_string bytes, size_t left, size_t top, size_t cha
     return check(code, error);
 }
 
-static td_status read_first_frame(td_string file, size_t channels, td_image *image,
+static td_status read_first_frame(td_string file, bool has_alpha, size_t channels, td_image *image,
                                   td_error *error) {
     td_string frame = find_chunk(file, "ANMF");
     if (frame.size < FRAME_HEADER_BYTES)
         return check(VP8_STATUS_NOT_ENOUGH_DATA, error);
-    memset(image->pixels, 0, image->width * image->height * channels);
+    size_t bytes = image->width * image->height * channels;
+    memset(image->pixels, 0, bytes);
+    for (size_t alpha = 3; channels == 4 && !has_alpha && alpha < bytes; alpha += 4)
+        image->pixels[alpha] = 255;
     return read_frame(td_text_after(frame, FRAME_HEADER_BYTES),
                       2 * td_image_number(frame, 0, 3, false),
                       2 * td_image_number(frame, 3, 3, false), channels, image, error);
@@ -85,8 +89,9 @@ td_status td_webp_read(td_string file, const td_image_wish *wish, td_image *imag
         return TD_OK;
     size_t channels = wish->channels == 3 ? 3 : 4;
     TD_TRY(td_image_allocate(image, channels, error));
-    TD_TRY(features.has_animation ? read_first_frame(file, channels, image, error)
-                                  : read_frame(file, 0, 0, channels, image, error));
+    TD_TRY(features.has_animation
+               ? read_first_frame(file, features.has_alpha, channels, image, error)
+               : read_frame(file, 0, 0, channels, image, error));
     if (wish->channels == 1)
         td_image_keep_channels(image, 1);
     return TD_OK;

@@ -49,6 +49,9 @@ FILES = {
     **{f"WebP turned by {n}": saved(NOISE, "WEBP", exif=turned(n)) for n in (3, 6, 7)},
     "animated WebP": saved(NOISE, "WEBP", **MORE),
     "animated WebP with a small frame": saved(INSET, "WEBP", **MORE),
+    "animated WebP with a small frame and alpha": saved(
+        INSET, "WEBP", save_all=True, append_images=[CLEAR]
+    ),
     "GIF": saved(NOISE, "GIF", interlace=False),
     "interlaced GIF": saved(NOISE, "GIF", interlace=True, comment=b"x" * 600),
     "grey GIF": saved(NOISE.convert("L"), "GIF"),
