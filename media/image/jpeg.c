@@ -18,6 +18,8 @@ enum {
     ROWS_AT_ONCE = 16,
     /* At most, for the rows that the library keeps of each component. */
     BYTES_PER_COLUMN = 48,
+    /* That are decoded whole for a filter that does not average. It admits a phone's usual 12. */
+    MOST_SAMPLED_PIXELS = 16 << 20,
 };
 
 /* The library leaves this type to its memory manager: all the coefficients of one component, which
@@ -172,8 +174,12 @@ static void inks_to_colours(td_image *image) {
 
 /* The decoder can average blocks of up to 8 by 8 and saves time by it. Stopping at twice the final
  * size keeps the result close to that of the whole image. A filter that takes the blur of those
- * blocks back out is nearly as close at one and a half times. */
+ * blocks back out is nearly as close at one and a half times. One that only samples pixels would
+ * give others at any reduction. */
 static unsigned shrink_factor(const td_image *image, const td_image_wish *wish) {
+    bool only_samples = wish->filter == TD_SAMPLE_LINEAR || wish->filter == TD_SAMPLE_NEAREST;
+    if (only_samples && image->width * image->height <= MOST_SAMPLED_PIXELS)
+        return 1;
     bool is_sideways = td_image_is_sideways(image);
     size_t height = is_sideways ? wish->resized.width : wish->resized.height;
     size_t width = is_sideways ? wish->resized.height : wish->resized.width;

@@ -238,6 +238,16 @@ def test_a_reduced_jpeg_is_neither_shifted_nor_blurred(server: Server, orientati
     np.testing.assert_allclose(pixels_of(planes, mean, std), expected, atol=2.01)
 
 
+def test_a_jpeg_is_letterboxed_as_opencv_samples_it(server: Server) -> None:
+    """At a quarter of the size, OpenCV takes the mean of the middle four of each 16 pixels."""
+    noise = np.random.default_rng(0).integers(0, 256, (300, 512, 3), np.uint8)
+    file = saved(Image.fromarray(noise), "JPEG", quality=95)
+    middles = np.asarray(Image.open(io.BytesIO(file))).reshape(75, 4, 128, 4, 3)[:, 1:3, :, 1:3]
+    expected = np.pad(middles.mean((1, 3)), [(26, 27), (0, 0), (0, 0)], constant_values=114)
+    ((planes,),) = through(server, "yolo", file)
+    np.testing.assert_allclose(pixels_of(planes, 0, 1), expected, atol=0.51)
+
+
 def test_detr_gets_its_sizes_and_a_mask(server: Server) -> None:
     photos = {(60, 36): PHOTO, (40, 48): PHOTO.resize((50, 60))}
     files = [saved(photo) for photo in photos.values()]
