@@ -18,7 +18,7 @@ static void bfloats(const uint16_t *from, float *y, size_t width, size_t depth) 
 /* Each lane's index is below TD_LEVELS. */
 TD_INLINE vf level_at(const float *levels, vi index) {
 #if TD_LANES == 16
-    return _mm512_permutex2var_ps(vf_load(levels), (__m512i)index, vf_load(levels));
+    return (vf)vi_permute(vi_load(levels), index);
 #elif TD_LANES == 8
     return vf_select(index > 7,
                      (vf)_mm256_permutevar8x32_epi32((__m256i)vi_load(levels + 8), (__m256i)index),

@@ -35,12 +35,12 @@ twins = $(srcdir)/tests/cpus/twins
 tests_cpus_libavxvnni_twin_a_SOURCES = $(kernels_libavxvnni_a_SOURCES)
 tests_cpus_libavxvnni_twin_a_CFLAGS = -iquote $(twins)/avx_vnni $(kernels_libavxvnni_a_CFLAGS)
 tests_cpus_libavx512_twin_a_SOURCES = kernels/vector/amx.c kernels/vector/gemm.c \
-	kernels/vector/gemm_bf16.c kernels/vector/gemm_shallow.c
+	kernels/vector/gemm_bf16.c kernels/vector/gemm_shallow.c kernels/vector/widening.c
 tests_cpus_libavx512_twin_a_CFLAGS = -iquote $(twins)/avx512 $(kernels_libavx2_a_CFLAGS) \
 	-D__AVX512VNNI__ -Wno-psabi -Wno-maybe-uninitialized
 
 borrowed_families = gemm_thin $$(basename -s .c $(vector_sources) \
-	| grep -vx -e gemm -e gemm_shallow -e depthwise -e depthwise_direct)
+	| grep -vx -e gemm -e gemm_shallow -e widening -e depthwise -e depthwise_direct)
 twin_flags = -Wl,-u,td_amx,-u,td_gemm_avxvnni,-u,td_gemm_avx512vnni,-u,td_gemm_bf16_avx512vnni \
 	$$(for f in depthwise depthwise_direct; do \
 		echo -Wl,-u,td_$${f}_avxvnni,--defsym=td_$${f}_avx512vnni=td_$${f}_avxvnni; done) \

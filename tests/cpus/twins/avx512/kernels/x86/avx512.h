@@ -1,6 +1,7 @@
 /* Stands in for the header of this path, with the words that the matrix kernels use. */
 #include <math.h>
 
+#include "base/half.h"
 #include "base/numeric.h"
 #include "tests/cpus/twins/dots.h"
 
@@ -28,6 +29,21 @@ LANEWISE(vi, vi_mul_high_biased, (int32_t)(((int64_t)a[i] * b[i] + (1 << 30)) >>
 
 #define vf_min_keeping_nan vf_min
 #define vf_max_keeping_nan vf_max
+
+/* Defines a load that makes lane i of an `item`. */
+#define WIDENING(type, name, item, lane)                                                           \
+    TWIN type name(const void *from) {                                                             \
+        item x[TD_LANES];                                                                          \
+        memcpy(x, from, sizeof x);                                                                 \
+        type y = {0};                                                                              \
+        UP_TO(i, TD_LANES) y[i] = (lane);                                                          \
+        return y;                                                                                  \
+    }
+
+WIDENING(vi, vi_load_i8, int8_t, x[i])
+WIDENING(vi, vi_load_u8, uint8_t, x[i])
+WIDENING(vi, vi_load_i16, int16_t, x[i])
+WIDENING(vf, vf_load_half, uint16_t, td_half_to_float(x[i]))
 
 TWIN vf vf_fma(vf a, vf b, vf c) {
     UP_TO(i, TD_LANES) c[i] = fmaf(a[i], b[i], c[i]);
