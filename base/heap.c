@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "base/text.h"
 
 #ifdef __GLIBC__
@@ -18,9 +19,10 @@
 #endif
 
 enum {
-    /* What a thread may take between two checks. */
-    CREDIT_BYTES = 1 << 20,
-    /* With a sixteenth of the limit: for code, sockets and the credit. */
+    /* A smaller block counts as small, and no thread takes more between two checks. */
+    LARGE_BYTES = 1 << 20,
+    /* With a sixteenth of the limit. A quarter of it is for small blocks, a quarter for what must
+     * not be refused, an eighth for the threads' credit, and the rest for code and sockets. */
     MARGIN_BYTES = 8 << 20,
     /* A shortage trims the heap at most this often. */
     TRIM_INTERVAL_NS = 10000000,
@@ -33,6 +35,7 @@ static bool favours_release;
 static int kept_bytes = 128 << 20; /* Free, at the end of each thread's heap. */
 
 static size_t limit, margin, page_bytes; /* A limit of 0 is none. */
+static size_t full_credit = LARGE_BYTES; /* What a thread may take between two checks. */
 static int statm = -1;
 /* What has ever been promised or set aside, and how much of that is resident or called off. One
  * count of the difference would not show that a whole promise came and went while a thread was
@@ -43,7 +46,7 @@ static _Atomic uint64_t next_trim_ns;
 td_meter td_heap_ceiling;
 
 static _Thread_local td_meter *meter;
-static _Thread_local size_t credit, uncommitted, being_copied;
+static _Thread_local size_t credit, uncommitted, being_copied, unwritten;
 
 static void advise(void) {
     mallopt(M_MMAP_THRESHOLD, favours_release ? 64 << 10 : TD_MIN(kept_bytes, 32 << 20));
@@ -97,9 +100,10 @@ void td_heap_limit(size_t bytes, size_t threads) {
         return;
     limit = bytes;
     margin = TD_MIN(bytes / 16 + MARGIN_BYTES, bytes / 4);
+    full_credit = TD_MIN(margin / 8 / threads, (size_t)LARGE_BYTES);
     page_bytes = (size_t)sysconf(_SC_PAGESIZE);
     statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-    kept_bytes = (int)TD_CLAMP(bytes / 8 / threads, (size_t)CREDIT_BYTES, (size_t)kept_bytes);
+    kept_bytes = (int)TD_CLAMP(bytes / 8 / threads, (size_t)LARGE_BYTES, (size_t)kept_bytes);
 }
 
 /* Pages of files are left out, since the kernel can drop them. */
@@ -120,7 +124,7 @@ static bool promise_under(size_t ceiling, size_t bytes) {
         size_t done = settled;
         size_t all = promised;
         bool fits = bytes <= ceiling && all - done + resident_bytes() <= ceiling - bytes;
-        if (!fits && settled - done < CREDIT_BYTES)
+        if (!fits && settled - done < LARGE_BYTES)
             return false;
         if (fits && atomic_compare_exchange_strong(&promised, &all, all + bytes))
             return true;
@@ -130,7 +134,7 @@ static bool promise_under(size_t ceiling, size_t bytes) {
 /* Small blocks may use a quarter of the margin, so that large requests do not shut small ones out.
  */
 static bool promise(size_t bytes) {
-    size_t ceiling = limit - (bytes < CREDIT_BYTES ? margin - margin / 4 : margin);
+    size_t ceiling = limit - (bytes < LARGE_BYTES ? margin - margin / 4 : margin);
     if (promise_under(ceiling, bytes))
         return true;
     if (td_now_ns() < next_trim_ns)
@@ -153,12 +157,12 @@ bool td_heap_has_room(size_t bytes) {
     if (!promise(bytes))
         return false;
     settled += bytes;
-    credit = CREDIT_BYTES;
+    credit = full_credit;
     return true;
 }
 
 bool td_heap_is_critical(void) {
-    return limit && resident_bytes() > limit - margin / 2;
+    return limit && !promise_under(limit - margin / 2, 0);
 }
 
 void td_heap_set_aside(ptrdiff_t bytes) {
@@ -174,16 +178,28 @@ td_meter *td_heap_set_meter(td_meter *next) {
     return before;
 }
 
-bool td_heap_reserve_growth(size_t size, size_t bytes) {
-    bytes = meter ? bytes : 0;
-    if (meter ? spend_credit(size + bytes) : size < CREDIT_BYTES)
+/* For a thread with no meter. What it takes unasked brings its next check nearer. */
+static bool reserve_copy(size_t size, size_t bytes) {
+    if (!limit)
         return true;
-    if ((meter && meter->reserve && !meter->reserve(meter, bytes)) ||
-        (limit && !promise(size + bytes)))
+    if (size >= LARGE_BYTES && !promise(size))
+        return false;
+    being_copied = size >= LARGE_BYTES ? size : 0;
+    unwritten = bytes;
+    credit -= TD_MIN(bytes, credit);
+    return true;
+}
+
+bool td_heap_reserve_growth(size_t size, size_t bytes) {
+    if (!meter)
+        return reserve_copy(size, bytes);
+    if (spend_credit(size + bytes))
+        return true;
+    if ((meter->reserve && !meter->reserve(meter, bytes)) || (limit && !promise(size + bytes)))
         return false;
     uncommitted = limit ? bytes : 0;
     being_copied = limit ? size : 0;
-    credit = CREDIT_BYTES;
+    credit = full_credit;
     return true;
 }
 
@@ -191,13 +207,23 @@ bool td_heap_reserve(size_t bytes) {
     return td_heap_reserve_growth(0, bytes);
 }
 
+/* Where the system gives huge pages unasked, a write of one byte could take 2 MiB. */
+static void keep_pages_small(const void *block, size_t bytes) {
+    char *first;
+    size_t size = td_whole_pages(block, bytes, &first);
+    madvise(first, size, MADV_NOHUGEPAGE);
+}
+
 /* A piece at a time, so that little of it counts both as promised and as resident. */
 void td_heap_commit(void *memory) {
+    if (memory && unwritten >= TD_HUGE_PAGE_BYTES)
+        keep_pages_small(memory, unwritten);
+    unwritten = 0;
     if (being_copied)
         settled += being_copied;
     being_copied = 0;
     for (size_t at = 0; uncommitted;) {
-        size_t piece = TD_MIN(uncommitted, (size_t)CREDIT_BYTES);
+        size_t piece = TD_MIN(uncommitted, (size_t)LARGE_BYTES);
         for (size_t end = at + piece; memory && at < end; at += page_bytes)
             ((volatile char *)memory)[at] = 0;
         settled += piece;

@@ -27,10 +27,12 @@ size_t td_heap_drop_pages(const void *block, size_t bytes);
 void td_heap_limit(size_t bytes, size_t threads);
 
 /* Whether `bytes` more would stay under the ceiling. It goes by resident memory, so models,
- * libraries and waste all count. A thread is asked in earnest only once for each MiB. */
+ * libraries and waste all count. A thread is asked in earnest only once for each MiB, or
+ * more often if there are many threads. */
 bool td_heap_has_room(size_t bytes);
 
-/* Whether resident memory has used up half of the margin, whatever was promised. */
+/* Whether what is resident or promised has used up half of the margin. Until then, what should not
+ * be refused may go ahead without room. */
 bool td_heap_is_critical(void);
 
 /* Counts memory that is allocated but not resident, and may become so without asking. */

@@ -39,14 +39,15 @@ void *td_alloc_padded(size_t bytes) {
     return bytes > PTRDIFF_MAX - TD_SLACK ? NULL : allocate(TD_ALIGNMENT, bytes + TD_SLACK, bytes);
 }
 
-static void *allocate_swept(size_t bytes, size_t used) {
+static void *allocate_swept(size_t bytes, bool is_taken) {
     if (bytes < TD_HUGE_PAGE_BYTES / 4 || bytes > PTRDIFF_MAX / 2)
         return td_alloc_padded(bytes);
-    return allocate(TD_HUGE_PAGE_BYTES, td_round_up(bytes + TD_SLACK, TD_HUGE_PAGE_BYTES), used);
+    size_t whole = td_round_up(bytes + TD_SLACK, TD_HUGE_PAGE_BYTES);
+    return allocate(TD_HUGE_PAGE_BYTES, whole, is_taken ? whole : 0);
 }
 
 void *td_alloc_swept(size_t bytes) {
-    return allocate_swept(bytes, bytes);
+    return allocate_swept(bytes, true);
 }
 
 /* Not posix_memalign, which is several times as slow, and each request has pools. */
@@ -63,7 +64,7 @@ static char *add_block(td_pool *pool, size_t bytes) {
     if (!td_size_add(bytes, TD_ALIGNMENT, &total) || total > PTRDIFF_MAX - TD_SLACK)
         return NULL;
     struct td_pool_block *block =
-        pool->is_swept ? allocate_swept(total, 0) : allocate_block(total + TD_SLACK);
+        pool->is_swept ? allocate_swept(total, false) : allocate_block(total + TD_SLACK);
     if (!block)
         return NULL;
     block->previous = pool->blocks;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "api/json/writer.h"
+#include "base/heap.h"
 
 td_status td_json_unexpected(const char *expected, const char *at, const char *end,
                              td_error *error) {
@@ -227,8 +228,17 @@ static td_status lift_all(lifter *scan, const td_lifted_key *keys, td_error *err
  * hooks are the whole process's, so they use a pool only while this thread parses an envelope. */
 static _Thread_local td_pool *tree_pool;
 
+/* The tree of a model's file may be many times its size. */
+static void *allocate_alone(size_t bytes) {
+    if (!td_heap_reserve(bytes))
+        return NULL;
+    void *memory = malloc(bytes);
+    td_heap_commit(memory);
+    return memory;
+}
+
 static void *allocate_for_tree(size_t bytes) {
-    void *memory = tree_pool ? td_pool_alloc(tree_pool, 1, bytes) : malloc(bytes);
+    void *memory = tree_pool ? td_pool_alloc(tree_pool, 1, bytes) : allocate_alone(bytes);
     if (!memory)
         errno = ENOMEM;
     return memory;

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/heap.h"
+
 enum {
     /* For the answer to the ping that follows a warning, and for the client to close its side. */
     PARTING_NS = 1000000000,
@@ -106,6 +108,7 @@ static void free_when_closed(uv_handle_t *handle) {
 
 static void retire(connection *self) {
     self->grpc->server->grpc_totals.connections--;
+    td_heap_set_aside(-TD_GRPC_CONNECTION_BYTES);
     LIST_REMOVE(self, link);
     uv_close((uv_handle_t *)&self->timer, free_when_closed);
 }
@@ -307,6 +310,7 @@ void td_grpc_connection_open(td_grpc *grpc, int socket, const struct sockaddr_st
     TAILQ_INIT(&self->due_streams);
     LIST_INSERT_HEAD(&grpc->connections, self, link);
     grpc->server->grpc_totals.connections++;
+    td_heap_set_aside(TD_GRPC_CONNECTION_BYTES);
     getnameinfo((const struct sockaddr *)client, sizeof *client, self->client, sizeof self->client,
                 NULL, 0, NI_NUMERICHOST);
     setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));

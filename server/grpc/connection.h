@@ -21,6 +21,8 @@ enum {
     TD_GRPC_OUTPUT_BYTES = 128 << 10, /* Gathered for one write. */
     TD_GRPC_MAX_UNANSWERED = 256,     /* Messages of a stream. */
     TD_GRPC_INPUT_BYTES = 128 << 10,  /* Taken by one read. */
+    /* Set aside for what nghttp2 and GnuTLS may gather, whenever the client sends it. */
+    TD_GRPC_CONNECTION_BYTES = 64 << 10,
 };
 
 typedef struct td_grpc_connection td_grpc_connection;
@@ -149,6 +151,8 @@ static inline uint64_t td_grpc_time_after(uint64_t now_ns, double seconds) {
 
 /* grpc.c. Has it served in this turn of the loop or the next. */
 void td_grpc_connection_wake(td_grpc_connection *connection);
+/* For a connection or a call, which may be a probe of liveness, and so is refused last. */
+bool td_grpc_has_room(size_t bytes);
 /* Has the admissions reviewed from now on, for as long as any ticket is out. */
 void td_grpc_watch_admission(td_grpc *grpc);
 

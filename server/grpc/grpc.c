@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "server/grpc/connection.h"
 #include "server/transport/address.h"
 
@@ -46,6 +47,10 @@ void td_grpc_watch_admission(td_grpc *self) {
         uv_timer_start(&self->admission_timer, review_admission, REVIEW_MS, REVIEW_MS);
 }
 
+bool td_grpc_has_room(size_t bytes) {
+    return td_heap_has_room(bytes) || !td_heap_is_critical();
+}
+
 /* False if the system has no room for another connection. */
 static bool accept_some(td_grpc *self, int most) {
     const td_server *server = self->server;
@@ -55,7 +60,8 @@ static bool accept_some(td_grpc *self, int most) {
                              &(socklen_t){sizeof client}, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (socket < 0)
             return errno == EAGAIN || errno == ECONNABORTED;
-        if (server->grpc_totals.connections < server->settings.max_connections)
+        if (server->grpc_totals.connections < server->settings.max_connections &&
+            td_grpc_has_room(TD_GRPC_CONNECTION_BYTES))
             td_grpc_connection_open(self, socket, &client);
         else
             close(socket);

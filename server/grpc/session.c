@@ -29,9 +29,9 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
     int32_t id = frame->hd.stream_id;
     if (!opens_call(frame))
         return 0;
-    td_grpc_stream *stream = connection->stream_count < MAX_UNFINISHED_STREAMS
-                                 ? td_grpc_stream_new(connection, id)
-                                 : NULL;
+    bool fits = connection->stream_count < MAX_UNFINISHED_STREAMS &&
+                td_grpc_has_room(TD_GRPC_MAX_HEADER_BYTES);
+    td_grpc_stream *stream = fits ? td_grpc_stream_new(connection, id) : NULL;
     int result = stream ? nghttp2_session_set_stream_user_data(session, id, stream)
                         : nghttp2_submit_rst_stream(session, 0, id, NGHTTP2_REFUSED_STREAM);
     return result ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;

@@ -322,7 +322,7 @@ static enum MHD_Result begin_call(td_connection *connection, const char *path, c
     if (!call->reply.status && declared >= TD_LARGE_BODY_BYTES &&
         td_admission_is_full(&http->admission))
         refuse_for_room(call);
-    bool is_drained = declared <= DRAINED_BYTES && call->reply.status != 413 &&
+    bool is_drained = declared <= DRAINED_BYTES && call->reply.status != 413 && !lacks_memory &&
                       !call->headers.expect && !call->headers.transfer_encoding;
     if (!call->reply.status || is_drained)
         return MHD_YES;
@@ -398,6 +398,7 @@ void td_call_on_end(void *context, struct MHD_Connection *handle, void **request
         return;
     td_connection_enter(connection, TD_CONNECTION_IDLE);
     td_connection_set_resident(connection, true);
+    connection->should_linger |= connection->is_in_head; /* libmicrohttpd has refused it. */
     td_head_end(connection);
     td_call *call = connection->call;
     if (!call)

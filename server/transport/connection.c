@@ -57,7 +57,7 @@ static void forget(td_connection *self) {
     self->http->connection_count--;
     /* Having run out of descriptors, libmicrohttpd listens again only in the run after a close. */
     td_http_run_soon(self->http);
-    td_connection_set_resident(self, true);
+    td_connection_give_room_back(self);
     td_certificate_release(self->certificate);
     free(self);
 }
@@ -156,9 +156,10 @@ static td_connection *open_connection(td_http *http, struct MHD_Connection *hand
     return self;
 }
 
-/* libmicrohttpd's own refusals may leave input unread too. */
+/* libmicrohttpd's own refusals, as of a first line, may leave input unread or yet to come. */
 static bool needs_to_linger(const td_connection *self) {
-    return !self->has_hung_up && (self->should_linger || td_tcp_bytes_unread(self->socket) > 0);
+    return !self->has_hung_up && (self->should_linger || self->state == TD_CONNECTION_NEW ||
+                                  td_tcp_bytes_unread(self->socket) > 0);
 }
 
 static bool linger(td_connection *self) {

@@ -86,8 +86,9 @@ void td_connection_set_resident(td_connection *connection, bool is_resident);
 /* Gives the pages of an idle connection's buffer back. */
 void td_connection_shrink(td_connection *connection);
 /* A new connection is given its chance even if there is no room for its buffer, since it may be a
- * probe of liveness. If many then fill theirs, they are cut off after the run that shows it. */
+ * probe of liveness. Only a few may wait so: after each run, the older ones are cut off. */
 void td_connection_ask_for_room(td_connection *connection);
+void td_connection_give_room_back(td_connection *connection);
 void td_connections_review_room(td_http *http);
 
 /* Writes a short error by hand, where libmicrohttpd cannot. The connection must close afterwards.

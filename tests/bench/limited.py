@@ -116,9 +116,9 @@ def crowd(server: Server, _: random.Random) -> str:
         clients = [stack.enter_context(serving.raw(server)) for _ in range(1000)]
         for client in clients:
             client.sendall(b"GET /v2/health/live HTTP/1.1\r\nHost: x\r\n\r\n")
-        statuses = {serving.read_reply(client).status for client in clients}
+        verdicts = {verdict(serving.read_reply(client), bool) for client in clients}
         time.sleep(3)
-    return "right" if statuses == {200} else f"WRONG {statuses}"
+    return " and ".join(sorted(verdicts))
 
 
 def probe(server: Server, _: random.Random) -> str:

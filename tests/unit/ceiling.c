@@ -13,7 +13,7 @@
 
 #define MIB ((size_t)1 << 20)
 
-enum { LIMIT_MIB = 512, CEILING_MIB = 472 };
+enum { LIMIT_MIB = 512, CEILING_MIB = 472, THREADS = 64 };
 
 static size_t resident;
 static void *(*after_reading)(void *);
@@ -82,12 +82,45 @@ static void a_swept_pool_asks_for_what_it_hands_out(void **state) {
     td_pool_clear(&pool);
 }
 
+static void what_all_threads_take_unasked_fits_the_margin(void **state) {
+    (void)state;
+    assert_true(td_heap_has_room(MIB));
+    resident = LIMIT_MIB * MIB;
+    size_t taken = 0;
+    while (td_heap_has_room(1000))
+        taken += 1000;
+    assert_in_range(taken * THREADS, 1, (LIMIT_MIB - CEILING_MIB) * MIB / 4);
+}
+
+static void a_thread_with_no_meter_asks_soon_after_taking_much(void **state) {
+    (void)state;
+    td_heap_set_meter(NULL);
+    assert_true(td_heap_has_room(MIB));
+    td_pool pool = {0};
+    assert_non_null(td_pool_alloc(&pool, 1, MIB));
+    resident = LIMIT_MIB * MIB;
+    assert_false(td_heap_has_room(1));
+    td_pool_clear(&pool);
+}
+
+static void what_is_set_aside_can_make_it_critical(void **state) {
+    (void)state;
+    resident = CEILING_MIB * MIB;
+    assert_false(td_heap_is_critical());
+    td_heap_set_aside(30 << 20);
+    assert_true(td_heap_is_critical());
+    td_heap_set_aside(-(30 << 20));
+}
+
 int main(void) {
-    td_heap_limit(LIMIT_MIB * MIB, 2);
+    td_heap_limit(LIMIT_MIB * MIB, THREADS);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(room_that_is_taken_during_the_check_is_not_granted_again, start),
         cmocka_unit_test_setup(a_thread_with_no_meter_holds_room_while_it_copies, start),
         cmocka_unit_test_setup(a_swept_pool_asks_for_what_it_hands_out, start),
+        cmocka_unit_test_setup(what_all_threads_take_unasked_fits_the_margin, start),
+        cmocka_unit_test_setup(a_thread_with_no_meter_asks_soon_after_taking_much, start),
+        cmocka_unit_test_setup(what_is_set_aside_can_make_it_critical, start),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

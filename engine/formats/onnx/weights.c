@@ -38,7 +38,7 @@ static void permute_in_place(td_builder *b, td_tensor *tensor, const int64_t *or
         strides[axis] = td_shape_span(&from, (int)order[axis] + 1, rank);
     }
     size_t size = td_types[tensor->type].size, bytes = td_tensor_bytes(tensor), source = 0;
-    char *old = malloc(bytes + 1);
+    char *old = td_alloc_padded(bytes);
     td_build_allocated(b, old);
     if (!old)
         return;

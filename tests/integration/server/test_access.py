@@ -2,6 +2,7 @@
 
 import http.client
 import signal
+import socket
 import ssl
 import subprocess
 from pathlib import Path
@@ -105,6 +106,18 @@ def test_sighup_reloads_the_certificate_unless_it_is_bad(tmp_path: Path) -> None
             assert process.wait(60) == 0, process.stderr.read()
 
 
+def expect_one_reply_to_each_long_head(port: int, trust: ssl.SSLContext) -> None:
+    content = s.body(1, padding=5000)
+    for size in *range(31_000, 33_000, 41), 100_000:
+        head = s.head("double/infer", len(content), f"X-Long: {'b' * size}", "Connection: close")
+        plain = socket.create_connection(("127.0.0.1", port), 60)
+        with trust.wrap_socket(plain, server_hostname="127.0.0.1") as client:
+            client.sendall(head + content)
+            text = b"".join(iter(client.recv, b""))
+        assert text.count(b"HTTP/1.1 ") == 1, size
+        assert text[9:12] in [b"200"] * (size < 31_744) + [b"431"] * (size > 31_000), size
+
+
 def test_tls(tmp_path: Path) -> None:
     key, certificate = make_certificate(tmp_path)
     s.put(tmp_path, {"double.tflite": s.times(2)})
@@ -122,6 +135,7 @@ def test_tls(tmp_path: Path) -> None:
                 for padding in 0, 300_000:
                     client.request("POST", "/v2/models/double/infer", s.body(21, padding=padding))
                     assert b'"data":[42' in client.getresponse().read()
+                expect_one_reply_to_each_long_head(port, trust)
                 plain = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
                 plain.request("GET", "/v2")
                 with pytest.raises((OSError, http.client.HTTPException)):

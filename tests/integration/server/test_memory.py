@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,11 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support.images import saved
-
 from tests.support import heavy
 from tests.support import serving as s
-from tests.support.server import BINARY, Serve
+from tests.support.images import saved
+from tests.support.server import BINARY, Serve, Server
 
 measures_memory = pytest.mark.skipif(
     b"san_init" in BINARY.read_bytes(), reason="a sanitizer's allocator keeps freed memory"
@@ -43,8 +43,9 @@ def test_requests_together_stay_within_the_cgroup(
 
 
 @measures_memory
+@pytest.mark.parametrize("is_sudden", [False, True])
 def test_long_heads_on_many_connections_stay_within_the_cgroup(
-    serve: Serve, models: Path, tmp_path: Path
+    serve: Serve, models: Path, tmp_path: Path, is_sudden: bool
 ) -> None:
     server = serve(models, *heavy.mock_cgroup(tmp_path, 128), "--max-sequence-memory", "1G")
     for n in range(1, 200):
@@ -52,11 +53,37 @@ def test_long_heads_on_many_connections_stay_within_the_cgroup(
             break
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(s.raw(server)) for _ in range(900)]
+        if is_sudden:  # All are accepted, and then all have something to read in one turn.
+            assert server.get("/v2/health/live").status == 200
+            server.process.send_signal(signal.SIGSTOP)
         for client in clients:
             with contextlib.suppress(OSError):
                 client.sendall(b"GET / HTTP/1.1\r\nX-Long: " + b"x" * 30_000)
+        server.process.send_signal(signal.SIGCONT)
         s.until(lambda: server.get("/v2/health/live").status == 200)
         assert heavy.memory_mib(server, "VmHWM") - heavy.memory_mib(server, "RssFile") < 128
+
+
+def until_holding(server: Server, size: int) -> None:
+    s.until(lambda: s.metric(server, "tensord_in_flight_bytes") == size)
+
+
+@measures_memory
+def test_a_body_takes_only_the_pages_that_it_has_filled(
+    serve: Serve, models: Path, tmp_path: Path
+) -> None:
+    huge_pages = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # As if the system always gave them.
+    server = serve(models, *heavy.mock_cgroup(tmp_path, 4096), env=huge_pages)
+    with contextlib.ExitStack() as stack:
+        start = s.head("sum/infer", 8 * heavy.MIB) + bytes(600_000)
+        clients = [stack.enter_context(s.raw(server, start)) for _ in range(20)]
+        resident = []
+        for sent in range(20 * 600_000, 20 * 3_600_000, 20 * 300_000):
+            until_holding(server, sent)
+            resident.append(heavy.memory_mib(server))
+            for client in clients:
+                client.sendall(bytes(300_000))
+        assert np.diff(resident).max() < 9  # Each round sends 6 MB.
 
 
 @measures_memory
