@@ -13,6 +13,6 @@ void td_describe_console(td_reply *reply) {
     td_reply_static(reply, "text/html; charset=utf-8", td_console_html, td_console_html_size);
     td_reply_header(reply, "Content-Security-Policy",
                     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
-                    "img-src blob: data:; connect-src 'self'; frame-ancestors 'none'; "
-                    "base-uri 'none'; form-action 'none'");
+                    "img-src blob: data:; media-src blob:; connect-src 'self'; "
+                    "frame-ancestors 'none'; base-uri 'none'; form-action 'none'");
 }

@@ -69,6 +69,12 @@ class Page:
             assert time.monotonic() < deadline, f"no {selector} has {text!r}: {self.texts('main')}"
             time.sleep(0.05)
 
+    def wait_until(self, script: str) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not self.evaluate(script):
+            assert time.monotonic() < deadline, script
+            time.sleep(0.05)
+
     def click(self, selector: str) -> None:
         self.evaluate(f"document.querySelector({json.dumps(selector)}).click()")
 

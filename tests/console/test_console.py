@@ -15,6 +15,7 @@ from tests.console.browser import Page, open_page
 from tests.integration.api import test_answers as answers
 from tests.support import BINARY, Model, Serve, Server
 from tests.support.server import ROOT
+from tests.support.sounds import wav
 from tests.support.text_models import TextModels
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">&amp;"
@@ -172,6 +173,25 @@ def test_published_models_draw_on_a_photo(page: Page, serve: Serve, real_models:
     page.drop(real_models / "photos/hot_dog.jpg")
     page.wait_for(".box", "hot dog")
     page.screenshot(SCREENSHOTS / "console-boxes.png", 1280, 900, "light")
+
+
+def test_each_window_of_a_sound_is_labelled(
+    page: Page, serve: Serve, real_models: Path, tmp_path: Path
+) -> None:
+    tone = np.sin(2 * np.pi * 1000 * np.arange(46800) / 48000) / 2
+    (tmp_path / "beep.wav").write_bytes(wav(np.concatenate([tone, np.zeros(25200)]), 48000))
+    visit(page, serve(real_models / "yamnet_int8.tflite"))
+    page.wait_for("#hint", "WAV")
+    assert "sample_rate 16000" in "".join(page.texts("#ports span"))
+    assert " from model file" in page.texts("#ports small")
+    page.drop(tmp_path / "beep.wav")
+    page.wait_for(".score")
+    spans = [text.split(", ")[-1] for text in page.texts("#outputs > small")]
+    assert spans == ["0 to 0.97 s", "0.97 to 1.5 s"]
+    first, second = page.texts("small + .score span")
+    assert first in ("Sine wave", "Beep, bleep") and second == "Silence"
+    page.wait_until("document.querySelector('#player').duration === 1.5")
+    page.screenshot(SCREENSHOTS / "console-sound.png", 1280, 900, "light")
 
 
 @pytest.mark.parametrize("name", ["embeds", "ranks", "labels"])
