@@ -32,9 +32,10 @@ td_status td_base64_decode(td_string text, td_pool *pool, td_string *bytes, td_e
 
 td_status td_data_url_open(td_string *file, td_pool *pool, td_error *error) {
     static const char scheme[] = "data:", marker[] = ";base64";
-    if (file->size < strlen(scheme) || strncasecmp(file->data, scheme, strlen(scheme)) != 0)
+    td_string contents = td_text_trim(td_text_without_bom(*file));
+    if (contents.size < strlen(scheme) || strncasecmp(contents.data, scheme, strlen(scheme)) != 0)
         return TD_OK;
-    td_string contents = *file, head = td_text_take(&contents, ','), bytes;
+    td_string head = td_text_take(&contents, ','), bytes;
     if (head.size < strlen(marker) ||
         !td_text_is_like(td_text_after(head, head.size - strlen(marker)), marker))
         return td_fail(error, TD_INVALID, "expected a data: URL to have ;base64 before its comma");

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/base64.h"
 #include "engine/run/cast.h"
 #include "media/image/image_file.h"
 #include "media/image/resize.h"
@@ -75,7 +76,7 @@ td_status td_photos_check(const td_port *port, const td_shape *shape, td_error *
 static td_status measure(const destination *self, td_string *file, td_pool *scratch,
                          td_framing *framing, td_error *error) {
     td_image image;
-    TD_TRY(td_image_file_unwrap(file, scratch, error));
+    TD_TRY(td_data_url_open(file, scratch, error));
     TD_TRY(td_image_file_read(*file, &(td_image_wish){.pixel_limit = self->pixel_limit}, &image,
                               error));
     td_image_size photo = td_image_is_sideways(&image) ? (td_image_size){image.height, image.width}

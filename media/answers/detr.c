@@ -58,13 +58,6 @@ static td_status find(td_detector *detector, td_error *error) {
     return detector->is_certain || has_no_object ? TD_OK : TD_NOT_FOUND;
 }
 
-static size_t largest_of(const float *values, size_t count) {
-    size_t best = 0;
-    for (size_t i = 1; i < count; i++)
-        best = values[i] > values[best] ? i : best;
-    return best;
-}
-
 static td_status choose_scoring(const td_head_run *run, size_t queries, size_t width,
                                 bool *has_no_object) {
     const td_detector_clues *clues = &run->detector->clues;
@@ -75,7 +68,7 @@ static td_status choose_scoring(const td_head_run *run, size_t queries, size_t w
     const float *logits = run->parts[TD_PART_SCORES].data;
     size_t negative = 0;
     for (size_t query = 0; query < queries; query++, logits += width)
-        negative += logits[largest_of(logits, width)] < 0;
+        negative += logits[td_best_class(logits, width)] < 0;
     *has_no_object = 2 * negative <= queries;
     if (*has_no_object || clues->labels == width)
         return TD_OK;
@@ -104,7 +97,7 @@ static td_status decode(const td_head_run *run, td_objects *found) {
     TD_TRY(td_head_reserve(run, has_no_object ? queries : queries * width, found));
     for (size_t query = 0; query < queries; query++) {
         const float *row = (const float *)scores.data + query * width;
-        size_t first = has_no_object ? largest_of(row, width - 1) : 0;
+        size_t first = has_no_object ? td_best_class(row, width - 1) : 0;
         for (size_t index = first; index < (has_no_object ? first + 1 : width); index++)
             if (td_head_keeps(run, row[index]))
                 found->items[found->count++] =

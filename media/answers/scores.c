@@ -16,6 +16,13 @@ td_status td_make_real(td_tensor *tensor, bool must_copy, td_pool *pool, td_erro
     return td_cast(&stored, tensor, error);
 }
 
+size_t td_best_class(const float *scores, size_t count) {
+    size_t best = 0;
+    for (size_t i = 1; i < count; i++)
+        best = scores[i] > scores[best] ? i : best;
+    return best;
+}
+
 static void softmax(float *values, size_t count, size_t stride) {
     float largest = -INFINITY;
     for (size_t i = 0; i < count; i++)
@@ -32,7 +39,7 @@ void td_make_probabilities(td_tensor *logits, int class_axis) {
     size_t total = td_tensor_count(logits);
     if (class_axis == TD_NO_CLASS_AXIS) {
         for (size_t i = 0; i < total; i++)
-            values[i] = td_logistic(values[i]);
+            values[i] = 1 / (1 + expf(-values[i]));
         return;
     }
     size_t classes = (size_t)logits->shape.dims[class_axis];

@@ -13,9 +13,8 @@ bool td_holds_reals(const td_port *port);
 /* Makes an aligned tensor FP32. If that takes a copy, or `must_copy`, the copy lies in `pool`. */
 td_status td_make_real(td_tensor *tensor, bool must_copy, td_pool *pool, td_error *error);
 
-static inline float td_logistic(float logit) {
-    return 1 / (1 + expf(-logit));
-}
+/* The first of those with the highest score. */
+size_t td_best_class(const float *scores, size_t count);
 
 /* Whether it lies from 0 to 1, give or take the steps of a quantised model. NaN is let through,
  * since it passes no threshold. */

@@ -176,8 +176,7 @@ INLINE float sample_at(const uint8_t *at, td_wav_encoding encoding, size_t bytes
                                         : NAN;
 }
 
-/* Each value is the mean of `mixed` samples. Inlined, so that each usual format has its own loop.
- */
+/* Each value is the mean of `mixed` samples. Inlined, to give each usual format its own loop. */
 INLINE void mix(const uint8_t *in, size_t count, size_t mixed, td_wav_encoding encoding,
                 size_t bytes, bool is_big, float *out) {
     for (size_t i = 0; i < count; i++) {

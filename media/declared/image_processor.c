@@ -167,15 +167,12 @@ static void read_resize(const td_config *file, const processor_class *class,
 
 static void widen_for_crop(const td_config *file, const processor_class *class,
                            td_image_recipe *image) {
-    double share = td_config_real(file, "crop_pct", class->share);
-    if (share < 0.1 || share > 2) {
-        td_config_fail(file, TD_INVALID, "crop_pct is %g; expected 0.1 to 2", share);
-    } else if (class->traits & WARPS_WHEN_LARGE && image->size.width >= 384) {
+    if (class->traits & WARPS_WHEN_LARGE && image->size.width >= 384) {
         image->resize = TD_RESIZE_STRETCH;
         image->crop = square(0);
     } else if (image->resize == TD_RESIZE_SHORTER) {
         image->crop = class->traits & WARPS_WHEN_LARGE ? image->size : image->crop;
-        image->size = square(TD_MAX((size_t)((double)image->size.width / share), 1));
+        image->size = td_size_before_crop(file, image->size, class->share);
     }
 }
 

@@ -44,8 +44,10 @@ void td_read_config_labels(const td_config *config, td_pool *pool, td_declared *
     td_pool scratch = {0};
     td_string *names = TD_POOL_NEW(&scratch, td_string, count);
     place = 0;
-    cJSON_ArrayForEach(item, table) if (names && class_of(item, place++, &index)) names[index] =
-        td_text(item->valuestring);
+    cJSON_ArrayForEach(item, table) {
+        if (names && class_of(item, place++, &index))
+            names[index] = td_text(item->valuestring);
+    }
     if (!names || !td_declare_labels(declared, names, count, config->name, pool))
         (void)td_fail_memory(config->error);
     td_pool_clear(&scratch);

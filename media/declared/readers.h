@@ -42,4 +42,7 @@ void td_read_timm(const td_config *settings, td_declared *declared);
 td_status td_read_ultralytics(const td_model_info *info, td_pool *pool, td_declared *declared,
                               td_error *error);
 
+/* What a photo is resized to, for `crop` to be the share of it that "crop_pct" gives. */
+td_image_size td_size_before_crop(const td_config *config, td_image_size crop, double usual_share);
+
 #endif

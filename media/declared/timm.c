@@ -25,6 +25,16 @@ static int read_choice(const td_config *settings, const char *key, const char *f
     return TD_MAX(index, 0);
 }
 
+td_image_size td_size_before_crop(const td_config *config, td_image_size crop, double usual_share) {
+    double share = td_config_real(config, "crop_pct", usual_share);
+    if (share < 0.1 || share > 2) {
+        td_config_fail(config, TD_INVALID, "crop_pct is %g; expected 0.1 to 2", share);
+        return crop;
+    }
+    return (td_image_size){TD_MAX((size_t)((double)crop.width / share), 1),
+                           TD_MAX((size_t)((double)crop.height / share), 1)};
+}
+
 void td_read_timm(const td_config *settings, td_declared *declared) {
     static const td_channel_values usual_mean = {{123.675f, 116.28f, 103.53f}, 3};
     static const td_channel_values usual_std = {{58.395f, 57.12f, 57.375f}, 3};
@@ -32,13 +42,7 @@ void td_read_timm(const td_config *settings, td_declared *declared) {
         return;
     const char *source = settings->name;
     td_image_size crop = read_input_size(settings);
-    double share = td_config_real(settings, "crop_pct", 0.875);
-    if (share < 0.1 || share > 2) {
-        td_config_fail(settings, TD_INVALID, "crop_pct is %g; expected 0.1 to 2", share);
-        return;
-    }
-    td_image_size size = {TD_MAX((size_t)((double)crop.width / share), 1),
-                          TD_MAX((size_t)((double)crop.height / share), 1)};
+    td_image_size size = td_size_before_crop(settings, crop, 0.875);
     static const td_resize_mode modes[] = {TD_RESIZE_SHORTER, TD_RESIZE_STRETCH,
                                            TD_RESIZE_LETTERBOX};
     td_resize_mode mode =

@@ -1,6 +1,5 @@
 #include "media/image/image_file.h"
 
-#include "base/base64.h"
 #include "base/text.h"
 #include "media/image/decoders.h"
 
@@ -69,18 +68,6 @@ static bool url_starts(td_string text, const char *prefix) {
 
 bool td_is_image_file(td_string file) {
     return format_of(file) != NULL;
-}
-
-td_status td_image_file_unwrap(td_string *file, td_pool *pool, td_error *error) {
-    if (!url_starts(*file, "data:"))
-        return TD_OK;
-    td_string data = *file, head = td_text_take(&data, ','), encoding = head;
-    while (head.size)
-        encoding = td_text_take(&head, ';');
-    if (!td_text_is_like(encoding, "base64"))
-        return td_fail(error, TD_INVALID,
-                       "the data: URL is not base64; expected data:image/TYPE;base64,DATA");
-    return td_base64_decode(data, pool, file, error);
 }
 
 static td_status refuse(td_string file, const format *found, td_error *error) {

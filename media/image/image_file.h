@@ -7,12 +7,8 @@
 
 #define TD_IMAGE_FORMATS "JPEG, PNG, WebP, GIF or BMP"
 
-/* Goes by the first bytes alone. It also knows formats that are only named when they are refused.
- */
+/* Goes by the first bytes alone. It also knows the formats that are refused by name. */
 bool td_is_image_file(td_string file);
-
-/* Replaces a data: URL with its contents, which lie in `pool`. Leaves anything else as it is. */
-td_status td_image_file_unwrap(td_string *file, td_pool *pool, td_error *error);
 
 typedef struct td_image_wish {
     /* Of the image as it is stored. By default, 0, a JPEG that is reduced may have more. */

@@ -1,6 +1,7 @@
 /* From what a text model computes to what people ask for: unit vectors, scores and entities. */
 #include <math.h>
 
+#include "media/answers/scores.h"
 #include "media/text/text_model.h"
 
 void td_text_normalise(float *values, size_t count) {
@@ -10,13 +11,6 @@ void td_text_normalise(float *values, size_t count) {
     double length = fmax(sqrt(squares), 1e-12); /* As in PyTorch. */
     for (size_t i = 0; i < count; i++)
         values[i] = (float)(values[i] / length);
-}
-
-static size_t index_of_largest(const float *values, size_t count) {
-    size_t best = 0;
-    for (size_t i = 1; i < count; i++)
-        best = values[i] > values[best] ? i : best;
-    return best;
 }
 
 static double sum_of_exponentials(const float *logits, size_t count, double largest) {
@@ -33,7 +27,7 @@ void td_text_scores(const td_text_info *info, float *logits) {
             logits[i] = (float)(1 / (1 + exp(-(double)logits[i])));
         return;
     }
-    double largest = logits[index_of_largest(logits, count)];
+    double largest = logits[td_best_class(logits, count)];
     double sum = sum_of_exponentials(logits, count, largest);
     for (size_t i = 0; i < count; i++)
         logits[i] = (float)(exp(logits[i] - largest) / sum);
@@ -85,7 +79,7 @@ td_status td_text_entities(const td_text_info *info, const td_text_input *input,
         const td_token_detail *token = &tokens->details[i];
         if (token->sequence != 0)
             continue;
-        size_t best = index_of_largest(logits, info->label_count);
+        size_t best = td_best_class(logits, info->label_count);
         td_string label = td_text(info->labels[best]);
         bool begins = td_text_starts(label, "B-");
         label = td_text_after(label, begins || td_text_starts(label, "I-") ? 2 : 0);

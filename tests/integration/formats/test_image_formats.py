@@ -138,7 +138,7 @@ def test_data_urls(server: Server) -> None:
     assert reply.checked().json()["outputs"][0]["data"] == np.ravel(NOISE).tolist()
     for body in url, as_element(url), as_element(f"DATA:;name=a.png;Base64,{text}"):
         np.testing.assert_array_equal(decoded(server, body), NOISE)
-    assert "not base64" in refusal(server, as_element("data:image/svg+xml,%3Csvg%3E"))
+    assert "to have ;base64" in refusal(server, as_element("data:image/svg+xml,%3Csvg%3E"))
     assert "never fetches" in refusal(server, as_element(f"{server.url}/cat.jpg"))
 
 
