@@ -1,4 +1,5 @@
 api_sources += \
+	api/json/bytes.h \
 	api/json/decimal.cc api/json/decimal.h \
 	api/json/limits.h \
 	api/json/number.h \

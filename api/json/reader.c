@@ -1,8 +1,10 @@
 #include "api/json/reader.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
+#include "api/json/bytes.h"
 #include "api/json/writer.h"
 #include "base/heap.h"
 
@@ -34,20 +36,13 @@ static const char *skip_string(const char *at, const char *end) {
 /* The next quote or bracket, or `end`. Text that ends before the body does, such as one line of a
  * stream, must not be searched past its end: that would make many bad lines cost their square. */
 static const char *next_structure(const char *at, const char *end) {
-    const uint64_t ones = 0x0101010101010101;
-    for (; at < end; at += 8) {
-        uint64_t word;
-        memcpy(&word, at, sizeof word);
+    for (; at < end; at += sizeof(td_bytes)) {
         /* Bit 5 alone tells a square bracket from a curly one. */
-        uint64_t folded = word | ones * 0x20;
-        uint64_t opens = folded ^ ones * '{', closes = folded ^ ones * '}';
-        uint64_t quotes = word ^ ones * '"';
-        uint64_t found = ((opens - ones) | (closes - ones) | (quotes - ones)) & ~word & ones * 0x80;
-        if (found) {
-            at += __builtin_ctzll(found) / 8;
-            if (*at == '"' || (*at | 0x20) == '{' || (*at | 0x20) == '}')
-                break;
-            at -= 7; /* A borrow from a byte that is not ASCII. */
+        td_bytes text = td_load_bytes(at), folded = text | 0x20;
+        td_words found = (td_words)((folded == '{') | (folded == '}') | (text == '"'));
+        if (found[0] | found[1]) {
+            at += found[0] ? __builtin_ctzll(found[0]) / 8 : 8 + __builtin_ctzll(found[1]) / 8;
+            break;
         }
     }
     return TD_MIN(at, end);
@@ -253,14 +248,54 @@ __attribute__((constructor)) static void install_tree_hooks(void) {
     cJSON_InitHooks(&(cJSON_Hooks){allocate_for_tree, free_for_tree});
 }
 
+/* It lies in its own pool. */
+typedef struct td_json_tree {
+    td_pool pool;
+    const cJSON *root;
+    td_string text; /* What it was parsed from, if it is fit to be used again. */
+} td_json_tree;
+
+/* Once its data and id are lifted, a client's request is mostly the same text as its last. So a few
+ * small trees are kept, by the length of their text. Each is here or has one user, never both. */
+enum { SPARE_TREES = 8, LONGEST_SPARE_TEXT = 1024 };
+static td_json_tree *_Atomic spare_trees[SPARE_TREES];
+
+static void free_tree(td_json_tree *tree) {
+    if (!tree)
+        return;
+    td_pool pool = tree->pool;
+    td_pool_clear(&pool);
+}
+
+static td_json_tree *take_spare_tree(td_string text) {
+    td_json_tree *tree = atomic_exchange(&spare_trees[text.size % SPARE_TREES], NULL);
+    if (tree && tree->text.size == text.size && memcmp(tree->text.data, text.data, text.size) == 0)
+        return tree;
+    free_tree(tree);
+    return NULL;
+}
+
 static td_status parse_rest(const lifter *scan, td_envelope *envelope, td_error *error) {
-    const char *text = scan->rest.data, *end = text + scan->rest.size, *stop = text;
-    errno = 0;
-    tree_pool = &envelope->tree;
-    envelope->root = cJSON_ParseWithLengthOpts(text, scan->rest.size + 1, &stop, false);
-    tree_pool = NULL;
-    if (envelope->root && stop == end)
+    size_t size = scan->rest.size;
+    const char *text = scan->rest.data, *end = text + size, *stop = text;
+    if ((envelope->tree = take_spare_tree((td_string){text, size}))) {
+        envelope->root = envelope->tree->root;
         return TD_OK;
+    }
+    td_pool pool = {0};
+    td_json_tree *tree = envelope->tree = TD_POOL_NEW(&pool, td_json_tree, 1);
+    if (!tree)
+        return td_fail_memory(error);
+    tree->pool = pool;
+    errno = 0;
+    tree_pool = &tree->pool;
+    envelope->root = tree->root = cJSON_ParseWithLengthOpts(text, size + 1, &stop, false);
+    tree_pool = NULL;
+    if (envelope->root && stop == end) {
+        if (size <= LONGEST_SPARE_TEXT)
+            tree->text = (td_string){td_pool_copy(&tree->pool, text, size, 1), size};
+        return TD_OK;
+    }
     if (!envelope->root && errno == ENOMEM)
         return td_fail_memory(error);
     if (envelope->root)
@@ -291,13 +326,21 @@ td_status td_envelope_parse(td_envelope *envelope, td_string text, const td_lift
 }
 
 void td_envelope_free(td_envelope *envelope) {
-    td_pool_clear(&envelope->tree);
+    td_json_tree *tree = envelope->tree;
+    if (tree && tree->text.data)
+        tree = atomic_exchange(&spare_trees[tree->text.size % SPARE_TREES], tree);
+    free_tree(tree);
+    envelope->tree = NULL;
     td_buffer_free(&envelope->lifted);
 }
 
 const cJSON *td_json_member(const cJSON *object, const char *name) {
-    const cJSON *member = cJSON_GetObjectItemCaseSensitive(object, name);
-    return cJSON_IsNull(member) ? NULL : member;
+    /* Not cJSON's search, which calls strcmp for every member. */
+    for (const cJSON *member = object ? object->child : NULL; member && member->string;
+         member = member->next)
+        if (member->string[0] == name[0] && strcmp(member->string, name) == 0)
+            return member->type == cJSON_NULL ? NULL : member;
+    return NULL;
 }
 
 td_string td_envelope_text(const td_envelope *envelope, const cJSON *member) {

@@ -22,7 +22,7 @@ typedef struct td_lifted_key {
 
 typedef struct td_envelope {
     const cJSON *root; /* An object, in `tree`. */
-    td_pool tree;
+    struct td_json_tree *tree;
     td_buffer lifted;
 } td_envelope;
 

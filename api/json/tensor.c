@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "api/json/bytes.h"
 #include "api/json/number.h"
 #include "base/base64.h"
 #include "base/half.h"
@@ -126,35 +127,83 @@ TD_SCANNER bool scan_numbers(reader *in, number_kind kind, bool is_list) {
     return end != NULL;
 }
 
-enum { BLOCK_BYTES = 64, LONG_LIST_ELEMENTS = 16 };
+enum { BLOCK_BYTES = 64, LONG_LIST_ELEMENTS = 16, LOOK_BACK_BYTES = 4 };
 _Static_assert((int)BLOCK_BYTES <= TD_SLACK, "a block may be read past the text's end");
 
 /* A bit for each comma in a block. */
 static inline uint64_t find_commas(const char *block) {
-    typedef uint8_t bytes __attribute__((vector_size(16)));
-    typedef uint64_t words __attribute__((vector_size(16)));
     uint64_t found = 0;
 #pragma GCC unroll 4
     for (int at = 0; at < BLOCK_BYTES; at += 16) {
-        bytes text;
-        memcpy(&text, block + at, sizeof text);
-        words marks = (words)(text == ',') & 0x8040201008040201;
+        td_words marks = (td_words)(td_load_bytes(block + at) == ',') & 0x8040201008040201;
         found |= (marks[0] * 0x0101010101010101 >> 56) << at;
         found |= (marks[1] * 0x0101010101010101 >> 56) << (at + 8);
     }
     return found;
 }
 
+/* Takes text within a list of 8-bit integers, and looks back up to LOOK_BACK_BYTES from each
+ * character. At each comma, `values` gets the number that ends there. The result is not 0 wherever
+ * the text is anything but numbers in range, with a comma and at most one space between them. */
+static inline td_bytes read_byte_numbers(const char *at, td_bytes highest, td_bytes lowest,
+                                         td_bytes *values) {
+    td_bytes here = td_load_bytes(at), back1 = td_load_bytes(at - 1), back2 = td_load_bytes(at - 2),
+             back3 = td_load_bytes(at - 3), back4 = td_load_bytes(at - LOOK_BACK_BYTES);
+    td_bytes is_digit = (td_bytes)(here - '0' <= 9), is_comma = (td_bytes)(here == ',');
+    td_bytes has_one = (td_bytes)(back1 - '0' <= 9);
+    td_bytes has_two = (td_bytes)(back2 - '0' <= 9) & has_one;
+    td_bytes has_three = (td_bytes)(back3 - '0' <= 9) & has_two;
+    td_bytes is_negative = (td_bytes)(back2 == '-') | (has_two & (td_bytes)(back3 == '-')) |
+                           (has_three & (td_bytes)(back4 == '-'));
+    td_bytes hundreds = (back3 - '0') & has_three, tens = (back2 - '0') & has_two;
+    td_bytes rest = tens * 10 + (back1 - '0');
+    td_bytes magnitude =
+        rest + ((td_bytes)(hundreds == 1) & 100) + ((td_bytes)(hundreds == 2) & (uint8_t)200);
+    td_bytes fits = (td_bytes)(hundreds <= 2) & (td_bytes)(rest <= magnitude) &
+                    (td_bytes)(magnitude <= (highest ^ ((highest ^ lowest) & is_negative)));
+    *values = (magnitude ^ is_negative) - is_negative;
+
+    td_bytes follows_comma = (td_bytes)(back1 == ',');
+    td_bytes follows_needless_zero = (td_bytes)(back1 == '0') & ~has_two;
+    return ~((is_digit & ~(has_three | follows_needless_zero)) | (is_comma & has_one & fits) |
+             ((td_bytes)(here == ' ') & follows_comma) |
+             ((td_bytes)(here == '-') & (follows_comma | (td_bytes)(back1 == ' '))));
+}
+
+/* Reads whole blocks of 8-bit integers, from just after a comma or its space, with no work for each
+ * number but to move it. Stops before a block that has anything unusual or wrong. */
+static void scan_byte_blocks(reader *in) {
+    const td_bytes highest = (td_bytes){0} + (uint8_t)td_types[in->type].max,
+                   lowest = (td_bytes){0} + (uint8_t)-td_types[in->type].min;
+    char *out = in->elements->data + in->elements->size;
+    const char *full = in->elements->data + in->elements->capacity, *at = in->at;
+    for (const char *block = at; in->end - block >= BLOCK_BYTES && full - out >= BLOCK_BYTES;
+         block += BLOCK_BYTES) {
+        td_bytes values[BLOCK_BYTES / sizeof(td_bytes)], odd = {0};
+        for (size_t i = 0; i < TD_COUNT_OF(values); i++)
+            odd |= read_byte_numbers(block + i * sizeof(td_bytes), highest, lowest, &values[i]);
+        if (((td_words)odd)[0] | ((td_words)odd)[1])
+            break;
+        uint64_t commas = find_commas(block); /* One in every six bytes, at least. */
+        at = block + BLOCK_BYTES - __builtin_clzll(commas);
+        for (; commas; commas &= commas - 1)
+            *out++ = ((const char *)values)[__builtin_ctzll(commas)];
+    }
+    in->at = at;
+    in->elements->size = (size_t)(out - in->elements->data);
+}
+
 /* Reads short integers for as long as a comma follows each. With the commas found first, no number
- * waits for the length of the one before. Whatever is unusual or wrong is left unread. */
-static void scan_short_integers(reader *in) {
+ * waits for the length of the one before. Whatever is unusual or wrong is left unread, and so is
+ * what lies beyond the block that reaches `end`. */
+static void scan_short_integers(reader *in, const char *end) {
     const td_type_traits *type = &td_types[in->type];
     const uint64_t limits[2] = {type->max, -(uint64_t)type->min};
     const size_t size = type->size;
     char *out = in->elements->data + in->elements->size;
     const char *full = in->elements->data + in->elements->capacity, *at = in->at;
     bool is_usual = true;
-    for (const char *block = at; is_usual && block < in->end; block += BLOCK_BYTES) {
+    for (const char *block = at; is_usual && block < end; block += BLOCK_BYTES) {
         uint64_t commas = find_commas(block), bits;
         for (is_usual = commas != 0; commas && is_usual; commas &= commas - 1) {
             const char *comma = block + __builtin_ctzll(commas), *start = at + (*at == ' ');
@@ -169,6 +218,18 @@ static void scan_short_integers(reader *in) {
     }
     in->at = td_json_skip_space(at);
     in->elements->size = (size_t)(out - in->elements->data);
+}
+
+static void scan_long_list(reader *in) {
+    if (td_types[in->type].size == 1) {
+        const char *start = in->at;
+        scan_short_integers(in, start + 1);
+        bool follows_comma =
+            in->at - start >= LOOK_BACK_BYTES && in->at[in->at[-1] == ' ' ? -2 : -1] == ',';
+        if (follows_comma)
+            scan_byte_blocks(in);
+    }
+    scan_short_integers(in, in->end);
 }
 
 /* Reads at least one element, and perhaps the rest of its list. */
@@ -187,7 +248,7 @@ static td_status read_elements(reader *in, bool is_list) {
     }
     int64_t length = is_list ? in->shape.dims[in->shape.rank - 1] : 0; /* Of earlier lists. */
     if (td_types[in->type].is_integer && (length < 0 || length >= LONG_LIST_ELEMENTS))
-        scan_short_integers(in);
+        scan_long_list(in);
     bool is_good = td_types[in->type].is_integer ? scan_numbers(in, INTEGERS, is_list)
                    : in->type == TD_FP32         ? scan_numbers(in, FLOATS, is_list)
                                                  : scan_numbers(in, OTHERS, is_list);

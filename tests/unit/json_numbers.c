@@ -164,6 +164,63 @@ static void long_lists_of_integers_are_read_however_they_are_spaced(void **state
     }
 }
 
+/* As the element at `place` of a long list. */
+static bool read_amid(td_type type, const char *text, size_t place, const char *comma,
+                      uint64_t *bits) {
+    enum { COUNT = 160 };
+    td_buffer json = {0}, elements = {0};
+    for (size_t i = 0; i < COUNT; i++) {
+        td_buffer_text(&json, i ? comma : "[");
+        if (i == place)
+            td_buffer_text(&json, text);
+        else
+            td_json_integer(&json, (int64_t)(i % 128));
+    }
+    td_buffer_text(&json, "]");
+    td_json_tensor source = {type, &(td_string){json.data, json.size}, 1, false, COUNT, SIZE_MAX};
+    td_shape shape;
+    td_error error;
+    bool is_good = td_json_read_tensor(&source, NULL, &elements, &shape, &error) == TD_OK;
+    if (is_good) {
+        assert_int_equal(elements.size, COUNT);
+        for (size_t i = 0; i < COUNT; i++)
+            assert_true(i == place || elements.data[i] == (char)(i % 128));
+        *bits = (uint8_t)elements.data[place];
+    }
+    td_buffer_free(&json);
+    td_buffer_free(&elements);
+    return is_good;
+}
+
+static void check_amid(const char *text) {
+    for (int is_signed = 0; is_signed < 2; is_signed++) {
+        td_type type = is_signed ? TD_INT8 : TD_UINT8;
+        uint64_t alone, amid = 0, choice = next_random() >> 20;
+        bool is_good = read_one(type, text, &alone);
+        if (read_amid(type, text, choice / 2 % 100, choice % 2 ? "," : ", ", &amid) != is_good ||
+            amid != alone)
+            fail_msg("`%s` is read otherwise in a long list of %s", text, td_types[type].name);
+    }
+}
+
+static void a_byte_in_a_long_list_is_read_as_it_is_alone(void **state) {
+    (void)state;
+    char text[16];
+    for (int value = -1100; value <= 1100; value++) {
+        snprintf(text, sizeof text, "%d", value);
+        check_amid(text);
+    }
+    static const char letters[] = "01- .:/";
+    for (size_t code = 1; code < 2800; code++) { /* Every text of up to four. */
+        size_t length = 0;
+        for (size_t rest = code; rest; rest = (rest - 1) / strlen(letters))
+            text[length++] = letters[(rest - 1) % strlen(letters)];
+        text[length] = '\0';
+        check_amid(text);
+    }
+    check_amid("");
+}
+
 static void every_byte_is_written_as_printf_writes_it(void **state) {
     (void)state;
     td_buffer out = {0};
@@ -235,6 +292,7 @@ int main(void) {
         cmocka_unit_test(floats_are_written_short_and_read_back),
         cmocka_unit_test(doubles_and_integers_survive_a_round_trip),
         cmocka_unit_test(long_lists_of_integers_are_read_however_they_are_spaced),
+        cmocka_unit_test(a_byte_in_a_long_list_is_read_as_it_is_alone),
         cmocka_unit_test(every_byte_is_written_as_printf_writes_it),
         cmocka_unit_test(edges_of_each_type_are_read),
         cmocka_unit_test(what_a_type_cannot_hold_is_refused),
