@@ -17,6 +17,8 @@ enum { BRIEF_RUN_COST = 4 << 20, MOST_CHEAP_ROWS = 1024 };
 
 /* A tiny run has at most this many steps, multiply-adds and bytes of tensors. */
 enum { TINY_RUN_STEPS = 64, TINY_RUN_MACS = 1 << 20, TINY_RUN_BYTES = 64 << 10 };
+/* Of which so many are outputs, since those are then encoded. */
+enum { TINY_OUTPUT_BYTES = 4 << 10 };
 
 /* Bounds the plans that are tried before a free first axis is taken to be fixed at 1. */
 enum { MAX_ATTEMPTS = 8 };
@@ -70,14 +72,15 @@ static bool has_only_rows_free(const td_port *port) {
 static bool is_tiny(const analysis *self, const td_plan *plan) {
     bool is = plan->step_count <= TINY_RUN_STEPS && plan->macs <= TINY_RUN_MACS &&
               !plan->has_deferred && !plan->has_variables;
-    size_t bytes = plan->arena_bytes + td_plan_output_bytes(plan, false);
+    size_t output_bytes = td_plan_output_bytes(plan, false);
     for (int s = 0; is && s < plan->step_count; s++)
         is = plan->steps[s].action.part || plan->steps[s].action.is_view;
     for (int i = 0; is && i < self->signature->input_count; i++)
         is = has_only_rows_free(&self->inputs[i]);
     for (int i = 0; is && i < self->signature->output_count; i++)
         is = td_plan_output(plan, i)->tensor.type != TD_STRING;
-    return is && bytes <= TINY_RUN_BYTES;
+    return is && output_bytes <= TINY_OUTPUT_BYTES &&
+           plan->arena_bytes + output_bytes <= TINY_RUN_BYTES;
 }
 
 static void adopt_example(analysis *self, const td_plan *plan) {

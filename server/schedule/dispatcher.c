@@ -4,8 +4,6 @@
 
 /* A batch is well overdue after this many times its expected time, and this much more. */
 enum { OVERDUE_FACTOR = 4, OVERDUE_NS = 20000000 };
-/* About what it costs the submitter to hand a task over and to take it back. */
-enum { HAND_OVER_NS = 10000 };
 
 void td_dispatcher_init(td_dispatcher *self) {
     *self = (td_dispatcher){.next_sweep_ns = TD_NEVER};
@@ -173,8 +171,7 @@ static void end_run(const td_dispatcher *self, td_batch *batch) {
 bool td_dispatcher_is_quicker_in_place(const td_dispatcher *self, const td_task *task) {
     const td_runner *runner = task->runner;
     return !self->queue_count && !self->is_refusing && td_queue_is_direct(task->queue) &&
-           runner->unit_ns && runner->unit_ns <= HAND_OVER_NS && runner->is_tiny &&
-           runner->is_tiny(runner, task);
+           runner->quick_credit && runner->is_tiny && runner->is_tiny(runner, task);
 }
 
 td_queue *td_dispatcher_choose(td_dispatcher *self, uint64_t now_ns, uint64_t *due_ns) {

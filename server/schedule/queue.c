@@ -19,6 +19,11 @@ enum {
     TOKENS_PER_ROW = 128,
     /* Tasks of up to this share of a batch are all alike short. */
     SHORT_SHARE = 4,
+    /* About what it costs the submitter to hand a task over and to take it back. */
+    HAND_OVER_NS = 10000,
+    /* A batch may be slow only because its thread was interrupted or woke on a cold core. That is
+     * likelier on a worker, so an average, once it had sent tasks there, would keep them there. */
+    FORGIVEN_SLOW_BATCHES = 8,
 };
 
 /* Longer than any process lasts, yet safe to add to a time. */
@@ -365,6 +370,8 @@ void td_batch_note_time(const td_batch *batch, uint64_t spent_ns) {
     td_runner *runner = batch->runner;
     uint64_t unit_ns = spent_ns / batch->cost + 1;
     runner->unit_ns = runner->unit_ns ? (3 * runner->unit_ns + unit_ns) / 4 : unit_ns;
+    runner->quick_credit =
+        unit_ns <= HAND_OVER_NS ? 1 + FORGIVEN_SLOW_BATCHES : TD_MAX(runner->quick_credit - 1, 0);
 }
 
 void td_queue_return(td_queue *queue, td_batch *batch, uint64_t spent_ns, uint64_t now_ns,

@@ -34,6 +34,7 @@ struct td_runner {
     /* Its queue's. */
     size_t ready_cost;
     uint64_t unit_ns; /* What a unit of cost has lately taken; 0 before the first. */
+    int quick_credit; /* Not 0 if a recent batch took less than handing its tasks over does. */
 };
 
 #endif

@@ -826,16 +826,21 @@ static void only_a_tiny_task_that_passes_nobody_runs_in_place(void **state) {
     start((td_queue_settings){0});
     td_runner *runner = &world.models[0].runner;
     td_task *task = make('a', 1);
-    runner->unit_ns = 1000;
+    const td_batch batch = {.runner = runner, .cost = 10};
+    td_batch_note_time(&batch, 10000);
     assert_false(td_dispatcher_is_quicker_in_place(&world.dispatcher, task));
     runner->is_tiny = is_tiny_unless_second_signature;
     assert_true(td_dispatcher_is_quicker_in_place(&world.dispatcher, task));
     task->signature = 1;
     assert_false(td_dispatcher_is_quicker_in_place(&world.dispatcher, task));
     task->signature = 0;
-    runner->unit_ns = MS;
+    td_batch_note_time(&batch, MS); /* An interruption. */
+    assert_true(td_dispatcher_is_quicker_in_place(&world.dispatcher, task));
+    for (int i = 0; i < 8; i++)
+        td_batch_note_time(&batch, MS);
     assert_false(td_dispatcher_is_quicker_in_place(&world.dispatcher, task));
-    runner->unit_ns = 1000;
+    td_batch_note_time(&batch, 10000);
+    assert_true(td_dispatcher_is_quicker_in_place(&world.dispatcher, task));
     world.models[0].queue.settings.max_delay_us = 1;
     assert_false(td_dispatcher_is_quicker_in_place(&world.dispatcher, task));
     world.models[0].queue.settings.max_delay_us = 0;
