@@ -97,12 +97,9 @@ static bool suits_pixel_pairs(const td_dense *dense, const td_window_axis *x) {
            x->stride < x->size;
 }
 
-/* The weights are kept, since an odd width calls for their plain form. */
 static td_status prepare_pixel_pairs(td_prep *prep, td_convolution *convolution, td_window window,
                                      size_t channels) {
     td_dense_shape *shape = &convolution->dense.shape;
-    if (window.x.output % 2)
-        return td_convolution_prepare(prep, convolution, &window, channels);
     pixel_pair pair = {shape->columns, td_dense_depth(shape), (size_t)window.x.size * channels,
                        (size_t)window.x.stride * channels};
     shape->columns *= 2;
@@ -178,7 +175,8 @@ static td_status prepare(td_prep *prep) {
     self->convolution.dense = dense;
     self->convolution.is_line = window.y.input == 1 && window.y.output == 1 &&
                                 dense.layer.arithmetic != TD_ARITHMETIC_DYNAMIC;
-    if (!self->convolution.is_line && suits_pixel_pairs(&dense, &window.x))
+    bool has_paired_form = suits_pixel_pairs(&dense, &window.x);
+    if (has_paired_form && !self->convolution.is_line && window.x.output % 2 == 0)
         return prepare_pixel_pairs(prep, &self->convolution, window, (size_t)channels);
     TD_TRY(td_convolution_prepare(prep, &self->convolution, &window, (size_t)channels));
     if (self->convolution.stretches > 1) {
@@ -187,8 +185,8 @@ static td_status prepare(td_prep *prep) {
         prep->action.part = convolve_stretches;
         prep->action.units *= self->convolution.stretches;
     }
-    /* Another image size may call for Winograd's form of the weights. */
-    if (!has_integer_form)
+    /* Another image size may call for another form of the weights. */
+    if (!has_integer_form && !has_paired_form)
         td_prep_release(prep, TD_LAYER_WEIGHTS);
     return TD_OK;
 }

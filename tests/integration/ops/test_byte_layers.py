@@ -88,6 +88,23 @@ def winograd_tiles(rng: np.random.Generator) -> list[Case]:
     return cases
 
 
+def pixel_pairs(rng: np.random.Generator) -> list[Case]:
+    """Layers of few outputs, on widths that can be paired and that cannot."""
+    cases = []
+    for outputs, side, stride, inputs in (8, 3, 2, 3), (3, 3, 1, 5), (4, 5, 3, 1), (1, 2, 1, 90):
+        for dtype, zero, width in ("INT8", 0, 12), ("UINT8", 131, 24), ("INT8", 0, 13):
+            m, padding = Model(), str(rng.choice(["SAME", "VALID"]))
+            x = m.input(random_tensor(rng, [2, 6, width, inputs], dtype), Quant(1.0, zero - 9))
+            values = random_tensor(rng, [outputs, side, side, inputs], dtype).clip(zero - 127)
+            scales = 1.0 if zero else rng.uniform(0.5, 1, outputs)
+            weights, bias = m.constant(values, Quant(scales, zero)), np.arange(outputs) * 999
+            quant = Quant(150.0 * side * inputs**0.5, zero)
+            window = {"padding": padding, "stride_h": stride, "stride_w": stride}
+            m.output(layer(m, x, weights, bias, quant, **window))
+            cases.append(Case(m, label=f"{outputs} outputs, {padding} on {width}"))
+    return cases
+
+
 def two_layers(rng: np.random.Generator, dtype: str, *, shows_both: bool) -> Model:
     m, middle = Model(), 128 * (dtype == "UINT8")
     y = m.input(random_tensor(rng, [1, 4, 5, 16], dtype), Quant(1.0, middle))
@@ -110,6 +127,7 @@ def test_short_cuts_change_no_bit(rng: np.random.Generator) -> None:
             *channels_with_large_biases(rng),
             *weights_of_nine_bits(rng),
             *winograd_tiles(rng),
+            *pixel_pairs(rng),
             *map(Case, pairs),
         ]
     )

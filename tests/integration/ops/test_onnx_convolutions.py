@@ -65,6 +65,18 @@ def test_only_the_right_number_of_channels_is_taken(
             assert refused.value.status == 400
 
 
+def test_weights_outlast_a_first_image_of_one_row(
+    rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path
+) -> None:
+    """The model is first planned for one pixel, and only a larger image has its pixels paired."""
+    g, zero = Graph(), np.uint8(128)
+    x = g.input(random_tensor(rng, [1, 512, 3, 4], "UINT8"), free=[2, 3])
+    weights = random_tensor(rng, [4, 512, 3, 3], "UINT8")
+    g.output(g.op("QLinearConv", x, 0.01, zero, weights, 0.01, zero, 1.0, zero, pads=[1] * 4))
+    g.save(tmp_path / "m.onnx")
+    assert_agrees(serve(tmp_path), "m", g)
+
+
 @pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
 def test_groups_in_three_dimensions(
     rng: np.random.Generator, serve: Callable[..., Server], tmp_path: Path, op: str
