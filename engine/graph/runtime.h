@@ -20,6 +20,15 @@ td_status td_run_afford(td_run *run, size_t bytes);
  * it may take long. Once it is true, it may return as if done: the executor fails the run. */
 bool td_run_is_stopped(void);
 
+/* The same for a loop over elements, which asks only now and then. */
+static inline bool td_run_is_stopped_at(size_t turn) {
+    enum { TURNS_BETWEEN_LOOKS = 4096 };
+    return turn % TURNS_BETWEEN_LOOKS == 0 && td_run_is_stopped();
+}
+
+/* For what cannot return as if done, since its caller would use the result. */
+#define td_run_fail_stopped(run) td_fail((run)->error, TD_CANCELLED, "the run was stopped")
+
 /* Zeroed memory that lasts until the whole run ends, as for the bytes of new strings. */
 void *td_run_alloc(td_run *run, size_t count, size_t size);
 

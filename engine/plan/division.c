@@ -15,6 +15,9 @@ enum {
     /* Some ten milliseconds. */
     BAND_MACS = 1 << 29,
     BAND_BYTES = 16 << 20,
+    /* A step with no weights and few products loses nothing by short bands, and may spend tens of
+     * nanoseconds on an element. */
+    LIGHT_BAND_BYTES = 2 << 20,
 };
 
 static size_t count_weights(const td_step *step) {
@@ -41,11 +44,13 @@ td_division td_step_divide(const td_step *step, int count) {
     /* A piece of a chain that follows no other computes the rows at its edge again. */
     if (overlap)
         pieces = TD_MIN(pieces, td_chain_units(step->chain) / overlap);
+    bool is_light = !weights && macs <= MACS_PER_BYTE * (uint64_t)bytes;
+    uint64_t bands = TD_MAX(macs / BAND_MACS, bytes / (is_light ? LIGHT_BAND_BYTES : BAND_BYTES));
     return (td_division){.is_worth_sharing = work >= SHARED_STEP_WORK,
                          .most_pieces = TD_MAX(pieces, 1),
-                         .bands = TD_MAX(TD_MAX(macs / BAND_MACS, bytes / BAND_BYTES), 1)};
+                         .bands = TD_MAX(bands, 1)};
 }
 
 bool td_plan_may_be_long(const td_plan *plan) {
-    return plan->macs > BAND_MACS || plan->arena_bytes > BAND_BYTES;
+    return plan->macs > BAND_MACS || plan->arena_bytes > BAND_BYTES || plan->has_long_step;
 }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/plan/division.h"
 #include "engine/plan/rows.h"
 
 static bool can_prepare_now(const td_step *step) {
@@ -22,6 +23,7 @@ static void set_storage(const td_step *step, td_home storage) {
 
 static void count_work(td_plan *plan, const td_step *step) {
     plan->macs += step->action.macs;
+    plan->has_long_step |= step->action.part && td_step_divide(step, 1).bands > 1;
     plan->scratch_bytes = TD_MAX(plan->scratch_bytes, step->action.scratch_bytes);
     for (int i = 0; step->action.macs && i < step->node->input_count; i++)
         if (step->inputs[i] && td_slot_is_known(td_slot_of(step->inputs[i])))

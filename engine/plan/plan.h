@@ -19,7 +19,7 @@ typedef struct td_plan {
     size_t lane_bytes; /* If not 0, in place of `arena_bytes` when threads share the run. */
     uint64_t macs;
     size_t weight_count; /* Constant elements that feed those multiplications. */
-    bool has_variables, has_deferred;
+    bool has_variables, has_deferred, has_long_step;
 
     /* For N copies of these inputs joined along their first axes, whatever each holds, it is proved
      * that the outputs are those of the N, joined likewise. Unless the plan merges rows, an input

@@ -272,8 +272,19 @@ size_t td_plan_output_bytes(const td_plan *plan, bool are_dynamic) {
     return bytes;
 }
 
-static td_status bind_memory(td_plan *plan, char *arena, bool uses_lanes, const td_tensor *inputs,
-                             td_tensor *outputs, td_error *error) {
+/* Unless the run is stopped meanwhile. */
+static void copy_input(const td_frame *frame, char *to, const char *from, size_t bytes) {
+    enum { PIECE_BYTES = 8 << 20 };
+    for (; bytes > PIECE_BYTES; bytes -= PIECE_BYTES, to += PIECE_BYTES, from += PIECE_BYTES) {
+        if (*td_workspace_stop_flag(frame->workspace))
+            return;
+        memcpy(to, from, PIECE_BYTES);
+    }
+    memcpy(to, from, bytes);
+}
+
+static td_status bind_memory(const td_frame *frame, td_plan *plan, char *arena, bool uses_lanes,
+                             const td_tensor *inputs, td_tensor *outputs, td_error *error) {
     const td_subgraph *subgraph = plan->scope.subgraph;
     for (int i = 0; i < subgraph->output_count; i++) {
         const td_slot *slot = td_plan_output(plan, i);
@@ -291,7 +302,7 @@ static td_status bind_memory(td_plan *plan, char *arena, bool uses_lanes, const 
         /* A loop's condition is given all of its values, and reads few. */
         const td_slot *input = td_plan_input(plan, i);
         if (input->readers && td_tensor_count(&input->tensor))
-            memcpy(input->tensor.data, inputs[i].data, td_tensor_bytes(&input->tensor));
+            copy_input(frame, input->tensor.data, inputs[i].data, td_tensor_bytes(&input->tensor));
     }
     return TD_OK;
 }
@@ -331,7 +342,7 @@ static td_status run_plan(td_frame *frame, td_plan *plan, const td_tensor *input
                                      tensor_bytes + plan->scratch_bytes * (size_t)threads);
     if (!arena)
         return td_fail_memory(error);
-    TD_TRY(bind_memory(plan, arena, uses_lanes, inputs, outputs, error));
+    TD_TRY(bind_memory(frame, plan, arena, uses_lanes, inputs, outputs, error));
     if (plan->has_variables)
         TD_TRY(move_variables(frame, plan, false, error));
     means with = {arena + tensor_bytes, plan->scratch_bytes, threads, td_plan_may_be_long(plan),

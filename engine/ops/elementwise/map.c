@@ -7,9 +7,12 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "engine/graph/runtime.h"
 #include "kernels/move.h"
 
 enum { BLOCK_BYTES = 4096, UNIT_ELEMENTS = 256 };
+/* The most that is computed between two looks at whether the run is stopped. */
+enum { STRETCH_ELEMENTS = 1 << 20 };
 
 typedef struct operand {
     size_t size;
@@ -200,7 +203,7 @@ td_status td_prepare_map(td_prep *prep, const td_map *map) {
     self->steps_per_unit = td_divide_up(UNIT_ELEMENTS, self->tile);
     if (result.rank == 4 && td_shape_equal(&prep->inputs[0]->shape, &result)) {
         size_t row = td_shape_span(&result, 2, 4);
-        if (row >= UNIT_ELEMENTS / 4 && row % self->tile == 0) {
+        if (row >= UNIT_ELEMENTS / 4 && row <= STRETCH_ELEMENTS && row % self->tile == 0) {
             self->steps_per_unit = row / self->tile;
             action->band = TD_BAND_POINTWISE;
         }
@@ -211,14 +214,22 @@ td_status td_prepare_map(td_prep *prep, const td_map *map) {
 
 static td_status run_unless_zero(td_run *run) {
     const td_tensor *divisor = run->inputs[TD_RIGHT];
-    for (size_t i = 0, count = td_tensor_count(divisor); i < count; i++)
+    for (size_t i = 0, count = td_tensor_count(divisor); i < count; i++) {
+        if (td_run_is_stopped_at(i))
+            return TD_OK;
         if (td_tensor_int(divisor, i) == 0)
             return td_run_fail(run, "division by zero: element %zu of '%s' is 0", i, divisor->name);
+    }
     const walk *self = run->params;
-    compute_part(self, &(td_part){.inputs = {run->inputs[0]->data, divisor->data},
-                                  .output = run->outputs[0]->data,
-                                  .end = td_divide_up(self->total_steps, self->steps_per_unit),
-                                  .scratch = run->scratch});
+    size_t units = td_divide_up(self->total_steps, self->steps_per_unit);
+    size_t stretch = td_divide_up(STRETCH_ELEMENTS, self->steps_per_unit * self->tile);
+    td_part part = {.inputs = {run->inputs[0]->data, divisor->data},
+                    .output = run->outputs[0]->data,
+                    .scratch = run->scratch};
+    for (; part.begin < units && !td_run_is_stopped(); part.begin = part.end) {
+        part.end = TD_MIN(part.begin + stretch, units);
+        compute_part(self, &part);
+    }
     return TD_OK;
 }
 

@@ -82,7 +82,7 @@ static td_status draw_floats(td_run *run) {
     size_t count = td_tensor_count(run->outputs[0]);
     stream source;
     TD_TRY(reserve_draws(run, td_divide_up(count, 4), &source));
-    for (size_t at = 0; at < count; at += 4) {
+    for (size_t at = 0; at < count && !td_run_is_stopped_at(at); at += 4) {
         draw bits = next_draw(&source);
         float values[4];
         for (int i = 0; i < 4; i++)
@@ -123,7 +123,7 @@ static td_status draw_classes(td_run *run) {
     TD_TRY(reserve_draws(run, rows * td_round_up(samples, 4) * 512, &source)); /* As TensorFlow. */
     double *sums = run->scratch;
     draw bits = {{0}};
-    for (size_t row = 0; row < rows; row++) {
+    for (size_t row = 0; row < rows && !td_run_is_stopped(); row++) {
         accumulate_weights((const float *)logits->data + row * classes, classes, sums);
         for (size_t at = row * samples; at < (row + 1) * samples; at++) {
             if (at % 2 == 0)

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/half.h"
+#include "engine/graph/runtime.h"
 #include "engine/ops/indexing/indices.h"
 #include "engine/ops/movement/walk.h"
 
@@ -9,12 +10,27 @@
 enum { IDS, TABLE };
 
 /* The input is [batches, outer, cells, slice] and the output [batches, outer, picks, slice]. */
+enum { STRETCH_BYTES = 4 << 20 };
+
 typedef struct gather_params {
     const td_move_kernels *kernels;
     td_index_space space;
     size_t batches, outer, cells, picks, slice_bytes;
     int table_input;
+    size_t stretch; /* Picks between two looks at whether the run is stopped. */
 } gather_params;
+
+/* False if the run was stopped. */
+static bool gather_slices(const gather_params *params, char *to, const char *from,
+                          const uint32_t *positions) {
+    for (size_t pick = 0; pick < params->picks; pick += params->stretch) {
+        if (pick && td_run_is_stopped())
+            return false;
+        params->kernels->gather(to + pick * params->slice_bytes, from, positions + pick,
+                                TD_MIN(params->stretch, params->picks - pick), params->slice_bytes);
+    }
+    return true;
+}
 
 static td_status gather(td_run *run) {
     const gather_params *params = run->params;
@@ -25,8 +41,9 @@ static td_status gather(td_run *run) {
     const char *from = run->inputs[params->table_input]->data;
     char *to = run->outputs[0]->data;
     for (size_t batch = 0; batch < params->batches; batch++, positions += params->picks) {
-        for (size_t i = 0; i < params->outer; i++) {
-            params->kernels->gather(to, from, positions, params->picks, params->slice_bytes);
+        for (size_t i = 0; i < params->outer && !td_run_is_stopped_at(i); i++) {
+            if (!gather_slices(params, to, from, positions))
+                return TD_OK;
             to += params->picks * params->slice_bytes;
             from += params->cells * params->slice_bytes;
         }
@@ -83,6 +100,7 @@ static td_status plan_gather(td_prep *prep, gather_form form, td_shape *shape) {
         .slice_bytes = (size_t)td_byte_stride(table, end - 1),
         .table_input = table_input,
     };
+    params->stretch = STRETCH_BYTES / TD_MAX(params->slice_bytes, 1) + 1;
     prep->action.run = gather;
     prep->action.kernel = "gather";
     follow_rows(prep, form);
@@ -127,7 +145,7 @@ static td_status gather_elements(td_run *run) {
     const uint32_t *positions = run->scratch;
     size_t size = td_element_size(run->inputs[TD_GATHER_INPUT]),
            count = td_tensor_count(run->outputs[0]);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && !td_run_is_stopped_at(i); i++)
         memcpy((char *)run->outputs[0]->data + i * size,
                (const char *)run->inputs[TD_GATHER_INPUT]->data + positions[i] * size, size);
     return TD_OK;

@@ -1,5 +1,7 @@
 #include "engine/ops/indexing/indices.h"
 
+#include "engine/graph/runtime.h"
+
 td_status td_prepare_indices(td_prep *prep, const td_tensor *indices, size_t count,
                              const td_shape *shape, int first, int depth, td_index_space *space) {
     *space = (td_index_space){
@@ -20,6 +22,8 @@ static inline int64_t index_at(const td_tensor *indices, size_t at) {
 td_status td_locate_indices(td_run *run, const td_index_space *space, const td_tensor *indices) {
     uint32_t *positions = run->scratch;
     for (size_t i = 0, at = 0, count = space->count; i < count; i++, at += space->skipped) {
+        if (td_run_is_stopped_at(i))
+            return td_run_fail_stopped(run);
         int64_t position = 0;
         for (int axis = 0; axis < space->depth; axis++, at++) {
             int64_t index = index_at(indices, at), size = space->sizes[axis];
@@ -59,6 +63,8 @@ td_status td_locate_elements(td_run *run, const td_element_indices *self) {
     uint32_t *positions = run->scratch;
     int64_t at[TD_MAX_RANK] = {0};
     for (size_t i = 0; i < self->space.count; i++) {
+        if (td_run_is_stopped_at(i))
+            return td_run_fail_stopped(run);
         int64_t position = 0;
         for (int axis = 0; axis < data->rank; axis++)
             position = position * data->dims[axis] + (axis == self->axis ? positions[i] : at[axis]);

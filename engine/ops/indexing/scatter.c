@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/graph/runtime.h"
 #include "engine/ops/indexing/indices.h"
 #include "engine/ops/movement/walk.h"
 
@@ -177,7 +178,8 @@ static td_status list_coordinates(td_run *run) {
     const td_tensor *input = run->inputs[0];
     int64_t cell[TD_MAX_RANK] = {0};
     int rank = input->shape.rank;
-    for (size_t at = 0, written = 0, count = td_tensor_count(input); at < count; at++) {
+    for (size_t at = 0, written = 0, count = td_tensor_count(input);
+         at < count && !td_run_is_stopped_at(at); at++) {
         if (is_set(input, at))
             for (int axis = 0; axis < rank; axis++)
                 td_store_index(run->outputs[0], written++, cell[axis]);

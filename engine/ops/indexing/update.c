@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/graph/runtime.h"
 #include "engine/ops/common/wide.h"
 #include "engine/ops/indexing/indices.h"
 
@@ -44,7 +45,7 @@ static td_status scatter(td_run *run) {
     const uint32_t *positions = run->scratch;
     size_t size = td_element_size(output), bytes = self->slice * size;
     memcpy(output->data, run->inputs[INPUT]->data, td_tensor_bytes(output));
-    for (size_t i = 0; i < self->indices.space.count; i++) {
+    for (size_t i = 0; i < self->indices.space.count && !td_run_is_stopped_at(i); i++) {
         char *to = (char *)output->data + positions[i] * bytes;
         const char *from = (const char *)run->inputs[UPDATES]->data + i * bytes;
         if (self->reduction == REPLACE)

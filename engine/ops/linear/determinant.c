@@ -1,6 +1,7 @@
 /* DETERMINANT, by Gaussian elimination in FP64 with the largest pivot of each column. */
 #include <math.h>
 
+#include "engine/graph/runtime.h"
 #include "engine/ops/common/common.h"
 
 typedef struct matrices {
@@ -10,7 +11,7 @@ typedef struct matrices {
 
 static double eliminate(double *matrix, size_t side) {
     double product = 1;
-    for (size_t column = 0; column < side; column++) {
+    for (size_t column = 0; column < side && !td_run_is_stopped(); column++) {
         double *top = matrix + column * side, *best = top, *end = matrix + side * side;
         for (double *row = top + side; row < end; row += side)
             if (fabs(row[column]) > fabs(best[column]) || isnan(row[column]))

@@ -53,6 +53,7 @@ static td_wide add_products(const loop *inner, const td_wide *const *operands, i
 }
 
 static td_status run_einsum(td_run *run) {
+    enum { LINES_BETWEEN_LOOKS = 16 };
     const einsum *self = run->params;
     const td_tensor *y = run->outputs[0];
     td_domain domain = td_domain_of(y->type);
@@ -72,10 +73,12 @@ static td_status run_einsum(td_run *run) {
     char *to = y->data;
     do {
         td_wide sum = {0};
+        size_t turn = 0;
         do
             sum = add_products(&self->loops[self->count - 1], operands, run->input_count,
                                domain == TD_REAL, sum);
-        while (advance(self, self->kept, self->count - 1, at, operands, run->input_count));
+        while (advance(self, self->kept, self->count - 1, at, operands, run->input_count) &&
+               !(++turn % LINES_BETWEEN_LOOKS == 0 && td_run_is_stopped()));
         td_wide_store(domain, &sum, y->type, to, 1);
         to += td_element_size(y);
     } while (advance(self, 0, self->kept, at, operands, run->input_count) && !td_run_is_stopped());

@@ -2,6 +2,7 @@
  * where it lies, and integer ones have it packed in scratch first. */
 #include <string.h>
 
+#include "engine/graph/runtime.h"
 #include "engine/ops/linear/product.h"
 #include "kernels/move.h"
 
@@ -19,6 +20,7 @@ struct matmul {
     size_t a_bytes, b_bytes; /* Of scratch: for a transposed, and for b transposed or packed. */
     product_fn *product;
     size_t bands, band_rows; /* A unit is one band of the rows of one product. */
+    size_t band_columns;     /* Floats are multiplied so many at a time, for the run to stop. */
     td_tier tier;
     td_linear linear;
     /* For sums of 64 bits. */
@@ -40,7 +42,12 @@ static void multiply_reals(const matmul *self, const char *a, const char *b, cha
     if (self->adj_y)
         b = transposed(self, b, self->depth, self->columns, sizeof(float), scratch);
     td_gemm gemm = td_gemm_of_matrices(a, b, y, rows, self->depth, self->columns);
-    td_gemm_for(self->tier)->real(&gemm);
+    for (; gemm.first < self->columns && !(gemm.first && td_run_is_stopped());
+         gemm.first = gemm.end) {
+        gemm.end = TD_MIN(gemm.first + self->band_columns, self->columns);
+        gemm.y = y + gemm.first * sizeof(float);
+        td_gemm_for(self->tier)->real(&gemm);
+    }
 }
 
 static void multiply_constant(const matmul *self, const char *a, const char *b, char *y,
@@ -66,7 +73,7 @@ static void multiply_wide(const matmul *self, const char *a, const char *b, char
     if (!self->adj_y)
         b = transposed(self, b, self->columns, self->depth, self->b_size, scratch);
     const int32_t *zero = self->zero_points;
-    for (size_t at = 0; at < rows * self->columns; at++) {
+    for (size_t at = 0; at < rows * self->columns && !td_run_is_stopped(); at++) {
         size_t i = at / self->columns * self->depth, j = at % self->columns * self->depth;
         uint64_t sum = 0;
         for (size_t end = i + self->depth; i < end; i++, j++) {
@@ -203,10 +210,12 @@ static td_status prepare_dense(td_prep *prep, matmul *self, td_layer_spec spec, 
 /* So that a long product can be shared among threads, and stopped. Each band lays out the right
  * side again, which takes as long as a few rows do. */
 static void divide_into_bands(matmul *self) {
-    enum { BAND_MACS = 1 << 27, ROW_MULTIPLE = 96 };
+    enum { BAND_MACS = 1 << 27, ROW_MULTIPLE = 96, COLUMN_MULTIPLE = 192 };
     size_t rows = td_round_up(td_divide_up(BAND_MACS, self->depth * self->columns), ROW_MULTIPLE);
     self->band_rows = self->adj_x ? self->rows : TD_MIN(rows, self->rows);
     self->bands = td_divide_up(self->rows, self->band_rows);
+    self->band_columns = td_round_up(
+        td_divide_up(2 * (size_t)BAND_MACS, self->band_rows * self->depth), COLUMN_MULTIPLE);
 }
 
 static td_status prepare(td_prep *prep) {

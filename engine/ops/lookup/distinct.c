@@ -1,6 +1,4 @@
 /* DISTINCT_ROWS: which slices along the first axis are equal, found by sorting. */
-#include <stdlib.h>
-
 #include "engine/graph/runtime.h"
 #include "engine/ops/common/operands.h"
 #include "engine/ops/lookup/order.h"
@@ -9,7 +7,7 @@ enum { FIRSTS, GROUPS, COUNTS, OUTPUTS };
 
 /* Equal rows, which stand together once they are sorted. */
 typedef struct group {
-    size_t first_row, start, count;
+    size_t start, count;
 } group;
 
 static int compare_rows(const td_tensor *x, size_t a, size_t b) {
@@ -20,38 +18,57 @@ static int compare_rows(const td_tensor *x, size_t a, size_t b) {
     return order;
 }
 
-static int by_value_then_place(const void *left, const void *right, void *tensor) {
-    size_t a = *(const size_t *)left, b = *(const size_t *)right;
-    int order = compare_rows(tensor, a, b);
-    return order ? order : (a > b) - (a < b);
-}
-
-static int by_first_row(const void *left, const void *right) {
-    size_t a = ((const group *)left)->first_row, b = ((const group *)right)->first_row;
-    return (a > b) - (a < b);
+/* Merges runs of doubling length between two arrays, and gives the one that ends up sorted, or NULL
+ * if the run was stopped. Equal rows stay in order. qsort would take memory unasked. */
+static size_t *sort_rows(const td_tensor *x, size_t *from, size_t *to, size_t count) {
+    for (size_t length = 1; length < count; length *= 2) {
+        for (size_t at = 0; at < count;) {
+            size_t left = at, middle = TD_MIN(at + length, count), right = middle;
+            for (size_t end = TD_MIN(middle + length, count); at < end; at++) {
+                if (td_run_is_stopped_at(at))
+                    return NULL;
+                bool takes_left = right == end ||
+                                  (left < middle && compare_rows(x, from[left], from[right]) <= 0);
+                to[at] = from[takes_left ? left++ : right++];
+            }
+        }
+        size_t *sorted = to;
+        to = from;
+        from = sorted;
+    }
+    return from;
 }
 
 static td_status find_groups(td_run *run) {
     td_tensor *x = run->inputs[0];
-    size_t count = (size_t)x->shape.dims[0], found = 0, *rows = run->scratch;
-    group *groups = (group *)(rows + count);
-    for (size_t i = 0; i < count; i++)
-        rows[i] = i;
-    qsort_r(rows, count, sizeof *rows, by_value_then_place, x);
-    for (size_t i = 0; i < count; i++) {
-        if (i == 0 || compare_rows(x, rows[i - 1], rows[i]))
-            groups[found++] = (group){rows[i], i, 0};
-        groups[found - 1].count++;
+    size_t count = (size_t)x->shape.dims[0], found = 0, *first = run->scratch;
+    /* A group's place is its rank, or else its first row; the places between stay empty. */
+    group *groups = (group *)(first + 2 * count), *last = NULL;
+    bool is_sorted = *(const bool *)run->params;
+    for (size_t i = 0; i < count && !td_run_is_stopped_at(i); i++) {
+        first[i] = i;
+        groups[i].count = 0;
     }
-    if (!*(const bool *)run->params)
-        qsort(groups, found, sizeof *groups, by_first_row);
+    const size_t *rows = td_run_is_stopped() ? NULL : sort_rows(x, first, first + count, count);
+    for (size_t i = 0; i < count; i++) {
+        if (!rows || td_run_is_stopped_at(i))
+            return td_run_fail_stopped(run);
+        if (!last || compare_rows(x, rows[i - 1], rows[i])) {
+            last = &groups[is_sorted ? found : rows[i]];
+            *last = (group){i, 0};
+            found++;
+        }
+        last->count++;
+    }
     for (int i = 0; i < OUTPUTS; i++)
         TD_TRY(td_run_output(run, i, TD_INT64, &TD_SHAPE((int64_t)(i == GROUPS ? count : found))));
-    for (size_t i = 0; i < found; i++) {
-        td_store_index(run->outputs[FIRSTS], i, (int64_t)groups[i].first_row);
-        td_store_index(run->outputs[COUNTS], i, (int64_t)groups[i].count);
-        for (size_t k = 0; k < groups[i].count; k++)
-            td_store_index(run->outputs[GROUPS], rows[groups[i].start + k], (int64_t)i);
+    for (size_t i = 0; i < found && !td_run_is_stopped_at(i); i++, groups++) {
+        while (!groups->count)
+            groups++;
+        td_store_index(run->outputs[FIRSTS], i, (int64_t)rows[groups->start]);
+        td_store_index(run->outputs[COUNTS], i, (int64_t)groups->count);
+        for (size_t k = 0; k < groups->count; k++)
+            td_store_index(run->outputs[GROUPS], rows[groups->start + k], (int64_t)i);
     }
     return TD_OK;
 }
@@ -62,7 +79,7 @@ static td_status prepare(td_prep *prep) {
     *is_sorted = td_attr_flag(prep, "sorted", true);
     prep->action.run = find_groups;
     prep->action.scratch_bytes =
-        (size_t)prep->inputs[0]->shape.dims[0] * (sizeof(size_t) + sizeof(group));
+        (size_t)prep->inputs[0]->shape.dims[0] * (2 * sizeof(size_t) + sizeof(group));
     return TD_OK;
 }
 

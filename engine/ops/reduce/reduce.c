@@ -1,6 +1,7 @@
 /* Reductions over any axes. Neighbouring axes that are both reduced or both kept are merged into
  * groups. Up to two reduced groups are a window for the fold kernels; anything else, and the types
  * and products that they lack, is walked once in order into running totals. */
+#include "engine/graph/runtime.h"
 #include "engine/ops/reduce/totals.h"
 
 enum { MOST_LISTED_AXES = 4 * TD_MAX_RANK, GROUPS = TD_MAX_RANK + 1, WINDOW_GROUPS = 5 };
@@ -52,7 +53,8 @@ static void multiply_quantised(const reduce_params *reduce, const td_tensor *inp
 static void walk_input(const reduce_params *reduce, const td_tensor *input, td_total *totals) {
     int innermost = reduce->groups[0] == 1;
     size_t length = reduce->groups[innermost], count = td_tensor_count(input);
-    for (size_t first = 0, line = 0; first < count; first += length, line++) {
+    for (size_t first = 0, line = 0; first < count && !td_run_is_stopped();
+         first += length, line++) {
         size_t to = 0, stride = reduce->groups[0];
         for (size_t group = (size_t)innermost + 1, rest = line; rest; group++) {
             if (group % 2 == 0) {

@@ -1,6 +1,7 @@
 /* Running products and running log-sum-exps along an axis. */
 #include <math.h>
 
+#include "engine/graph/runtime.h"
 #include "engine/ops/common/operands.h"
 #include "engine/ops/common/wide.h"
 
@@ -18,7 +19,7 @@ static void run_line(const running *self, td_type type, const char *x, char *y, 
     td_domain domain = td_domain_of(type);
     td_wide total =
         domain == TD_REAL ? (td_wide){.r = self->is_product ? 1 : -INFINITY} : (td_wide){.u = 1};
-    for (int64_t i = 0; i < length; i++) {
+    for (int64_t i = 0; i < length && !td_run_is_stopped_at((size_t)i); i++) {
         ptrdiff_t at = (self->reverse ? length - 1 - i : i) * stride;
         td_wide value, before = total;
         td_wide_load(type, x + at, &value, 1);

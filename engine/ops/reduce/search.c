@@ -81,17 +81,12 @@ static void sink(candidate *heap, size_t count, size_t at, candidate item) {
     heap[at] = item;
 }
 
-static bool should_stop(size_t turn) {
-    enum { TURNS_BETWEEN_LOOKS = 4096 };
-    return turn % TURNS_BETWEEN_LOOKS == 0 && td_run_is_stopped();
-}
-
 /* Leaves the best of a line in `heap`, best first. False if the run was stopped. */
 static bool select_best(const search_params *search, const td_total *line, candidate *heap) {
     size_t k = search->k, length = search->lines.length;
     uint64_t flip = search->smallest ? UINT64_MAX : 0;
     for (size_t i = 0; i < length; i++) {
-        if (should_stop(i))
+        if (td_run_is_stopped_at(i))
             return false;
         size_t position = search->last ? length - 1 - i : i;
         candidate item = {rank_of(search->type, line[position * search->lines.inner]) ^ flip, i};
@@ -101,7 +96,7 @@ static bool select_best(const search_params *search, const td_total *line, candi
             sink(heap, k, 0, item);
     }
     for (size_t count = k - 1; count; count--) {
-        if (should_stop(count))
+        if (td_run_is_stopped_at(count))
             return false;
         candidate worst = heap[0];
         sink(heap, count, 0, heap[count]);

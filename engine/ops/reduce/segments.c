@@ -2,6 +2,7 @@
 #include <float.h>
 #include <inttypes.h>
 
+#include "engine/graph/runtime.h"
 #include "engine/ops/reduce/totals.h"
 
 /* The places of the inputs. */
@@ -24,6 +25,8 @@ static td_status run_cumsum(td_run *run) {
         td_totals_load(run->inputs[TD_REDUCE_INPUT], first, block, values);
         td_totals_start(TD_FOLD_SUM, run->inputs[TD_REDUCE_INPUT]->type, sums, lines.inner);
         for (size_t step = 0; step < lines.length; step++) {
+            if (td_run_is_stopped_at(step))
+                return TD_OK;
             td_total *row =
                 values + (cumsum->reverse ? lines.length - 1 - step : step) * lines.inner;
             for (size_t i = 0; i < lines.inner; i++) {

@@ -1,7 +1,11 @@
 #include "engine/ops/reduce/totals.h"
 
+#include "engine/graph/runtime.h"
+
 /* Elements are widened a block at a time, which keeps the choice of type out of the loops. */
 enum { BLOCK = 64 };
+/* So many are moved between two looks at whether the run is stopped. */
+enum { STRETCH = 1 << 16 };
 
 #define FOR_TYPE(type, apply)                                                                      \
     switch (type) {                                                                                \
@@ -26,7 +30,7 @@ enum { BLOCK = 64 };
         apply(uint8_t, int64_t, whole);                                                            \
     }
 
-void td_totals_load(const td_tensor *input, size_t first, size_t count, td_total *totals) {
+static void load(const td_tensor *input, size_t first, size_t count, td_total *totals) {
 #define LOAD(element, wide, field)                                                                 \
     for (size_t i = 0; i < count; i++)                                                             \
         totals[i].field = (wide)((const element *)input->data)[first + i];                         \
@@ -34,12 +38,22 @@ void td_totals_load(const td_tensor *input, size_t first, size_t count, td_total
     FOR_TYPE(input->type, LOAD)
 }
 
-void td_totals_store(const td_total *totals, size_t count, td_tensor *output, size_t first) {
+static void store(const td_total *totals, size_t count, td_tensor *output, size_t first) {
 #define STORE(element, wide, field)                                                                \
     for (size_t i = 0; i < count; i++)                                                             \
         ((element *)output->data)[first + i] = (element)totals[i].field;                           \
     break
     FOR_TYPE(output->type, STORE)
+}
+
+void td_totals_load(const td_tensor *input, size_t first, size_t count, td_total *totals) {
+    for (size_t at = 0; at < count && !(at && td_run_is_stopped()); at += STRETCH)
+        load(input, first + at, TD_MIN(count - at, STRETCH), totals + at);
+}
+
+void td_totals_store(const td_total *totals, size_t count, td_tensor *output, size_t first) {
+    for (size_t at = 0; at < count && !(at && td_run_is_stopped()); at += STRETCH)
+        store(totals + at, TD_MIN(count - at, STRETCH), output, first + at);
 }
 
 void td_totals_start(td_fold_kind kind, td_type type, td_total *totals, size_t count) {
@@ -104,9 +118,9 @@ void td_totals_add(td_fold_kind kind, const td_tensor *input, size_t first, size
     bool is_float = td_types[input->type].is_float;
     uint64_t sign = input->type == TD_UINT64 ? 0 : (uint64_t)1 << 63;
     td_total block[BLOCK];
-    for (size_t done = 0; done < count; done += BLOCK) {
+    for (size_t done = 0; done < count && !(done && td_run_is_stopped_at(done)); done += BLOCK) {
         size_t length = TD_MIN(count - done, BLOCK);
-        td_totals_load(input, first + done, length, block);
+        load(input, first + done, length, block);
         for (size_t i = 0; i < length; i++, totals += step) {
             if (is_float)
                 totals->real = fold_real(kind, totals->real, block[i].real);

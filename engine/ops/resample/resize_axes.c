@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/graph/runtime.h"
 #include "engine/ops/common/operands.h"
 #include "engine/ops/resample/coordinates.h"
 #include "engine/ops/resample/resample.h"
@@ -30,7 +31,8 @@ typedef struct resize {
 
 static void run_pass(const resize *self, const pass *step, size_t size, const char *x, char *y) {
     size_t row = step->inner * size;
-    for (size_t i = 0; i < step->outer; i++, x += step->input * row, y += step->output * row) {
+    for (size_t i = 0; i < step->outer && !td_run_is_stopped();
+         i++, x += step->input * row, y += step->output * row) {
         if (step->nearest)
             self->moves->gather(y, x, step->nearest, step->output, row);
         else

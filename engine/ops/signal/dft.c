@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/graph/runtime.h"
 #include "engine/ops/common/operands.h"
 
 enum { INPUT, AXIS, LENGTH };
@@ -39,7 +40,7 @@ static point times(point a, point b) {
 }
 
 static void transform_power_of_two(point *x, size_t count, const point *roots) {
-    for (size_t i = 1, reversed = 0; i < count; i++) {
+    for (size_t i = 1, reversed = 0; i < count && !td_run_is_stopped_at(i); i++) {
         size_t bit = count / 2;
         for (; reversed & bit; bit /= 2)
             reversed ^= bit;
@@ -50,7 +51,8 @@ static void transform_power_of_two(point *x, size_t count, const point *roots) {
             x[reversed] = held;
         }
     }
-    for (size_t half = 1, step = count / 2; half < count; half *= 2, step /= 2) {
+    for (size_t half = 1, step = count / 2; half < count && !td_run_is_stopped();
+         half *= 2, step /= 2) {
         for (point *group = x; group < x + count; group += 2 * half) {
             for (size_t i = 0; i < half; i++) {
                 point odd = times(group[half + i], roots[i * step]);
@@ -64,12 +66,12 @@ static void transform_power_of_two(point *x, size_t count, const point *roots) {
 static tables make_tables(const dft *self, point *scratch) {
     size_t padded = self->padded, length = self->length;
     tables made = {scratch, scratch + padded, scratch + 2 * padded, scratch + 3 * padded};
-    for (size_t i = 0; i < padded / 2; i++)
+    for (size_t i = 0; i < padded / 2 && !td_run_is_stopped_at(i); i++)
         made.roots[i] = turn(i, padded);
     if (padded == length)
         return made;
     memset(made.filter, 0, padded * sizeof(point));
-    for (size_t i = 0; i < length; i++) {
+    for (size_t i = 0; i < length && !td_run_is_stopped_at(i); i++) {
         made.chirp[i] = turn((uint64_t)i * i, 2 * length);
         made.filter[i] = made.filter[(padded - i) % padded] = conj(made.chirp[i]) / (double)padded;
     }
@@ -115,6 +117,8 @@ static void transform_lines(const void *params, const td_part *part) {
         memset(with.line, 0, self->padded * sizeof(point));
         for (size_t i = 0; i < TD_MIN(self->given, mirrors ? self->length / 2 + 1 : self->length);
              i++) {
+            if (td_run_is_stopped_at(i))
+                return;
             size_t at = ((outer * self->given + i) * self->inner + inner) * self->given_parts;
             double imaginary = self->given_parts == 2 ? load(self, part->inputs[INPUT], at + 1) : 0;
             with.line[i] = CMPLX(load(self, part->inputs[INPUT], at), sign * imaginary);
@@ -122,7 +126,7 @@ static void transform_lines(const void *params, const td_part *part) {
                 with.line[self->length - i] = conj(with.line[i]);
         }
         transform(self, &with);
-        for (size_t i = 0; i < self->made; i++) {
+        for (size_t i = 0; i < self->made && !td_run_is_stopped_at(i); i++) {
             size_t at = ((outer * self->made + i) * self->inner + inner) * self->made_parts;
             /* These bins of a real signal are real, and noise there would flip their phase. */
             bool is_real = self->given_parts == 1 && 2 * i % self->length == 0;

@@ -30,7 +30,8 @@ static td_status write_numbers(td_run *run) {
     char *text = td_run_alloc(run, td_tensor_count(x), LONGEST_WRITTEN);
     if (!text)
         return run->error->status;
-    for (size_t i = 0; i < td_tensor_count(x); i++, text += LONGEST_WRITTEN) {
+    for (size_t i = 0; i < td_tensor_count(x) && !td_run_is_stopped_at(i);
+         i++, text += LONGEST_WRITTEN) {
         td_wide value;
         td_wide_load(x->type, (const char *)x->data + i * td_element_size(x), &value, 1);
         ((td_string *)run->outputs[0]->data)[i] =
@@ -58,7 +59,7 @@ static bool read_number(td_string given, td_type type, td_domain *domain, td_wid
 
 static td_status read_numbers(td_run *run) {
     const td_tensor *y = run->outputs[0];
-    for (size_t i = 0; i < td_tensor_count(y); i++) {
+    for (size_t i = 0; i < td_tensor_count(y) && !td_run_is_stopped_at(i); i++) {
         td_string text = ((const td_string *)run->inputs[0]->data)[i];
         td_domain domain;
         td_wide value;

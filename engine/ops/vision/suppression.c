@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "engine/graph/runtime.h"
+
 static bool precedes(const td_candidate *a, const td_candidate *b) {
     return a->score > b->score || (a->score == b->score && a->index < b->index);
 }
@@ -77,7 +79,7 @@ size_t td_suppress(const td_suppression *rule, td_candidate *candidates, size_t 
                    size_t limit, td_detection *kept) {
     size_t kept_count = 0;
     td_rank_candidates(candidates, count);
-    while (count && kept_count < limit) {
+    while (count && kept_count < limit && !td_run_is_stopped()) {
         td_candidate *best = &candidates[0];
         td_detection detection = {rule->box(rule->context, best->index, label), best->score,
                                   best->index, (uint32_t)label};
@@ -111,7 +113,9 @@ size_t td_suppress_classes(const td_suppression *rule, const td_class_search *se
                            td_detection *kept) {
     size_t count = 0;
     td_threshold threshold = search->threshold;
-    for (size_t label = 0; search->limit && search->boxes && label < search->classes; label++) {
+    for (size_t label = 0;
+         search->limit && search->boxes && label < search->classes && !td_run_is_stopped();
+         label++) {
         size_t found = td_find_candidates(search->scores, search->first + label, search->stride,
                                           search->boxes, threshold, search->candidates);
         found = td_suppress(rule, search->candidates, found, label,

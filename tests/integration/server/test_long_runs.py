@@ -83,6 +83,17 @@ def test_a_single_step_that_does_not_divide_is_stopped(serve: Serve, tmp_path: P
         server.infer("m", [np.ones([1, 1, 1_100_000], "f4")])
 
 
+def test_a_single_sum_of_products_is_stopped(serve: Serve, tmp_path: Path) -> None:
+    """It has 6 * 10^10 terms, of eight factors each."""
+    node = {"op": "ONNX_EINSUM", "inputs": ["x"] * 8, "outputs": ["y"]}
+    nodes = [node | {"attributes": {"equation": "ij,jk,kl,li,ji,kj,lk,il->"}}]
+    inputs = [{"name": "x", "datatype": "FP32", "shape": [-1, -1]}]
+    graph = {"tensord_graph": 1, "inputs": inputs, "nodes": nodes, "outputs": ["y"]}
+    server = serve(s.put(tmp_path, {"m.json": json.dumps(graph)}), "--run-timeout", 0.05)
+    with pytest.raises(RequestError, match="--run-timeout"):
+        server.infer("m", [np.ones([500, 500], "f4")])
+
+
 def test_texts_keep_to_the_timeout_and_to_the_budget(
     serve: Serve, rng: np.random.Generator, tmp_path: Path
 ) -> None:
@@ -111,3 +122,21 @@ def test_a_step_that_is_cut_into_bands_is_right(serve: Serve, tmp_path: Path, wo
     m.output(m.op("FULLY_CONNECTED", m.input(x), weights, None))
     (y,) = serve(m.save(tmp_path / "m.tflite"), "--workers", workers).infer("m", [x])
     assert np.array_equal(y, x @ weights.T)
+
+
+def test_steps_that_look_for_a_stop_between_stretches_are_right(
+    serve: Serve, rng: np.random.Generator, tmp_path: Path
+) -> None:
+    a, b = (rng.integers(-3, 4, shape).astype("f4") for shape in ([97, 1500], [1500, 2001]))
+    whole = rng.integers(1, 9, 1_100_001).astype("i4")
+    m = Model()
+    x, y, n = m.input(a), m.input(b), m.input(whole)
+    m.output(m.op("BATCH_MATMUL", x, y))
+    m.output(m.op("ABS", y))
+    m.output(m.op("FLOOR_DIV", np.array([100], "i4"), n))
+    m.output(m.op("CUMSUM", n, np.array(0, "i4")))
+    m.output(m.op("GATHER", np.arange(9, dtype="i4") * 7, n))
+    results = serve(m.save(tmp_path / "m.tflite")).infer("m", [a, b, whole])
+    expected = a @ b, abs(b), 100 // whole, whole.cumsum(), whole * 7
+    for result, right in zip(results, expected, strict=True):
+        assert np.array_equal(result, right)
