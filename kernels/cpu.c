@@ -11,12 +11,18 @@
 enum { AMX_BF16 = 1 << 22, AMX_TILE = 1 << 24, AMX_INT8 = 1 << 25 };
 enum { AVX_VNNI = 1 << 4, AVX512_BF16 = 1 << 5 };
 
+/* AMD's from Zen 5 on, given what CPUID's leaf 1 has in EAX. */
+static bool has_separate_adders(unsigned signature) {
+    enum { ZEN_5 = 0x1a };
+    return __builtin_cpu_is("amd") && (signature >> 8 & 0xf) + (signature >> 20 & 0xff) >= ZEN_5;
+}
+
 /* The builtin also asks XCR0 whether the operating system saves the wide registers, and Linux
  * permits tiles only if it saves those. */
 static unsigned probe(void) {
-    unsigned eax, ebx, ecx, edx, last_subleaf, tiles, dots = 0;
+    unsigned signature, ebx, ecx, edx, last_subleaf, tiles, dots = 0;
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
-        !__get_cpuid(1, &eax, &ebx, &ecx, &edx) || !(ecx & bit_F16C) ||
+        !__get_cpuid(1, &signature, &ebx, &ecx, &edx) || !(ecx & bit_F16C) ||
         !__get_cpuid_count(7, 0, &last_subleaf, &ebx, &ecx, &tiles))
         return 0;
     if (last_subleaf >= 1)
@@ -27,6 +33,7 @@ static unsigned probe(void) {
         !__builtin_cpu_supports("avx512vnni"))
         return found;
     found |= TD_CPU_AVX512_VNNI | (dots & AVX512_BF16 ? TD_CPU_AVX512_BF16 : 0);
+    found |= has_separate_adders(signature) ? TD_CPU_SEPARATE_ADDERS : 0;
     if (!(tiles & AMX_TILE) || !(tiles & AMX_INT8) || !td_permit_tile_registers())
         return found;
     return found | TD_CPU_AMX_INT8 | (tiles & AMX_BF16 ? TD_CPU_AMX_BF16 : 0);

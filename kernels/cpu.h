@@ -15,6 +15,8 @@ enum td_cpu_feature {
     TD_CPU_NEON_DOT = 1 << 6,
     TD_CPU_NEON_I8MM = 1 << 7,
     TD_CPU_NEON_BF16 = 1 << 8,
+    /* Whole AVX-512 vectors of floats are added by other units than those that multiply them. */
+    TD_CPU_SEPARATE_ADDERS = 1 << 9,
 };
 
 /* Whether it has all of them. */

@@ -23,6 +23,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/gates.h \
 	kernels/gemm.h \
 	kernels/gemm_thin.h \
+	kernels/inner_product.h \
 	kernels/move.h \
 	kernels/normalise.h \
 	kernels/output_stage.h \
@@ -37,6 +38,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/portable/fold.c \
 	kernels/portable/gates.c \
 	kernels/portable/gemm.c \
+	kernels/portable/inner_product.c \
 	kernels/portable/move.c \
 	kernels/portable/normalise.c \
 	kernels/portable/output_stage.c \
@@ -74,6 +76,7 @@ kernels_libportable_a_SOURCES = \
 	kernels/x86/avx512.h \
 	kernels/x86/avx_vnni.h \
 	kernels/x86/dot.h \
+	kernels/x86/in_place.h \
 	kernels/x86/tiles.h
 
 vector_sources = \
@@ -106,13 +109,13 @@ tier_libraries =
 if X86_64
 tier_libraries += kernels/libavx2.a kernels/libavxvnni.a kernels/libavx512vnni.a kernels/libamx.a
 kernels_libavx2_a_SOURCES = $(vector_sources) kernels/vector/gemm_bf16.c \
-	kernels/vector/gemm_thin.c
+	kernels/vector/gemm_thin.c kernels/vector/inner_product.c
 kernels_libavx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c
 kernels_libavxvnni_a_SOURCES = kernels/vector/depthwise.c kernels/vector/depthwise_direct.c \
 	kernels/vector/gemm.c kernels/vector/gemm_shallow.c kernels/vector/winograd_integer.c
 kernels_libavxvnni_a_CFLAGS = $(kernels_libavx2_a_CFLAGS) -DTD_AVX_VNNI
 kernels_libavx512vnni_a_SOURCES = $(vector_sources) kernels/vector/gemm_bf16.c \
-	kernels/vector/gemm_thin.c
+	kernels/vector/gemm_thin.c kernels/vector/inner_product.c
 kernels_libavx512vnni_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c \
 	-mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
 kernels_libamx_a_SOURCES = kernels/vector/amx.c
@@ -146,6 +149,7 @@ tests_kernels_check_kernels_SOURCES = \
 	tests/kernels/check_fold.c \
 	tests/kernels/check_gates.c \
 	tests/kernels/check_gemm.c \
+	tests/kernels/check_inner_product.c \
 	tests/kernels/check_normalise.c \
 	tests/kernels/check_output_stage.c \
 	tests/kernels/check_resize.c \

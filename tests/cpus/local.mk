@@ -39,7 +39,7 @@ tests_cpus_libavx512_twin_a_SOURCES = kernels/vector/amx.c kernels/vector/gemm.c
 tests_cpus_libavx512_twin_a_CFLAGS = -iquote $(twins)/avx512 $(kernels_libavx2_a_CFLAGS) \
 	-D__AVX512VNNI__ -Wno-psabi -Wno-maybe-uninitialized
 
-borrowed_families = gemm_thin $$(basename -s .c $(vector_sources) \
+borrowed_families = gemm_thin inner_product $$(basename -s .c $(vector_sources) \
 	| grep -vx -e gemm -e gemm_shallow -e widening -e depthwise -e depthwise_direct)
 twin_flags = -Wl,-u,td_amx,-u,td_gemm_avxvnni,-u,td_gemm_avx512vnni,-u,td_gemm_bf16_avx512vnni \
 	$$(for f in depthwise depthwise_direct; do \

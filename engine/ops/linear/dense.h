@@ -46,6 +46,7 @@ typedef struct td_dense {
     td_layer layer;
     td_dense_shape shape;
     const struct td_weight_format *format;
+    const void *finding; /* The last that the format asked for; see td_format_finding. */
     const td_gemm_kernels *kernels;
     const td_amx_kernels *amx; /* NULL unless the format uses it. */
     int planes;

@@ -1,4 +1,5 @@
 engine_sources += \
+	engine/ops/linear/balanced.c engine/ops/linear/balanced.h \
 	engine/ops/linear/dense.c engine/ops/linear/dense.h \
 	engine/ops/linear/determinant.c \
 	engine/ops/linear/einsum.c \

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/ops/linear/balanced.h"
 #include "engine/ops/linear/excess.h"
 #include "engine/ops/linear/integer_product.h"
 #include "engine/ops/linear/narrow.h"
@@ -100,10 +101,10 @@ const void *td_format_finding(td_format_query *query, size_t bytes,
                               const void *context) {
     if (!query->has_values)
         return NULL;
-    const void *finding = td_prep_shared(query->prep, query->slot, bytes, find, context);
-    if (!finding)
+    query->finding = td_prep_shared(query->prep, query->slot, bytes, find, context);
+    if (!query->finding)
         query->status = query->prep->error->status;
-    return finding;
+    return query->finding;
 }
 
 static bool fits_7_bits(const td_dense *dense, td_format_query *query) {
@@ -278,6 +279,17 @@ static const td_weight_format formats[] = {
      .pack = td_pack_bfloats, .multiply = td_multiply_bfloats},
     {WIDENED("gemm-f32-fp16"), .suits = td_fits_halves, .column_bytes = td_16_bit_column_bytes,
      .pack = td_pack_halves, .multiply = td_multiply_halves},
+    /* fp32, with three multiplications for four */
+    {.kernel_names = {[TD_ARITHMETIC_REAL] = "gemm-f32-balanced"},
+     .kernels = td_balanced_kernels,
+     .suits = td_can_be_balanced,
+     .value_bytes = 4,
+     .column_bytes = td_balanced_column_bytes,
+     .least_block_rows = 120,
+     .pack = td_pack_balanced,
+     .stage = stage_unchanged,
+     .multiply = td_multiply_balanced,
+     .scratch_bytes = td_balanced_scratch_bytes},
     /* fp32, for few columns and for any number */
     {REALS, .kernels = td_gemm_thin_for, .suits = is_thin},
     {REALS, .kernels = td_gemm_for},
@@ -319,5 +331,6 @@ td_status td_weight_format_choose(td_dense *dense, td_format_query *query) {
     const td_weight_format *format = formats;
     while (!try_format(format, dense, query))
         format++;
+    dense->finding = query->finding;
     return query->status;
 }

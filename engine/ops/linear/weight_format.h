@@ -8,9 +8,10 @@
 /* What a format's `suits` may need besides the layer. */
 typedef struct td_format_query {
     td_prep *prep;
-    bool has_values;  /* The weights can be read now. */
-    int slot;         /* Then for td_prep_shared. */
-    td_status status; /* Set if that fails. */
+    bool has_values;     /* The weights can be read now. */
+    int slot;            /* Then for td_prep_shared. */
+    const void *finding; /* The last that was asked for. */
+    td_status status;    /* Set if that fails. */
 } td_format_query;
 
 /* What `find` says of the weights, in `bytes` that are kept, since the weights may be gone by the
