@@ -161,15 +161,24 @@ TD_INLINE void real_across(bool logarithm, size_t lanes, size_t length, size_t s
                        corrected(logarithm, vf_load(y + at), correction));
 }
 
-/* TD_LANES short lines, turned to lie side by side. */
+/* TD_LANES short lines, turned to lie side by side. They are summed in pairs, as fold_each does, so
+ * that a line's result does not depend on how many come with it. */
 TD_INLINE void real_turned(bool logarithm, size_t length, float beta, const float *x, float *y) {
-    float tile[SHORT_LINE * TD_LANES];
-    for (size_t i = 0; i < length; i++)
-        vf_store(tile + i * TD_LANES, vf_load_spaced(TD_STORED_F32, x, i, length));
-    real_across(logarithm, TD_LANES, length, TD_LANES, beta, tile, tile);
+    _Static_assert(SHORT_LINE <= 4, "a short line is two pairs");
+    vf tile[SHORT_LINE], exps[4] = {{0}}, largest = vf_splat(-INFINITY);
     for (size_t i = 0; i < length; i++) {
+        tile[i] = vf_load_spaced(TD_STORED_F32, x, i, length);
+        largest = vf_max(tile[i], largest);
+    }
+    for (size_t i = 0; i < length; i++) {
+        tile[i] = (tile[i] - largest) * beta;
+        exps[i] = exp_of(tile[i]);
+    }
+    vf correction = correction_for(logarithm, (exps[0] + exps[1]) + (exps[2] + exps[3]));
+    for (size_t i = 0; i < length; i++) {
+        vf value = corrected(logarithm, logarithm ? tile[i] : exps[i], correction);
         TD_UNROLL for (size_t lane = 0; lane < TD_LANES; lane++) {
-            y[lane * length + i] = tile[i * TD_LANES + lane];
+            y[lane * length + i] = value[lane];
         }
     }
 }
