@@ -76,12 +76,14 @@ def test_a_table_and_a_layer_of_16_bits(
 def test_one_weight_that_needs_more_bits_keeps_them_all_wide(
     serve: Serve, tmp_path: Path, rng: np.random.Generator
 ) -> None:
-    x = np.eye(256, dtype="f4")[::-1].copy()
-    for number, odd in enumerate([1 + 2**-11, 2**16 + 2**6, 2**-25 + 2**-35]):
-        g, weights = Graph(), rng.standard_normal([256, 256], "f4").astype("f2").astype("f4")
+    """The layer has few outputs, so that every CPU sums it plainly and gives each weight back."""
+    x = np.eye(1024, dtype="f4")[::-1].copy()
+    for number, odd in enumerate([1, 1 + 2**-11, 2**16 + 2**6, 2**-25 + 2**-35]):
+        g, weights = Graph(), rng.standard_normal([1024, 64], "f4").astype("f2").astype("f4")
         weights[-1, -1] = odd
         path = g.output(g.op("MatMul", g.input(x), weights)).save(tmp_path / f"m{number}.onnx")
         np.testing.assert_array_equal(serve(path).infer(path.stem, [x])[0], weights[::-1])
+        assert ("gemm-f32-fp16" in kernels_of(path)) == (odd == 1)
 
 
 @pytest.mark.parametrize(

@@ -25,13 +25,14 @@ def test_the_examples_work(serve: Serve, tmp_path: Path) -> None:
     m = Model()
     m.output(m.op("MEAN", m.input(np.zeros((1, 8, 8, 3), "u1"), Quant(1)), np.array([1, 2], "i4")))
     classifier = m.save(tmp_path / "mobilenet.tflite")
-    server = serve(demo / "digits.tflite", classifier, "--labels", demo / "labels.txt")
+    digits, mobilenet = serve(), serve(classifier, "--labels", demo / "labels.txt")
 
     page = (ROOT / "docs/api.md").read_text()
     examples = re.findall(r"```sh\n(.*?)```\n(?:```json\n(.*?)```)?", page, re.DOTALL)
     assert len(examples) >= 8
     for commands, shown in examples:
-        script = commands.replace("localhost:8000", server.url)
+        script = re.sub(r"localhost:8000(?=\S*/mobilenet)", mobilenet.url, commands)
+        script = script.replace("localhost:8000", digits.url)
         script = script.replace("curl ", "curl --noproxy '*' --fail-with-body ")
         result = subprocess.run(["sh", "-ec", script], cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == 0 and '"error"' not in result.stdout, (commands, result)

@@ -101,7 +101,7 @@ def detector(g: Graph, rng: np.random.Generator, resized_by: str) -> Expected:
     weights = random_tensor(rng, [11, 4, 3, 3])
     x = g.op("ConvTranspose", x, weights, strides=[2, 2], pads=[1] * 4, output_padding=[1, 0])
     g.output(g.op("Softmax", x, axis=1))
-    return Expected({"TRANSPOSE": 2, "SWISH": 1})
+    return Expected({"TRANSPOSE": 2, "LOGISTIC": 0, "SWISH": 0})
 
 
 @case()
