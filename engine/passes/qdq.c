@@ -12,6 +12,8 @@ enum { MAX_INPUTS = 16 };
 
 /* The most that rounding a bias may move a result, in steps of the output. */
 #define BIAS_SLACK 0.125
+/* With more steps of the output for one of its operands, arithmetic on bytes could pass 2^30. */
+#define MOST_GAIN 0x1p13
 
 static bool is_real(const td_rewrite *self, int value) {
     return td_type_of(&self->builder, value) == TD_FP32;
@@ -174,6 +176,16 @@ static bool find_layer_inputs(td_rewrite *self, const td_node *layer, int output
     return inputs[TD_LAYER_BIAS] != TD_NO_VALUE;
 }
 
+/* It would then wrap, as in LiteRT, where ONNX saturates. A quantised mask has such a scale. */
+static bool may_overflow(td_rewrite *self, const td_node *node, const int *inputs, int output) {
+    if (node->op->axes != TD_AXES_ELEMENTWISE || !td_has_trait(node, TD_OP_RESCALES_ALL))
+        return false;
+    float a = td_quant_of(self, inputs[TD_LEFT])->scales[0];
+    float b = td_quant_of(self, inputs[TD_RIGHT])->scales[0];
+    float step = td_is_op(node, "MUL") ? a * b : a + b;
+    return !(step / td_quant_of(self, output)->scales[0] <= MOST_GAIN);
+}
+
 static bool find_integer_inputs(td_rewrite *self, const td_node *node, int output, int *inputs) {
     const td_builder *builder = &self->builder;
     for (int i = 0; i < node->input_count; i++) {
@@ -182,7 +194,8 @@ static bool find_integer_inputs(td_rewrite *self, const td_node *node, int outpu
         if (is_data && td_type_of(builder, inputs[i]) != td_type_of(builder, output))
             return false;
     }
-    return !td_has_trait(node, TD_OP_LAYER) || find_layer_inputs(self, node, output, inputs);
+    return td_has_trait(node, TD_OP_LAYER) ? find_layer_inputs(self, node, output, inputs)
+                                           : !may_overflow(self, node, inputs, output);
 }
 
 /* An operator's own integer form of a function of one value rounds as LiteRT's does, which is often

@@ -36,7 +36,7 @@ class Failure:
 class Report:
     counts: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     skips: Counter[str] = field(default_factory=Counter)
-    fused: Counter[str] = field(default_factory=Counter)  # Steps that only the passes bring.
+    fused: Counter[str] = field(default_factory=Counter)  # Steps that passes bring, and aims met.
     failures: list[Failure] = field(default_factory=list)
 
     def add(self, other: "Report") -> None:
@@ -138,6 +138,9 @@ def count_fusions(graph: Served, report: Report) -> None:
         report.fused.update(
             {"depth-first" if "+" in op else op for op in set(with_passes) - set(without)}
         )
+    aim = recipes.recipe_of(graph.case.format, graph.case.index).aim
+    if aim and with_passes and steps_of(graph.path, "--disable-passes", aim) != with_passes:
+        report.fused[aim] += 1
 
 
 def check(
@@ -163,7 +166,9 @@ def check(
             for number, (feed, _) in enumerate(case.requests if keep else []):
                 for name, x in feed.items():
                     np.save(path.with_name(f"{case.name}-{number}-{name}.npy"), x)
-            if case.index // len(recipes.TURNS[format_name]) % profile_every == 0:
+            is_due = case.index // len(recipes.TURNS[format_name]) % profile_every == 0
+            aim = recipes.recipe_of(format_name, case.index).aim
+            if is_due or (aim and not report.fused[aim]):
                 count_fusions(graphs[-1], report)
         answers: dict[str, dict[Mode, list[Answer]]] = defaultdict(dict)
         for mode in (*MODES, *EXACT_MODES):

@@ -37,8 +37,8 @@ def power(g: Draft, x: Value, exponent: int) -> Value:
     return square if exponent == 2 else g.binary("Mul", square, same(g, x))
 
 
-def gelu(g: Draft) -> Value:
-    x = source(g)
+def gelu(g: Draft, given: Value | None = None) -> Value:
+    x = given or source(g)
     if g.is_tflite or g.chance(0.5):
         cubic = g.binary("Mul", power(g, same(g, x), 3), number(g, 0.044715))
         inner = g.binary("Mul", g.binary("Add", x, cubic), number(g, math.sqrt(2 / math.pi)))
@@ -51,9 +51,9 @@ def gelu(g: Draft) -> Value:
     return g.binary("Mul", g.binary("Mul", a, b), c)
 
 
-def gated(g: Draft) -> Value:
+def gated(g: Draft, given: Value | None = None) -> Value:
     """SiLU and hard swish."""
-    x, kind = source(g), g.between(0, 4)
+    x, kind = given or source(g), g.between(0, 4)
     if kind <= 1:
         gate = g.op("Sigmoid", g.binary("Mul", x, number(g, 1.702)) if g.chance(0.2) else x)
     elif kind <= 3 and not g.is_tflite:

@@ -24,6 +24,11 @@ def encoding(g: Draft, dtype: np.dtype[Any], reach: float = 3) -> tuple[Array, A
     return scale, np.array(zero, dtype)
 
 
+def far_off(g: Draft) -> float:
+    """A factor for a scale, as calibration gives to a mask or to a tensor of zeros."""
+    return g.pick(1e-12, 1e-7, 1e-4, 1e4, 1e7, 1e12) if g.chance(0.1) else 1
+
+
 def quantise(g: Draft, x: Value, scale: Array, zero: Array) -> Value:
     g.avoid(TIE, [x], lambda a: near_tie(a / scale), voids_shapes=False)
     omits_zero = zero.dtype == U8 and zero == 0 and g.chance(0.5)
@@ -85,7 +90,7 @@ def on_integers(g: Draft, x: Value, scale: Array, dtype: np.dtype[Any]) -> Value
     if kind <= 5 and x.rank:
         other_type = dtype if g.chance(0.9) else g.pick(I8, U8)
         stored = g.operand(g.narrowed(x.shape) if kind == 4 else x.shape, other_type)
-        other = dequantise(g, stored, *encoding(g, other_type, 2))
+        other = dequantise(g, stored, *encoding(g, other_type, 2 * far_off(g)))
         if kind == 5 and g.chance(0.6):
             return steps.joined(g, g.shuffled([x, other]), g.axis(x))
         return g.binary(g.pick("Add", "Sub", "Mul"), *g.shuffled([x, other]))
@@ -114,7 +119,7 @@ def between_quantisers(g: Draft) -> Value:
             y = steps.activation(g, y) or y
         if g.chance(0.85):
             dtype = dtype if g.chance(0.9) else g.pick(I8, U8)
-            scale, zero = encoding(g, dtype)
+            scale, zero = encoding(g, dtype, 3 * far_off(g))
         x = through_integers(g, y, scale, zero)
     return x
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tests.generated import exports, formulas, layers, quantised, rows, steps, tflite_layers
+from tests.generated import blocks, exports, formulas, layers, quantised, rows, steps, tflite_layers
 from tests.generated.draft import BOOL, F32, I32, I64, U8, Draft, Value
 
 
@@ -14,6 +14,7 @@ class Recipe:
     turns: int = 1
     least_opset: int = 0
     tail: float = 0.25  # The chance that a random operator follows.
+    aim: str = ""  # A pass that brings no new kind of step, and that these graphs must set off.
 
 
 def any_steps(g: Draft) -> list[steps.Step]:
@@ -41,6 +42,8 @@ SHARED = [
     Recipe("silu and hard swish", formulas.gated),
     Recipe("norm", formulas.norm, 2),
     Recipe("attention", formulas.attention, 4, tail=0),
+    Recipe("residual", blocks.residual, 2, aim="epilogues"),
+    Recipe("enlarging", blocks.enlarging, aim="enlarging"),
 ]
 ONNX = [
     *SHARED,
@@ -61,6 +64,8 @@ ONNX = [
     Recipe("numbered rows", exports.numbered_rows, least_opset=13),
     Recipe("broadcast arithmetic", exports.broadcast_arithmetic, least_opset=11),
     Recipe("branch on a size", exports.branch_on_size, least_opset=11),
+    Recipe("projections", blocks.projections, least_opset=13, tail=0, aim="projections"),
+    Recipe("narrow table", blocks.narrow_table, least_opset=21, aim="narrow-weights"),
     Recipe("fp16", half, 2, least_opset=13, tail=0),
 ]
 TFLITE = [

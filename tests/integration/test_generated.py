@@ -30,3 +30,4 @@ def test_generated_graphs_agree(format_name: str, rounds: int, fused: set[str]) 
     assert all(row["compared"] > row["doubted"] for row in report.counts.values()), table
     assert total["batched"] > count and total["sliced"] > count / 10, table
     assert total["rewritten"] > count / 20 and fused <= set(report.fused), table
+    assert all(report.fused[r.aim] for r in recipes.TURNS[format_name] if r.aim), table
