@@ -131,7 +131,12 @@ static td_status make_table(const destination *self, const td_declared *declared
     choose_values(declared, TD_SETTING_MEAN, &self->recipe->mean, &scaling.mean,
                   &scaling.mean_count);
     choose_values(declared, TD_SETTING_STD, &self->recipe->std, &scaling.std, &scaling.std_count);
-    return td_pixel_table_init(table, input, self->layout.channels, &scaling, self->recipe, error);
+    td_status status =
+        td_pixel_table_init(table, input, self->layout.channels, &scaling, self->recipe, error);
+    /* The file that could not be read may be the one that has them. */
+    if (status != TD_OK && declared->warning && !scaling.mean_count && !scaling.std_count)
+        td_error_prefix(error, "%s", declared->warning);
+    return status;
 }
 
 static td_status draw(const destination *self, td_string file, td_pool *scratch,

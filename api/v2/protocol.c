@@ -23,6 +23,12 @@ static td_status check_is_json(td_string body, td_error *error) {
         return TD_OK;
     if (td_text_starts(body, "\x1f\x8b"))
         return td_fail(error, TD_INVALID, "the body is gzip; expected Content-Encoding: gzip");
+    if (td_text_starts(body, "RIFF"))
+        return td_fail(error, TD_INVALID,
+                       "the body starts as a WAV or WebP file does, but is neither (curl needs "
+                       "--data-binary, not -d)");
+    if (td_text_starts(text, "http://") || td_text_starts(text, "https://"))
+        return td_fail(error, TD_INVALID, "the server never fetches a URL; send the file itself");
     return td_json_unexpected(
         "a JSON object in UTF-8, or a WAV, WebP, GIF, BMP, JPEG, PNG or NPY file", text.data,
         text.data + text.size, error);

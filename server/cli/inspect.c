@@ -4,12 +4,10 @@
 #include "api/core/preprocessing.h"
 #include "api/core/texts.h"
 #include "api/json/writer.h"
-#include "base/file.h"
 #include "base/text.h"
 #include "server/cli/dot.h"
 #include "server/cli/loaded_model.h"
 #include "server/cli/terminal.h"
-#include "server/repository/layout.h"
 
 typedef struct inspection {
     bool json, dot;
@@ -341,18 +339,6 @@ static td_status print_text(const inspection *self, td_error *error) {
     return td_table_print(&table, error);
 }
 
-/* Of a model that is refused, it shows all that can be read before it fails. */
-/* False unless `path` is a folder whose configuration reads as an ensemble's. */
-static bool read_ensemble(const char *path, td_pool *pool, td_model_config *config) {
-    const char *file = td_pool_format(pool, "%s/" TD_CONFIG_NAME, path);
-    char *text;
-    size_t size;
-    td_error ignored;
-    return file && td_file_read(file, TD_MAX_CONFIG_BYTES, pool, &text, &size, &ignored) == TD_OK &&
-           td_model_config_parse((td_string){text, size}, path, pool, config, &ignored) == TD_OK &&
-           config->is_ensemble;
-}
-
 static td_status draw_ensemble(const inspection *self, const td_model_config *config,
                                td_error *error) {
     if (!self->dot)
@@ -364,10 +350,11 @@ static td_status draw_ensemble(const inspection *self, const td_model_config *co
     return td_print_buffer(&text, error);
 }
 
+/* Of a model that is refused, it shows all that can be read before it fails. */
 static td_status inspect(inspection *self, const char *path, td_error *error) {
     td_loaded_model *loaded = &self->loaded;
-    td_model_config config;
-    if (read_ensemble(path, &loaded->pool, &config))
+    td_model_config config = {0};
+    if (td_model_config_read(path, &loaded->pool, &config, error) == TD_OK && config.is_ensemble)
         return draw_ensemble(self, &config, error);
     if (td_loaded_model_open(loaded, path, error) == TD_OK)
         TD_TRY(td_outline_of(&self->optimised, loaded->model, error));

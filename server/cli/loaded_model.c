@@ -2,17 +2,18 @@
 
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "api/core/texts.h"
 #include "base/buffer.h"
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/heap.h"
 #include "base/text.h"
 #include "media/folder/hub_folder.h"
 #include "server/cli/pull.h"
 #include "server/demo/demo.h"
 #include "server/repository/layout.h"
+#include "server/repository/servable.h"
 
 const td_flag td_loaded_model_flags[] = {
     {"signature", TD_FLAG_TEXT, offsetof(td_loaded_model, signature_name), "NAME",
@@ -32,12 +33,36 @@ void td_loaded_model_init(td_loaded_model *self) {
     *self = (td_loaded_model){.engine = td_model_defaults, .limits = td_api_default_limits};
 }
 
-static td_status load_folder(td_loaded_model *self, const char *folder, td_error *error) {
-    if (!td_hub_folder_at(folder))
+static bool is_folder(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
+}
+
+/* Replaces a model's folder with the file or hub folder of its highest version. */
+static td_status enter_folder(td_loaded_model *self, const char **path, td_error *error) {
+    TD_TRY(td_model_config_read(*path, &self->pool, &self->config, error));
+    if (!self->engine.onnx_file)
+        self->engine.onnx_file = self->config.onnx_file;
+    if (td_hub_folder_at(*path))
+        return TD_OK;
+    td_buffer models = {0};
+    td_status status = td_layout_scan(*path, &self->pool, &models, error);
+    td_found_model first = models.size ? *(td_found_model *)models.data : (td_found_model){0};
+    td_buffer_free(&models);
+    TD_TRY(status);
+    if (!first.version_count || strcmp(first.path, *path) != 0 || self->config.is_ensemble)
         return td_fail(error, TD_INVALID,
-                       "%s is a folder; expected a model file, or a folder with config.json and "
-                       "weights",
-                       folder);
+                       "%s is a folder; expected a model file, one model's folder in a "
+                       "repository, or a folder with config.json and weights",
+                       *path);
+    *path = first.versions->path;
+    if (td_hub_folder_at(*path) && !self->config.model_filename)
+        return TD_OK;
+    return td_layout_model_file(first.versions, self->config.model_filename, &self->pool, path,
+                                error);
+}
+
+static td_status load_folder(td_loaded_model *self, const char *folder, td_error *error) {
     if (!td_hub_folder_takes_text(folder))
         return td_hub_folder_load(folder, &self->engine, &self->pool, &self->graph_path,
                                   &self->model, error);
@@ -51,15 +76,13 @@ static td_status load_folder(td_loaded_model *self, const char *folder, td_error
 }
 
 static td_status load_model(td_loaded_model *self, const char *path, td_error *error) {
-    struct stat facts;
-    bool exists = stat(path, &facts) == 0;
+    bool exists = access(path, F_OK) == 0;
     if (!exists && strcmp(path, TD_DEMO_NAME) == 0)
         return td_model_load_bytes(td_demo_model, td_demo_model_size, &self->engine, &self->model,
                                    error);
     self->path = self->graph_path = path;
-    td_status status = exists && S_ISDIR(facts.st_mode)
-                           ? load_folder(self, path, error)
-                           : td_model_load(path, &self->engine, &self->model, error);
+    td_status status = is_folder(path) ? load_folder(self, path, error)
+                                       : td_model_load(path, &self->engine, &self->model, error);
     if (status == TD_NOT_FOUND && !exists)
         td_suggest_file(path, &self->pool, error);
     else if (status != TD_OK && !strstr(error->message, path))
@@ -68,24 +91,17 @@ static td_status load_model(td_loaded_model *self, const char *path, td_error *e
 }
 
 static td_status init_presentation(td_loaded_model *self, td_error *error) {
-    const td_image_settings *image = &self->image;
-    td_label_file labels = {.text = {td_demo_labels, td_demo_labels_size}};
-    if (image->labels) {
-        char *text;
-        TD_TRY(td_file_read(image->labels, self->limits.body_bytes, &self->pool, &text,
-                            &labels.text.size, error));
-        labels.text.data = text;
-    }
     td_presentation_settings settings = {
         .name = self->name,
         .version = 1,
-        .label_files = &labels,
-        .label_file_count = image->labels || !self->path,
-        .labels_source = image->labels ? "--labels" : NULL,
         .path = self->path,
-        .flags = &image->declared,
+        .folder = self->folder,
+        .configured = &self->config.declared,
+        .flags = &self->image.declared,
         .text = self->text,
     };
+    TD_TRY(td_read_label_files(self->image.labels, &self->config, !self->path, &self->pool,
+                               &settings, error));
     return td_presentation_init(&self->presentation, td_model_describe(self->model), &settings,
                                 error);
 }
@@ -109,11 +125,14 @@ static td_status choose_signature(td_loaded_model *self, td_error *error) {
 td_status td_loaded_model_open(td_loaded_model *self, const char *path, td_error *error) {
     TD_TRY(td_pull_if_named(&path, &self->name, &self->engine, &self->pool, error));
     td_string stem = td_stem(path);
-    self->usual_name = td_hub_folder_at(path) ? td_layout_folder_name(path, &self->pool)
-                                              : td_pool_string(&self->pool, stem.data, stem.size);
+    self->folder = is_folder(path) ? path : NULL;
+    self->usual_name = self->folder ? td_layout_folder_name(path, &self->pool)
+                                    : td_pool_string(&self->pool, stem.data, stem.size);
     self->name = self->name ? self->name : self->usual_name;
     if (!self->usual_name || !(self->workspace = td_workspace_new()))
         return td_fail_memory(error);
+    if (self->folder)
+        TD_TRY(enter_folder(self, &path, error));
     uint64_t start = td_now_ns();
     /* As in the server. The allocator's defaults would map each run's large tensors anew. */
     td_heap_favour_release();

@@ -2,6 +2,7 @@
 #ifndef TD_SERVER_CLI_LOADED_MODEL_H
 #define TD_SERVER_CLI_LOADED_MODEL_H
 
+#include "server/repository/model_config.h"
 #include "server/settings/settings.h"
 #include "server/settings/suggest.h"
 
@@ -14,8 +15,10 @@ typedef struct td_loaded_model {
     const char *query, *prompt_name;   /* For texts. May be NULL. */
 
     const char *path;       /* NULL for the demo. */
+    const char *folder;     /* That the command was given, or NULL. */
     const char *usual_name; /* What a server would call it. */
     const char *graph_path; /* What the engine read: `path`, or a file in it. */
+    td_model_config config; /* Of a folder. Only its files, preprocessing and labels are used. */
     td_model *model;
     td_text_model *text; /* Or NULL. It owns `model`. */
     td_presentation presentation;
@@ -32,7 +35,7 @@ extern const td_flag td_loaded_model_flags[], td_loaded_text_flags[];
 
 /* Sets the defaults, which the flags then change. */
 void td_loaded_model_init(td_loaded_model *loaded);
-/* `path` is a model file, a text model's folder, an hf: name or the demo's name. */
+/* `path` is a model file, a model's folder, an hf: name or the demo's name. */
 td_status td_loaded_model_open(td_loaded_model *loaded, const char *path, td_error *error);
 void td_loaded_model_free(td_loaded_model *loaded);
 

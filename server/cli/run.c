@@ -318,6 +318,8 @@ static int run(int argc, char **argv) {
 
     td_error error;
     int code = td_exit_code(command, td_loaded_model_open(loaded, argv[0], &error), &error);
+    if (loaded->presentation.declared.warning)
+        td_print_error(command, loaded->presentation.declared.warning);
     if (code == TD_EXIT_OK)
         code = answer_all(&self, argv + 1, count, per_request);
     td_folder_free(&self.npy);

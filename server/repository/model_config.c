@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "server/observe/log.h"
 #include "server/repository/config_json.h"
@@ -418,6 +419,22 @@ td_status td_model_config_parse(td_string text, const char *folder, td_pool *poo
     const td_pbtxt *fields;
     TD_TRY(td_pbtxt_parse(text, pool, &fields, error));
     return read_fields(fields, folder, pool, config, error);
+}
+
+td_status td_model_config_read(const char *folder, td_pool *pool, td_model_config *config,
+                               td_error *error) {
+    const char *path = td_pool_format(pool, "%s/" TD_CONFIG_NAME, folder);
+    if (!path)
+        return td_fail_memory(error);
+    char *text;
+    size_t size;
+    td_status status = td_file_read(path, TD_MAX_CONFIG_BYTES, pool, &text, &size, error);
+    if (status != TD_OK)
+        return status == TD_NOT_FOUND ? TD_OK : status;
+    status = td_model_config_parse((td_string){text, size}, folder, pool, config, error);
+    if (status != TD_OK)
+        td_error_prefix(error, "%s", path);
+    return status;
 }
 
 td_status td_model_config_parse_json(td_string text, const char *folder, td_pool *pool,

@@ -61,6 +61,9 @@ typedef struct td_model_config {
  * into `text`. */
 td_status td_model_config_parse(td_string text, const char *folder, td_pool *pool,
                                 td_model_config *config, td_error *error);
+/* The same for the file in `folder`. If there is none, `config` is left as it is. */
+td_status td_model_config_read(const char *folder, td_pool *pool, td_model_config *config,
+                               td_error *error);
 /* The same for JSON. */
 td_status td_model_config_parse_json(td_string text, const char *folder, td_pool *pool,
                                      td_model_config *config, td_error *error);

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "base/numeric.h"
 #include "media/folder/hub_folder.h"
 #include "server/observe/log.h"
@@ -35,32 +34,17 @@ void td_refresh_add_version(td_refresher *self, td_catalogue_model *model,
 }
 
 static td_status read_config(td_refresher *self, td_model_draft *model, td_error *error) {
-    const char *json = model->entry->config;
-    if (json) {
-        td_status status = td_model_config_parse_json(td_text(json), model->found->path,
-                                                      &self->scratch, &model->config, error);
-        if (status != TD_OK) {
-            td_error_prefix(error, "the config of the request");
-            model->config = (td_model_config){0};
-        }
-        return status;
-    }
-    if (!model->found->is_folder)
-        return TD_OK;
-    const char *path = td_pool_format(&self->scratch, "%s/" TD_CONFIG_NAME, model->found->path);
-    if (!path)
-        return td_fail_memory(error);
-    char *text;
-    size_t size;
-    td_status status = td_file_read(path, TD_MAX_CONFIG_BYTES, &self->scratch, &text, &size, error);
+    const char *json = model->entry->config, *folder = model->found->path;
+    td_status status = TD_OK;
+    if (json)
+        status = td_model_config_parse_json(td_text(json), folder, &self->scratch, &model->config,
+                                            error);
+    else if (model->found->is_folder)
+        status = td_model_config_read(folder, &self->scratch, &model->config, error);
+    if (status != TD_OK && json)
+        td_error_prefix(error, "the config of the request");
     if (status != TD_OK)
-        return status == TD_NOT_FOUND ? TD_OK : status;
-    status = td_model_config_parse((td_string){text, size}, model->found->path, &self->scratch,
-                                   &model->config, error);
-    if (status != TD_OK) {
-        td_error_prefix(error, "%s", path);
         model->config = (td_model_config){0};
-    }
     return status;
 }
 

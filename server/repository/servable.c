@@ -30,26 +30,26 @@ static uint64_t nonzero_or(td_config_number number, uint64_t fallback) {
     return number.value ? number.value : fallback;
 }
 
-static td_status read_labels(const td_servable_source *source, const td_settings *settings,
-                             td_pool *pool, td_presentation_settings *shown, td_error *error) {
+td_status td_read_label_files(const char *flag, const td_model_config *config, bool is_demo,
+                              td_pool *pool, td_presentation_settings *shown, td_error *error) {
     size_t room = 1;
-    for (const td_config_labels *named = source->config->labels; named; named = named->next)
+    for (const td_config_labels *named = config->labels; named; named = named->next)
         room++;
     td_label_file *files = TD_POOL_NEW(pool, td_label_file, room);
     if (!(shown->label_files = files))
         return td_fail_memory(error);
     char *text;
     size_t size;
-    if (settings->image.labels) {
-        TD_TRY(td_file_read(settings->image.labels, MAX_LABEL_BYTES, pool, &text, &size, error));
+    if (flag) {
+        TD_TRY(td_file_read(flag, MAX_LABEL_BYTES, pool, &text, &size, error));
         files[shown->label_file_count++].text = (td_string){text, size};
         shown->labels_source = "--labels";
         return TD_OK;
     }
-    if (!source->path && !source->hub_folder && !source->members)
+    if (is_demo)
         files[shown->label_file_count++].text = (td_string){td_demo_labels, td_demo_labels_size};
-    for (const td_config_labels *named = source->config->labels; named; named = named->next) {
-        TD_TRY(td_file_read_inside(source->folder, named->file, MAX_LABEL_BYTES, pool, &text, &size,
+    for (const td_config_labels *named = config->labels; named; named = named->next) {
+        TD_TRY(td_file_read_inside(config->folder, named->file, MAX_LABEL_BYTES, pool, &text, &size,
                                    error));
         files[shown->label_file_count++] = (td_label_file){named->output, {text, size}};
         shown->labels_source = "config.pbtxt";
@@ -71,7 +71,9 @@ static td_status present(td_servable *self, const td_servable_source *source,
                                       .text = self->text,
                                       .shows_tensors_first = source->path != NULL};
     td_pool scratch = {0};
-    td_status status = read_labels(source, settings, &scratch, &shown, error);
+    bool is_demo = !shown.path && !source->members;
+    td_status status = td_read_label_files(settings->image.labels, source->config, is_demo,
+                                           &scratch, &shown, error);
     if (status == TD_OK)
         status = td_presentation_init(&self->presentation, &self->info, &shown, error);
     td_pool_clear(&scratch);

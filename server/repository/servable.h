@@ -62,6 +62,10 @@ td_status td_servable_load(const td_servable_source *source, const td_settings *
                            td_servable **servable, td_error *error);
 void td_servable_free(td_servable *servable);
 
+/* Gives `shown` the file that --labels names, or else those of `config`. They lie in `pool`. */
+td_status td_read_label_files(const char *flag, const td_model_config *config, bool is_demo,
+                              td_pool *pool, td_presentation_settings *shown, td_error *error);
+
 /* Logs what it is, with its inputs and outputs. */
 void td_servable_announce(const td_servable *servable);
 

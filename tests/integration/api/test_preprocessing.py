@@ -280,6 +280,8 @@ def test_a_file_that_cannot_be_followed_stops_only_photos(server: Server) -> Non
     for name in "broken", "plain":
         np.testing.assert_array_equal(server.infer(name, [x])[0], x)
     assert "preprocessing" not in server.metadata("plain")
+    with pytest.raises(support.RequestError, match=r"config\.json.*give --mean and --std"):
+        through(server, "plain", saved(PHOTO))
 
 
 def shown(document: Any) -> dict[str, tuple[str, str]]:
@@ -319,6 +321,24 @@ def test_each_setting_shows_its_source(serve: Serve, tmp_path: Path) -> None:
     facts = json.loads(tensord("inspect", path, "--json").stdout)
     assert shown(facts)["mean"] == ("123.675,116.28,103.53", "preprocessor_config.json")
     assert "WIDTHxHEIGHT" in tensord("inspect", path, "--crop", "224,224", code=2).stderr
+
+
+def test_commands_follow_the_configuration_of_a_models_folder(serve: Serve, tmp_path: Path) -> None:
+    folder = tmp_path / "m.v2"
+    put(folder / "2", (1, 1), {})
+    put(folder / "10", FREE, {"config.json": "{,}"})
+    settings = configured(image_size="3x2", labels="names.txt", channel_order="bgr", **RAW)
+    (folder / "config.pbtxt").write_text(settings["config.pbtxt"])
+    (folder / "names.txt").write_text("a\nb\nc\n")
+    facts = json.loads(tensord("inspect", folder, "--json").stdout)
+    assert shown(facts) == shown(serve(folder).metadata("m.v2"))
+    assert shown(facts)["image_size"] == ("3x2", "config.pbtxt")
+    assert shown(facts)["labels"] == ("3", "config.pbtxt")
+    Image.new("RGB", (9, 9), (10, 20, 30)).save(tmp_path / "flat.png")
+    done = tensord("run", folder, tmp_path / "flat.png", "--json")
+    assert json.loads(done.stdout)["outputs"][0]["data"] == [30] * 6 + [20] * 6 + [10] * 6
+    assert "config.json" in done.stderr
+    assert "is a folder" in tensord("inspect", tmp_path, code=1).stderr
 
 
 def test_a_changed_declaration_is_reloaded(serve: Serve, tmp_path: Path) -> None:

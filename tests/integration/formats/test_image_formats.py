@@ -140,6 +140,8 @@ def test_data_urls(server: Server) -> None:
         np.testing.assert_array_equal(decoded(server, body), NOISE)
     assert "to have ;base64" in refusal(server, as_element("data:image/svg+xml,%3Csvg%3E"))
     assert "never fetches" in refusal(server, as_element(f"{server.url}/cat.jpg"))
+    assert "never fetches" in refusal(server, f"{server.url}/cat.jpg")
+    assert "--data-binary" in refusal(server, b"RIFFH/\x01\x9d\x02abc")
 
 
 def test_only_a_jpeg_that_is_reduced_may_pass_the_usual_limit(server: Server) -> None:
