@@ -182,6 +182,9 @@ typedef struct td_band {
 typedef struct td_action {
     td_run_fn *run;
     td_part_fn *part;
+    /* Set if a unit reads only its own part of the weights, over input that it has staged in the
+     * scratch. It takes the place of `part` where the same scratch last served the unit before. */
+    td_part_fn *resume;
     size_t units; /* For `part`. */
     td_band band; /* For `part`. */
     bool is_view; /* Output 0 is the bytes of input 0. */

@@ -12,6 +12,8 @@ enum {
     PIECE_WORK = 1000000,
     /* Each piece reads all the weights, so it should use each this often. */
     PIECE_USES_PER_WEIGHT = 96,
+    /* Where it reads its own, one that is taken from another thread stages the input again. */
+    PIECE_USES_PER_INPUT = 24,
     /* Some ten milliseconds. */
     BAND_MACS = 1 << 29,
     BAND_BYTES = 16 << 20,
@@ -40,7 +42,10 @@ td_division td_step_divide(const td_step *step, int count) {
         overlap += i ? (size_t)step[i].action.band.reach - 1 : 0;
     }
     uint64_t work = macs + MACS_PER_BYTE * (uint64_t)bytes;
-    uint64_t pieces = work / TD_MAX((uint64_t)PIECE_WORK, PIECE_USES_PER_WEIGHT * weights);
+    uint64_t least = count == 1 && step->action.resume
+                         ? PIECE_USES_PER_INPUT * td_tensor_count(step->inputs[0])
+                         : PIECE_USES_PER_WEIGHT * weights;
+    uint64_t pieces = work / TD_MAX((uint64_t)PIECE_WORK, least);
     /* A piece of a chain that follows no other computes the rows at its edge again. */
     if (overlap)
         pieces = TD_MIN(pieces, td_chain_units(step->chain) / overlap);

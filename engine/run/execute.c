@@ -76,8 +76,9 @@ static td_team_work work_of(const td_step *step, size_t units, const means *with
         return (td_team_work){td_chain_compute, td_chain_resume, step->chain, rows, stride};
     if (count_together(step, with) > 1)
         return (td_team_work){compute_group, compute_group, step, rows, stride};
-    return (td_team_work){step->action.part, step->action.part, step->action.params,
-                          td_step_whole_part(step, with->scratch), stride};
+    const td_action *action = &step->action;
+    return (td_team_work){action->part, action->resume ? action->resume : action->part,
+                          action->params, td_step_whole_part(step, with->scratch), stride};
 }
 
 static td_status compute(td_frame *frame, const td_step *step, const means *with, td_error *error) {

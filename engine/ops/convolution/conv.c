@@ -57,8 +57,20 @@ static bool is_pointwise(const td_window_axis *axis) {
     return axis->size == 1 && axis->stride == 1 && axis->input == axis->output;
 }
 
+/* Images of one pixel, as in a classifier's head, have no rows for threads to divide. */
+static td_status prepare_as_dense(td_prep *prep, const td_dense *dense) {
+    TD_PARAMS(prep, td_linear_step, step);
+    step->linear.dense = *dense;
+    TD_TRY(td_dense_prepare(prep, 0, &step->linear.dense));
+    td_prep_release(prep, TD_LAYER_WEIGHTS);
+    td_linear_step_prepare(prep, step, (size_t)prep->inputs[TD_LAYER_INPUT]->shape.dims[0]);
+    return TD_OK;
+}
+
 static td_status prepare_pointwise(td_prep *prep, conv *self, const td_dense *dense) {
     const td_shape *input = &prep->inputs[TD_LAYER_INPUT]->shape;
+    if (input->dims[1] == 1 && input->dims[2] == 1)
+        return prepare_as_dense(prep, dense);
     self->pointwise.dense = *dense;
     TD_TRY(td_dense_prepare(prep, 0, &self->pointwise.dense));
     td_prep_release(prep, TD_LAYER_WEIGHTS);

@@ -278,8 +278,7 @@ static void compute_panel(const winograd *self, td_winograd_block block, size_t 
 }
 
 /* A unit is one panel of one block of tiles. */
-static void compute(const void *params, const td_part *part) {
-    const winograd *self = params;
+static void compute_units(const winograd *self, const td_part *part, bool resumes) {
     td_winograd_tile input_tiles[MAX_BLOCK_TILES], output_tiles[MAX_BLOCK_TILES];
     td_winograd_block input = self->input, output = self->output;
     input.tiles = input_tiles;
@@ -289,10 +288,19 @@ static void compute(const void *params, const td_part *part) {
         if (panel == 0 || unit == part->begin) {
             input.count = output.count = TD_MIN(self->block_tiles, self->tiles - first);
             place_tiles(self, first, input.count, input_tiles, output_tiles);
-            self->kernels->spread(&input, part->inputs[TD_LAYER_INPUT], part->scratch);
+            if (panel == 0 || !resumes)
+                self->kernels->spread(&input, part->inputs[TD_LAYER_INPUT], part->scratch);
         }
         compute_panel(self, output, panel * self->kernels->panel, part);
     }
+}
+
+static void compute(const void *params, const td_part *part) {
+    compute_units(params, part, false);
+}
+
+static void resume(const void *params, const td_part *part) {
+    compute_units(params, part, true);
 }
 
 /* Each block spreads the filters again unless they are kept, so it is then as large as may be. */
@@ -308,6 +316,7 @@ static void lay_out_blocks(winograd *self, size_t images, td_action *action) {
         stride_for(self->block_tiles * td_round_up(self->words, TD_WINOGRAD_GROUP));
     self->output.point_stride = stride_for(self->block_tiles * panel);
     action->units = blocks * self->panels;
+    action->resume = resume;
     action->scratch_bytes = self->span * sizeof(float) *
                             (self->span * (self->input.point_stride + self->output.point_stride) +
                              stride_for(CHUNK_WORDS * panel));

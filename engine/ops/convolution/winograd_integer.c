@@ -27,7 +27,7 @@ typedef struct integer_winograd {
     td_layer layer;
     td_window window;
     size_t inputs, words;
-    size_t tiles_down, tiles_across;
+    size_t tiles_down, tiles_across, tiles, blocks, panels;
     size_t tile_stride, point_stride; /* Of the spread inputs. */
     uint8_t flip, zero;
     const uint8_t *blank; /* A pixel of padding. */
@@ -161,28 +161,40 @@ static void gather_panel(const integer_winograd *self, const int32_t *points, co
     }
 }
 
-static void compute(const void *params, const td_part *part) {
-    const integer_winograd *self = params;
+/* A unit is one panel of one block of tiles. */
+static void compute_units(const integer_winograd *self, const td_part *part, bool resumes) {
     int16_t *spread = part->scratch;
     td_point_products job = {.words = self->words,
                              .x = spread,
                              .x_tile_stride = self->tile_stride,
                              .x_point_stride = self->point_stride,
                              .y = (void *)(spread + POINTS * self->point_stride)};
-    for (size_t tile = part->begin; tile < part->end; tile += job.tiles) {
+    for (size_t unit = part->begin; unit < part->end;) {
+        size_t block = unit / self->panels, panel = unit % self->panels;
+        size_t tile = block * self->tiles / self->blocks;
+        job.tiles = (block + 1) * self->tiles / self->blocks - tile;
         place places[BLOCK_TILES];
-        job.tiles = td_divide_up(part->end - tile, td_divide_up(part->end - tile, BLOCK_TILES));
         for (size_t i = 0; i < job.tiles; i++) {
             places[i] = place_of(self, tile + i);
-            spread_tile(self, part->inputs[TD_LAYER_INPUT], places[i],
-                        spread + i * self->tile_stride);
+            if (panel == 0 || !resumes)
+                spread_tile(self, part->inputs[TD_LAYER_INPUT], places[i],
+                            spread + i * self->tile_stride);
         }
-        for (size_t first = 0; first < self->layer.channels; first += self->kernels->panel) {
+        for (; panel < self->panels && unit < part->end; panel++, unit++) {
+            size_t first = panel * self->kernels->panel;
             job.weights = self->weights + 2 * first * POINTS * self->words;
             self->kernels->multiply(&job);
             gather_panel(self, job.y, places, job.tiles, first, part->output);
         }
     }
+}
+
+static void compute(const void *params, const td_part *part) {
+    compute_units(params, part, false);
+}
+
+static void resume(const void *params, const td_part *part) {
+    compute_units(params, part, true);
 }
 
 static td_status prepare(td_prep *prep, const td_layer *layer, const td_window *window) {
@@ -215,8 +227,12 @@ static td_status prepare(td_prep *prep, const td_layer *layer, const td_window *
 
     td_action *action = &prep->action;
     action->part = compute;
-    action->units = (size_t)layer->input.shape.dims[0] * self->tiles_down * self->tiles_across;
-    size_t block = TD_MIN(action->units, BLOCK_TILES);
+    action->resume = resume;
+    self->tiles = (size_t)layer->input.shape.dims[0] * self->tiles_down * self->tiles_across;
+    self->blocks = td_divide_up(self->tiles, BLOCK_TILES);
+    self->panels = td_divide_up(layer->channels, self->kernels->panel);
+    action->units = self->blocks * self->panels;
+    size_t block = TD_MIN(self->tiles, BLOCK_TILES);
     /* An odd number of cache lines, or the points of a tile would all fall in a few sets. */
     self->point_stride = block * self->tile_stride | ALIGNED_VALUES;
     action->scratch_bytes = POINTS * (self->point_stride * sizeof(int16_t) +

@@ -2,52 +2,8 @@
 #include "engine/ops/linear/product.h"
 #include "engine/ops/linear/wide_weights.h"
 
-/* With fewer rows than this, threads divide the columns, so that each reads part of the weights. */
-enum { MANY_ROWS = 96, ROWS_PER_UNIT = 24 };
-
 /* Such weights are stored in blocks of 4 rows by 16, with their sign bits flipped. */
 enum { SHUFFLED_ROWS = 4, SHUFFLED_DEPTH = 16 };
-
-typedef struct fully_connected {
-    td_linear linear;
-    size_t rows;
-    bool per_tensor;
-} fully_connected;
-
-/* An even number of units of about one size, so that threads get the same rows as in other steps.
- */
-static size_t count_row_units(const fully_connected *self) {
-    return td_round_up(td_divide_up(self->rows, ROWS_PER_UNIT), 2);
-}
-
-static size_t first_row(const fully_connected *self, size_t unit) {
-    return td_divide_up(unit * self->rows, count_row_units(self));
-}
-
-static void compute(const void *params, const td_part *part) {
-    const fully_connected *self = params;
-    const td_dense *dense = &self->linear.dense;
-    size_t depth = dense->shape.segment_length, columns = dense->shape.columns;
-    td_product product = {
-        .x = part->inputs[TD_LAYER_INPUT],
-        .rows = self->rows,
-        .to = td_destination_of(part),
-        .end = columns,
-        .fit_to = self->per_tensor ? part->inputs[TD_LAYER_INPUT] : NULL,
-        .fit_count = self->rows * depth,
-    };
-    if (self->rows < MANY_ROWS) {
-        product.first = part->begin * dense->kernels->panel;
-        product.end = TD_MIN(part->end * dense->kernels->panel, columns);
-    } else {
-        size_t row = first_row(self, part->begin);
-        product.rows = first_row(self, part->end) - row;
-        product.x = (const char *)product.x + row * depth * td_types[dense->layer.input.type].size;
-        product.to =
-            td_destination_at(product.to, row * columns * td_types[dense->layer.output.type].size);
-    }
-    td_linear_multiply(&self->linear, &product, part->scratch);
-}
 
 static td_status unshuffle(td_prep *prep, td_tensor *weights) {
     size_t columns = (size_t)weights->shape.dims[0], depth = (size_t)weights->shape.dims[1];
@@ -95,7 +51,7 @@ static void follow_rows(td_prep *prep, int64_t depth, td_shape shape) {
 }
 
 static td_status prepare(td_prep *prep) {
-    TD_PARAMS(prep, fully_connected, self);
+    TD_PARAMS(prep, td_linear_step, self);
     td_tensor weights = *prep->inputs[TD_LAYER_WEIGHTS];
     td_shape shape;
     TD_TRY(td_expect_rank(prep, &weights, 2, 2));
@@ -106,8 +62,8 @@ static td_status prepare(td_prep *prep) {
     /* That format also declares a workspace as an output. */
     if (prep->output_count > 1)
         TD_TRY(td_prep_output(prep, 1, td_declared_type(prep, 1, TD_UINT8), &TD_SHAPE(0)));
-    self->per_tensor = td_attr_flag(prep, "quantize_per_tensor", false);
-    if (!self->per_tensor && prep->output_count == 1)
+    self->fits_whole_input = td_attr_flag(prep, "quantize_per_tensor", false);
+    if (!self->fits_whole_input && prep->output_count == 1)
         follow_rows(prep, weights.shape.dims[1], shape);
     bool asymmetric = td_attr_flag(prep, "asymmetric_quantize_inputs", false);
     td_layer_spec spec = {
@@ -116,9 +72,9 @@ static td_status prepare(td_prep *prep) {
         .bias = td_prep_input(prep, TD_LAYER_BIAS),
         .residual = td_prep_input(prep, TD_LAYER_RESIDUAL),
         .activation = td_attr_layer_activation(prep),
-        .dynamic = self->per_tensor ? TD_DYNAMIC_PER_TENSOR
-                   : asymmetric     ? TD_DYNAMIC_ASYMMETRIC
-                                    : TD_DYNAMIC_SYMMETRIC,
+        .dynamic = self->fits_whole_input ? TD_DYNAMIC_PER_TENSOR
+                   : asymmetric           ? TD_DYNAMIC_ASYMMETRIC
+                                          : TD_DYNAMIC_SYMMETRIC,
         /* The shuffled kernel has kept its fixed-point multiplier. */
         .reference = is_shuffled ? TD_REFERENCE_CONVOLUTION : TD_REFERENCE_FULLY_CONNECTED,
     };
@@ -132,15 +88,8 @@ static td_status prepare(td_prep *prep) {
     dense->shape = td_dense_rows(columns, depth);
     TD_TRY(td_dense_prepare(prep, 0, dense));
     td_prep_release(prep, TD_LAYER_WEIGHTS);
-    self->rows = td_tensor_count(spec.input) / depth;
-    td_linear_size(prep, &self->linear, self->rows);
-
-    td_action *action = &prep->action;
-    action->part = compute;
-    action->units = self->rows < MANY_ROWS ? td_divide_up(columns, dense->kernels->panel)
-                                           : count_row_units(self);
-    action->kernel = td_dense_kernel_name(dense);
-    action->macs = (uint64_t)self->rows * columns * depth;
+    td_linear_step_prepare(prep, self, td_tensor_count(spec.input) / depth);
+    prep->action.macs = (uint64_t)self->rows * columns * depth;
     return TD_OK;
 }
 

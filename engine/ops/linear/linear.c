@@ -6,6 +6,8 @@
 #include "engine/ops/linear/weight_format.h"
 
 enum { FIRST_SLOT = 1000 };
+/* With fewer rows than this, threads divide only the columns. */
+enum { MANY_ROWS = 96 };
 
 static size_t staged_bytes(const td_linear *linear) {
     const td_dense *dense = &linear->dense;
@@ -55,7 +57,8 @@ void td_linear_multiply(const td_linear *linear, const td_product *product, void
                           .zeros = zeros,
                           .step = rotates || (is_dynamic && !product->fit_to),
                           .flip = linear->reads_input ? staging->flip : 0};
-    if (is_dynamic && product->fit_to) {
+    bool stages = !product->is_staged || product->rows > linear->block_rows;
+    if (stages && is_dynamic && product->fit_to) {
         scales[0] = td_layer_fit(layer, product->fit_to, product->fit_count, staging);
         zeros[0] = td_staged_zero(staging, dense->kernels->dot);
     }
@@ -65,7 +68,7 @@ void td_linear_multiply(const td_linear *linear, const td_product *product, void
         const uint8_t *x = (const uint8_t *)product->x + row * x_stride;
         operand.rows = TD_MIN(linear->block_rows, product->rows - row);
         operand.planes[0] = linear->reads_input ? x : staged;
-        for (size_t r = 0; operand.step && r < operand.rows; r++) {
+        for (size_t r = 0; stages && operand.step && r < operand.rows; r++) {
             const void *values = x + r * x_stride;
             scales[r] = rotates ? td_rotate_row(dense, values, (float *)rest, staging)
                                 : td_layer_fit(layer, values, depth, staging);
@@ -76,14 +79,68 @@ void td_linear_multiply(const td_linear *linear, const td_product *product, void
         for (int plane = 0; !linear->reads_input && !operand.step && plane < dense->planes;
              plane++) {
             uint8_t *to = staged + (size_t)plane * staged_bytes(linear);
-            kernels->stage(&staging[plane], x, to,
-                           &(td_runs){.runs = 1, .count = operand.rows * depth});
+            if (stages)
+                kernels->stage(&staging[plane], x, to,
+                               &(td_runs){.runs = 1, .count = operand.rows * depth});
             operand.planes[plane] = to;
         }
         td_dense_multiply(dense, &operand, 0, product->first, product->end,
                           td_destination_at(product->to, row * y_stride + product->first * y_size),
                           y_stride, rest);
     }
+}
+
+static size_t first_row(const td_linear_step *self, size_t block) {
+    return td_divide_up(block * self->rows, self->blocks);
+}
+
+static void compute_units(const td_linear_step *self, const td_part *part, bool resumes) {
+    const td_dense *dense = &self->linear.dense;
+    size_t depth = dense->shape.segment_length, columns = dense->shape.columns;
+    size_t x_stride = depth * td_types[dense->layer.input.type].size;
+    size_t y_stride = columns * td_types[dense->layer.output.type].size;
+    const char *x = part->inputs[TD_LAYER_INPUT];
+    for (size_t unit = part->begin; unit < part->end;) {
+        size_t block = unit / self->panels, panel = unit % self->panels, left = part->end - unit;
+        size_t panels = TD_MIN(left, self->panels - panel);
+        size_t blocks = panels == self->panels ? left / panels : 1, row = first_row(self, block);
+        td_product product = {
+            .x = x + row * x_stride,
+            .rows = first_row(self, block + blocks) - row,
+            .to = td_destination_at(td_destination_of(part), row * y_stride),
+            .first = panel * dense->kernels->panel,
+            .end = TD_MIN((panel + panels) * dense->kernels->panel, columns),
+            .fit_to = self->fits_whole_input ? (const void *)x : NULL,
+            .fit_count = self->rows * depth,
+            .is_staged = resumes && panel > 0,
+        };
+        td_linear_multiply(&self->linear, &product, part->scratch);
+        unit += blocks * panels;
+    }
+}
+
+static void compute_step(const void *params, const td_part *part) {
+    compute_units(params, part, false);
+}
+
+static void resume_step(const void *params, const td_part *part) {
+    compute_units(params, part, true);
+}
+
+void td_linear_step_prepare(td_prep *prep, td_linear_step *step, size_t rows) {
+    const td_dense *dense = &step->linear.dense;
+    td_linear_size(prep, &step->linear, rows);
+    step->rows = rows;
+    /* An even number of about one size, so that threads get the same rows as in other steps. */
+    step->blocks =
+        rows < MANY_ROWS ? 1 : td_round_up(td_divide_up(rows, step->linear.block_rows), 2);
+    step->panels = td_divide_up(dense->shape.columns, dense->kernels->panel);
+    td_action *action = &prep->action;
+    action->part = compute_step;
+    action->resume = resume_step;
+    action->units = step->blocks * step->panels;
+    action->band = (td_band){0};
+    action->kernel = td_dense_kernel_name(dense);
 }
 
 td_status td_linear_prepare(td_prep *prep, int slot, const td_linear_spec *spec,

@@ -23,8 +23,21 @@ typedef struct td_product {
     /* For dynamic range: if not NULL, these values set one scale for all rows. */
     const float *fit_to;
     size_t fit_count;
+    bool is_staged; /* The last call with this scratch had the same rows. */
 } td_product;
 
 void td_linear_multiply(const td_linear *linear, const td_product *product, void *scratch);
+
+/* A whole step's product, divided for threads. A unit is one panel of columns for one block of
+ * rows, so a thread that is ahead can take over some of another's without reading all the weights.
+ */
+typedef struct td_linear_step {
+    td_linear linear;
+    size_t rows, blocks, panels;
+    bool fits_whole_input; /* For dynamic range: one scale serves all rows. */
+} td_linear_step;
+
+/* Given a planned `linear.dense`, makes the step, which is the action's `params`, its work. */
+void td_linear_step_prepare(td_prep *prep, td_linear_step *step, size_t rows);
 
 #endif
