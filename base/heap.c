@@ -49,6 +49,9 @@ static _Thread_local td_meter *meter;
 static _Thread_local size_t credit, uncommitted, being_copied, unwritten;
 
 static void advise(void) {
+    /* Fast bins would keep the offcuts of aligned blocks from merging, and a model's loop would
+     * then take more of the heap at each turn. */
+    mallopt(M_MXFAST, 0);
     mallopt(M_MMAP_THRESHOLD, favours_release ? 64 << 10 : TD_MIN(kept_bytes, 32 << 20));
     mallopt(M_TRIM_THRESHOLD, favours_release ? 128 << 10 : kept_bytes);
 }

@@ -36,7 +36,9 @@ static void *allocate(size_t alignment, size_t bytes, size_t used) {
 }
 
 void *td_alloc_padded(size_t bytes) {
-    return bytes > PTRDIFF_MAX - TD_SLACK ? NULL : allocate(TD_ALIGNMENT, bytes + TD_SLACK, bytes);
+    return bytes > PTRDIFF_MAX - TD_SLACK
+               ? NULL
+               : allocate(TD_ALIGNMENT, bytes + TD_SLACK, bytes + TD_SLACK);
 }
 
 static void *allocate_swept(size_t bytes, bool is_taken) {

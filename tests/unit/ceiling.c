@@ -4,12 +4,14 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include <cmocka.h>
 
 #include "base/heap.h"
 #include "base/memory.h"
+#include "base/numeric.h"
 
 #define MIB ((size_t)1 << 20)
 
@@ -112,6 +114,32 @@ static void what_is_set_aside_can_make_it_critical(void **state) {
     td_heap_set_aside(-(30 << 20));
 }
 
+/* As in a model's loop. Blocks that wandered through free heap would make all of it resident. */
+static void small_blocks_that_come_and_go_stay_in_one_place(void **state) {
+    (void)state;
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    print_message("a sanitizer's allocator keeps freed memory\n");
+    skip();
+#endif
+    td_heap_favour_reuse();
+    void *volatile hole = malloc(MIB / 2), *volatile after = malloc(MIB / 2);
+    free(hole);
+    void *last = NULL;
+    uintptr_t lowest = UINTPTR_MAX, highest = 0;
+    for (int turn = 0; turn < 100000; turn++) {
+        void *block = td_alloc_padded(4);
+        if (turn > 1000) {
+            lowest = TD_MIN(lowest, (uintptr_t)block);
+            highest = TD_MAX(highest, (uintptr_t)block);
+        }
+        free(last);
+        last = block;
+    }
+    free(last);
+    free(after);
+    assert_in_range(highest - lowest, 0, MIB / 8);
+}
+
 int main(void) {
     td_heap_limit(LIMIT_MIB * MIB, THREADS);
     const struct CMUnitTest tests[] = {
@@ -121,6 +149,7 @@ int main(void) {
         cmocka_unit_test_setup(what_all_threads_take_unasked_fits_the_margin, start),
         cmocka_unit_test_setup(a_thread_with_no_meter_asks_soon_after_taking_much, start),
         cmocka_unit_test_setup(what_is_set_aside_can_make_it_critical, start),
+        cmocka_unit_test_setup(small_blocks_that_come_and_go_stay_in_one_place, start),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
