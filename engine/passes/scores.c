@@ -30,7 +30,9 @@ td_grid td_grid_behind(td_rewrite *self, int value, int *unrounded) {
     int stored = dequantise->inputs[TD_QUANTISE_INPUT];
     const td_node *quantise = td_made_by(self, stored, "ONNX_QUANTIZE_LINEAR");
     td_grid from = grid_of(self, dequantise, stored);
-    td_grid to = quantise ? grid_of(self, quantise, stored) : (td_grid){0};
+    if (!quantise)
+        return from;
+    td_grid to = grid_of(self, quantise, stored);
     if (to.scale && to.scale == from.scale && to.zero == from.zero &&
         is_real(self, quantise->inputs[TD_QUANTISE_INPUT]))
         *unrounded = quantise->inputs[TD_QUANTISE_INPUT];
@@ -142,7 +144,8 @@ static bool is_nan_guard(td_rewrite *self, const td_node *node, int rank) {
     const td_node *test = td_is_op(node, "SELECT_V2")
                               ? td_sole_producer(self, node->inputs[TD_SELECT_CONDITION])
                               : NULL;
-    return td_is_op(test, "IS_NAN") && td_data_of(test) == node->inputs[TD_SELECT_IF_FALSE] &&
+    return test && td_is_op(test, "IS_NAN") &&
+           td_data_of(test) == node->inputs[TD_SELECT_IF_FALSE] &&
            real_number(self, node->inputs[TD_SELECT_IF_TRUE], rank) == 0;
 }
 

@@ -47,7 +47,7 @@ td_division td_step_divide(const td_step *step, int count) {
                          : PIECE_USES_PER_WEIGHT * weights;
     uint64_t pieces = work / TD_MAX((uint64_t)PIECE_WORK, least);
     /* A piece of a chain that follows no other computes the rows at its edge again. */
-    if (overlap)
+    if (step->chain && overlap)
         pieces = TD_MIN(pieces, td_chain_units(step->chain) / overlap);
     bool is_light = !weights && macs <= MACS_PER_BYTE * (uint64_t)bytes;
     uint64_t bands = TD_MAX(macs / BAND_MACS, bytes / (is_light ? LIGHT_BAND_BYTES : BAND_BYTES));

@@ -42,8 +42,18 @@ TD_INLINE vs vs_bfloats(vf a, vf b) {
 
 /* Likewise, with a's lane in the low half of each and b's in the high. */
 TD_INLINE vs vs_paired_bfloats(vf a, vf b) {
-    vi lanes = vi_lane_numbers();
-    return __builtin_shuffle(vs_bfloats(a, b), (vs)(lanes | (lanes + TD_LANES) << 16));
+#define PAIRS(first)                                                                               \
+    (first), (first) + TD_LANES, (first) + 1, (first) + 1 + TD_LANES, (first) + 2,                 \
+        (first) + 2 + TD_LANES, (first) + 3, (first) + 3 + TD_LANES
+    vs both = vs_bfloats(a, b);
+#if TD_LANES == 16
+    return __builtin_shufflevector(both, both, PAIRS(0), PAIRS(4), PAIRS(8), PAIRS(12));
+#elif TD_LANES == 8
+    return __builtin_shufflevector(both, both, PAIRS(0), PAIRS(4));
+#else
+    return __builtin_shufflevector(both, both, PAIRS(0));
+#endif
+#undef PAIRS
 }
 
 #endif

@@ -1,9 +1,7 @@
 /* Sums of floats that stay in their registers, and in the order written. A tile that needs every
- * register is otherwise shuffled and spilled by the compiler. */
+ * register is otherwise shuffled and spilled by the compiler. It follows kernels/vector/simd.h. */
 #ifndef TD_KERNELS_X86_IN_PLACE_H
 #define TD_KERNELS_X86_IN_PLACE_H
-
-#include "kernels/vector/simd.h"
 
 /* sum + a * b */
 TD_INLINE vf vf_add_product(vf sum, vf a, vf b) {

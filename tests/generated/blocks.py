@@ -109,7 +109,7 @@ def enlarging(g: Draft) -> Value:
     if g.is_tflite:
         operands = tflite_layers.parameters(g, y, [filters, 1, 1, depth], 0)
         shape = [g.batch, each(lambda n: -(-n // stride), y.shape[1]), y.shape[2], filters]
-        options = {"padding": "SAME", "stride_h": stride, "stride_w": 1} | tflite_layers.fused(g)
+        options = tflite_layers.fused(g) | {"padding": "SAME", "stride_h": stride, "stride_w": 1}
         return g.op("CONV_2D", y, *operands, shape=shape, **options)
     groups, pad = g.pick(1, 1, 1, 2 - depth % 2), int(g.chance(0.1))
     shape = [g.batch, filters, each(lambda n: -(-(n + pad) // stride), y.shape[2]), y.shape[3]]

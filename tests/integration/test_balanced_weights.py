@@ -33,7 +33,7 @@ def start(serve: Serve, program: Path, path: Path) -> Server:
 
 
 def is_balanced(path: Path) -> bool:
-    flags = "--profile --json --runs 1 --warm-up 0 --disable-passes all".split()
+    flags = ["--profile", "--json", "--runs=1", "--warm-up=0", "--disable-passes=all"]
     report = subprocess.check_output([TWINS, "bench", path, *flags], env=os.environ | ON_AVX512)
     return BALANCED in {step["kernel"] for step in json.loads(report)["profile"]}
 

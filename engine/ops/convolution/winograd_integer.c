@@ -172,9 +172,9 @@ static void compute_units(const integer_winograd *self, const td_part *part, boo
     for (size_t unit = part->begin; unit < part->end;) {
         size_t block = unit / self->panels, panel = unit % self->panels;
         size_t tile = block * self->tiles / self->blocks;
-        job.tiles = (block + 1) * self->tiles / self->blocks - tile;
+        size_t tiles = job.tiles = (block + 1) * self->tiles / self->blocks - tile;
         place places[BLOCK_TILES];
-        for (size_t i = 0; i < job.tiles; i++) {
+        for (size_t i = 0; i < tiles; i++) {
             places[i] = place_of(self, tile + i);
             if (panel == 0 || !resumes)
                 spread_tile(self, part->inputs[TD_LAYER_INPUT], places[i],
@@ -184,7 +184,7 @@ static void compute_units(const integer_winograd *self, const td_part *part, boo
             size_t first = panel * self->kernels->panel;
             job.weights = self->weights + 2 * first * POINTS * self->words;
             self->kernels->multiply(&job);
-            gather_panel(self, job.y, places, job.tiles, first, part->output);
+            gather_panel(self, job.y, places, tiles, first, part->output);
         }
     }
 }

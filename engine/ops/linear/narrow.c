@@ -1,5 +1,6 @@
 #include "engine/ops/linear/narrow.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -216,6 +217,7 @@ static void multiply_widened(const td_dense *dense, const td_gemm *gemm, td_wide
         panel.end = TD_MIN(kernels->panel, gemm->end - first);
         size_t width = td_round_up(panel.end, kernels->lanes);
         const void *narrow = (const uint8_t *)gemm->weights + first * column_bytes;
+        assert(widen || widen_blocks);
         if (widen)
             widen(narrow, floats, width, dense->words);
         else
