@@ -1,5 +1,7 @@
 """Layers with the neighbours that a pass joins or reorders them with, and near misses of those."""
 
+from typing import Any
+
 import numpy as np
 
 from tests.generated import formulas, layers, quantised, steps, tflite_layers
@@ -109,8 +111,8 @@ def enlarging(g: Draft) -> Value:
     if g.is_tflite:
         operands = tflite_layers.parameters(g, y, [filters, 1, 1, depth], 0)
         shape = [g.batch, each(lambda n: -(-n // stride), y.shape[1]), y.shape[2], filters]
-        options = tflite_layers.fused(g) | {"padding": "SAME", "stride_h": stride, "stride_w": 1}
-        return g.op("CONV_2D", y, *operands, shape=shape, **options)
+        options = tflite_layers.fused(g) | dict[str, Any](stride_h=stride, stride_w=1)
+        return g.op("CONV_2D", y, *operands, shape=shape, padding="SAME", **options)
     groups, pad = g.pick(1, 1, 1, 2 - depth % 2), int(g.chance(0.1))
     shape = [g.batch, filters, each(lambda n: -(-(n + pad) // stride), y.shape[2]), y.shape[3]]
     weights = g.weights(filters, depth // groups, 1, 1, depth=depth)
