@@ -210,6 +210,16 @@ def race(path: Path, run: Run) -> Result:
     return result
 
 
+def peak_programs(tiers: Sequence[str], in_use: str) -> dict[str, Path]:
+    """By tier. AMX has none, and a CPU with AVX-512 need not have AVX-VNNI."""
+    left_out = {"c", "amx"} | ({"avxvnni"} - {in_use})
+    return {
+        name: BINARY.parent / "tests" / "bench" / f"peak_{name}"
+        for name in tiers[: tiers.index(in_use) + 1]
+        if name not in left_out
+    }
+
+
 def start_run(rounds: int) -> Run:
     pin(names.TENSORD)
     version, tiers, tier = (
@@ -233,9 +243,8 @@ def start_run(rounds: int) -> Run:
         versions={names.TENSORD: version[-1]}
         | {name: importlib.metadata.version(package) for name, package in packages.items()},
         peaks={
-            name: json.loads(output_of(BINARY.parent / "tests" / "bench" / f"peak_{name}"))
-            for name in tiers[1 : tiers.index(tier[0]) + 1]
-            if name != "amx"
+            name: json.loads(output_of(program))
+            for name, program in peak_programs(tiers, tier[0]).items()
         },
         rounds=rounds,
         results=[],

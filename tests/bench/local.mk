@@ -1,7 +1,9 @@
 if X86_64
-peak_programs = tests/bench/peak_avx2 tests/bench/peak_avx512vnni
+peak_programs = tests/bench/peak_avx2 tests/bench/peak_avxvnni tests/bench/peak_avx512vnni
 tests_bench_peak_avx2_SOURCES = tests/bench/peak.c
 tests_bench_peak_avx2_CFLAGS = $(kernels_libavx2_a_CFLAGS)
+tests_bench_peak_avxvnni_SOURCES = tests/bench/peak.c
+tests_bench_peak_avxvnni_CFLAGS = $(kernels_libavxvnni_a_CFLAGS)
 tests_bench_peak_avx512vnni_SOURCES = tests/bench/peak.c
 tests_bench_peak_avx512vnni_CFLAGS = $(kernels_libavx512vnni_a_CFLAGS)
 endif

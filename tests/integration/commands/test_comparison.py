@@ -8,8 +8,9 @@ import pytest
 
 from tests.bench import chart, report
 from tests.bench import results as names
-from tests.bench.engines import agrees
+from tests.bench.engines import agrees, output_of, peak_programs
 from tests.bench.results import Result, Run
+from tests.support import BINARY
 
 
 @pytest.fixture
@@ -51,3 +52,10 @@ def test_wrong_answers_are_told_from_rounding(rng: np.random.Generator) -> None:
     assert agrees([right + 0.25], [right], [right + 0.1], 0.01)
     for wrong in (right + 0.02, right[::-1], right * np.nan, right[:-1]):
         assert not agrees([wrong], [right], [right], 0.01)
+
+
+def test_every_vector_tier_has_a_program_for_its_peak() -> None:
+    tiers = output_of(BINARY, "--version").splitlines()[1].split(": ")[1].split()
+    for tier in tiers[1:]:
+        programs = peak_programs(tiers, tier).values()
+        assert programs and all(program.is_file() for program in programs), tier
