@@ -17,11 +17,19 @@ static bool have_encodings_of(const td_rewrite *self, const int *operands, int c
     return true;
 }
 
+/* Such a subgraph stays, so a copy of it would pack its weights a second time. */
+static bool has_signature(const td_graph *graph, int64_t subgraph) {
+    for (int i = 0; i < graph->signature_count; i++)
+        if (graph->signatures[i].subgraph == subgraph)
+            return true;
+    return false;
+}
+
 /* NULL where the operator has to make the call, or refuse it. */
 static td_subgraph *callee_of(const td_rewrite *self, const td_node *call, const char *attribute) {
     const td_graph *graph = self->builder.graph;
     int64_t index = td_int_attr(call, attribute, -1);
-    if (index < 0 || index >= graph->subgraph_count)
+    if (index < 0 || index >= graph->subgraph_count || has_signature(graph, index))
         return NULL;
     td_subgraph *callee = &graph->subgraphs[index];
     bool fits = callee != self->builder.subgraph && callee->value_count <= MAX_INLINED_VALUES &&

@@ -1,5 +1,6 @@
 """The published all-MiniLM-L6-v2 through the routes, against `tokenizers` and ONNX Runtime."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from tokenizers import Tokenizer
 
 from tests import support
 from tests.support import ROOT, Array, Serve, Server
+from tests.support.commands import tensord
 from tests.support.server import RequestError
 from tests.support.serving import served
 from tests.support.text_models import MINILM, MINILM_EXPORT, snapshot, unit
@@ -86,6 +88,12 @@ def test_the_readme_names_it(serve: Serve, oracle: Oracle) -> None:
     assert f"run hf:{MINILM}\n" in readme and f"""-d '{{"input": "{text}"}}'""" in readme
     reply = serve(f"hf:{MINILM}").post("/v1/embeddings", {"input": text}).checked().json()
     assert_allclose(reply["data"][0]["embedding"], oracle.embedding(text), atol=1e-5)
+
+
+def test_it_holds_little_more_than_its_file() -> None:
+    folder = snapshot(MINILM, "model.safetensors")
+    held = json.loads(tensord("inspect", folder, "--json").stdout)["model_bytes"]
+    assert held < 1.05 * (folder / "model.safetensors").stat().st_size
 
 
 @pytest.mark.parametrize("has_safetensors", [False, True])

@@ -67,7 +67,7 @@ static void build_padded(td_builder *b, const td_encoder_settings *settings) {
     int rows = facts->projection ? find_ends(b, facts->end_id, ids, unpadded[PLACES])
                                  : unpadded[is_whole ? FIRSTS : TOKENS];
 
-    /* Unlike a composite, a branch is not inlined, so both signatures share the packed weights. */
+    /* A call, so that both signatures share the packed weights. */
     int always = td_build_constant(b, TD_BOOL, (td_shape){0}, &(bool){true});
     call = (td_call_spec){"IF",
                           TD_INPUTS(always, unpadded[TEXTS], rows, unpadded[IDS], unpadded[TYPES]),

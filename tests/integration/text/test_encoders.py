@@ -1,5 +1,6 @@
 """Each architecture and head against its definition, and what packing must not change."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.support import Array
+from tests.support.commands import tensord
 from tests.support.encoders import (
     ACTIVATIONS,
     CONFIGS,
@@ -50,6 +52,12 @@ def check_encoder(rng: np.random.Generator, encoder: Encoder, folder: Path, **en
 def test_architectures(rng: np.random.Generator, tmp_path: Path, kind: str, head: str) -> None:
     encoder = Encoder(rng, kind, head)
     check_encoder(rng, encoder, encoder.save(tmp_path))
+
+
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_signatures_share_their_layers(rng: np.random.Generator, tmp_path: Path, kind: str) -> None:
+    facts = json.loads(tensord("inspect", Encoder(rng, kind).save(tmp_path), "--json").stdout)
+    assert facts["optimised_operators"]["FULLY_CONNECTED"] <= facts["operators"]["FULLY_CONNECTED"]
 
 
 @pytest.mark.parametrize("kind", ["mpnet", "modernbert"])
