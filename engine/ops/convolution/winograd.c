@@ -15,7 +15,12 @@ enum {
     MIN_INPUTS = 16,
     MIN_BF16_CHANNELS = 64, /* With fewer, the direct product in bf16 is as fast. */
     KEPT_FILTER_BYTES = 320 << 10,
-    CHUNK_WORDS = 32, /* Of the inputs, for which a row of points is spread at a time. */
+    /* Of a panel's filters, for which a row of points is spread at a time. With few tiles that is
+     * most of the work, and their taps must stay in the first-level cache from row to row. With
+     * many, longer chunks load and store the sums less often. */
+    SHORT_CHUNK_FILTERS = 512,
+    LONG_CHUNK_WORDS = 64,
+    FEW_TILES = 24,
     MAX_BLOCK_TILES = 64,
     KEPT_BLOCK_TILES = 24,
     /* In multiplications: spreading one point of a filter, and one of an input or output. */
@@ -30,7 +35,7 @@ typedef struct winograd {
     td_winograd_block input, output;
     size_t tiles_down, tiles_across, tiles;
     size_t block_tiles, panels;
-    size_t span, words;
+    size_t span, words, chunk_words;
     size_t columns; /* The outputs, with their padding. */
     td_taps_type type;
     const td_layer *layer; /* While packing. */
@@ -230,8 +235,8 @@ static void multiply_spreading(const winograd *self, const td_winograd_product *
     td_winograd_product product = *whole;
     product.points = self->span;
     product.filters = buffer;
-    for (size_t word = 0; word < self->words; word += CHUNK_WORDS) {
-        product.words = TD_MIN(CHUNK_WORDS, self->words - word);
+    for (size_t word = 0; word < self->words; word += self->chunk_words) {
+        product.words = TD_MIN(self->chunk_words, self->words - word);
         product.adds = word > 0;
         td_winograd_filters filters = filters_at(self, first, word, product.words);
         product.filter_stride = filters.point_stride = stride_for(filters.point_stride);
@@ -312,6 +317,8 @@ static void lay_out_blocks(winograd *self, size_t images, td_action *action) {
     self->block_tiles = td_divide_up(self->tiles, TD_MAX(blocks, 1));
     size_t panel = panel_width(self, 0);
     self->panels = td_divide_up(self->columns, panel);
+    self->chunk_words = self->block_tiles <= FEW_TILES ? SHORT_CHUNK_FILTERS / self->kernels->panel
+                                                       : LONG_CHUNK_WORDS;
     self->input.point_stride =
         stride_for(self->block_tiles * td_round_up(self->words, TD_WINOGRAD_GROUP));
     self->output.point_stride = stride_for(self->block_tiles * panel);
@@ -319,7 +326,7 @@ static void lay_out_blocks(winograd *self, size_t images, td_action *action) {
     action->resume = resume;
     action->scratch_bytes = self->span * sizeof(float) *
                             (self->span * (self->input.point_stride + self->output.point_stride) +
-                             stride_for(CHUNK_WORDS * panel));
+                             stride_for(self->chunk_words * panel));
 }
 
 td_status td_winograd_prepare(td_prep *prep, const td_dense *dense, const td_window *window) {
