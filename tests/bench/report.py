@@ -212,8 +212,8 @@ def method(run: Run) -> list[str]:
         paragraph("""
             The peak is one core's rate in a loop of the kernels' multiply-add with no loads,
             counted as two operations. A tier with no 8-bit dot product that is exact multiplies in
-            16 bits. Shares are of the vector unit's peak: AMX is not counted in it, so a model that
-            uses AMX can pass 100%.
+            16 bits. Shares count a direct computation's operations against the vector unit's peak,
+            so a model can pass 100% with AMX or Winograd's methods.
         """),
         table(["Tier", "int8, GOP/s", "fp32, GFLOP/s"], peaks) if peaks else "",
     ]
