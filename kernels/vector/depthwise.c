@@ -21,7 +21,7 @@ typedef struct strip {
  * weights of 0, so anything may stand in for them. */
 TD_INLINE void load_zipped(const uint8_t *x, const size_t *taps, size_t live, size_t values,
                            vi *zipped) {
-    vi loaded[MAX_VALUES];
+    vi loaded[MAX_VALUES] = {0};
     EACH(i, values) loaded[i] = i < live ? vi_load(x + taps[i]) : loaded[i - 1];
     EACH(half, 2) {
         if (values == 2) {

@@ -2,6 +2,8 @@
 #ifndef TD_KERNELS_VECTOR_GEMM_TILE_H
 #define TD_KERNELS_VECTOR_GEMM_TILE_H
 
+#include <assert.h>
+
 #include "kernels/vector/dot.h"
 
 /* A file whose weights are narrower than their words says so, and how a vector of them is read. */
@@ -117,6 +119,7 @@ TD_INLINE void store_words(const td_gemm *gemm, const panel *at, uint8_t *y, til
  * whole tile as one run on the stack. */
 TD_INLINE void store_fused(const td_gemm *gemm, const panel *at, uint8_t *y, tile shape,
                            tile_sums sums) {
+    assert(shape.rows && shape.vectors);
     vf min = vf_splat(gemm->min), max = vf_splat(gemm->max), values[MAX_ROWS * MAX_VECTORS];
     size_t y_stride = gemm->y_stride, last = shape.vectors - 1;
     size_t last_bytes = 4 * (at->count - last * TD_LANES);

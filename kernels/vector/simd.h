@@ -53,9 +53,15 @@ typedef int16_t vs __attribute__((vector_size(TD_VECTOR_BYTES)));
 typedef uint16_t vw __attribute__((vector_size(TD_VECTOR_BYTES)));
 typedef uint8_t vb __attribute__((vector_size(TD_VECTOR_BYTES)));
 
-/* For bodies that take their tile size or variant as a constant argument. */
+/* For bodies that take their tile size or variant as a constant argument. With a sanitizer's check
+ * on every access, their copies would take ten times as long to compile. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define TD_INLINE static inline
+#define TD_UNROLL
+#else
 #define TD_INLINE static inline __attribute__((always_inline))
 #define TD_UNROLL _Pragma("GCC unroll 32")
+#endif
 
 #if defined(__AVX512VNNI__)
 #include "kernels/x86/avx512.h"
