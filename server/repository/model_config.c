@@ -143,9 +143,11 @@ static td_status read_output(reader *self, const rule *how, const td_pbtxt *fiel
     return read_message(self, how, field, path);
 }
 
+/* Any name but labels, mean and std may stand in a stored file with a value that was meant for
+ * another program. That file must still load, so such a value gets this and not an error. */
 static td_status ignore_parameter(reader *self, const td_pbtxt *field, const char *key,
                                   const char *reason) {
-    char what[192];
+    char what[384];
     snprintf(what, sizeof what, "parameters '%.100s'%s", key ? key : "", reason);
     return warn_ignored(self, field->line, what, NULL);
 }
@@ -167,25 +169,30 @@ static bool starts_with_number(const char *value) {
     return td_is_digit(value[strspn(value, "[( \t+-.")]);
 }
 
-/* Another back end may have its own values for a name. */
 static td_status read_setting(reader *self, const td_pbtxt *field, const char *key,
                               td_setting setting, const char *value) {
     bool is_numbers = setting == TD_SETTING_MEAN || setting == TD_SETTING_STD;
     if (self->names_backend && is_numbers && !starts_with_number(value))
         return ignore_parameter(self, field, key, ", which is not numbers,");
     td_error fault;
-    if (td_declared_set(&self->config->declared, setting, value, TD_CONFIG_NAME, &fault) == TD_OK)
+    td_declared declared = self->config->declared;
+    if (td_declared_set(&declared, setting, value, TD_CONFIG_NAME, &fault) == TD_OK) {
+        self->config->declared = declared;
         return TD_OK;
-    if (self->names_backend && !is_numbers)
-        return ignore_parameter(self, field, key, ", whose value tensord does not take,");
-    return td_fail(self->error, TD_INVALID, "line %zu: %s: %s", field->line, key, fault.message);
+    }
+    if (is_numbers)
+        return td_fail(self->error, TD_INVALID, "line %zu: %s: %s", field->line, key,
+                       fault.message);
+    char reason[256];
+    snprintf(reason, sizeof reason, " (%.240s)", fault.message);
+    return ignore_parameter(self, field, key, reason);
 }
 
 static td_status read_batch_tokens(reader *self, const td_pbtxt *field, const char *value) {
     uint64_t tokens;
     if (!td_text_to_unsigned(td_text_trim(td_text(value)), &tokens) || !tokens)
-        return td_fail(self->error, TD_INVALID,
-                       "line %zu: max_batch_tokens should be a whole number from 1", field->line);
+        return ignore_parameter(self, field, "max_batch_tokens",
+                                ", which is not a whole number from 1,");
     self->config->max_batch_tokens = TD_MIN(tokens, TD_MAX_BATCH_TOKENS);
     return TD_OK;
 }
@@ -193,8 +200,8 @@ static td_status read_batch_tokens(reader *self, const td_pbtxt *field, const ch
 static td_status read_run_timeout(reader *self, const td_pbtxt *field, const char *value) {
     double seconds;
     if (!td_parse_seconds(td_text_trim(td_text(value)), &seconds))
-        return td_fail(self->error, TD_INVALID,
-                       "line %zu: run_timeout should be a time, such as 2.5 or 500ms", field->line);
+        return ignore_parameter(self, field, "run_timeout",
+                                ", which is not a time such as 2.5 or 500ms,");
     self->config->run_timeout_us =
         (td_config_number){.value = (uint64_t)(seconds * 1e6), .is_given = true};
     return TD_OK;
@@ -247,7 +254,6 @@ static td_status read_fil_parameter(reader *self, const td_pbtxt *field, td_stri
     return td_fail(self->error, TD_INVALID, "line %zu: threshold should be a number", field->line);
 }
 
-/* Another value is no error, since other back ends have their own for this name. */
 static td_status read_precision(reader *self, const td_pbtxt *field, const char *value) {
     for (td_precision precision = 0; precision < TD_PRECISION_COUNT; precision++) {
         if (td_text_is_like(td_text_trim(td_text(value)), td_precision_name(precision))) {

@@ -125,6 +125,26 @@ def test_parameters_for_another_back_end_are_ignored(serve: Serve, tmp_path: Pat
         assert f"/m{n}/config.pbtxt: line 1: parameters '" in server.log
 
 
+def test_stored_parameters_that_share_a_name_with_ours_still_load(
+    serve: Serve, tmp_path: Path
+) -> None:
+    stored = {
+        "resize": ("true", "letterbox"),
+        "crop": ("center", "WIDTHxHEIGHT"),
+        "image_size": ("224xauto", "WIDTHxHEIGHT"),
+        "run_timeout": ("never", "not a time"),
+        "max_batch_tokens": ("auto", "not a whole number"),
+    }
+    for key, (value, _) in stored.items():
+        s.put(tmp_path / key, {"config.pbtxt": parameter(key, value), "1/model.json": DOUBLER})
+    server = serve(tmp_path)
+    for key, (_, advice) in stored.items():
+        assert factor(server, key) == 2
+        (warning,) = (line for line in server.log.splitlines() if f"parameters '{key}'" in line)
+        assert advice in warning
+        assert "is ignored" in warning
+
+
 def test_our_own_parameters_count_beside_a_back_end(serve: Serve, tmp_path: Path) -> None:
     for name, ours in ("m", parameter("labels", "a,b")), ("slip", parameter("mean", "[0.5; 0.4]")):
         config = f'backend: "onnxruntime" {ours}'
