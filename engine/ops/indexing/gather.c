@@ -9,9 +9,9 @@
 /* The places of the inputs. */
 enum { IDS, TABLE };
 
-/* The input is [batches, outer, cells, slice] and the output [batches, outer, picks, slice]. */
 enum { STRETCH_BYTES = 4 << 20 };
 
+/* The input is [batches, outer, cells, slice] and the output [batches, outer, picks, slice]. */
 typedef struct gather_params {
     const td_move_kernels *kernels;
     td_index_space space;
