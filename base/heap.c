@@ -233,3 +233,11 @@ void td_heap_commit(void *memory) {
         uncommitted -= piece;
     }
 }
+
+void *td_heap_malloc(size_t bytes) {
+    if (!td_heap_reserve(bytes))
+        return NULL;
+    void *memory = malloc(bytes);
+    td_heap_commit(memory);
+    return memory;
+}

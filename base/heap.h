@@ -56,5 +56,7 @@ bool td_heap_reserve(size_t bytes);
 /* The same, to grow a block of `size` bytes, which may be copied on the way. */
 bool td_heap_reserve_growth(size_t size, size_t bytes);
 void td_heap_commit(void *memory);
+/* Reserves, calls malloc and commits. The caller frees the result, which may be NULL. */
+void *td_heap_malloc(size_t bytes);
 
 #endif

@@ -52,21 +52,13 @@ void *td_alloc_swept(size_t bytes) {
     return allocate_swept(bytes, true);
 }
 
-/* Not posix_memalign, which is several times as slow, and each request has pools. */
-static void *allocate_block(size_t bytes) {
-    if (!td_heap_reserve(bytes))
-        return NULL;
-    void *memory = malloc(bytes);
-    td_heap_commit(memory);
-    return memory;
-}
-
 static char *add_block(td_pool *pool, size_t bytes) {
     size_t total;
     if (!td_size_add(bytes, TD_ALIGNMENT, &total) || total > PTRDIFF_MAX - TD_SLACK)
         return NULL;
+    /* Not posix_memalign, which is several times as slow, and each request has pools. */
     struct td_pool_block *block =
-        pool->is_swept ? allocate_swept(total, false) : allocate_block(total + TD_SLACK);
+        pool->is_swept ? allocate_swept(total, false) : td_heap_malloc(total + TD_SLACK);
     if (!block)
         return NULL;
     block->previous = pool->blocks;

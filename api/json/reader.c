@@ -223,17 +223,9 @@ static td_status lift_all(lifter *scan, const td_lifted_key *keys, td_error *err
  * hooks are the whole process's, so they use a pool only while this thread parses an envelope. */
 static _Thread_local td_pool *tree_pool;
 
-/* The tree of a model's file may be many times its size. */
-static void *allocate_alone(size_t bytes) {
-    if (!td_heap_reserve(bytes))
-        return NULL;
-    void *memory = malloc(bytes);
-    td_heap_commit(memory);
-    return memory;
-}
-
+/* It reserves even outside a pool: the tree of a model's file may be many times its size. */
 static void *allocate_for_tree(size_t bytes) {
-    void *memory = tree_pool ? td_pool_alloc(tree_pool, 1, bytes) : allocate_alone(bytes);
+    void *memory = tree_pool ? td_pool_alloc(tree_pool, 1, bytes) : td_heap_malloc(bytes);
     if (!memory)
         errno = ENOMEM;
     return memory;
